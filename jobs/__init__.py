@@ -1,0 +1,1 @@
+"""Commands: each module parses its arguments, calls a pipeline and prints."""

@@ -1,0 +1,1 @@
+"""Tensors in, tensors out: audio features, networks, losses and weight files."""

@@ -1,0 +1,17 @@
+"""What a face crop shows."""
+
+from dataclasses import dataclass
+
+RIGID = "rigid-1"
+"""A levelled square from the brows to below the chin, placed by the eyes and the nose."""
+
+
+@dataclass(frozen=True)
+class CropSpec:
+    """A model works only on crops of the size and geometry that it was trained on."""
+
+    size: int = 96
+    geometry: str = RIGID
+
+    def __str__(self) -> str:
+        return f"{self.size} px {self.geometry} crops"

@@ -1,0 +1,62 @@
+"""The generator: a U-Net that redraws the hidden part of a face to suit a window of sound."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pixel_shuffle
+
+from lipsync_models import audio
+from lipsync_models.crops import CropSpec
+from lipsync_models.layers import Conv, Layers, blocks
+
+
+@dataclass(frozen=True)
+class GeneratorConfig:
+    crop: CropSpec
+    face_encoder: tuple[Layers, ...]
+    audio_encoder: Layers
+    decoder: tuple[Layers, ...]
+    """A stage for each of the encoder's, whose output is appended to its own."""
+    head: Conv
+    hidden_from: float = 0.5
+    """The share of the crop's height from which down the face is hidden."""
+    drawn_from: float = 0.0
+    """The share from which down it is drawn. Leaving out the rest saves that much work."""
+    upscale: int = 1
+    """Pixels along each side of what one position of the last layer draws."""
+    audio_features: str = audio.FEATURES
+    audio_offset: float = -0.08
+    """Seconds from a frame to the start of its mel window, in training and in dubbing alike."""
+
+
+class Generator(nn.Module):
+    def __init__(self, config: GeneratorConfig) -> None:
+        super().__init__()
+        self.config = config
+        widths = [stage[-1].channels for stage in config.face_encoder]
+        self.face_encoder = nn.ModuleList(map(blocks, [6, *widths], config.face_encoder))
+        self.audio_encoder = blocks(1, config.audio_encoder)
+        self.decoder = nn.ModuleList()
+        width = config.audio_encoder[-1].channels
+        for stage, skipped in zip(config.decoder, reversed(widths), strict=True):
+            self.decoder.append(blocks(width, stage))
+            width = stage[-1].channels + skipped
+        self.head = blocks(width, [config.head])
+        self.to_colour = nn.Conv2d(config.head.channels, 3 * config.upscale**2, 1)
+
+    def forward(self, faces: Tensor, references: Tensor, mels: Tensor) -> Tensor:
+        """Faces and references are (batch, 3, size, size) RGB in 0..1; mels are (batch, 80, 16)."""
+        size = faces.shape[-2]
+        x = torch.cat([faces, references], dim=1).contiguous(memory_format=torch.channels_last)
+        x[:, :3, round(size * self.config.hidden_from) :] = 0
+        skips = []
+        for stage in self.face_encoder:
+            x = stage(x)
+            skips.append(x)
+        x = self.audio_encoder(mels[:, None])
+        for stage, skip in zip(self.decoder, reversed(skips), strict=True):
+            rows = skip.shape[-2] - round(skip.shape[-2] * self.config.drawn_from)
+            x = torch.cat([stage(x)[..., -rows:, :], skip[..., -rows:, :]], dim=1)
+        drawn = pixel_shuffle(self.to_colour(self.head(x)), self.config.upscale).sigmoid()
+        return torch.cat([faces[..., : size - drawn.shape[-2], :], drawn], dim=-2)

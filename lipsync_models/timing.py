@@ -1,0 +1,3 @@
+"""The clock that datasets and models share."""
+
+FPS = 25

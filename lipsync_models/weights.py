@@ -1,0 +1,72 @@
+"""Weight files: safetensors whose header says which network they are and what it expects."""
+
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from pydantic import TypeAdapter, ValidationError
+from safetensors import SafetensorError, safe_open
+
+from lipsync_models import audio
+from lipsync_models.discriminator import Discriminator, DiscriminatorConfig
+from lipsync_models.expert import Expert, ExpertConfig
+from lipsync_models.generator import Generator, GeneratorConfig
+
+FORMAT, VERSION = "lipsync-weights", 1
+
+Network = Expert | Generator | Discriminator
+_KINDS: dict[str, tuple[Any, TypeAdapter[Any]]] = {
+    "expert": (Expert, TypeAdapter(ExpertConfig)),
+    "generator": (Generator, TypeAdapter(GeneratorConfig)),
+    "discriminator": (Discriminator, TypeAdapter(DiscriminatorConfig)),
+}
+
+
+class BadWeights(ValueError):
+    """A file that does not hold weights this version can use."""
+
+
+def kind_of(network: Network) -> str:
+    return next(kind for kind, (cls, _) in _KINDS.items() if isinstance(network, cls))
+
+
+def serialise(network: Network, **provenance: str) -> bytes:
+    kind = kind_of(network)
+    header = {
+        **provenance,
+        "format": FORMAT,
+        "version": str(VERSION),
+        "kind": kind,
+        "config": _KINDS[kind][1].dump_json(network.config).decode(),
+    }
+    tensors = {
+        name: tensor.detach().to("cpu", copy=True).contiguous()
+        for name, tensor in network.state_dict().items()
+    }
+    return safetensors.torch.save(tensors, header)
+
+
+def load(path: Path) -> Network:
+    """The network in a weight file, in eval mode. Nothing in the file is run."""
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+        tensors = safetensors.torch.load(path.read_bytes())
+    except SafetensorError as error:
+        raise BadWeights("it is not a whole safetensors file") from error
+    if header.get("format") != FORMAT:
+        raise BadWeights("it was not written by lipsync")
+    if header.get("version") != str(VERSION) or header.get("kind") not in _KINDS:
+        raise BadWeights(f"it holds a version {header.get('version')} {header.get('kind')}; upgrade lipsync")
+    cls, adapter = _KINDS[header["kind"]]
+    try:
+        config = adapter.validate_json(header.get("config", ""))
+        with torch.device("meta"):  # a header must not get to allocate what the file does not hold
+            network = cls(config)
+        network.load_state_dict(tensors, assign=True)
+    except (ValidationError, ValueError, RuntimeError) as error:
+        raise BadWeights("its tensors do not match its description") from error
+    if getattr(config, "audio_features", audio.FEATURES) != audio.FEATURES:
+        raise BadWeights(f"it needs the audio features {config.audio_features!r}; upgrade lipsync")
+    return network.float().to(memory_format=torch.channels_last).eval()

@@ -1,0 +1,174 @@
+"""Starting or joining Ray, and checking that results will outlive the job.
+
+Ray reads its settings when it is imported, so other modules import it only inside `connect`.
+"""
+
+import logging
+import os
+import secrets
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from pipelines import chatter, storage
+from pipelines.errors import LipsyncError, one_line
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+EMBEDDED_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps the node on 127.0.0.1, on Linux too
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_PROMETHEUS_HOST": "DISABLED",
+    "RAY_GRAFANA_HOST": "DISABLED",
+    "GLOO_SOCKET_IFNAME": "lo" if os.uname().sysname == "Linux" else "lo0",
+}
+
+
+@contextmanager
+def connect() -> Iterator[None]:
+    """Join the cluster at `RAY_ADDRESS`, or else run a private one on loopback."""
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        os.environ.update(EMBEDDED_ENVIRONMENT)
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    options: dict[str, Any] = {
+        "log_to_driver": chatter.wanted(),
+        "logging_level": logging.INFO if chatter.wanted() else logging.CRITICAL,
+    }
+    with TemporaryDirectory(prefix="lipsync-") as scratch:
+        if address == "local":
+            options |= {"include_dashboard": False, "runtime_env": {"env_vars": {"HOME": str(Path.home())}}}
+            with _home_at(probe_free_home(Path(scratch))), chatter.muted():
+                ray.init(address, **options)
+        else:
+            try:
+                with chatter.muted():
+                    ray.init(address, **options)
+            except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+                raise LipsyncError(f"cannot join Ray at RAY_ADDRESS={address}: {one_line(error)}") from error
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+def probe_free_home(folder: Path) -> str:
+    """A `HOME` for Ray's own processes. Without this file they probe cloud metadata addresses."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return str(folder)
+
+
+@contextmanager
+def _home_at(folder: str) -> Iterator[None]:
+    real = str(Path.home())
+    os.environ["HOME"] = folder
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = real
+
+
+def resources() -> tuple[int, int]:
+    """The cluster's CPUs and GPUs."""
+    import ray
+
+    total = ray.cluster_resources()
+    return max(1, int(total.get("CPU", 0))), int(total.get("GPU", 0))
+
+
+def cpus_per_node() -> list[int]:
+    import ray
+
+    return [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+
+
+def refuse_disposable(location: str) -> None:
+    path = Path(storage.absolute(location))
+    if storage.is_local(location) and {"runtime_resources", "working_dir_files"} <= set(path.resolve().parts):
+        raise LipsyncError(
+            f"{path} is inside Ray's working copy, which is deleted when the job ends; "
+            "give an absolute path on shared storage, or an s3:// URL"
+        )
+
+
+def require_durable(folder: str) -> None:
+    """Refuse a folder for results unless it will outlive the job and every node shares it."""
+    refuse_disposable(folder)
+    marker = storage.join(folder, f".{uuid.uuid4().hex}.probe")
+    storage.write_bytes(marker, b"")
+    try:
+        require_on_every_node(folder, lambda: storage.exists(marker))
+    finally:
+        storage.remove(marker)
+
+
+def require_visible(location: str) -> None:
+    require_on_every_node(location, lambda: storage.exists(location))
+
+
+def require_on_every_node(name: str, visible: Callable[[], bool]) -> None:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    def objection() -> str | None:
+        try:
+            return None if visible() else "it is not there"
+        except Exception as error:  # each storage client has errors of its own
+            return one_line(error)
+
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    probe = ray.remote(objection)
+    answers = [
+        probe.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote()
+        for node in nodes
+    ]
+    for node, answer in zip(nodes, ray.get(answers), strict=True):
+        if answer:
+            raise LipsyncError(
+                f"Ray node {node['NodeManagerAddress']} cannot see {name} ({answer}); "
+                "use storage that all nodes share, such as S3, and an MLflow server"
+            )
+
+
+def run_on_workers(
+    make_worker: Callable[[], Callable[[Item], Result]], items: Sequence[Item], workers: int, gpus: float = 0
+) -> Iterable[Result]:
+    """Map items on Ray Data actors of one CPU each, which call `make_worker` once. In any order."""
+    import ray.data
+    from ray import cloudpickle
+
+    if not items:
+        return
+    chatter.quieten_ray()
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+
+    maker = ray.put(make_worker)  # it may hold a model, which then travels once to each node
+
+    class Actor:
+        def __init__(self) -> None:
+            import cv2
+
+            cv2.setNumThreads(1)
+            self.work = ray.get(maker)()
+
+        def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
+            return {"result": cloudpickle.dumps(self.work(cloudpickle.loads(row["item"])))}
+
+    rows = ray.data.from_items([{"item": cloudpickle.dumps(item)} for item in items], override_num_blocks=len(items))
+    pool = ray.data.ActorPoolStrategy(size=min(workers, len(items)), max_tasks_in_flight_per_actor=2)
+    with warnings.catch_warnings(action="ignore"):  # the limit is deprecated, but has no successor
+        # By default an item that kills its worker is retried for ever.
+        results = rows.map(Actor, compute=pool, num_cpus=1, num_gpus=gpus, max_task_retries=3)
+    for row in results.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
+        yield from map(cloudpickle.loads, row["result"].to_pylist())

@@ -1,0 +1,1 @@
+"""Face tracks as Parquet: the schema, sharding and training samples."""

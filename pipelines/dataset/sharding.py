@@ -1,0 +1,137 @@
+"""From a folder of videos to a dataset, on Ray Data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from lipsync_models.crops import CropSpec
+from pipelines import cluster, storage
+from pipelines.dataset import store
+from pipelines.dataset.extraction import extract_clips
+from pipelines.dataset.schema import SPLITS, Reject
+from pipelines.dataset.sources import Source, find_sources, read_transcript
+from pipelines.dataset.store import Dataset, Shard, ShardRecord, ShardWriter
+from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.faces.model_files import FaceModels, load_face_models
+from pipelines.faces.networks import FaceNetworks
+from pipelines.progress import progress_bar
+
+_MOST_VIDEOS_PER_SHARD = 256
+_SHARDS_PER_WORKER = 16  # at least, so that workers finish close together
+
+
+@dataclass(frozen=True)
+class Sharded:
+    dataset: Dataset
+    new_videos: int
+    new_frames: int
+
+
+def shard(
+    videos: str,
+    location: str,
+    splits: str | None = None,
+    crop_size: int = CropSpec.size,
+    workers: int | None = None,
+    face_models: str | None = None,
+) -> Sharded:
+    """Add to a dataset those videos of a folder that it does not hold yet."""
+    videos, location, crop = storage.absolute(videos), storage.absolute(location), CropSpec(crop_size)
+    cluster.refuse_disposable(location)
+    if not 32 <= crop_size <= 1024 or crop_size % 2:
+        raise LipsyncError(f"the crop size must be an even number from 32 to 1024, not {crop_size}")
+    if storage.exists(storage.join(location, store.INDEX)):
+        Dataset.open(location)  # refuses another program's index, or a later version's
+    sources, unlisted = find_sources(videos, splits)
+    records = store.read_records(location)
+    todo = _not_yet_sharded(sources, records, crop, location)
+    new: list[ShardRecord] = []
+    if todo:
+        models = load_face_models(face_models)
+        with cluster.connect(), progress_bar("Sharding", len(todo), "videos") as bar:
+            cluster.require_visible(storage.join(videos, todo[0].name))
+            cluster.require_durable(location)
+            cpus, _ = cluster.resources()
+            workers = min(workers or cpus, cpus)
+            make_worker = partial(_ShardMaker, videos, location, crop, models)
+            for record in cluster.run_on_workers(make_worker, list(_units(todo, workers)), workers):
+                new.append(record)
+                bar.update(len(record.fingerprints))
+    dataset = _publish(location, crop, records + new, sources, unlisted)
+    return Sharded(dataset, len(todo), sum(record.shard.frames for record in new))
+
+
+def _not_yet_sharded(sources: list[Source], records: list[ShardRecord], crop: CropSpec, location: str) -> list[Source]:
+    tried, held = set(), set()
+    for record in records:
+        if record.crop != crop:
+            raise LipsyncError(f"{location} holds {record.crop}, not {crop}; shard into a new folder")
+        tried.update(record.fingerprints.values())
+        held.update(record.fingerprints.keys() - {reject.source for reject in record.rejects})
+    todo = [source for source in sources if source.fingerprint not in tried]
+    for source in todo:
+        if source.name in held:
+            raise LipsyncError(
+                f"{location} already holds {source.name}, whose file, transcript or split has changed since; "
+                "shard into a new folder"
+            )
+    return todo
+
+
+def _units(sources: list[Source], workers: int) -> Iterator[list[Source]]:
+    size = min(_MOST_VIDEOS_PER_SHARD, -(-len(sources) // (workers * _SHARDS_PER_WORKER)))
+    for split in SPLITS:
+        members = [source for source in sources if source.split == split]
+        yield from (members[start : start + size] for start in range(0, len(members), size))
+
+
+def _publish(
+    location: str, crop: CropSpec, records: list[ShardRecord], sources: list[Source], unlisted: list[Reject]
+) -> Dataset:
+    current = {source.fingerprint for source in sources}
+    rejects = [r for record in records for r in record.rejects if record.fingerprints[r.source] in current]
+    shards = sorted((record.shard for record in records), key=lambda shard: shard.name)
+    written = storage.list_files(storage.join(location, store.CLIPS))
+    if lost := [shard.name for shard in shards if shard.name not in written]:
+        raise LipsyncError(f"{location} is not shared by all Ray nodes: {lost[0]} was written to another disk")
+    contents = sorted(fingerprint for record in records for fingerprint in record.fingerprints.values())
+    dataset = Dataset(location, crop, storage.fingerprint(store.VERSION, str(crop), contents), shards)
+    dataset.publish(sorted(rejects + unlisted, key=lambda reject: reject.source))
+    return dataset
+
+
+class _ShardMaker:
+    """Runs on a worker: writes one shard for each list of videos."""
+
+    def __init__(self, videos: str, location: str, crop: CropSpec, models: FaceModels) -> None:
+        self._videos, self._location, self._crop = videos, location, crop
+        self._networks = FaceNetworks(models)
+
+    def __call__(self, sources: list[Source]) -> ShardRecord:
+        fingerprints = {source.name: source.fingerprint for source in sources}
+        split = sources[0].split
+        name = f"{split}-{storage.fingerprint(fingerprints)}.parquet"
+        lengths, rejects = [], []
+        with storage.publishing(storage.join(self._location, store.CLIPS, name)) as draft:
+            writer = ShardWriter(draft)
+            for source in sources:
+                try:
+                    rows = self._rows(source)
+                except UnusableFile as error:
+                    culprit = "" if error.path.endswith(source.name) else "transcript: "
+                    rejects.append(Reject(source.name, culprit + error.reason, error.detail))
+                    continue
+                for row in rows:
+                    writer.add(row)
+                    lengths.append(row["frames"])
+            record = ShardRecord(Shard(name, split, len(lengths), sum(lengths)), self._crop, fingerprints, rejects)
+            writer.finish(record)
+        return record
+
+    def _rows(self, source: Source) -> list[dict[str, Any]]:
+        transcript = source.transcript_name and read_transcript(storage.join(self._videos, source.transcript_name))
+        shared = {"source": source.name, "speaker": source.speaker, "split": source.split, "transcript": transcript}
+        with storage.local_copy(storage.join(self._videos, source.name)) as path:
+            clips = extract_clips(path, self._networks, self._crop)
+            return [{"id": f"{source.name}#{number}", **shared, **clip} for number, clip in enumerate(clips)]

@@ -1,0 +1,118 @@
+"""Finding the videos in a folder, with their speakers, splits and transcripts."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from pipelines import storage
+from pipelines.dataset.schema import Reject
+from pipelines.errors import LipsyncError
+
+VIDEO_SUFFIXES = frozenset(
+    ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .webm .wmv".split()
+)
+_TRANSCRIPT_SUFFIXES = (".align", ".txt")
+# Each list's split, and the folder in which LRS2 keeps the clips that it names.
+_LISTS = {
+    "train.txt": ("train", "main"),
+    "val.txt": ("val", "main"),
+    "test.txt": ("test", "main"),
+    "pretrain.txt": ("train", "pretrain"),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """The path within the folder of videos."""
+    split: str
+    transcript_name: str | None
+    fingerprint: str
+
+    @property
+    def speaker(self) -> str:
+        path = PurePosixPath(self.name)
+        return path.parent.name or path.stem
+
+
+def list_videos(folder: str) -> list[str]:
+    return _videos(folder, storage.list_files(folder))
+
+
+def find_sources(folder: str, lists: str | None) -> tuple[list[Source], list[Reject]]:
+    """The videos to shard, and the entries of the lists that name no video."""
+    stamps = storage.list_files(folder)
+    videos = _videos(folder, stamps)
+    splits, missing = _listed_splits(videos, lists) if lists else ({v: hashed_split(v) for v in videos}, [])
+    if not splits:
+        example = f": they name {missing[0].source}, and it holds {videos[0]}" if missing else ""
+        raise LipsyncError(f"the lists in {lists} name no video in {folder}{example}")
+    sources = []
+    for name, split in sorted(splits.items()):
+        beside = (_stem(name) + suffix for suffix in _TRANSCRIPT_SUFFIXES)
+        transcript = next((candidate for candidate in beside if candidate in stamps), None)
+        fingerprint = storage.fingerprint(name, split, stamps[name], transcript and stamps[transcript])
+        sources.append(Source(name, split, transcript, fingerprint))
+    return sources, missing
+
+
+def hashed_split(name: str) -> str:
+    """90% train, 5% val and 5% test, whatever else the folder holds."""
+    bucket = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "big") % 20
+    return {0: "val", 1: "test"}.get(bucket, "train")
+
+
+def read_transcript(location: str) -> str | None:
+    """The words of a GRID `.align`, an LRS2 `.txt` or a plain text file."""
+    text = storage.read_text(location).strip()
+    if location.endswith(".align"):
+        words = [word for line in text.splitlines() for word in line.split()[2:] if word not in ("sil", "sp")]
+    elif text.startswith("Text:"):
+        words = text.splitlines()[0].removeprefix("Text:").split()
+    else:
+        words = text.split()
+    return " ".join(words) or None
+
+
+def _videos(folder: str, files: dict[str, str]) -> list[str]:
+    videos = [
+        name
+        for name in files
+        if PurePosixPath(name).suffix.lower() in VIDEO_SUFFIXES
+        and not any(part.startswith(".") for part in name.split("/"))
+    ]
+    if not videos:
+        raise LipsyncError(f"{folder}: " + ("holds no videos" if storage.is_folder(folder) else "no such folder"))
+    return videos
+
+
+def _listed_splits(videos: list[str], lists: str) -> tuple[dict[str, str], list[Reject]]:
+    named: dict[str, list[str]] = {}
+    for video in videos:
+        named.setdefault(_stem(video), []).append(video)
+        named.setdefault(video, []).append(video)
+    present = [name for name in _LISTS if storage.exists(storage.join(lists, name))]
+    if not present:
+        raise LipsyncError(f"{lists}: holds none of the lists {', '.join(_LISTS)}")
+    splits: dict[str, str] = {}
+    missing = []
+    for list_name in present:
+        split, subfolder = _LISTS[list_name]
+        for line in storage.read_text(storage.join(lists, list_name)).splitlines():
+            if not (entry := line.strip().replace("\\", "/").removeprefix("./")):
+                continue
+            # LRS2 puts notes after a space, but other people's file names hold spaces.
+            spellings = [prefix + name for name in (entry, entry.split()[0]) for prefix in (f"{subfolder}/", "")]
+            matches = next((named[name] for name in spellings if name in named), [])
+            # Pointed at `main/` alone, the pretrain list's names are other clips' names too.
+            if not matches or (subfolder == "pretrain" and matches[0] in splits and not matches[0].startswith("pretrain/")):
+                missing.append(Reject(entry, "listed but not found", list_name))
+                continue
+            for video in matches:
+                if splits.setdefault(video, split) != split:
+                    raise LipsyncError(f"{lists}: {entry} is listed for both {splits[video]} and {split}")
+    return splits, missing
+
+
+def _stem(name: str) -> str:
+    return str(PurePosixPath(name).with_suffix(""))

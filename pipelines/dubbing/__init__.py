@@ -1,0 +1,1 @@
+"""Dubbing one video or a whole catalog."""

@@ -1,0 +1,1 @@
+"""From pictures to face tracks and aligned crops, and back."""

@@ -1,0 +1,93 @@
+"""The face detector and the 468-point mesh, run on regions of a picture."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+from pipelines import affine, chatter
+from pipelines.faces.landmarks import OUTER_EYE_CORNERS
+from pipelines.faces.model_files import FaceModels
+from pipelines.media.picture import Picture
+
+_INPUT_SIZE = 192
+_DETECTOR_STRIDE = 4
+_MARGIN = 1.5  # the mesh was trained on faces that fill two thirds of its input
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A turned square of a picture."""
+
+    centre: np.ndarray
+    side: float
+    angle: float = 0.0
+
+    @classmethod
+    def around(cls, landmarks: np.ndarray) -> "Region":
+        """Where the mesh should look for a face that was last seen at these landmarks."""
+        left, right = landmarks[OUTER_EYE_CORNERS, :2]
+        angle = _direction(right - left)
+        level = affine.square_view(np.zeros(2), 1, angle, 1)
+        points = affine.apply(level, landmarks[:, :2])
+        low, high = points.min(axis=0), points.max(axis=0)
+        centre = affine.apply(affine.invert(level), (low + high) / 2)
+        return cls(centre, float((high - low).max()) * _MARGIN, angle)
+
+    def holds_same_face(self, other: "Region") -> bool:
+        return bool(np.linalg.norm(self.centre - other.centre) < 0.25 * max(self.side, other.side))
+
+    def to_input(self) -> np.ndarray:
+        return affine.square_view(self.centre, self.side, self.angle, _INPUT_SIZE)
+
+
+class FaceNetworks:
+    def __init__(self, models: FaceModels) -> None:
+        self._detector = _Network(models.detector)
+        self._mesh = _Network(models.mesh)
+
+    def detect(self, picture: Picture, region: Region) -> list[Region]:
+        """Faces in a region, surest first. They must span about a fifteenth of it."""
+        to_input = region.to_input()
+        boxes, logits = self._detector(picture.sample(to_input, _INPUT_SIZE, sharp=False) / np.float32(127.5) - 1)
+        found = np.flatnonzero(logits.ravel() > 0)
+        boxes = boxes.reshape(-1, 8, 2)[found]  # centre, size, then six points: the eyes first
+        row, column = np.divmod(found, _INPUT_SIZE // _DETECTOR_STRIDE)
+        centres = boxes[:, 0] + (np.column_stack([column, row]) + 0.5) * _DETECTOR_STRIDE - 0.5
+        rectangles = np.hstack([centres - boxes[:, 1] / 2, boxes[:, 1]])
+        kept = cv2.dnn.NMSBoxes(rectangles.tolist(), logits.ravel()[found].tolist(), 0.0, 0.3)
+        return [
+            Region(
+                affine.apply(affine.invert(to_input), centres[i]),
+                float(boxes[i, 1].max()) * _MARGIN * region.side / _INPUT_SIZE,
+                region.angle + _direction(boxes[i, 3] - boxes[i, 2]),
+            )
+            for i in kept
+        ]
+
+    def landmarks(self, picture: Picture, region: Region) -> np.ndarray | None:
+        """The (468, 3) mesh of the face in a region, in picture coordinates, if there is one."""
+        to_input = region.to_input()
+        points, presence = self._mesh(picture.sample(to_input, _INPUT_SIZE, sharp=False) / np.float32(255))
+        if presence.item() < 0:
+            return None
+        return affine.apply(affine.invert(to_input), points.reshape(-1, 3) - (0.5, 0.5, 0)).astype(np.float32)
+
+
+class _Network:
+    def __init__(self, model: bytes) -> None:
+        with chatter.muted():
+            self._interpreter = Interpreter(model_content=model, num_threads=1)
+            self._interpreter.allocate_tensors()
+        self._input = self._interpreter.get_input_details()[0]["index"]
+        self._outputs = [output["index"] for output in self._interpreter.get_output_details()]
+
+    def __call__(self, image: np.ndarray) -> list[np.ndarray]:
+        self._interpreter.set_tensor(self._input, image[None])
+        self._interpreter.invoke()
+        return [self._interpreter.get_tensor(index) for index in self._outputs]
+
+
+def _direction(vector: np.ndarray) -> float:
+    return float(np.arctan2(vector[1], vector[0]))

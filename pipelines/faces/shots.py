@@ -1,0 +1,38 @@
+"""Finding cuts."""
+
+from collections import deque
+
+import cv2
+import numpy as np
+
+from pipelines.media.picture import Picture
+
+_THUMBNAIL = (32, 24)
+_SMALLEST_CUT = 4.0  # mean change of a thumbnail, in 8-bit levels
+_TIMES_RECENT_CHANGE = 3.0
+
+
+class CutDetector:
+    """A cut is a change between two frames that is large, and far above those just before it."""
+
+    def __init__(self) -> None:
+        self._previous: np.ndarray | None = None
+        self._changes: deque[float] = deque(maxlen=6)
+
+    def starts_shot(self, picture: Picture) -> bool:
+        previous, self._previous = self._previous, _thumbnail(picture)
+        if previous is None:
+            return True
+        change = float(np.abs(self._previous - previous).mean(axis=(1, 2)).sum())
+        # The second largest: repeated frames do not lower it, and one earlier cut does not raise it.
+        recent = sorted(self._changes)[-2] if len(self._changes) > 1 else _SMALLEST_CUT
+        self._changes.append(change)
+        return change > max(_SMALLEST_CUT, _TIMES_RECENT_CHANGE * recent)
+
+
+def _thumbnail(picture: Picture) -> np.ndarray:
+    def shrink(plane: np.ndarray) -> np.ndarray:
+        step = max(1, plane.shape[0] // 128)
+        return cv2.resize(plane[::step, ::step], _THUMBNAIL, interpolation=cv2.INTER_AREA)
+
+    return np.stack([shrink(plane) for plane in picture.planes]) / 2 ** (picture.colour.bits - 8)

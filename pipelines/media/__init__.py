@@ -1,0 +1,1 @@
+"""Decoding and encoding: timestamps, rotation, colour and sound."""

@@ -1,0 +1,29 @@
+"""Changing which picture is shown when."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from fractions import Fraction
+
+from pipelines.media.picture import Picture
+
+
+def at_rate(pictures: Iterable[Picture], rate: int) -> Iterator[Picture]:
+    """The same footage at a constant rate: for each tick, the picture nearest to it in time."""
+    step = Fraction(1, rate)
+    tick = Fraction(0)
+    held = None
+    for picture in pictures:
+        while held and tick <= (held.time + picture.time) / 2:
+            yield replace(held, time=tick, duration=step)
+            tick += step
+        held = picture
+    while held and (tick == 0 or tick + step / 2 <= held.time + held.duration):
+        yield replace(held, time=tick, duration=step)
+        tick += step
+
+
+def bounce(count: int) -> Iterator[int]:
+    """Indices that carry on after the last of `count` frames: backwards, forwards, and so on."""
+    while True:
+        yield from range(count - 2, 0, -1)
+        yield from range(count)

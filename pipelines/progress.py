@@ -1,0 +1,22 @@
+"""Progress bars."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def progress_bar(label: str, total: float | None, unit: str, shown: bool = True) -> tqdm:
+    """A bar with an estimate on a terminal, and an occasional update in a log."""
+    terminal = sys.stderr.isatty()
+    return tqdm(
+        desc=label,
+        total=total,
+        unit=f" {unit}",
+        disable=not shown,
+        leave=False,
+        dynamic_ncols=True,
+        smoothing=0.05,
+        mininterval=0.2 if terminal else 30,
+        maxinterval=60,
+        delay=0 if terminal else 10,
+    )
