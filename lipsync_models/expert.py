@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from lipsync_models import audio
 from lipsync_models.crops import CropSpec
-from lipsync_models.layers import Layers, blocks, lower_half
+from lipsync_models.layers import Layers, blocks
 from lipsync_models.timing import FPS
 
 
@@ -34,19 +33,18 @@ class Expert(nn.Module):
         self.face_encoder = blocks(3 * config.window, config.face_encoder)
         self.audio_encoder = blocks(1, config.audio_encoder)
 
-    def forward(self, faces: Tensor, mels: Tensor) -> tuple[Tensor, Tensor]:
-        """Unit embeddings of (batch, window, 3, size, size) faces and of (batch, 80, 16) mels.
+    def forward(self, mouths: Tensor, mels: Tensor) -> tuple[Tensor, Tensor]:
+        """Unit embeddings of (batch, window, 3, size / 2, size) lower halves and (batch, 80, 16) mels.
 
         They follow a ReLU, so their dot product lies in 0..1: the probability of being in sync.
         """
-        return self.embed_faces(faces), self.embed_mels(mels)
+        return self.embed_mouths(mouths), self.embed_mels(mels)
 
-    def embed_faces(self, faces: Tensor) -> Tensor:
-        stacked = lower_half(faces).flatten(1, 2).contiguous(memory_format=torch.channels_last)
-        return normalize(self.face_encoder(stacked).flatten(1))
+    def embed_mouths(self, mouths: Tensor) -> Tensor:
+        return normalize(self.face_encoder(mouths.flatten(1, 2)).flatten(1))
 
     def embed_mels(self, mels: Tensor) -> Tensor:
         return normalize(self.audio_encoder(mels[:, None]).flatten(1))
 
-    def probability(self, faces: Tensor, mels: Tensor) -> Tensor:
-        return (self.embed_faces(faces) * self.embed_mels(mels)).sum(dim=1)
+    def probability(self, mouths: Tensor, mels: Tensor) -> Tensor:
+        return (self.embed_mouths(mouths) * self.embed_mels(mels)).sum(dim=1)

@@ -27,12 +27,12 @@ class BadWeights(ValueError):
     """A file that does not hold weights this version can use."""
 
 
-def kind_of(network: Network) -> str:
-    return next(kind for kind, (cls, _) in _KINDS.items() if isinstance(network, cls))
+def kind_of(cls: type) -> str:
+    return next(kind for kind, (known, _) in _KINDS.items() if known is cls)
 
 
 def serialise(network: Network, **provenance: str) -> bytes:
-    kind = kind_of(network)
+    kind = kind_of(type(network))
     header = {
         **provenance,
         "format": FORMAT,

@@ -1,26 +1,34 @@
 """Affine maps of the plane, as 2 x 3 matrices. Pixel centres lie at whole coordinates."""
 
+import math
+
+import cv2
 import numpy as np
 
 
 def compose(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
     """The map that applies `inner`, then `outer`."""
-    return outer @ np.vstack([inner, [0.0, 0.0, 1.0]])
+    matrix = outer[:, :2] @ inner
+    matrix[:, 2] += outer[:, 2]
+    return matrix
 
 
 def invert(matrix: np.ndarray) -> np.ndarray:
-    linear = np.linalg.inv(matrix[:, :2])
-    return np.column_stack([linear, -linear @ matrix[:, 2]])
+    return cv2.invertAffineTransform(matrix)
 
 
 def apply(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Map (..., 2) points. With (..., 3), depth is scaled as lengths are."""
-    moved = points[..., :2] @ matrix[:, :2].T + matrix[:, 2]
-    return np.concatenate([moved, points[..., 2:] * magnification(matrix)], axis=-1)
+    if points.shape[-1] == 2:
+        return points @ matrix[:, :2].T + matrix[:, 2]
+    (a, b, x), (c, d, y) = matrix.tolist()
+    spatial = np.array([[a, b, 0, x], [c, d, 0, y], [0, 0, magnification(matrix), 0]])
+    return cv2.transform(points.reshape(1, -1, 3), spatial).reshape(points.shape)
 
 
 def magnification(matrix: np.ndarray) -> float:
-    return float(abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]) ** 0.5)
+    (a, b, _), (c, d, _) = matrix.tolist()
+    return math.sqrt(abs(a * d - b * c))
 
 
 def translation(x: float, y: float) -> np.ndarray:
@@ -34,6 +42,6 @@ def resizing(x: float, y: float) -> np.ndarray:
 
 def square_view(centre: np.ndarray, side: float, angle: float, size: int) -> np.ndarray:
     """The map from a picture onto `size` x `size` pixels that show a turned square of it."""
-    cos, sin = np.cos(angle), np.sin(angle)
-    linear = np.array([[cos, sin], [-sin, cos]]) * size / side
-    return np.column_stack([linear, (size - 1) / 2 - linear @ centre[:2]])
+    cos, sin = math.cos(angle) * size / side, math.sin(angle) * size / side
+    (x, y), middle = centre.tolist(), (size - 1) / 2
+    return np.array([[cos, sin, middle - cos * x - sin * y], [-sin, cos, middle + sin * x - cos * y]])

@@ -14,6 +14,7 @@ def progress_bar(label: str, total: float | None, unit: str, shown: bool = True)
         unit=f" {unit}",
         disable=not shown,
         leave=False,
+        bar_format="{l_bar}{bar}| [{elapsed}<{remaining}{postfix}]" if unit == "%" else None,
         dynamic_ncols=True,
         smoothing=0.05,
         mininterval=0.2 if terminal else 30,

@@ -112,6 +112,11 @@ def list_files(folder: str) -> dict[str, str]:
     return {posixpath.relpath(path, root): _stamp(found[path]) for path in sorted(found)}
 
 
+def size(location: str) -> int:
+    fs, path = filesystem(location)
+    return int(fs.size(path))
+
+
 def stamp(location: str) -> str:
     """A string that changes when the file does."""
     fs, path = filesystem(location)

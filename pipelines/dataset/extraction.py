@@ -17,12 +17,14 @@ from pipelines.faces.alignment import crop_transforms, landmarks_in_crops
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.tracking import Track, track_faces
 from pipelines.media.crop_clips import encode_crops
+from pipelines.media.picture import Picture
 from pipelines.media.sound import Sound
 from pipelines.media.timing import at_rate
 from pipelines.media.video import Video
 
 SHORTEST_CLIP = 15
 LONGEST_CLIP = 20 * FPS  # training decodes a clip whole
+_KEPT_BYTES = 64 * 2**20
 _SAMPLES_PER_FRAME = audio.SAMPLE_RATE // FPS
 _FRAMES_PAST_THE_SOUND = 3  # sound tracks often end a little early
 
@@ -35,11 +37,32 @@ class _Clip:
     crops: list[np.ndarray] = field(default_factory=list)
 
 
+class _Replayable:
+    """A video at the dataset's rate. A short one is decoded only the first time it is gone through."""
+
+    def __init__(self, video: Video) -> None:
+        self._video = video
+        self._kept: list[Picture] = []
+
+    def __iter__(self) -> Iterator[Picture]:
+        if self._kept:
+            yield from self._kept
+            return
+        kept, size = [], 0
+        for picture in at_rate(self._video.pictures(), FPS):
+            size += sum(plane.nbytes for plane in picture.planes)
+            if size <= _KEPT_BYTES:
+                kept.append(picture)
+            yield picture
+        self._kept = kept if size <= _KEPT_BYTES else []
+
+
 def extract_clips(path: Path, networks: FaceNetworks, crop: CropSpec) -> Iterator[dict[str, Any]]:
     """The columns that come from the footage, for each face track in a video."""
     video = Video.open(path)
     samples = Sound.open(path, video.start).mono(audio.SAMPLE_RATE)
-    tracked = track_faces(at_rate(video.pictures(), FPS), networks)
+    pictures = _Replayable(video)
+    tracked = track_faces(pictures, networks)
     if not tracked.tracks:
         raise UnusableFile(str(path), "no face found")
     heard = len(samples) // _SAMPLES_PER_FRAME + _FRAMES_PAST_THE_SOUND
@@ -48,7 +71,7 @@ def extract_clips(path: Path, networks: FaceNetworks, crop: CropSpec) -> Iterato
         raise UnusableFile(str(path), "too short", f"no face is seen, with sound, for {SHORTEST_CLIP / FPS} s")
     waiting.sort(key=lambda clip: clip.frames.start, reverse=True)
     active: list[_Clip] = []
-    for index, picture in enumerate(at_rate(video.pictures(), FPS)):
+    for index, picture in enumerate(pictures):
         while waiting and waiting[-1].frames.start == index:
             active.append(waiting.pop())
         for clip in active:

@@ -1,5 +1,6 @@
 """The face detector and the 468-point mesh, run on regions of a picture."""
 
+import math
 from dataclasses import dataclass
 
 import cv2
@@ -27,16 +28,20 @@ class Region:
     @classmethod
     def around(cls, landmarks: np.ndarray) -> "Region":
         """Where the mesh should look for a face that was last seen at these landmarks."""
-        left, right = landmarks[OUTER_EYE_CORNERS, :2]
-        angle = _direction(right - left)
-        level = affine.square_view(np.zeros(2), 1, angle, 1)
-        points = affine.apply(level, landmarks[:, :2])
-        low, high = points.min(axis=0), points.max(axis=0)
-        centre = affine.apply(affine.invert(level), (low + high) / 2)
+        left, right = OUTER_EYE_CORNERS
+        angle = _direction(landmarks[right] - landmarks[left])
+        level = affine.square_view(np.zeros(2), 1, angle, 1)[:, :2]
+        points = level @ landmarks[:, :2].T
+        low, high = points.min(axis=1), points.max(axis=1)
+        centre = (low + high) / 2 @ level
         return cls(centre, float((high - low).max()) * _MARGIN, angle)
 
+    def distance(self, other: "Region") -> float:
+        """Between the centres, in sides of the larger."""
+        return math.dist(self.centre, other.centre) / max(self.side, other.side)
+
     def holds_same_face(self, other: "Region") -> bool:
-        return bool(np.linalg.norm(self.centre - other.centre) < 0.25 * max(self.side, other.side))
+        return self.distance(other) < 0.25
 
     def to_input(self) -> np.ndarray:
         return affine.square_view(self.centre, self.side, self.angle, _INPUT_SIZE)
@@ -50,7 +55,7 @@ class FaceNetworks:
     def detect(self, picture: Picture, region: Region) -> list[Region]:
         """Faces in a region, surest first. They must span about a fifteenth of it."""
         to_input = region.to_input()
-        boxes, logits = self._detector(picture.sample(to_input, _INPUT_SIZE, sharp=False) / np.float32(127.5) - 1)
+        boxes, logits = self._detector(picture.sample(to_input, _INPUT_SIZE, sharp=False), low=-1)
         found = np.flatnonzero(logits.ravel() > 0)
         boxes = boxes.reshape(-1, 8, 2)[found]  # centre, size, then six points: the eyes first
         row, column = np.divmod(found, _INPUT_SIZE // _DETECTOR_STRIDE)
@@ -69,10 +74,12 @@ class FaceNetworks:
     def landmarks(self, picture: Picture, region: Region) -> np.ndarray | None:
         """The (468, 3) mesh of the face in a region, in picture coordinates, if there is one."""
         to_input = region.to_input()
-        points, presence = self._mesh(picture.sample(to_input, _INPUT_SIZE, sharp=False) / np.float32(255))
+        points, presence = self._mesh(picture.sample(to_input, _INPUT_SIZE, sharp=False), low=0)
         if presence.item() < 0:
             return None
-        return affine.apply(affine.invert(to_input), points.reshape(-1, 3) - (0.5, 0.5, 0)).astype(np.float32)
+        # The mesh counts from the corner of the first pixel, not from its centre.
+        to_picture = affine.compose(affine.invert(to_input), affine.translation(-0.5, -0.5))
+        return affine.apply(to_picture, points.reshape(-1, 3))
 
 
 class _Network:
@@ -80,14 +87,15 @@ class _Network:
         with chatter.muted():
             self._interpreter = Interpreter(model_content=model, num_threads=1)
             self._interpreter.allocate_tensors()
-        self._input = self._interpreter.get_input_details()[0]["index"]
+        self._input = self._interpreter.tensor(self._interpreter.get_input_details()[0]["index"])
         self._outputs = [output["index"] for output in self._interpreter.get_output_details()]
 
-    def __call__(self, image: np.ndarray) -> list[np.ndarray]:
-        self._interpreter.set_tensor(self._input, image[None])
+    def __call__(self, image: np.ndarray, low: int) -> list[np.ndarray]:
+        """The outputs for an RGB image, which is scaled to run from `low` to 1."""
+        cv2.addWeighted(image, (1 - low) / 255, image, 0, low, self._input()[0], cv2.CV_32F)
         self._interpreter.invoke()
         return [self._interpreter.get_tensor(index) for index in self._outputs]
 
 
 def _direction(vector: np.ndarray) -> float:
-    return float(np.arctan2(vector[1], vector[0]))
+    return math.atan2(vector[1], vector[0])

@@ -23,7 +23,7 @@ class CutDetector:
         previous, self._previous = self._previous, _thumbnail(picture)
         if previous is None:
             return True
-        change = float(np.abs(self._previous - previous).mean(axis=(1, 2)).sum())
+        change = cv2.norm(self._previous, previous, cv2.NORM_L1) / previous[0].size
         # The second largest: repeated frames do not lower it, and one earlier cut does not raise it.
         recent = sorted(self._changes)[-2] if len(self._changes) > 1 else _SMALLEST_CUT
         self._changes.append(change)
@@ -32,7 +32,8 @@ class CutDetector:
 
 def _thumbnail(picture: Picture) -> np.ndarray:
     def shrink(plane: np.ndarray) -> np.ndarray:
-        step = max(1, plane.shape[0] // 128)
-        return cv2.resize(plane[::step, ::step], _THUMBNAIL, interpolation=cv2.INTER_AREA)
+        # Averaging a grid of samples is as steady as averaging all, at a fraction of the cost.
+        grid = cv2.resize(plane, (4 * _THUMBNAIL[0], 4 * _THUMBNAIL[1]), interpolation=cv2.INTER_NEAREST)
+        return cv2.resize(grid, _THUMBNAIL, interpolation=cv2.INTER_AREA)
 
-    return np.stack([shrink(plane) for plane in picture.planes]) / 2 ** (picture.colour.bits - 8)
+    return np.array([shrink(plane) for plane in picture.planes], np.float32) / 2 ** (picture.colour.bits - 8)

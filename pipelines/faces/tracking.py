@@ -49,7 +49,7 @@ class _Following:
         if points is None or not (region := Region.around(points)).holds_same_face(self.region):
             return False
         # The mesh is biased on a face that is off its centre, as after a detection or a jerk.
-        if not self.landmarks or np.linalg.norm(region.centre - self.region.centre) > 0.04 * region.side:
+        if not self.landmarks or region.distance(self.region) > 0.04:
             if (points := networks.landmarks(picture, region)) is None:
                 return False
             region = Region.around(points)

@@ -5,9 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import av
+import cv2
 from av.container import InputContainer
 
 from pipelines.errors import UnusableFile
+
+
+def thread_budget() -> int:
+    """Threads for a codec: all cores, or as many as a Ray worker has limited OpenCV to."""
+    return min(cv2.getNumThreads(), 16)
 
 
 @contextmanager

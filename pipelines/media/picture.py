@@ -26,7 +26,7 @@ class Picture:
 
     @property
     def width(self) -> float:
-        return float(self.planes[0].shape[1] * self.pixel_aspect)
+        return self.planes[0].shape[1] * self.pixel_aspect.numerator / self.pixel_aspect.denominator
 
     @property
     def height(self) -> int:
@@ -34,10 +34,11 @@ class Picture:
 
     def sample(self, to_view: np.ndarray, size: int, sharp: bool = True) -> np.ndarray:
         """The (size, size, 3) RGB view that `to_view` maps the picture onto. Edges repeat."""
-        filters = (cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR, cv2.INTER_LINEAR, cv2.INTER_LINEAR)
+        luma, *chroma = self.planes
+        from_chroma = self._from_plane(chroma[0], to_view)
         views = [
-            _resample(plane, self._from_plane(plane, to_view), size, interpolation)
-            for plane, interpolation in zip(self.planes, filters, strict=True)
+            _resample(luma, self._from_plane(luma, to_view), size, cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR),
+            *(_resample(plane, from_chroma, size, cv2.INTER_LINEAR) for plane in chroma),
         ]
         rgb = cv2.transform(cv2.merge(views), yuv_to_rgb(self.colour, self.height))
         return rgb if rgb.dtype == np.uint8 else rgb.clip(max=255).astype(np.uint8)

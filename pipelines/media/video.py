@@ -12,7 +12,7 @@ from av.video.reformatter import ColorRange, Colorspace
 
 from pipelines.errors import UnusableFile
 from pipelines.media.colour import BT601, Colour
-from pipelines.media.container import open_media
+from pipelines.media.container import open_media, thread_budget
 from pipelines.media.picture import Picture
 
 # Containers misstate their length a little; a file that falls further short was cut off.
@@ -44,7 +44,7 @@ class Video:
     def pictures(self) -> Generator[Picture, None, None]:
         with open_media(self.path) as container:
             stream = _video_stream(container, self.path)
-            stream.thread_type = "AUTO"
+            stream.thread_type, stream.thread_count = "AUTO", thread_budget()
             aspect = stream.sample_aspect_ratio or Fraction(1)
             origin, previous, layout = None, None, None
             for frame in _decode(container, stream, self.path):
@@ -119,7 +119,7 @@ class _Layout:
                 src_color_range=frame.color_range,
                 dst_color_range=ColorRange.JPEG if self.colour.full_range else ColorRange.MPEG,
             )
-        return tuple(np.ascontiguousarray(np.rot90(p, turns)) for p in plane_arrays(frame))
+        return tuple(np.rot90(plane, turns).copy() if turns else plane for plane in plane_arrays(frame))
 
 
 def plane_arrays(frame: av.VideoFrame) -> list[np.ndarray]:

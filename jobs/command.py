@@ -1,0 +1,78 @@
+"""What all commands share: parsing, errors of one line, and the exit status.
+
+A job imports its pipeline inside `run`, so that no command pays for another's libraries.
+"""
+
+import argparse
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import NoReturn
+
+from pipelines import chatter
+from pipelines.errors import LipsyncError, one_line
+
+DONE, SOME_FAILED, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
+STARTED = time.time()
+
+REF_HELP = "a run folder, a weight file, an s3:// path or models:/NAME@ALIAS"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(UNUSABLE_INPUT, f"error: {message} (see `{self.prog} --help`)\n")
+
+
+def positive(kind: type[int] | type[float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < (value := kind(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"must be above zero, not {text}")
+        return value
+
+    return number
+
+
+def add_face_models(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--face-models", metavar="FOLDER", help="read the face models from here, and fetch nothing")
+
+
+def print_store() -> None:
+    from pipelines.experiments import shown_store
+
+    print(f"MLflow store: {shown_store()}", flush=True)
+
+
+def configure(parser: argparse.ArgumentParser, job: ModuleType) -> None:
+    job.add_arguments(parser)
+    parser.add_argument("--verbose", action="store_true", help="show tracebacks, and what the libraries print")
+    parser.set_defaults(run=job.run)
+
+
+def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None = None) -> int:
+    args = parser.parse_args(arguments)
+    if args.verbose:
+        os.environ[chatter.VARIABLE] = "1"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleared away
+    try:
+        return int(args.run(args))
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except Exception as error:
+        if chatter.wanted():
+            raise
+        expected = isinstance(error, LipsyncError | OSError)
+        print(f"error: {one_line(error)}" + ("" if expected else " (--verbose shows where)"), file=sys.stderr)
+        return UNUSABLE_INPUT
+
+
+def main(module: str) -> NoReturn:
+    """Run a job as `python -m jobs.NAME`."""
+    job = sys.modules[module]
+    parser = Parser(description=job.__doc__)
+    configure(parser, job)
+    sys.exit(execute(parser))

@@ -1,0 +1,129 @@
+"""Dubbing one video: a pass to track its faces, and a pass to paint and encode."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby, islice
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from lipsync_models.audio import SAMPLE_RATE
+from pipelines import cluster, storage
+from pipelines.dubbing.casting import tracks_to_dub
+from pipelines.dubbing.engine import Cue, Engine
+from pipelines.dubbing.timeline import covering
+from pipelines.errors import UnusableFile
+from pipelines.faces.model_files import FaceModels
+from pipelines.faces.networks import FaceNetworks
+from pipelines.faces.tracking import Track, track_faces
+from pipelines.media.picture import Picture
+from pipelines.media.sound import Sound
+from pipelines.media.video import Video
+from pipelines.media.writer import container_format, write_video
+from pipelines.progress import progress_bar
+
+_FRAMES_AT_ONCE = 16
+
+
+@dataclass
+class Dub:
+    """What a dub came to."""
+
+    frames: int = 0
+    frames_dubbed: int = 0
+    frames_added: int = 0
+    """Because the sound outlasts the video."""
+    seconds: float = 0.0
+
+
+class Dubber:
+    """Holds the models, so that many videos cost one loading."""
+
+    def __init__(self, engine: Engine, face_models: FaceModels, show_progress: bool = False) -> None:
+        self._engine = engine
+        self._networks = FaceNetworks(face_models)
+        self._progress = partial(progress_bar, unit="frames", shown=show_progress)
+
+    def dub(self, face: str, audio: str, outfile: str) -> Dub:
+        with self.drafting(face, audio, outfile) as (dub, _):
+            return dub
+
+    @contextmanager
+    def drafting(self, face: str, audio: str, outfile: str) -> Iterator[tuple[Dub, Path]]:
+        """Gives the finished video as a draft, which becomes `outfile` when the block ends."""
+        format = check_output(outfile, inputs=[face, audio])
+        with storage.publishing(outfile) as draft:
+            with storage.local_copy(face) as video, storage.local_copy(audio) as sound:
+                dub = self._dub(Video.open(video), Sound.open(sound), draft, format)
+            yield dub, draft
+
+    def _dub(self, video: Video, sound: Sound, path: Path, format: str) -> Dub:
+        started = time.monotonic()
+        speech = sound.mono(SAMPLE_RATE)
+        with self._progress("Tracking", video.expected_frames) as bar:
+            tracked = track_faces(_counted(video.pictures(), bar), self._networks)
+        tracks = tracks_to_dub(tracked)
+        if not tracks:
+            raise UnusableFile(str(video.path), "no face found")
+        seconds = len(speech) / SAMPLE_RATE
+        frames = covering(video.pictures(), seconds, tracked.shot_starts[-1], 1 / video.rate)
+        expected = max(tracked.frames, round(seconds * video.rate))
+        dub = Dub()
+        with closing(_Scout(video)) as scout, self._progress("Dubbing", expected) as bar:
+            pictures = self._painted(frames, tracks, self._engine.listen(speech), scout, dub)
+            comment = f"Synthetic: lips redrawn by lipsync ({self._engine.name})"
+            write_video(path, format, _counted(pictures, bar), video, sound, comment)
+        dub.frames_added, dub.seconds = dub.frames - tracked.frames, time.monotonic() - started
+        return dub
+
+    def _painted(
+        self, frames: Iterable[tuple[int, Picture]], tracks: list[Track], heard: np.ndarray, scout: "_Scout", dub: Dub
+    ) -> Iterator[Picture]:
+        track_at = {index: track for track in tracks for index in track.frames}
+        painters = {}
+        for track, run in groupby(frames, key=lambda frame: track_at.get(frame[0])):
+            if track and track not in painters:
+                painters[track] = self._engine.painter(track, heard, partial(scout.pictures, track))
+            while batch := list(islice(run, _FRAMES_AT_ONCE)):
+                dub.frames += len(batch)
+                if track:
+                    dub.frames_dubbed += len(batch)
+                    yield from painters[track]([Cue(picture, index - track.first) for index, picture in batch])
+                else:
+                    yield from (picture for _, picture in batch)
+
+
+def check_output(outfile: str, inputs: Sequence[str]) -> str:
+    """Refuse an output that cannot be written or must not be; else name its container format."""
+    cluster.refuse_disposable(outfile)
+    if any(storage.same_file(outfile, path) for path in inputs):
+        raise UnusableFile(outfile, "is also an input", "give the output another name")
+    if storage.is_folder(outfile):
+        raise UnusableFile(outfile, "is a folder, not a file")
+    return container_format(outfile)
+
+
+class _Scout:
+    """A second decoder, which runs ahead to fetch the frames that an engine wants to see first."""
+
+    def __init__(self, video: Video) -> None:
+        self._pictures = video.pictures()
+        self._next = 0
+
+    def pictures(self, track: Track, positions: Sequence[int]) -> Iterator[Picture]:
+        for position in positions:
+            skipped, self._next = track.first + position - self._next, track.first + position + 1
+            yield next(islice(self._pictures, skipped, None))
+
+    def close(self) -> None:
+        self._pictures.close()
+
+
+def _counted(pictures: Iterable[Picture], bar: tqdm) -> Iterator[Picture]:
+    for picture in pictures:
+        yield picture
+        bar.update()

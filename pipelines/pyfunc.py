@@ -1,0 +1,44 @@
+"""What `mlflow.pyfunc.load_model` runs. MLflow copies this file into each model version."""
+
+from pathlib import Path
+from typing import Any
+
+import mlflow
+import pandas as pd
+import torch
+
+from lipsync_models import weights
+from lipsync_models.expert import Expert
+from lipsync_models.layers import lower_half, to_faces
+from pipelines.dubbing.engines import engine_for, load_dubbing_model
+from pipelines.dubbing.video import Dubber
+from pipelines.faces.model_files import load_face_models
+
+
+class LipsyncModel(mlflow.pyfunc.PythonModel):
+    """A generator dubs rows of `video`, `audio` and `outfile`; an expert scores `crops` and `mels`."""
+
+    def load_context(self, context: Any) -> None:
+        self._file = context.artifacts["weights"]
+        network = weights.load(Path(self._file))
+        self._expert = network if isinstance(network, Expert) else None
+        self._dubber: Dubber | None = None
+
+    def predict(self, context, model_input, params=None):  # MLflow would take type hints for a schema
+        return self._score(self._expert, model_input) if self._expert else self._dub(model_input)
+
+    def _dub(self, rows: pd.DataFrame) -> pd.DataFrame:
+        self._dubber = self._dubber or Dubber(engine_for(load_dubbing_model(self._file)), load_face_models())
+        results = []
+        for row in rows.itertuples():
+            dub = self._dubber.dub(row.video, row.audio, row.outfile)
+            results.append({"outfile": row.outfile, "frames": dub.frames, "frames_dubbed": dub.frames_dubbed})
+        return pd.DataFrame(results)
+
+    @torch.inference_mode()
+    def _score(self, expert: Expert, inputs: dict[str, Any]) -> Any:
+        mouths = lower_half(to_faces(torch.tensor(inputs["crops"])))
+        return expert.probability(mouths, torch.tensor(inputs["mels"])).numpy()
+
+
+mlflow.models.set_model(LipsyncModel())

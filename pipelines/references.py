@@ -1,0 +1,46 @@
+"""Loading the model that a REF names: a run folder, a weight file, a URL or a registry entry."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from lipsync_models import weights
+from pipelines import storage
+from pipelines.errors import UnusableFile
+
+Kind = TypeVar("Kind", bound=weights.Network)
+
+
+@dataclass(frozen=True)
+class Model(Generic[Kind]):
+    network: Kind
+    name: str
+    """The registry version, if it has one, and a digest. Never a path: outputs carry this name."""
+
+
+def weight_file(run: str, kind: str) -> str:
+    return storage.join(run, f"{kind}.safetensors")
+
+
+def load_model(reference: str, cls: type[Kind]) -> Model[Kind]:
+    if reference.startswith("models:/"):
+        from pipelines import registry  # MLflow takes seconds to import
+
+        with registry.registered_weights(reference) as (path, version):
+            return _read(path, cls, reference, prefix=f"{version} ")
+    location = weight_file(reference, weights.kind_of(cls)) if storage.is_folder(reference) else reference
+    with storage.local_copy(location) as path:
+        return _read(path, cls, location)
+
+
+def _read(path: Path, cls: type[Kind], shown_as: str, prefix: str = "") -> Model[Kind]:
+    try:
+        network = weights.load(path)
+    except weights.BadWeights as error:
+        raise UnusableFile(shown_as, "not a usable model", str(error)) from error
+    if not isinstance(network, cls):
+        found, needed = weights.kind_of(type(network)), weights.kind_of(cls)
+        raise UnusableFile(shown_as, "the wrong kind of model", f"it holds the {found}; the {needed} is needed")
+    with path.open("rb") as file:
+        return Model(network, f"{prefix}sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:12]}")

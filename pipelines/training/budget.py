@@ -1,0 +1,21 @@
+"""How far along a run is, by steps or by the clock."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A run ends at so many steps or at a deadline, whichever comes first."""
+
+    steps: int | None = None
+    deadline: float | None = None
+    """Seconds since the epoch."""
+
+    def progress(self, step: int, started: float, now: float, closing_seconds: float) -> float:
+        """The share that is used, of which `closing_seconds` are kept back for what follows."""
+        by_steps = step / self.steps if self.steps else 0.0
+        if self.deadline is None:
+            return min(by_steps, 1.0)
+        available = self.deadline - closing_seconds - started
+        by_clock = (now - started) / available if available > 0 else 1.0
+        return min(max(by_steps, by_clock), 1.0)

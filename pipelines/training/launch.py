@@ -1,0 +1,118 @@
+"""Running the loop on Ray Train's workers, and bringing its reports back to the driver."""
+
+import os
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import cv2
+import ray
+import ray.train
+import ray.train.torch
+import torch
+from pyarrow.fs import FSSpecHandler, PyFileSystem
+from ray.util.queue import Queue
+
+from pipelines import chatter, cluster, storage
+from pipelines.errors import LipsyncError
+from pipelines.training.plan import Plan, Report
+from pipelines.training.rendezvous import PrivateTorchConfig
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int
+    cpus_each: float
+    on_gpus: bool
+
+    @classmethod
+    def for_cluster(cls, requested: int | None, batch_size: int) -> "Workers":
+        """By default one on each GPU, as many as share the batch evenly; without GPUs, one."""
+        _, gpus = cluster.resources()
+        count = requested or max(n for n in range(1, max(gpus, 1) + 1) if batch_size % n == 0)
+        if gpus:
+            if count > gpus:
+                raise LipsyncError(f"{count} workers need a GPU each, and the cluster has {gpus}")
+            return cls(count, 1, on_gpus=True)
+        nodes = cluster.cpus_per_node()
+        fitting = [each for each in range(1, max(nodes) + 1) if sum(cpus // each for cpus in nodes) >= count]
+        if not fitting:
+            raise LipsyncError(f"{count} workers need a CPU each, and the cluster has {sum(nodes)}")
+        return cls(count, max(fitting), on_gpus=False)
+
+
+def run_on_ray(work: Callable[[], None], workers: Workers, folder: str) -> None:
+    """Call `work` on every worker, within a process group. Ray Train needs a shared `folder`."""
+    chatter.quieten_ray()
+    scratch = storage.join(folder, f".ray-{uuid.uuid4().hex}")
+    fs, path = storage.filesystem(scratch)
+    trainer = ray.train.torch.TorchTrainer(
+        lambda: _as_worker(work, workers),
+        torch_config=PrivateTorchConfig(),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=workers.count,
+            use_gpu=workers.on_gpus,
+            resources_per_worker={"CPU": workers.cpus_each, "GPU": int(workers.on_gpus)},
+        ),
+        run_config=ray.train.RunConfig(
+            name="run",
+            storage_path=path,
+            storage_filesystem=None if storage.is_local(scratch) else PyFileSystem(FSSpecHandler(fs)),
+        ),
+    )
+    try:
+        trainer.fit()
+    except ray.train.TrainingFailedError as error:
+        cause = next(iter(getattr(error, "worker_failures", {}).values()), error)
+        raise LipsyncError(f"a training worker failed: {str(cause).strip().splitlines()[-1]}") from error
+    finally:
+        storage.remove(scratch)
+
+
+def launch(plan: Plan, workers: Workers, folder: str, on_report: Callable[[Report], None]) -> None:
+    """Train to the end, calling `on_report` on this thread as reports arrive."""
+    reports = Queue(actor_options={"num_cpus": 0})
+    background = ThreadPoolExecutor(1)
+    try:
+        fit = background.submit(run_on_ray, partial(_train, ray.put(plan), reports), workers, folder)
+        fit.add_done_callback(lambda _: reports.put(None))
+        while (message := reports.get()) is not None:
+            if isinstance(message, LipsyncError):
+                fit.exception()  # the workers stop together; let Ray Train clear up after them
+                raise message
+            on_report(message)
+        fit.result()
+    finally:
+        background.shutdown(wait=False)
+
+
+def _as_worker(work: Callable[[], None], workers: Workers) -> None:
+    context = ray.train.get_context()
+    device = ray.train.torch.get_device()
+    with TemporaryDirectory(prefix="lipsync-") as scratch:
+        os.environ.update(
+            RANK=str(context.get_world_rank()),
+            WORLD_SIZE=str(context.get_world_size()),
+            LOCAL_RANK=str(device.index if workers.on_gpus else context.get_local_rank()),
+            DS_ACCELERATOR=device.type,
+            TRITON_CACHE_DIR=scratch,  # DeepSpeed would make a folder in the user's home
+        )
+        torch.set_num_threads(int(workers.cpus_each))
+        torch.set_flush_denormal(True)  # dead units decay into numbers that CPUs are very slow on
+        cv2.setNumThreads(1)
+        work()
+
+
+def _train(plan: Any, reports: Queue) -> None:
+    from pipelines.training.loop import train  # DeepSpeed reads the environment when imported
+
+    try:
+        for report in train(ray.get(plan), ray.train.torch.get_device()):
+            reports.put(report)
+    except LipsyncError as error:
+        reports.put(error)
+        raise

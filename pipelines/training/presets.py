@@ -1,0 +1,57 @@
+"""The recipes behind `--preset`."""
+
+from lipsync_models import architectures
+from lipsync_models.architectures import Architecture
+from lipsync_models.crops import CropSpec
+from lipsync_models.losses import GeneratorLoss
+from pipelines.errors import LipsyncError
+from pipelines.training.expert_task import ExpertRecipe
+from pipelines.training.generator_task import GeneratorRecipe
+from pipelines.training.task import Optimisation
+
+
+def expert_recipe(preset: str, crop: CropSpec) -> ExpertRecipe:
+    network = _architecture(preset, crop).expert
+    if preset == "small":
+        optimisation = Optimisation(3e-3, decay=True)
+        return ExpertRecipe(network, optimisation, 64, 3_000, windows_per_clip=8, shift_pixels=1, level_decibels=4)
+    return ExpertRecipe(network, Optimisation(1e-3), batch_size=64, steps=300_000)
+
+
+def generator_recipe(preset: str, crop: CropSpec) -> GeneratorRecipe:
+    networks = _architecture(preset, crop)
+    if preset == "small":
+        return GeneratorRecipe(
+            networks.generator,
+            networks.discriminator,
+            Optimisation(3e-3, (0.8, 0.99), decay=True),
+            Optimisation(1e-3, (0.5, 0.99), decay=True),
+            batch_size=4,
+            steps=6_000,
+            loss=GeneratorLoss(
+                sync=0.002, adversarial=0.004, mouth_emphasis=16, hinged_sync=True, sync_from=0.5, adversarial_from=0.5
+            ),
+            lone_frames=1,
+            shut_references=0.75,
+            jitter_pixels=0.6,
+            level_decibels=6,
+        )
+    adam = Optimisation(1e-4, (0.5, 0.999))
+    return GeneratorRecipe(networks.generator, networks.discriminator, adam, adam, batch_size=80, steps=300_000)
+
+
+def _architecture(preset: str, crop: CropSpec) -> Architecture:
+    if preset == "hd":
+        architecture = architectures.hd(crop.size if crop.size >= 192 and crop.size % 64 == 0 else 192)
+    elif preset in ("small", "paper"):
+        architecture = architectures.small() if preset == "small" else architectures.paper()
+    else:
+        raise LipsyncError(f"there is no preset {preset!r}; choose small, paper or hd")
+    needed = architecture.generator.crop
+    if needed != crop:
+        larger = " (or any larger multiple of 64)" if preset == "hd" else ""
+        raise LipsyncError(
+            f"the {preset} preset needs {needed}, but the dataset holds {crop}; "
+            f"crops are never resized, so shard again with --crop-size {needed.size}{larger}"
+        )
+    return architecture

@@ -1,0 +1,139 @@
+"""What a user asks to have trained, checked and turned into a plan before any work starts."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from lipsync_models import audio, weights
+from lipsync_models.discriminator import Discriminator
+from lipsync_models.expert import Expert
+from lipsync_models.generator import Generator
+from lipsync_models.steps import OFF_SYNC_FRAMES
+from pipelines import storage
+from pipelines.dataset.extraction import SHORTEST_CLIP
+from pipelines.dataset.store import Dataset
+from pipelines.errors import LipsyncError
+from pipelines.references import load_model, weight_file
+from pipelines.training import presets
+from pipelines.training.budget import Budget
+from pipelines.training.expert_task import ExpertRecipe
+from pipelines.training.generator_task import GeneratorRecipe
+from pipelines.training.plan import Plan
+
+_LONGEST_WINDOW = SHORTEST_CLIP - 2 * OFF_SYNC_FRAMES  # every window then has a negative in its clip
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    data: str
+    out: str
+    preset: str = "small"
+    workers: int | None = None
+    steps: int | None = None
+    minutes: float | None = None
+    expert: str | None = None
+    init: str | None = None
+    register: str | None = None
+    gan: bool = True
+    window: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    seed: int = 0
+
+
+def make_plan(request: Request, deadline: float | None) -> tuple[Plan, dict[str, Any]]:
+    """The plan, and the parameters that describe it."""
+    dataset = _open_dataset(request.data)
+    provenance = {"preset": request.preset, "dataset_fingerprint": dataset.fingerprint}
+    recipe: ExpertRecipe | GeneratorRecipe
+    make_task: Any
+    if request.model == "expert":
+        recipe = _expert_recipe(request, dataset)
+        make_task = recipe.task
+    else:
+        if not request.expert:
+            raise LipsyncError("the generator learns from a sync expert: train one, and name it with --expert")
+        if request.window:
+            raise LipsyncError("--window is the expert's setting; the generator takes it from --expert")
+        expert = load_model(request.expert, Expert)
+        if expert.network.config.crop != dataset.crop:
+            raise LipsyncError(
+                f"{request.expert} was trained on {expert.network.config.crop}, but the dataset holds {dataset.crop}"
+            )
+        recipe = _generator_recipe(request, dataset)
+        make_task = partial(recipe.task, expert.network)
+        provenance["expert"] = expert.name
+    budget = Budget(request.steps or (None if deadline else recipe.steps), deadline)
+    initial = _initial_weights(request.init, recipe, request.preset) if request.init else {}
+    plan = Plan(make_task, dataset, recipe.batch_size, budget, request.seed, initial, provenance)
+    settings = {key: value for key, value in _flattened(asdict(recipe)).items() if not isinstance(value, tuple) or len(str(value)) < 40}
+    return plan, {**asdict(request), **settings, **provenance, "data": dataset.location, "steps": budget.steps}
+
+
+def check_batch(request: Request, batch_size: int, workers: int) -> None:
+    fewest = 2 if request.model == "expert" else 1  # an expert's negatives come from its own batch
+    if batch_size % workers or batch_size // workers < fewest:
+        raise LipsyncError(
+            f"a batch of {batch_size} cannot be shared evenly among {workers} workers, at least {fewest} each; "
+            "change --batch-size or --workers"
+        )
+
+
+def _open_dataset(location: str) -> Dataset:
+    dataset = Dataset.open(location)
+    if dataset.audio_features != audio.FEATURES:
+        raise LipsyncError(f"{location} holds the audio features {dataset.audio_features!r}; upgrade lipsync")
+    for split in ("train", "val"):
+        if not dataset.split(split):
+            raise LipsyncError(
+                f"{location} has no clips in its {split} split; add videos, or shard with --splits and a {split}.txt"
+            )
+    return dataset
+
+
+def _expert_recipe(request: Request, dataset: Dataset) -> ExpertRecipe:
+    if request.expert or not request.gan:
+        raise LipsyncError("--expert and --no-gan are for training the generator")
+    recipe = presets.expert_recipe(request.preset, dataset.crop)
+    window = request.window or recipe.network.window
+    if window > _LONGEST_WINDOW:
+        raise LipsyncError(f"the expert's window is at most {_LONGEST_WINDOW} frames, not {window}")
+    return replace(recipe, network=replace(recipe.network, window=window), **_overrides(request, recipe))
+
+
+def _generator_recipe(request: Request, dataset: Dataset) -> GeneratorRecipe:
+    recipe = presets.generator_recipe(request.preset, dataset.crop)
+    loss = recipe.loss if request.gan else replace(recipe.loss, adversarial=0.0)
+    return replace(recipe, loss=loss, **_overrides(request, recipe))
+
+
+def _overrides(request: Request, recipe: ExpertRecipe | GeneratorRecipe) -> dict[str, Any]:
+    rate = request.learning_rate or recipe.optimisation.learning_rate
+    return {"batch_size": request.batch_size or recipe.batch_size, "optimisation": replace(recipe.optimisation, learning_rate=rate)}
+
+
+def _initial_weights(reference: str, recipe: ExpertRecipe | GeneratorRecipe, preset: str) -> dict[str, dict[str, Tensor]]:
+    wanted: list[tuple[Any, object]] = [(Expert if isinstance(recipe, ExpertRecipe) else Generator, recipe.network)]
+    # A run folder also holds the discriminator, and a fresh one would unsettle a trained generator.
+    if isinstance(recipe, GeneratorRecipe) and not reference.startswith("models:/") and storage.exists(weight_file(reference, "discriminator")):
+        wanted.append((Discriminator, recipe.discriminator))
+    initial = {}
+    for cls, config in wanted:
+        network = load_model(reference, cls).network
+        if network.config != config:
+            raise LipsyncError(
+                f"{reference} does not fit: its {weights.kind_of(cls)} has other layers, crops or another window "
+                f"than the {preset} preset has here"
+            )
+        initial[weights.kind_of(cls)] = network.state_dict()
+    return initial
+
+
+def _flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
