@@ -37,7 +37,9 @@ def positive(kind: type[int] | type[float]) -> Callable[[str], float]:
 
 
 def add_face_models(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--face-models", metavar="FOLDER", help="read the face models from here, and fetch nothing")
+    parser.add_argument(
+        "--face-models", metavar="FOLDER", help="read the face models from here, and fetch nothing"
+    )
 
 
 def print_store() -> None:
@@ -48,7 +50,9 @@ def print_store() -> None:
 
 def configure(parser: argparse.ArgumentParser, job: ModuleType) -> None:
     job.add_arguments(parser)
-    parser.add_argument("--verbose", action="store_true", help="show tracebacks, and what the libraries print")
+    parser.add_argument(
+        "--verbose", action="store_true", help="show tracebacks, and what the libraries print"
+    )
     parser.set_defaults(run=job.run)
 
 

@@ -6,9 +6,15 @@ from jobs import command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("videos", metavar="VIDEOS", help="a folder with at least two videos of someone talking")
-    parser.add_argument("--out", default="demo", metavar="FOLDER", help="each run makes a folder in here (default: demo)")
-    parser.add_argument("--steps", type=command.positive(int), default=400, metavar="N", help="for each model (default: 400)")
+    parser.add_argument(
+        "videos", metavar="VIDEOS", help="a folder with at least two videos of someone talking"
+    )
+    parser.add_argument(
+        "--out", default="demo", metavar="FOLDER", help="each run makes a folder in here (default: demo)"
+    )
+    parser.add_argument(
+        "--steps", type=command.positive(int), default=400, metavar="N", help="for each model (default: 400)"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -20,7 +20,9 @@ def run(args: argparse.Namespace) -> int:
 
     check_output(args.outfile, inputs=[args.face, args.audio])
     engine = engine_for(load_dubbing_model(args.model))
-    dub = Dubber(engine, load_face_models(args.face_models), show_progress=True).dub(args.face, args.audio, args.outfile)
+    dub = Dubber(engine, load_face_models(args.face_models), show_progress=True).dub(
+        args.face, args.audio, args.outfile
+    )
     print(f"Dubbed {dub.frames_dubbed} of {dub.frames} frames in {dub.seconds:.1f} s: {args.outfile}")
     if passed := dub.frames - dub.frames_dubbed:
         print(f"  {passed} frames show no face to dub, and are passed through")

@@ -12,7 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, metavar="FOLDER", help="gets ID.mp4 and results.parquet")
     parser.add_argument("--model", required=True, metavar="REF", help=f"a generator: {command.REF_HELP}")
     parser.add_argument("--redo", choices=["stale"], help="also replace outputs that another model made")
-    parser.add_argument("--workers", type=command.positive(int), metavar="N", help="default: one for each GPU, or for each CPU")
+    parser.add_argument(
+        "--workers",
+        type=command.positive(int),
+        metavar="N",
+        help="default: one for each GPU, or for each CPU",
+    )
     command.add_face_models(parser)
 
 
@@ -20,7 +25,9 @@ def run(args: argparse.Namespace) -> int:
     from pipelines.dubbing.catalog import dub_catalog
 
     command.print_store()
-    catalog = dub_catalog(args.manifest, args.out, args.model, args.redo == "stale", args.workers, args.face_models)
+    catalog = dub_catalog(
+        args.manifest, args.out, args.model, args.redo == "stale", args.workers, args.face_models
+    )
     counts = Counter(result.status for result in catalog.results)
     for result in catalog.results:
         if result.error:

@@ -27,7 +27,11 @@ def run(args: argparse.Namespace) -> int:
 def print_overview(figures: dict[str, Any]) -> None:
     print("Dataset {location}: {crop_size} px {geometry} crops, fingerprint {fingerprint}".format(**figures))
     for split, totals in figures["splits"].items():
-        needed = "  training needs some: add videos, or use --splits" if split != "test" and not totals["clips"] else ""
+        needed = (
+            "  training needs some: add videos, or use --splits"
+            if split != "test" and not totals["clips"]
+            else ""
+        )
         print(f"  {split:5} {totals['clips']:7} clips {totals['hours'] * 60:9.1f} min{needed}")
     if figures["rejects"]:
         print(f"Rejected, as listed in {figures['rejects_table']}:")

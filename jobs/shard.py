@@ -10,9 +10,21 @@ from jobs.inspect import print_overview
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("videos", metavar="VIDEOS", help="a folder of videos, flat or laid out like LRS2")
     parser.add_argument("dataset", metavar="DATASET", help="the folder to write; a rerun adds what is new")
-    parser.add_argument("--splits", metavar="FOLDER", help="holds train.txt, val.txt and test.txt; unlisted videos are left out")
-    parser.add_argument("--crop-size", type=int, default=96, metavar="N", help="96 for small and paper (default); 192, 256, ... for hd")
-    parser.add_argument("--workers", type=command.positive(int), metavar="N", help="default: one for each CPU")
+    parser.add_argument(
+        "--splits",
+        metavar="FOLDER",
+        help="holds train.txt, val.txt and test.txt; unlisted videos are left out",
+    )
+    parser.add_argument(
+        "--crop-size",
+        type=int,
+        default=96,
+        metavar="N",
+        help="96 for small and paper (default); 192, 256, ... for hd",
+    )
+    parser.add_argument(
+        "--workers", type=command.positive(int), metavar="N", help="default: one for each CPU"
+    )
     command.add_face_models(parser)
 
 
@@ -25,7 +37,10 @@ def run(args: argparse.Namespace) -> int:
     seconds = time.time() - command.STARTED
     if result.new_videos:
         rate = result.new_frames / seconds
-        print(f"Sharded {result.new_videos} videos in {seconds:.0f} s: {result.new_frames} frames, {rate:.0f} frames/s")
+        print(
+            f"Sharded {result.new_videos} videos in {seconds:.0f} s: "
+            f"{result.new_frames} frames, {rate:.0f} frames/s"
+        )
     else:
         print("No new videos")
     print_overview(overview(result.dataset))

@@ -63,7 +63,9 @@ def paper() -> Architecture:
     )
     return Architecture(
         ExpertConfig(crop, expert_faces, _paper_audio(2)),
-        GeneratorConfig(crop, (*_stages(encoder), _to_vector(3)), _paper_audio(1), _stages(decoder), Conv(32)),
+        GeneratorConfig(
+            crop, (*_stages(encoder), _to_vector(3)), _paper_audio(1), _stages(decoder), Conv(32)
+        ),
         DiscriminatorConfig(crop, critic),
     )
 
@@ -74,14 +76,20 @@ def hd(size: int) -> Architecture:
     first, (_, *rest) = base.generator.decoder[0], base.generator.decoder[1:]
     spread = Conv(512, side, padding=0, residuals=1, transposed=True)
     return Architecture(
-        replace(base.expert, crop=crop, face_encoder=(*base.expert.face_encoder[:-2], _down(512), *_to_vector(side))),
+        replace(
+            base.expert,
+            crop=crop,
+            face_encoder=(*base.expert.face_encoder[:-2], _down(512), *_to_vector(side)),
+        ),
         replace(
             base.generator,
             crop=crop,
             face_encoder=(*base.generator.face_encoder[:-1], (_down(512, 1),), _to_vector(side)),
             decoder=(first, (spread,), (_up(512, 1),), *rest),
         ),
-        DiscriminatorConfig(crop, (*base.discriminator.layers[:-2], _down(512), Conv(512), *_to_vector(side))),
+        DiscriminatorConfig(
+            crop, (*base.discriminator.layers[:-2], _down(512), Conv(512), *_to_vector(side))
+        ),
     )
 
 
@@ -96,7 +104,15 @@ def small() -> Architecture:
     return Architecture(
         ExpertConfig(crop, (*expert_faces, Conv(128, 1)), (*hearing, Conv(128, 1))),
         GeneratorConfig(
-            crop, _stages(encoder), hearing, _stages(decoder), Conv(24), hidden_from=0.27, drawn_from=1 / 3, upscale=2
+            crop,
+            _stages(encoder),
+            hearing,
+            _stages(decoder),
+            Conv(24),
+            hidden_from=0.27,
+            drawn_from=1 / 3,
+            upscale=2,
+            modulated=True,
         ),
         DiscriminatorConfig(crop, critic, slope=0.2, detail_gain=8.0),
     )

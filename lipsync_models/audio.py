@@ -51,5 +51,7 @@ def _filters() -> np.ndarray:
     mels = np.linspace(_LOWEST_HZ * 15 / 1000, 15 + np.log(_HIGHEST_HZ / 1000) / log_step, BANDS + 2)
     edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp((mels - 15) * log_step))
     bins = np.fft.rfftfreq(_FFT_SIZE, 1 / SAMPLE_RATE)
-    triangles = [np.interp(bins, band, [0, 2 / (band[2] - band[0]), 0]) for band in sliding_window_view(edges, 3)]
+    triangles = [
+        np.interp(bins, band, [0, 2 / (band[2] - band[0]), 0]) for band in sliding_window_view(edges, 3)
+    ]
     return np.stack(triangles, axis=1)

@@ -24,7 +24,9 @@ class Discriminator(nn.Module):
         super().__init__()
         self.config = config
         widths = [3, *(layer.channels for layer in config.layers)]
-        self.layers = nn.ModuleList(layer.module(inputs) for layer, inputs in zip(config.layers, widths, strict=False))
+        self.layers = nn.ModuleList(
+            layer.module(inputs) for layer, inputs in zip(config.layers, widths, strict=False)
+        )
         self.verdict = nn.Conv2d(widths[-1], 1, 1)
 
     def forward(self, faces: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ class GeneratorConfig:
     """The share from which down it is drawn. Leaving out the rest saves that much work."""
     upscale: int = 1
     """Pixels along each side of what one position of the last layer draws."""
+    modulated: bool = False
+    """Let the sound scale and shift every stage of the decoder, and not only feed the first."""
     audio_features: str = audio.FEATURES
     audio_offset: float = -0.08
     """Seconds from a frame to the start of its mel window, in training and in dubbing alike."""
@@ -42,6 +44,9 @@ class Generator(nn.Module):
         for stage, skipped in zip(config.decoder, reversed(widths), strict=True):
             self.decoder.append(blocks(width, stage))
             width = stage[-1].channels + skipped
+        heard = config.audio_encoder[-1].channels
+        stages = config.decoder if config.modulated else ()
+        self.modulations = nn.ModuleList(nn.Conv2d(heard, 2 * stage[-1].channels, 1) for stage in stages)
         self.head = blocks(width, [config.head])
         self.to_colour = nn.Conv2d(config.head.channels, 3 * config.upscale**2, 1)
 
@@ -54,9 +59,13 @@ class Generator(nn.Module):
         for stage in self.face_encoder:
             x = stage(x)
             skips.append(x)
-        x = self.audio_encoder(mels[:, None])
-        for stage, skip in zip(self.decoder, reversed(skips), strict=True):
+        x = heard = self.audio_encoder(mels[:, None])
+        for level, (stage, skip) in enumerate(zip(self.decoder, reversed(skips), strict=True)):
             rows = skip.shape[-2] - round(skip.shape[-2] * self.config.drawn_from)
-            x = torch.cat([stage(x)[..., -rows:, :], skip[..., -rows:, :]], dim=1)
+            x = stage(x)[..., -rows:, :]
+            if self.config.modulated:
+                scale, shift = self.modulations[level](heard).chunk(2, dim=1)
+                x = torch.addcmul(shift, x, 1 + scale)
+            x = torch.cat([x, skip[..., -rows:, :]], dim=1)
         drawn = pixel_shuffle(self.to_colour(self.head(x)), self.config.upscale).sigmoid()
         return torch.cat([faces[..., : size - drawn.shape[-2], :], drawn], dim=-2)

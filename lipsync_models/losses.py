@@ -54,7 +54,7 @@ def off_sync_accuracy(probabilities: Tensor, off_sync: Tensor) -> Tensor:
 def reconstruction_loss(drawn: Tensor, real: Tensor, mouth_emphasis: float, drawn_from: float) -> Tensor:
     size = real.shape[-1]
     axis = (torch.arange(size, device=real.device) + 0.5) / size
-    from_mouth = ((axis[:, None] - 0.65) / 0.16) ** 2 + ((axis - 0.5) / 0.22) ** 2
+    from_mouth = ((axis[:, None] - 0.62) / 0.1) ** 2 + ((axis - 0.5) / 0.17) ** 2
     weights = 1 + (mouth_emphasis - 1) * torch.exp(-(from_mouth**2))
     weights[: round(size * drawn_from)] = 0
     return ((drawn - real).abs() * (weights / weights.mean())).mean()

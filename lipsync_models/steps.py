@@ -50,7 +50,11 @@ class GeneratorBatch(NamedTuple):
     """(samples, 80, 16), for the expert."""
 
     def generator_inputs(self) -> tuple[Tensor, Tensor, Tensor]:
-        return to_faces(self.poses.flatten(0, 1)), to_faces(self.references.flatten(0, 1)), self.mels.flatten(0, 1)
+        return (
+            to_faces(self.poses.flatten(0, 1)),
+            to_faces(self.references.flatten(0, 1)),
+            self.mels.flatten(0, 1),
+        )
 
 
 def expert_step(expert: Learner, batch: ExpertBatch) -> dict[str, Tensor]:
@@ -79,7 +83,11 @@ def generator_step(
     weights = objective.weights(progress)
     real = to_faces(batch.targets.flatten(0, 1))
     drawn = generator(*batch.generator_inputs())
-    terms = {"l1": losses.reconstruction_loss(drawn, real, objective.mouth_emphasis, generator.network.config.drawn_from)}
+    terms = {
+        "l1": losses.reconstruction_loss(
+            drawn, real, objective.mouth_emphasis, generator.network.config.drawn_from
+        )
+    }
     if weights["sync"]:
         terms["sync"] = sync_term(expert, drawn, real, batch, objective.hinged_sync)
     if discriminator and weights["adversarial"]:
@@ -90,11 +98,15 @@ def generator_step(
     terms["loss"] = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
     generator.descend(terms["loss"])
     if discriminator and weights["adversarial"]:
-        terms["discriminator"] = losses.discriminator_loss(*discriminator(torch.cat([real, drawn.detach()])).chunk(2))
+        terms["discriminator"] = losses.discriminator_loss(
+            *discriminator(torch.cat([real, drawn.detach()])).chunk(2)
+        )
         discriminator.descend(terms["discriminator"])
     return terms
 
 
 def sync_term(expert: Expert, drawn: Tensor, real: Tensor, batch: GeneratorBatch, hinged: bool) -> Tensor:
-    drawn, real = (faces.unflatten(0, batch.targets.shape[:2])[:, : expert.config.window] for faces in (drawn, real))
+    drawn, real = (
+        faces.unflatten(0, batch.targets.shape[:2])[:, : expert.config.window] for faces in (drawn, real)
+    )
     return losses.sync_loss(expert, drawn, real, batch.window_mels, hinged)

@@ -129,7 +129,9 @@ def require_on_every_node(name: str, visible: Callable[[], bool]) -> None:
     nodes = [node for node in ray.nodes() if node["Alive"]]
     probe = ray.remote(objection)
     answers = [
-        probe.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote()
+        probe.options(
+            num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        ).remote()
         for node in nodes
     ]
     for node, answer in zip(nodes, ray.get(answers), strict=True):
@@ -165,7 +167,9 @@ def run_on_workers(
         def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
             return {"result": cloudpickle.dumps(self.work(cloudpickle.loads(row["item"])))}
 
-    rows = ray.data.from_items([{"item": cloudpickle.dumps(item)} for item in items], override_num_blocks=len(items))
+    rows = ray.data.from_items(
+        [{"item": cloudpickle.dumps(item)} for item in items], override_num_blocks=len(items)
+    )
     pool = ray.data.ActorPoolStrategy(size=min(workers, len(items)), max_tasks_in_flight_per_actor=2)
     with warnings.catch_warnings(action="ignore"):  # the limit is deprecated, but has no successor
         # By default an item that kills its worker is retried for ever.

@@ -29,7 +29,9 @@ def run_demo(videos: str, folder: str, steps: int, announce: Callable[[str], Non
         announce(f"2/4 Training the expert into {expert}")
         train(Request("expert", data, expert, steps=steps, register="demo-expert@demo"))
         announce(f"3/4 Training the generator into {generator}")
-        train(Request("generator", data, generator, steps=steps, expert=expert, register="demo-generator@demo"))
+        train(
+            Request("generator", data, generator, steps=steps, expert=expert, register="demo-generator@demo")
+        )
         announce("4/4 Dubbing a catalog with models:/demo-generator@demo")
         manifest = io.StringIO()
         writer = csv.writer(manifest)
@@ -37,7 +39,9 @@ def run_demo(videos: str, folder: str, steps: int, announce: Callable[[str], Non
         for number, pair in enumerate(zip(held_out[:_CATALOG_ROWS], trained_on, strict=False), start=1):
             writer.writerow([f"dub-{number}", *(storage.join(videos, name) for name in pair)])
         storage.write_bytes(storage.join(out, "catalog.csv"), manifest.getvalue().encode())
-        return dub_catalog(storage.join(out, "catalog.csv"), storage.join(out, "dubs"), "models:/demo-generator@demo")
+        return dub_catalog(
+            storage.join(out, "catalog.csv"), storage.join(out, "dubs"), "models:/demo-generator@demo"
+        )
 
 
 def _shard(videos: str, names: list[str], lists: str, data: str) -> tuple[list[str], list[str]]:

@@ -93,7 +93,9 @@ class Run:
 def tracked_run(experiment: str, name: str, parameters: Mapping[str, object]) -> Iterator[Run]:
     with using_store() as client:
         run = Run(client, client.create_run(_experiment_id(client, experiment), run_name=name).info.run_id)
-        client.log_batch(run.id, params=[mlflow.entities.Param(key, str(value)) for key, value in parameters.items()])
+        client.log_batch(
+            run.id, params=[mlflow.entities.Param(key, str(value)) for key, value in parameters.items()]
+        )
     status = "FAILED"
     try:
         yield run

@@ -41,6 +41,8 @@ def _read(path: Path, cls: type[Kind], shown_as: str, prefix: str = "") -> Model
         raise UnusableFile(shown_as, "not a usable model", str(error)) from error
     if not isinstance(network, cls):
         found, needed = weights.kind_of(type(network)), weights.kind_of(cls)
-        raise UnusableFile(shown_as, "the wrong kind of model", f"it holds the {found}; the {needed} is needed")
+        raise UnusableFile(
+            shown_as, "the wrong kind of model", f"it holds the {found}; the {needed} is needed"
+        )
     with path.open("rb") as file:
         return Model(network, f"{prefix}sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:12]}")

@@ -9,9 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import mlflow
+import numpy as np
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema, TensorSpec
-import numpy as np
 
 import lipsync_models
 import pipelines
@@ -20,8 +20,9 @@ from pipelines.errors import LipsyncError, UnusableFile
 
 # What a registered model imports. It carries this project's own code with it.
 _REQUIREMENTS = (
-    "mlflow torch numpy safetensors pydantic av opencv-python-headless ai-edge-litert fsspec s3fs platformdirs tqdm pip"
-).split()
+    *("mlflow", "torch", "numpy", "safetensors", "pydantic", "av", "opencv-python-headless"),
+    *("ai-edge-litert", "fsspec", "s3fs", "platformdirs", "tqdm", "pip"),
+)
 
 _SIGNATURES = {
     "generator": ModelSignature(
@@ -29,7 +30,12 @@ _SIGNATURES = {
         Schema([ColSpec("string", "outfile"), ColSpec("long", "frames"), ColSpec("long", "frames_dubbed")]),
     ),
     "expert": ModelSignature(
-        Schema([TensorSpec(np.dtype("uint8"), (-1, -1, -1, -1, 3), "crops"), TensorSpec(np.dtype("float32"), (-1, 80, 16), "mels")]),
+        Schema(
+            [
+                TensorSpec(np.dtype("uint8"), (-1, -1, -1, -1, 3), "crops"),
+                TensorSpec(np.dtype("float32"), (-1, 80, 16), "mels"),
+            ]
+        ),
         Schema([TensorSpec(np.dtype("float32"), (-1,))]),
     ),
 }
@@ -45,7 +51,9 @@ class Registration:
         """`NAME` or `NAME@ALIAS`, checked now so that a long training cannot end in a refusal."""
         name, at, alias = text.partition("@")
         if not re.fullmatch(r"\w[\w.-]*", name) or (at and not re.fullmatch(r"[\w-]+", alias, re.ASCII)):
-            raise LipsyncError(f"cannot register as {text!r}: give NAME or NAME@ALIAS, in letters, digits, - and _")
+            raise LipsyncError(
+                f"cannot register as {text!r}: give NAME or NAME@ALIAS, in letters, digits, - and _"
+            )
         if re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
             raise LipsyncError(f"cannot register as {text!r}: MLflow reserves the alias {alias!r}")
         return cls(name, alias or None)
@@ -60,7 +68,9 @@ def register(weight_file: str, kind: str, run_id: str, registration: Registratio
                 python_model=str(Path(__file__).with_name("pyfunc.py")),
                 artifacts={"weights": str(path)},
                 code_paths=[package.__path__[0] for package in (pipelines, lipsync_models)],
-                pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _REQUIREMENTS],
+                pip_requirements=[
+                    f"{name}=={metadata.version(name).partition('+')[0]}" for name in _REQUIREMENTS
+                ],
                 signature=_SIGNATURES[kind],
             )
         version = mlflow.register_model(logged.model_uri, registration.name).version
@@ -79,7 +89,11 @@ def registered_weights(uri: str) -> Iterator[tuple[Path, str]]:
     with TemporaryDirectory(prefix="lipsync-") as folder:
         try:
             with experiments.using_store() as client:
-                version = client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
+                version = (
+                    client.get_model_version_by_alias(name, alias)
+                    if alias
+                    else client.get_model_version(name, number)
+                )
                 resolved = f"models:/{name}/{version.version}"
                 mlflow.artifacts.download_artifacts(resolved, dst_path=folder)
         except LipsyncError as error:

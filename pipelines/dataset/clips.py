@@ -52,7 +52,9 @@ class ClipPool:
     Shards that fit whole are decoded once.
     """
 
-    def __init__(self, dataset: Dataset, shards: Sequence[Shard], rng: np.random.Generator, budget: int = POOL_BYTES):
+    def __init__(
+        self, dataset: Dataset, shards: Sequence[Shard], rng: np.random.Generator, budget: int = POOL_BYTES
+    ):
         self._rng = rng
         self._capacity = budget // (3 * dataset.crop.size**2)
         self._fits = sum(shard.frames for shard in shards) <= self._capacity

@@ -68,7 +68,9 @@ def extract_clips(path: Path, networks: FaceNetworks, crop: CropSpec) -> Iterato
     heard = len(samples) // _SAMPLES_PER_FRAME + _FRAMES_PAST_THE_SOUND
     waiting = [clip for track in tracked.tracks for clip in _cut(track, heard, crop)]
     if not waiting:
-        raise UnusableFile(str(path), "too short", f"no face is seen, with sound, for {SHORTEST_CLIP / FPS} s")
+        raise UnusableFile(
+            str(path), "too short", f"no face is seen, with sound, for {SHORTEST_CLIP / FPS} s"
+        )
     waiting.sort(key=lambda clip: clip.frames.start, reverse=True)
     active: list[_Clip] = []
     for index, picture in enumerate(pictures):

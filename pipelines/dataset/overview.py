@@ -12,7 +12,11 @@ from pipelines.dataset.store import REJECTS, Dataset
 def overview(dataset: Dataset) -> dict[str, Any]:
     def totals(split: str) -> dict[str, float]:
         frames = sum(shard.frames for shard in dataset.split(split))
-        return {"clips": sum(shard.clips for shard in dataset.split(split)), "frames": frames, "hours": frames / FPS / 3600}
+        return {
+            "clips": sum(shard.clips for shard in dataset.split(split)),
+            "frames": frames,
+            "hours": frames / FPS / 3600,
+        }
 
     return {
         "location": dataset.location,

@@ -60,7 +60,9 @@ def pack_landmarks(landmarks: np.ndarray, crop_size: int) -> np.ndarray:
 
 
 def unpack_landmarks(packed: np.ndarray, crop_size: int) -> np.ndarray:
-    return packed.reshape(-1, POINTS, 3).cumsum(axis=0, dtype=np.float32) * np.float32(crop_size / LANDMARK_STEPS)
+    return packed.reshape(-1, POINTS, 3).cumsum(axis=0, dtype=np.float32) * np.float32(
+        crop_size / LANDMARK_STEPS
+    )
 
 
 def unpack_mel(packed: np.ndarray) -> np.ndarray:

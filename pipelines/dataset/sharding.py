@@ -62,7 +62,9 @@ def shard(
     return Sharded(dataset, len(todo), sum(record.shard.frames for record in new))
 
 
-def _not_yet_sharded(sources: list[Source], records: list[ShardRecord], crop: CropSpec, location: str) -> list[Source]:
+def _not_yet_sharded(
+    sources: list[Source], records: list[ShardRecord], crop: CropSpec, location: str
+) -> list[Source]:
     tried, held = set(), set()
     for record in records:
         if record.crop != crop:
@@ -94,7 +96,9 @@ def _publish(
     shards = sorted((record.shard for record in records), key=lambda shard: shard.name)
     written = storage.list_files(storage.join(location, store.CLIPS))
     if lost := [shard.name for shard in shards if shard.name not in written]:
-        raise LipsyncError(f"{location} is not shared by all Ray nodes: {lost[0]} was written to another disk")
+        raise LipsyncError(
+            f"{location} is not shared by all Ray nodes: {lost[0]} was written to another disk"
+        )
     contents = sorted(fingerprint for record in records for fingerprint in record.fingerprints.values())
     dataset = Dataset(location, crop, storage.fingerprint(store.VERSION, str(crop), contents), shards)
     dataset.publish(sorted(rejects + unlisted, key=lambda reject: reject.source))
@@ -125,13 +129,22 @@ class _ShardMaker:
                 for row in rows:
                     writer.add(row)
                     lengths.append(row["frames"])
-            record = ShardRecord(Shard(name, split, len(lengths), sum(lengths)), self._crop, fingerprints, rejects)
+            record = ShardRecord(
+                Shard(name, split, len(lengths), sum(lengths)), self._crop, fingerprints, rejects
+            )
             writer.finish(record)
         return record
 
     def _rows(self, source: Source) -> list[dict[str, Any]]:
-        transcript = source.transcript_name and read_transcript(storage.join(self._videos, source.transcript_name))
-        shared = {"source": source.name, "speaker": source.speaker, "split": source.split, "transcript": transcript}
+        transcript = source.transcript_name and read_transcript(
+            storage.join(self._videos, source.transcript_name)
+        )
+        shared = {
+            "source": source.name,
+            "speaker": source.speaker,
+            "split": source.split,
+            "transcript": transcript,
+        }
         with storage.local_copy(storage.join(self._videos, source.name)) as path:
             clips = extract_clips(path, self._networks, self._crop)
             return [{"id": f"{source.name}#{number}", **shared, **clip} for number, clip in enumerate(clips)]

@@ -8,9 +8,10 @@ from pipelines import storage
 from pipelines.dataset.schema import Reject
 from pipelines.errors import LipsyncError
 
-VIDEO_SUFFIXES = frozenset(
-    ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .webm .wmv".split()
-)
+VIDEO_SUFFIXES = {
+    *(".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
+    *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"),
+}
 _TRANSCRIPT_SUFFIXES = (".align", ".txt")
 # Each list's split, and the folder in which LRS2 keeps the clips that it names.
 _LISTS = {
@@ -82,7 +83,9 @@ def _videos(folder: str, files: dict[str, str]) -> list[str]:
         and not any(part.startswith(".") for part in name.split("/"))
     ]
     if not videos:
-        raise LipsyncError(f"{folder}: " + ("holds no videos" if storage.is_folder(folder) else "no such folder"))
+        raise LipsyncError(
+            f"{folder}: " + ("holds no videos" if storage.is_folder(folder) else "no such folder")
+        )
     return videos
 
 
@@ -102,10 +105,14 @@ def _listed_splits(videos: list[str], lists: str) -> tuple[dict[str, str], list[
             if not (entry := line.strip().replace("\\", "/").removeprefix("./")):
                 continue
             # LRS2 puts notes after a space, but other people's file names hold spaces.
-            spellings = [prefix + name for name in (entry, entry.split()[0]) for prefix in (f"{subfolder}/", "")]
+            spellings = [
+                prefix + name for name in (entry, entry.split()[0]) for prefix in (f"{subfolder}/", "")
+            ]
             matches = next((named[name] for name in spellings if name in named), [])
             # Pointed at `main/` alone, the pretrain list's names are other clips' names too.
-            if not matches or (subfolder == "pretrain" and matches[0] in splits and not matches[0].startswith("pretrain/")):
+            if not matches or (
+                subfolder == "pretrain" and matches[0] in splits and not matches[0].startswith("pretrain/")
+            ):
                 missing.append(Reject(entry, "listed but not found", list_name))
                 continue
             for video in matches:

@@ -57,11 +57,15 @@ class Dataset:
         location = storage.absolute(location)
         path = storage.join(location, INDEX)
         if not storage.exists(path):
-            raise LipsyncError(f"{location}: not a dataset (it has no {INDEX}); make one with `lipsync shard`")
+            raise LipsyncError(
+                f"{location}: not a dataset (it has no {INDEX}); make one with `lipsync shard`"
+            )
         try:
             index = json.loads(storage.read_text(path))
             if (index["format"], index["version"]) != (FORMAT, VERSION):
-                raise UnusableFile(path, f"is a version {index['version']} {index['format']}", "upgrade lipsync")
+                raise UnusableFile(
+                    path, f"is a version {index['version']} {index['format']}", "upgrade lipsync"
+                )
             return TypeAdapter(cls).validate_python({**index, "location": location})
         except (json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:
             raise UnusableFile(path, "not a dataset index") from error

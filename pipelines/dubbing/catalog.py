@@ -48,7 +48,12 @@ def dub_catalog(
     make_worker = partial(_RowDubber, folder, model, load_face_models(face_models))
     settled = {item.id: _settle(item, folder, model.name, redo_stale) for item in items}
     todo = [item for item in items if settled[item.id] is None]
-    parameters = {"manifest": storage.absolute(manifest), "out": folder, "reference": reference, "model": model.name}
+    parameters = {
+        "manifest": storage.absolute(manifest),
+        "out": folder,
+        "reference": reference,
+        "model": model.name,
+    }
     with cluster.connect():
         cluster.require_durable(folder)
         experiments.require_durable_store()
@@ -78,7 +83,9 @@ def _settle(item: Item, folder: str, model_name: str, redo_stale: bool) -> Resul
         inputs = _inputs_fingerprint(item)
         if not (record := results.record_of_output(folder, item.id)):
             if storage.exists(output):
-                raise UnusableFile(output, "is not a file that this catalog wrote", "move it away to dub this row")
+                raise UnusableFile(
+                    output, "is not a file that this catalog wrote", "move it away to dub this row"
+                )
             return None
     except (LipsyncError, OSError) as error:
         return _failure(item, error)
@@ -91,7 +98,9 @@ def _settle(item: Item, folder: str, model_name: str, redo_stale: bool) -> Resul
 def _inputs_fingerprint(item: Item) -> str:
     if not item.video or not item.audio:
         raise LipsyncError(f"its {'audio' if item.video else 'video'} cell is empty")
-    return storage.fingerprint(*((posixpath.basename(path), storage.stamp(path)) for path in (item.video, item.audio)))
+    return storage.fingerprint(
+        *((posixpath.basename(path), storage.stamp(path)) for path in (item.video, item.audio))
+    )
 
 
 def _result(item: Item, status: str, output: str, record: Record) -> Result:
@@ -105,7 +114,9 @@ def _failure(item: Item | Result, error: Exception) -> Result:
 def _confirmed(result: Result) -> Result:
     """A node that joined after the first check may have written to a disk of its own."""
     if result.output and not storage.exists(result.output):
-        return _failure(result, UnusableFile(result.output, "was written to a disk that other nodes do not share"))
+        return _failure(
+            result, UnusableFile(result.output, "was written to a disk that other nodes do not share")
+        )
     return result
 
 

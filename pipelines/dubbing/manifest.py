@@ -30,7 +30,9 @@ def read_manifest(location: str) -> list[Item]:
     for line, cells in rows:
         where = f"{location}, line {line}"
         if any(cells[len(header) :]):
-            raise LipsyncError(f"{where}: more cells than the header has; put quotes round a cell with a comma in it")
+            raise LipsyncError(
+                f"{where}: more cells than the header has; put quotes round a cell with a comma in it"
+            )
         row = dict(zip(header, cells, strict=False))
         id, video, audio = (row.get(column, "") for column in COLUMNS)
         _check_id(id, where)
@@ -56,7 +58,9 @@ def _table(location: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
                     return header, [(line, cells) for line, cells in rows if any(cells)]
         except csv.Error as error:
             raise LipsyncError(f"{location}, line {reader.line_num}: {error}") from error
-    raise LipsyncError(f"{location}: needs a header row that names the columns id, video and audio, once each")
+    raise LipsyncError(
+        f"{location}: needs a header row that names the columns id, video and audio, once each"
+    )
 
 
 def _check_id(id: str, where: str) -> None:
@@ -64,7 +68,8 @@ def _check_id(id: str, where: str) -> None:
         raise LipsyncError(f"{where}: the id is empty")
     if id.startswith(".") or set(id) & set("/\\") or min(id) < " " or len(id.encode()) > _LONGEST_ID:
         raise LipsyncError(
-            f"{where}: the id {id!r} cannot name a file; use no slash or leading dot, and at most {_LONGEST_ID} bytes"
+            f"{where}: the id {id!r} cannot name a file; "
+            f"use no slash or leading dot, and at most {_LONGEST_ID} bytes"
         )
 
 

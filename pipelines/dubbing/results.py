@@ -91,7 +91,9 @@ def refuse_foreign_table(folder: str) -> None:
         except pa.ArrowInvalid:
             metadata = None
     if metadata != SCHEMA.metadata:
-        raise UnusableFile(location, "was not written by this version of lipsync", "move it, or choose another --out")
+        raise UnusableFile(
+            location, "was not written by this version of lipsync", "move it, or choose another --out"
+        )
 
 
 def table_bytes(results: Sequence[Result]) -> bytes:

@@ -81,7 +81,12 @@ class Dubber:
         return dub
 
     def _painted(
-        self, frames: Iterable[tuple[int, Picture]], tracks: list[Track], heard: np.ndarray, scout: "_Scout", dub: Dub
+        self,
+        frames: Iterable[tuple[int, Picture]],
+        tracks: list[Track],
+        heard: np.ndarray,
+        scout: "_Scout",
+        dub: Dub,
     ) -> Iterator[Picture]:
         track_at = {index: track for track in tracks for index in track.frames}
         painters = {}
@@ -92,7 +97,9 @@ class Dubber:
                 dub.frames += len(batch)
                 if track:
                     dub.frames_dubbed += len(batch)
-                    yield from painters[track]([Cue(picture, index - track.first) for index, picture in batch])
+                    yield from painters[track](
+                        [Cue(picture, index - track.first) for index, picture in batch]
+                    )
                 else:
                     yield from (picture for _, picture in batch)
 

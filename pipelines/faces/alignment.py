@@ -26,7 +26,9 @@ def crop_transforms(track: Track, crop: CropSpec) -> np.ndarray:
     sides = np.exp(smooth(track.times, np.log(mesh.head_size(points)), _SIZE_SECONDS)) * _SIDE_IN_HEAD_SIZES
     down = np.column_stack([-np.sin(angles), np.cos(angles)])
     centres = anchors + down * sides[:, None] * (0.5 - _ANCHOR_HEIGHT)
-    return np.stack([affine.square_view(*view, crop.size) for view in zip(centres, sides, angles, strict=True)])
+    return np.stack(
+        [affine.square_view(*view, crop.size) for view in zip(centres, sides, angles, strict=True)]
+    )
 
 
 def landmarks_in_crops(landmarks: np.ndarray, transforms: np.ndarray) -> np.ndarray:

@@ -88,7 +88,11 @@ def track_faces(pictures: Iterable[Picture], networks: FaceNetworks) -> TrackedV
             if not due or any(face.region.side > picture.height / 3 for face in active):
                 break
     tracks = [
-        Track(face.first, np.array(times[face.first : face.first + len(face.landmarks)]), np.stack(face.landmarks))
+        Track(
+            face.first,
+            np.array(times[face.first : face.first + len(face.landmarks)]),
+            np.stack(face.landmarks),
+        )
         for face in seen
     ]
     return TrackedVideo(len(times), shot_starts, tracks)

@@ -37,7 +37,9 @@ class Picture:
         luma, *chroma = self.planes
         from_chroma = self._from_plane(chroma[0], to_view)
         views = [
-            _resample(luma, self._from_plane(luma, to_view), size, cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR),
+            _resample(
+                luma, self._from_plane(luma, to_view), size, cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR
+            ),
             *(_resample(plane, from_chroma, size, cv2.INTER_LINEAR) for plane in chroma),
         ]
         rgb = cv2.transform(cv2.merge(views), yuv_to_rgb(self.colour, self.height))
@@ -80,9 +82,7 @@ def _resample(plane: np.ndarray, to_view: np.ndarray, size: int, interpolation: 
         plane = cv2.resize(region, (columns, rows), interpolation=cv2.INTER_AREA)
         from_blocks = affine.compose(affine.translation(x0, y0), affine.resizing(block, block))
         to_view = affine.compose(to_view, from_blocks)
-    return cv2.warpAffine(
-        plane, to_view, (size, size), flags=interpolation, borderMode=cv2.BORDER_REPLICATE
-    )
+    return cv2.warpAffine(plane, to_view, (size, size), flags=interpolation, borderMode=cv2.BORDER_REPLICATE)
 
 
 def _bounds(

@@ -64,4 +64,6 @@ class Sound:
                     yield from resampler.resample(frame)
                 yield from resampler.resample(None)
             except (av.FFmpegError, ValueError) as error:
-                raise UnusableFile(str(self.path), "sound is damaged", f"breaks at {reached:.2f} s") from error
+                raise UnusableFile(
+                    str(self.path), "sound is damaged", f"breaks at {reached:.2f} s"
+                ) from error

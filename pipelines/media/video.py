@@ -65,7 +65,9 @@ class Video:
             reached = float(previous.time + previous.duration) if previous else 0.0
             stated = float((stream.duration or 0) * self.time_base)
             if stream.frames and stated - reached > _MISSING_SECONDS_TOLERATED:
-                raise UnusableFile(str(self.path), "video is damaged", f"ends at {reached:.2f} s of {stated:.2f} s")
+                raise UnusableFile(
+                    str(self.path), "video is damaged", f"ends at {reached:.2f} s of {stated:.2f} s"
+                )
 
 
 def _video_stream(container: InputContainer, path: Path) -> av.VideoStream:
@@ -126,6 +128,5 @@ def plane_arrays(frame: av.VideoFrame) -> list[np.ndarray]:
     """Views of a planar frame's samples, without the padding at the end of each row."""
     sample = np.uint16 if frame.format.components[0].bits > 8 else np.uint8
     return [
-        np.frombuffer(plane, sample).reshape(plane.height, -1)[:, : plane.width]
-        for plane in frame.planes
+        np.frombuffer(plane, sample).reshape(plane.height, -1)[:, : plane.width] for plane in frame.planes
     ]

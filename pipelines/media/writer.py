@@ -24,7 +24,9 @@ def container_format(name: str) -> str:
     try:
         return _FORMATS[PurePosixPath(name).suffix.lower()]
     except KeyError:
-        raise UnusableFile(name, "cannot be written", f"end the name with one of {', '.join(_FORMATS)}") from None
+        raise UnusableFile(
+            name, "cannot be written", f"end the name with one of {', '.join(_FORMATS)}"
+        ) from None
 
 
 def write_video(
@@ -58,7 +60,11 @@ class _VideoTrack:
         codec.pix_fmt, codec.sample_aspect_ratio = self._format, first.pixel_aspect
         codec.thread_type, codec.thread_count = "FRAME", thread_budget()
         colour = first.colour
-        codec.colorspace, codec.color_primaries, codec.color_trc = colour.matrix, colour.primaries, colour.transfer
+        codec.colorspace, codec.color_primaries, codec.color_trc = (
+            colour.matrix,
+            colour.primaries,
+            colour.transfer,
+        )
         codec.color_range = ColorRange.JPEG if colour.full_range else ColorRange.MPEG
 
     def add(self, picture: Picture) -> None:

@@ -10,7 +10,9 @@ from pipelines import affine
 def shifted(crops: np.ndarray, x: float, y: float) -> np.ndarray:
     """(frames, size, size, 3) crops, moved by so many pixels."""
     move = affine.translation(x, y)
-    return np.stack([cv2.warpAffine(crop, move, crop.shape[:2], borderMode=cv2.BORDER_REPLICATE) for crop in crops])
+    return np.stack(
+        [cv2.warpAffine(crop, move, crop.shape[:2], borderMode=cv2.BORDER_REPLICATE) for crop in crops]
+    )
 
 
 def at_random_level(mels: np.ndarray, decibels: float, rng: np.random.Generator) -> np.ndarray:

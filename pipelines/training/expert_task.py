@@ -84,9 +84,13 @@ class ExpertTask:
     def _windows(self, clip: Clip, firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         config = self._recipe.network
         frames = firsts[:, None] + np.arange(config.window)
-        return clip.crops[frames, config.crop.size // 2 :], mel_windows(clip.mel, firsts / FPS + config.audio_offset)
+        return clip.crops[frames, config.crop.size // 2 :], mel_windows(
+            clip.mel, firsts / FPS + config.audio_offset
+        )
 
 
 def _tile(clip: Clip, probabilities: np.ndarray, side: int = 192) -> np.ndarray:
-    grey = cv2.resize(cv2.convertScaleAbs(probabilities, alpha=255), (side, side), interpolation=cv2.INTER_NEAREST)
+    grey = cv2.resize(
+        cv2.convertScaleAbs(probabilities, alpha=255), (side, side), interpolation=cv2.INTER_NEAREST
+    )
     return np.vstack([cv2.resize(clip.crops[0], (side, side)), cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)])

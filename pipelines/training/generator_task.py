@@ -1,17 +1,17 @@
 """Training the generator against a frozen expert and, with the GAN, a discriminator."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lipsync_models import audio, losses
 from lipsync_models.discriminator import Discriminator, DiscriminatorConfig, fine_detail
 from lipsync_models.expert import Expert
 from lipsync_models.generator import Generator, GeneratorConfig
-from lipsync_models.layers import lower_half, to_faces
+from lipsync_models.layers import lower_half
 from lipsync_models.losses import GeneratorLoss
 from lipsync_models.steps import GeneratorBatch, Learner, generator_step, sync_term
 from lipsync_models.timing import FPS
@@ -33,7 +33,9 @@ class GeneratorRecipe:
     discriminator_optimisation: Optimisation
     batch_size: int
     steps: int
-    loss: GeneratorLoss = GeneratorLoss()
+    loss: GeneratorLoss = field(default_factory=GeneratorLoss)
+    hear_like_expert: bool = False
+    """Start the audio encoder from the expert's, which has already learned what moves lips."""
     lone_frames: int = 0
     """Frames of other clips that go with each window, to vary a small batch."""
     shut_references: float = 0.0
@@ -52,6 +54,8 @@ class GeneratorTask:
         # Eval mode too: in train mode its BatchNorm statistics would follow the drawn faces.
         self._expert = expert.requires_grad_(False).eval()
         self._generator = Generator(recipe.network)
+        if recipe.hear_like_expert:
+            _copy_leading_layers(expert.audio_encoder, self._generator.audio_encoder)
         critic = {"discriminator": Discriminator(recipe.discriminator)} if recipe.loss.adversarial else {}
         self.networks: Mapping[str, Network] = {"generator": self._generator, **critic}
         self.optimisation: Mapping[str, Optimisation] = {
@@ -69,11 +73,15 @@ class GeneratorTask:
         for clip in pool.draw(count, window):
             first = int(rng.integers(len(clip) - window + 1))
             parts = [self._varied(clip, first + np.arange(window), rng)]
-            parts += [self._varied(other, rng.integers(len(other), size=1), rng) for other in pool.draw(lone, 1)]
+            parts += [
+                self._varied(other, rng.integers(len(other), size=1), rng) for other in pool.draw(lone, 1)
+            ]
             samples.append((*map(np.concatenate, zip(*parts, strict=True)), self._window_mel(clip, first)))
         return _batch(samples)
 
-    def step(self, learners: Mapping[str, Learner], batch: GeneratorBatch, progress: float) -> dict[str, Tensor]:
+    def step(
+        self, learners: Mapping[str, Learner], batch: GeneratorBatch, progress: float
+    ) -> dict[str, Tensor]:
         generator, discriminator = learners["generator"], learners.get("discriminator")
         return generator_step(generator, discriminator, self._expert, batch, self._recipe.loss, progress)
 
@@ -87,14 +95,18 @@ class GeneratorTask:
                 frames = first + np.arange(window)
                 references = clip.crops[[clip.opening.argmin()] * window]
                 real = clip.crops[frames]
-                samples.append((real, real, references, self._mels(clip, frames), self._window_mel(clip, first)))
+                samples.append(
+                    (real, real, references, self._mels(clip, frames), self._window_mel(clip, first))
+                )
             batch = to_device(_batch(samples), device)
             faces, references, mels = batch.generator_inputs()
             drawn = self._generator(faces, references, mels)
             drawn_detail, real_detail = (fine_detail(lower_half(x)).abs().mean() for x in (drawn, faces))
             terms.append(
                 {
-                    "l1": losses.reconstruction_loss(drawn, faces, self._recipe.loss.mouth_emphasis, config.drawn_from),
+                    "l1": losses.reconstruction_loss(
+                        drawn, faces, self._recipe.loss.mouth_emphasis, config.drawn_from
+                    ),
                     "sync": sync_term(self._expert, drawn, faces, batch, hinged=False),
                     "sync_of_real": sync_term(self._expert, faces, faces, batch, hinged=False),
                     "detail": drawn_detail / real_detail.clamp(min=1e-6),
@@ -128,6 +140,14 @@ class GeneratorTask:
 
     def _window_mel(self, clip: Clip, first: int) -> np.ndarray:
         return audio.mel_windows(clip.mel, np.array(first / FPS + self._expert.config.audio_offset))
+
+
+def _copy_leading_layers(source: nn.Sequential, target: nn.Sequential) -> None:
+    """For as long as the two agree in shape: an expert of another preset gives nothing."""
+    for theirs, ours in zip(source, target, strict=False):
+        if [p.shape for p in theirs.parameters()] != [p.shape for p in ours.parameters()]:
+            return
+        ours.load_state_dict(theirs.state_dict())
 
 
 def _shut(clip: Clip) -> np.ndarray:

@@ -20,7 +20,9 @@ class DeepSpeedLearner:
             share_batch_norms(network)
         self.network = network
         self._optimisation = optimisation
-        self.optimiser = torch.optim.Adam(network.parameters(), optimisation.learning_rate, optimisation.betas, fused=True)
+        self.optimiser = torch.optim.Adam(
+            network.parameters(), optimisation.learning_rate, optimisation.betas, fused=True
+        )
         config = {
             "train_micro_batch_size_per_gpu": samples_per_worker,
             "gradient_clipping": 0.0,  # DeepSpeed clips by default; the paper does not

@@ -73,7 +73,9 @@ def prepare(plan: Plan, device: torch.device) -> tuple[Task, dict[str, DeepSpeed
             network.load_state_dict(plan.initial_weights[kind])
     task.to(device)
     count = plan.batch_size // dist.get_world_size()
-    return task, {kind: DeepSpeedLearner(net, task.optimisation[kind], count) for kind, net in task.networks.items()}
+    return task, {
+        kind: DeepSpeedLearner(net, task.optimisation[kind], count) for kind, net in task.networks.items()
+    }
 
 
 def _batches(task: Task, plan: Plan) -> Iterator[Any]:
@@ -96,7 +98,11 @@ def _agreed_terms(terms: dict[str, Tensor], step: int) -> dict[str, float]:
     agreed = dict(zip(terms, means.tolist(), strict=True))
     for name, value in agreed.items():
         if not math.isfinite(value):
-            cause = "check the weights given to --init or --expert" if step == 1 else "try a lower --learning-rate"
+            cause = (
+                "check the weights given to --init or --expert"
+                if step == 1
+                else "try a lower --learning-rate"
+            )
             raise LipsyncError(f"training stopped at step {step}: its {name} is {value}; {cause}")
     return agreed
 
@@ -111,11 +117,20 @@ def _checkpoint(
     task: Task, plan: Plan, splits: dict[str, list[Clip]], step: int, progress: float, device: torch.device
 ) -> Report:
     results = {split: _validate(task, clips, device) for split, clips in splits.items() if clips}
-    metrics = {f"{split}_{name}": value for split, result in results.items() for name, value in result.metrics.items()}
+    metrics = {
+        f"{split}_{name}": value
+        for split, result in results.items()
+        for name, value in result.metrics.items()
+    }
     if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
-        raise LipsyncError(f"training stopped at step {step}: its {broken[0]} is not finite; try a lower --learning-rate")
+        raise LipsyncError(
+            f"training stopped at step {step}: its {broken[0]} is not finite; try a lower --learning-rate"
+        )
     _, png = cv2.imencode(".png", cv2.cvtColor(results["val"].picture, cv2.COLOR_RGB2BGR))
-    files = {kind: weights.serialise(net, **plan.provenance, steps=str(step)) for kind, net in task.networks.items()}
+    files = {
+        kind: weights.serialise(net, **plan.provenance, steps=str(step))
+        for kind, net in task.networks.items()
+    }
     return Report(step, progress, metrics, png.tobytes(), files)
 
 

@@ -14,7 +14,9 @@ def expert_recipe(preset: str, crop: CropSpec) -> ExpertRecipe:
     network = _architecture(preset, crop).expert
     if preset == "small":
         optimisation = Optimisation(3e-3, decay=True)
-        return ExpertRecipe(network, optimisation, 64, 3_000, windows_per_clip=8, shift_pixels=1, level_decibels=4)
+        return ExpertRecipe(
+            network, optimisation, 64, 3_000, windows_per_clip=8, shift_pixels=1, level_decibels=4
+        )
     return ExpertRecipe(network, Optimisation(1e-3), batch_size=64, steps=300_000)
 
 
@@ -29,15 +31,23 @@ def generator_recipe(preset: str, crop: CropSpec) -> GeneratorRecipe:
             batch_size=4,
             steps=6_000,
             loss=GeneratorLoss(
-                sync=0.002, adversarial=0.004, mouth_emphasis=16, hinged_sync=True, sync_from=0.5, adversarial_from=0.5
+                sync=0.002,
+                adversarial=0.002,
+                mouth_emphasis=30,
+                hinged_sync=True,
+                sync_from=0.6,
+                adversarial_from=0.9,
             ),
+            hear_like_expert=True,
             lone_frames=1,
             shut_references=0.75,
             jitter_pixels=0.6,
             level_decibels=6,
         )
     adam = Optimisation(1e-4, (0.5, 0.999))
-    return GeneratorRecipe(networks.generator, networks.discriminator, adam, adam, batch_size=80, steps=300_000)
+    return GeneratorRecipe(
+        networks.generator, networks.discriminator, adam, adam, batch_size=80, steps=300_000
+    )
 
 
 def _architecture(preset: str, crop: CropSpec) -> Architecture:

@@ -29,14 +29,21 @@ class _PrivateBackend(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         address = worker_group.execute_single(0, _host)
         workers = len(worker_group)
-        ray.get([worker_group.execute_single_async(rank, _join, address, rank, workers, backend_config) for rank in range(workers)])
+        ray.get(
+            [
+                worker_group.execute_single_async(rank, _join, address, rank, workers, backend_config)
+                for rank in range(workers)
+            ]
+        )
 
 
 def _host() -> tuple[str, int]:
     host = ray.util.get_node_ip_address()
     listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     port = listener.getsockname()[1]
-    _hosted.append(dist.TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()))
+    _hosted.append(
+        dist.TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+    )
     return host, port
 
 

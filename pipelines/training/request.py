@@ -55,13 +55,16 @@ def make_plan(request: Request, deadline: float | None) -> tuple[Plan, dict[str,
         make_task = recipe.task
     else:
         if not request.expert:
-            raise LipsyncError("the generator learns from a sync expert: train one, and name it with --expert")
+            raise LipsyncError(
+                "the generator learns from a sync expert: train one, and name it with --expert"
+            )
         if request.window:
             raise LipsyncError("--window is the expert's setting; the generator takes it from --expert")
         expert = load_model(request.expert, Expert)
         if expert.network.config.crop != dataset.crop:
             raise LipsyncError(
-                f"{request.expert} was trained on {expert.network.config.crop}, but the dataset holds {dataset.crop}"
+                f"{request.expert} was trained on {expert.network.config.crop}, "
+                f"but the dataset holds {dataset.crop}"
             )
         recipe = _generator_recipe(request, dataset)
         make_task = partial(recipe.task, expert.network)
@@ -69,16 +72,26 @@ def make_plan(request: Request, deadline: float | None) -> tuple[Plan, dict[str,
     budget = Budget(request.steps or (None if deadline else recipe.steps), deadline)
     initial = _initial_weights(request.init, recipe, request.preset) if request.init else {}
     plan = Plan(make_task, dataset, recipe.batch_size, budget, request.seed, initial, provenance)
-    settings = {key: value for key, value in _flattened(asdict(recipe)).items() if not isinstance(value, tuple) or len(str(value)) < 40}
-    return plan, {**asdict(request), **settings, **provenance, "data": dataset.location, "steps": budget.steps}
+    settings = {
+        key: value
+        for key, value in _flattened(asdict(recipe)).items()
+        if not isinstance(value, tuple) or len(str(value)) < 40
+    }
+    return plan, {
+        **asdict(request),
+        **settings,
+        **provenance,
+        "data": dataset.location,
+        "steps": budget.steps,
+    }
 
 
 def check_batch(request: Request, batch_size: int, workers: int) -> None:
     fewest = 2 if request.model == "expert" else 1  # an expert's negatives come from its own batch
     if batch_size % workers or batch_size // workers < fewest:
         raise LipsyncError(
-            f"a batch of {batch_size} cannot be shared evenly among {workers} workers, at least {fewest} each; "
-            "change --batch-size or --workers"
+            f"a batch of {batch_size} cannot be shared evenly among {workers} workers, "
+            f"at least {fewest} each; change --batch-size or --workers"
         )
 
 
@@ -89,7 +102,8 @@ def _open_dataset(location: str) -> Dataset:
     for split in ("train", "val"):
         if not dataset.split(split):
             raise LipsyncError(
-                f"{location} has no clips in its {split} split; add videos, or shard with --splits and a {split}.txt"
+                f"{location} has no clips in its {split} split; "
+                f"add videos, or shard with --splits and a {split}.txt"
             )
     return dataset
 
@@ -112,21 +126,32 @@ def _generator_recipe(request: Request, dataset: Dataset) -> GeneratorRecipe:
 
 def _overrides(request: Request, recipe: ExpertRecipe | GeneratorRecipe) -> dict[str, Any]:
     rate = request.learning_rate or recipe.optimisation.learning_rate
-    return {"batch_size": request.batch_size or recipe.batch_size, "optimisation": replace(recipe.optimisation, learning_rate=rate)}
+    return {
+        "batch_size": request.batch_size or recipe.batch_size,
+        "optimisation": replace(recipe.optimisation, learning_rate=rate),
+    }
 
 
-def _initial_weights(reference: str, recipe: ExpertRecipe | GeneratorRecipe, preset: str) -> dict[str, dict[str, Tensor]]:
-    wanted: list[tuple[Any, object]] = [(Expert if isinstance(recipe, ExpertRecipe) else Generator, recipe.network)]
+def _initial_weights(
+    reference: str, recipe: ExpertRecipe | GeneratorRecipe, preset: str
+) -> dict[str, dict[str, Tensor]]:
+    wanted: list[tuple[Any, object]] = [
+        (Expert if isinstance(recipe, ExpertRecipe) else Generator, recipe.network)
+    ]
     # A run folder also holds the discriminator, and a fresh one would unsettle a trained generator.
-    if isinstance(recipe, GeneratorRecipe) and not reference.startswith("models:/") and storage.exists(weight_file(reference, "discriminator")):
+    if (
+        isinstance(recipe, GeneratorRecipe)
+        and not reference.startswith("models:/")
+        and storage.exists(weight_file(reference, "discriminator"))
+    ):
         wanted.append((Discriminator, recipe.discriminator))
     initial = {}
     for cls, config in wanted:
         network = load_model(reference, cls).network
         if network.config != config:
             raise LipsyncError(
-                f"{reference} does not fit: its {weights.kind_of(cls)} has other layers, crops or another window "
-                f"than the {preset} preset has here"
+                f"{reference} does not fit: its {weights.kind_of(cls)} has other layers, "
+                f"crops or another window than the {preset} preset has here"
             )
         initial[weights.kind_of(cls)] = network.state_dict()
     return initial

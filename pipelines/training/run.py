@@ -36,7 +36,9 @@ def train(request: Request, started: float | None = None) -> Trained:
     cluster.refuse_disposable(out)
     experiments.refuse_disposable_store()
     if storage.exists(weight_file(out, "expert")) or storage.exists(weight_file(out, "generator")):
-        raise LipsyncError(f"{out} already holds a trained model; choose another --out (and --init to build on it)")
+        raise LipsyncError(
+            f"{out} already holds a trained model; choose another --out (and --init to build on it)"
+        )
     registration = registry.Registration.parse(request.register) if request.register else None
     kept_back = _SECONDS_TO_STOP + (_SECONDS_TO_REGISTER if registration else 0)
     deadline = (started or time.time()) + request.minutes * 60 - kept_back if request.minutes else None
@@ -61,7 +63,9 @@ def train(request: Request, started: float | None = None) -> Trained:
         try:
             trained.registered_as = registry.register(trained.weights, request.model, run.id, registration)
         except LipsyncError as error:
-            raise LipsyncError(f"the weights are safe in {trained.weights}, but registering failed: {error}") from error
+            raise LipsyncError(
+                f"the weights are safe in {trained.weights}, but registering failed: {error}"
+            ) from error
     return trained
 
 
@@ -70,7 +74,12 @@ def _record(report: Report, out: str, trained: Trained, run: experiments.Run, ba
         for kind, content in report.weight_files.items():
             storage.write_bytes(weight_file(out, kind), content)
         trained.steps, trained.metrics = report.step, report.metrics
-        summary = {"mlflow_run": run.id, "steps": report.step, "finished": report.progress == 1, **report.metrics}
+        summary = {
+            "mlflow_run": run.id,
+            "steps": report.step,
+            "finished": report.progress == 1,
+            **report.metrics,
+        }
         storage.write_bytes(storage.join(out, "summary.json"), json.dumps(summary, indent=1).encode())
         storage.write_bytes(storage.join(out, "samples.png"), report.samples_png)
         run.log_file(f"samples/step-{report.step:07}.png", report.samples_png)

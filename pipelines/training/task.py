@@ -54,11 +54,17 @@ def to_device(batch: Any, device: torch.device) -> Any:
     return type(batch)(*(tensor.to(device) for tensor in batch))
 
 
-def mean_terms(terms: Sequence[Mapping[str, Tensor | float]], weights: Sequence[int] | None = None) -> dict[str, float]:
+def mean_terms(
+    terms: Sequence[Mapping[str, Tensor | float]], weights: Sequence[int] | None = None
+) -> dict[str, float]:
     """The mean of each term, over the entries that have it."""
     weights = weights or [1] * len(terms)
     means = {}
     for name in dict.fromkeys(name for entry in terms for name in entry):
-        pairs = [(float(entry[name]), weight) for entry, weight in zip(terms, weights, strict=True) if name in entry]
+        pairs = [
+            (float(entry[name]), weight)
+            for entry, weight in zip(terms, weights, strict=True)
+            if name in entry
+        ]
         means[name] = sum(value * weight for value, weight in pairs) / sum(weight for _, weight in pairs)
     return means

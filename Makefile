@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test quick lint pins
+
+install: $(INSTALLED)
+
+$(INSTALLED): requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+demo: $(INSTALLED)
+	@test -n "$$VIDEOS" || { echo "Name a folder of videos: make demo VIDEOS=folder" >&2; exit 2; }
+	$(BIN)/lipsync demo "$$VIDEOS"
+
+test: $(INSTALLED)
+	$(BIN)/pytest -ra
+
+quick: $(INSTALLED)
+	$(BIN)/pytest -m "not slow"
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+pins:
+	{ head -n 1 requirements.txt; $(BIN)/pip freeze --all --exclude-editable | sed 's/+cpu//'; } > .venv/pins
+	mv .venv/pins requirements.txt

@@ -1,0 +1,86 @@
+import os
+import secrets
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from pipelines import cluster
+from pipelines.faces.model_files import load_face_models
+from pipelines.faces.networks import FaceNetworks
+from tests import support
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+# Before anything imports Ray or a storage client: tests reach only the servers that they start.
+for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_TRACKING", "RAY_ADDRESS"))]:
+    del os.environ[name]
+os.environ.update(cluster.EMBEDDED_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", DS_ACCELERATOR="cpu")
+
+
+@pytest.fixture(autouse=True)
+def private_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("LIPSYNC_HOME", str(tmp_path / "lipsync-home"))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+
+
+@pytest.fixture(scope="session")
+def footage():
+    if not os.environ.get("LIPSYNC_FOOTAGE"):
+        pytest.skip("LIPSYNC_FOOTAGE is not set")
+    return Path(os.environ["LIPSYNC_FOOTAGE"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def face_models(footage):
+    return load_face_models()
+
+
+@pytest.fixture(scope="session")
+def networks(face_models):
+    return FaceNetworks(face_models)
+
+
+@pytest.fixture(scope="session")
+def talker(footage):
+    """RGB frames of a man talking."""
+    return support.read_frames(footage / "grid/s1/swio1s.mp4")[1]
+
+
+@pytest.fixture(scope="session")
+def other_talker(footage):
+    return support.read_frames(footage / "grid/s23/lrwp9a.mpg")[1]
+
+
+@pytest.fixture(scope="session")
+def cartoons(tmp_path_factory):
+    return support.cartoon_dataset(tmp_path_factory.mktemp("cartoons"))
+
+
+@pytest.fixture(scope="module")
+def embedded_ray():
+    with cluster.connect():
+        yield
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """The environment for an S3 server on loopback, which has the bucket `bucket`."""
+    import boto3
+
+    port = support.free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    environment = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": "testing",
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
+    with support.server(command, port, tmp_path_factory.mktemp("s3")), pytest.MonkeyPatch.context() as patch:
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        boto3.Session().client("s3").create_bucket(Bucket="bucket")
+        yield environment

@@ -1,0 +1,63 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from pipelines import affine
+from pipelines.errors import UnusableFile
+from pipelines.media.crop_clips import decode_crops, encode_crops
+from pipelines.media.sound import Sound
+from pipelines.media.video import Video
+from tests.support import psnr, tone, write_media
+
+QUARTERS = np.array([[(200, 40, 40), (40, 180, 60)], [(50, 60, 210), (220, 200, 170)]], np.uint8)
+CARD = QUARTERS.repeat(32, axis=0).repeat(32, axis=1)
+
+
+@pytest.mark.parametrize(
+    ("stored", "tags"),
+    [
+        (CARD, {}),
+        (CARD, {"colorspace": 1}),
+        (CARD, {"color_range": 2}),
+        (CARD, {"pix_fmt": "yuv422p10le", "colorspace": 1}),
+        (np.rot90(CARD, -1), {"rotation": 90}),
+        (CARD[:, ::2], {"sample_aspect_ratio": Fraction(2)}),
+        (CARD[:, ::2].transpose(1, 0, 2)[:, ::-1], {"sample_aspect_ratio": Fraction(1, 2), "rotation": 90}),
+    ],
+)
+def test_a_picture_looks_as_a_player_shows_it(tmp_path, stored, tags):
+    picture = next(Video.open(write_media(tmp_path / "card.mp4", [stored] * 2, **tags)).pictures())
+    assert (picture.width, picture.height) == (64, 64)
+    seen = picture.sample(affine.translation(0, 0), 64)[16::32, 16::32]
+    assert np.abs(seen.astype(int) - QUARTERS).max() <= 3
+
+
+@pytest.mark.parametrize(("video_start", "sound_start"), [(0.0, 0.4), (0.4, 0.0), (2.0, 2.0)])
+def test_sound_is_placed_by_its_timestamps(tmp_path, video_start, sound_start):
+    click = np.zeros((1, 16_000))
+    click[0, 8_000] = 0.9
+    times = [video_start + i / 25 for i in range(25)]
+    path = write_media(tmp_path / "late.mkv", [CARD] * 25, click, times=times, sound_start=sound_start)
+    heard = Sound.open(path, Video.open(path).start).mono(16_000).argmax() / 16_000
+    assert heard == pytest.approx(0.5 + sound_start - video_start, abs=0.002)
+
+
+def test_a_cut_off_video_says_where_it_breaks(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (100, 64, 64, 3), np.uint8)
+    path = write_media(tmp_path / "cut-off.mp4", noise)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(UnusableFile, match=r"cut-off.mp4: video is damaged .* at [12]\.\d\d s"):
+        list(Video.open(path).pictures())
+
+
+def test_missing_streams_are_named(tmp_path):
+    with pytest.raises(UnusableFile, match="has no sound"):
+        Sound.open(write_media(tmp_path / "mute.mp4", [CARD]))
+    with pytest.raises(UnusableFile, match="has no video"):
+        Video.open(write_media(tmp_path / "tone.wav", sound=tone(1)))
+
+
+def test_crops_come_back_in_order_and_nearly_unchanged():
+    crops = np.stack([np.roll(CARD, 3 * i, axis=1) for i in range(30)])
+    assert min(map(psnr, decode_crops(encode_crops(crops)), crops)) > 40

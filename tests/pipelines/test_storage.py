@@ -1,0 +1,29 @@
+import pytest
+
+from pipelines import storage
+
+
+@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
+def folder(request, tmp_path):
+    if request.param == "local":
+        return str(tmp_path / "a [1]")
+    request.getfixturevalue("s3")
+    return f"s3://bucket/{tmp_path.name}"
+
+
+def test_a_file_appears_whole_or_not_at_all(folder):
+    location = storage.join(folder, "new/é [v2].mp4")
+    storage.write_bytes(location, b"whole")
+    with pytest.raises(OSError, match="disk full"), storage.publishing(location) as draft:
+        draft.write_bytes(b"half")
+        raise OSError("disk full")
+    assert list(storage.list_files(folder)) == ["new/é [v2].mp4"]
+    with storage.local_copy(location) as copy:
+        assert copy.read_bytes() == b"whole"
+
+
+def test_removing_a_folder_leaves_its_neighbours(folder):
+    for name in ("run [12]/a/b", "run 1/c"):
+        storage.write_bytes(storage.join(folder, name), b"x")
+    storage.remove(storage.join(folder, "run [12]"))
+    assert list(storage.list_files(folder)) == ["run 1/c"]

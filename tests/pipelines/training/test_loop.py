@@ -1,0 +1,75 @@
+import time
+from dataclasses import replace
+
+import pytest
+import safetensors.torch
+import torch
+
+from lipsync_models.expert import Expert
+from pipelines.errors import LipsyncError
+from pipelines.training.loop import train
+from pipelines.training.request import Request, make_plan
+from tests.support import cartoon_dataset, untrained
+
+pytestmark = pytest.mark.usefixtures("one_worker")
+
+
+def reports(model, dataset, deadline=None, **settings):
+    plan, _ = make_plan(Request(model, dataset.location, "unused", **settings), deadline)
+    return list(train(plan, torch.device("cpu")))
+
+
+def test_the_expert_learns_to_tell_sync_on_held_out_clips(cartoons):
+    last = reports("expert", cartoons, steps=80, batch_size=16)[-1]
+    assert last.step == 80
+    assert last.metrics["val_accuracy"] > 0.7
+    assert last.samples_png.startswith(b"\x89PNG")
+
+
+def test_plain_wav2lip_has_no_discriminator_and_init_carries_weights_on(cartoons, tmp_path):
+    settings = {"expert": str(untrained(tmp_path / "e", Expert)), "batch_size": 1, "gan": False}
+    first = reports("generator", cartoons, steps=25, **settings)
+    assert set(first[-1].weight_files) == {"generator"}
+    assert {"train_l1", "train_sync"} <= set(first[-2].metrics)
+    assert "train_adversarial" not in first[-2].metrics
+    (tmp_path / "g").write_bytes(first[-1].weight_files["generator"])
+    second = reports("generator", cartoons, steps=1, init=str(tmp_path / "g"), **settings)
+    assert second[0].metrics["train_l1"] < first[0].metrics["train_l1"] / 2
+
+
+def test_a_deadline_ends_the_run_with_the_schedule_completed(cartoons):
+    run = reports("expert", cartoons, deadline=time.time() + 3, minutes=0.05, batch_size=4)
+    assert run[-1].progress == 1
+    assert run[-1].weight_files
+
+
+def test_a_nan_loss_stops_at_once(cartoons):
+    plan, _ = make_plan(Request("expert", cartoons.location, "unused", steps=1000, batch_size=4), None)
+    poisoned = plan.make_task().networks["expert"].state_dict()
+    poisoned["audio_encoder.0.conv.weight"].fill_(torch.nan)
+    with pytest.raises(LipsyncError, match="stopped at step 1: its loss is nan"):
+        list(train(replace(plan, initial_weights={"expert": poisoned}), torch.device("cpu")))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("preset", "size", "window"), [("paper", 96, 5), ("hd", 192, 2)])
+def test_the_large_presets_take_real_steps(tmp_path, preset, size, window):
+    dataset = cartoon_dataset(tmp_path / "data", size, frames=15, shards=[("train", 1), ("val", 1)])
+
+    def step(model, **settings):
+        plan, _ = make_plan(Request(model, dataset.location, "unused", preset, steps=2, **settings), None)
+        torch.manual_seed(plan.seed)
+        initial = plan.make_task().networks
+        *_, losses, last = train(plan, torch.device("cpu"))
+        for kind, network in initial.items():
+            trained = safetensors.torch.load(last.weight_files[kind])
+            kernels = {name: value for name, value in network.named_parameters() if value.ndim == 4}
+            assert all(0 < (trained[name] - value).abs().max() < 0.01 for name, value in kernels.items())
+            (tmp_path / f"{kind}.safetensors").write_bytes(last.weight_files[kind])
+        return losses.metrics, set(initial)
+
+    assert step("expert", batch_size=4, window=window)[0]["learning_rate"] == 1e-3
+    terms, kinds = step("generator", batch_size=1, expert=str(tmp_path))
+    assert (terms["learning_rate"], kinds) == (1e-4, {"generator", "discriminator"})
+    expected = 0.9 * terms["train_l1"] + 0.03 * terms["train_sync"] + 0.07 * terms["train_adversarial"]
+    assert terms["train_loss"] == pytest.approx(expected, rel=1e-4)

@@ -1,0 +1,72 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lipsync_models.expert import Expert
+from pipelines.errors import LipsyncError
+from pipelines.training.budget import Budget
+from pipelines.training.request import Request, make_plan
+from pipelines.training.run import train
+from pipelines.training.task import Optimisation
+from tests.support import cartoon_dataset, untrained
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"preset": "hd"}, "needs 192 px .* holds 96 px .* --crop-size 192"),
+        ({"model": "generator"}, "name it with --expert"),
+        ({"workers": 3}, "batch of 64 cannot be shared evenly among 3"),
+        ({"window": 10}, "at most 9 frames"),
+        ({"register": "model@latest"}, "reserves the alias"),
+        ({"register": "a/b"}, "NAME or NAME@ALIAS"),
+        ({"data": "nowhere"}, "not a dataset"),
+        ({"out": "/x/runtime_resources/working_dir_files/_ray_pkg_1/run"}, "Ray's working copy"),
+    ],
+)
+def test_a_bad_request_is_refused_before_ray_starts(cartoons, tmp_path, settings, message):
+    with pytest.raises(LipsyncError, match=message):
+        train(
+            Request(
+                **{"model": "expert", "data": cartoons.location, "out": str(tmp_path / "run"), **settings}
+            )
+        )
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_trained_model_is_never_overwritten(cartoons, tmp_path):
+    untrained(tmp_path / "expert.safetensors", Expert)
+    with pytest.raises(LipsyncError, match="already holds a trained model"):
+        train(Request("expert", cartoons.location, str(tmp_path)))
+
+
+def test_an_empty_split_is_named(tmp_path):
+    dataset = cartoon_dataset(tmp_path, shards=[("train", 1)])
+    with pytest.raises(LipsyncError, match="no clips in its val split"):
+        make_plan(Request("expert", dataset.location, "run"), None)
+
+
+def test_models_that_do_not_fit_are_refused(tmp_path, cartoons):
+    large = cartoon_dataset(tmp_path / "large", 192, shards=[("train", 1), ("val", 1)])
+    expert, generator = str(untrained(tmp_path / "e", Expert)), str(untrained(tmp_path / "g"))
+    with pytest.raises(LipsyncError, match=r"trained on 96 px .* holds 192 px"):
+        make_plan(Request("generator", large.location, "run", "hd", expert=expert), None)
+    with pytest.raises(LipsyncError, match="it holds the generator; the expert is needed"):
+        make_plan(Request("generator", cartoons.location, "run", expert=generator), None)
+    with pytest.raises(LipsyncError, match="does not fit"):
+        make_plan(Request("expert", cartoons.location, "run", "paper", init=expert), None)
+
+
+@given(st.floats(60, 1e5), st.floats(0.01, 0.5), st.floats(0, 20))
+def test_a_timed_run_ends_on_time_with_its_rate_at_zero(seconds, step_seconds, closing):
+    budget, optimisation = Budget(deadline=1000 + seconds), Optimisation(1.0, decay=True)
+    last_step_starts = 1000 + seconds - closing - step_seconds
+    before = budget.progress(7, 1000, last_step_starts, closing)
+    assert before < 1
+    assert optimisation.rate(before) < 1e-3
+    assert budget.progress(8, 1000, last_step_starts + step_seconds * 1.001, closing) == 1
+
+
+def test_whichever_limit_comes_first_ends_the_run():
+    assert Budget(steps=10, deadline=100).progress(10, 0, 1, 0) == 1
+    assert Budget(steps=10, deadline=100).progress(1, 0, 100, 0) == 1

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+
+from lipsync_models.expert import Expert
+from pipelines.dataset.clips import ClipPool
+from pipelines.training.request import Request, make_plan
+from tests.support import untrained
+
+pytestmark = pytest.mark.slow
+
+
+def test_two_workers_match_one_and_leave_the_expert_alone(tmp_path, cartoons, one_worker, embedded_ray):
+    from pipelines.training.launch import Workers, run_on_ray
+
+    expert = untrained(tmp_path / "expert.safetensors", Expert)
+    plan, _ = make_plan(
+        Request("generator", cartoons.location, "unused", expert=str(expert), batch_size=4), None
+    )
+    rng = np.random.default_rng(0)
+    batch = plan.make_task().sample(ClipPool(cartoons, cartoons.split("train"), rng), 4, rng)
+
+    def one_step():
+        import torch.distributed as dist
+
+        from pipelines.training.loop import prepare
+
+        rank, workers = dist.get_rank(), dist.get_world_size()
+        task, learners = prepare(plan, torch.device("cpu"))
+        state = {}
+        for kind, learner in learners.items():
+
+            def keep_gradients(*_, kind=kind, network=learner.network):
+                state.update(
+                    {f"{kind}.{name}.grad": p.grad.clone() for name, p in network.named_parameters()}
+                )
+
+            learner.optimiser.register_step_pre_hook(keep_gradients)
+        terms = task.step(learners, type(batch)(*(part.chunk(workers)[rank] for part in batch)), progress=1.0)
+        assert set(terms) == {"l1", "sync", "adversarial", "loss", "discriminator"}
+        state |= {f"generator.{name}": value for name, value in task.networks["generator"].named_buffers()}
+        torch.save((state, task._expert.state_dict()), tmp_path / f"{rank}-of-{workers}.pt")
+
+    one_step()
+    run_on_ray(one_step, Workers.for_cluster(2, 4), str(tmp_path))
+
+    alone, _ = torch.load(tmp_path / "0-of-1.pt")
+    for part in (
+        "generator.head.0.conv.weight.grad",
+        "discriminator.verdict.weight.grad",
+        "generator.head.0.norm.running_mean",
+    ):
+        assert alone[part].abs().max() > 1e-3
+    untouched = make_plan(Request("expert", cartoons.location, "unused", init=str(expert)), None)[
+        0
+    ].initial_weights
+    for name in ("0-of-1.pt", "0-of-2.pt", "1-of-2.pt"):
+        state, expert_state = torch.load(tmp_path / name)
+        print(name, "differs by at most", max((state[key] - alone[key]).abs().max() for key in alone))
+        torch.testing.assert_close(state, alone, atol=1e-5, rtol=0)
+        torch.testing.assert_close(expert_state, untouched["expert"], atol=0, rtol=0)

@@ -1,0 +1,179 @@
+"""Test inputs, made and read without the code under test wherever that matters."""
+
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+import torch
+
+from lipsync_models import architectures, audio, weights
+from lipsync_models.crops import CropSpec
+from lipsync_models.generator import Generator
+from pipelines.dataset import schema
+from pipelines.dataset.store import Dataset, Shard, ShardRecord, ShardWriter
+from pipelines.faces import landmarks as mesh
+from pipelines.media.colour import Colour
+from pipelines.media.crop_clips import encode_crops
+from pipelines.media.picture import Picture
+
+ROOT = Path(__file__).parent.parent
+BIN = Path(sys.executable).parent
+
+
+def tone(seconds, rate=16_000, channels=1):
+    return np.tile(0.3 * np.sin(np.arange(round(seconds * rate)) * 2 * np.pi * 440 / rate), (channels, 1))
+
+
+def write_media(path, frames=(), sound=None, *, fps=25, times=None, rate=16_000, sound_start=0.0, **video):
+    """A file of RGB frames and (channels, samples) sound. `video` sets codec attributes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tick = Fraction(1, 90_000)
+    with av.open(
+        str(path), "w", options={"movflags": "+faststart"} if path.suffix == ".mp4" else {}
+    ) as container:
+        if len(frames):
+            pictures = container.add_stream(
+                "libx264", fps, options={"crf": "12", "preset": "ultrafast"}, time_base=tick
+            )
+            pictures.height, pictures.width = frames[0].shape[:2]
+            if rotation := video.pop("rotation", 0):
+                pictures.set_display_rotation(rotation)
+            for name, value in video.items():
+                setattr(pictures.codec_context, name, value)
+        if sound is not None:
+            layout = "stereo" if len(sound) == 2 else "mono"
+            track = container.add_stream("aac" if path.suffix == ".mp4" else "pcm_s16le", rate, layout=layout)
+            block = av.AudioFrame.from_ndarray(sound.astype(np.float32), "fltp", layout)
+            block.rate, block.pts, block.time_base = rate, round(sound_start * rate), Fraction(1, rate)
+            container.mux(track.encode(block) + track.encode(None))
+        for index, rgb in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), format="rgb24").reformat(
+                format=pictures.pix_fmt,
+                dst_colorspace="ITU709" if video.get("colorspace") == 1 else "ITU601",
+                dst_color_range=video.get("color_range", 1),
+            )
+            frame.pts, frame.time_base = round((times[index] if times else index / fps) / tick), tick
+            container.mux(pictures.encode(frame))
+        if len(frames):
+            container.mux(pictures.encode(None))
+    return path
+
+
+def read_frames(path):
+    with av.open(str(path)) as container:
+        frames = [
+            (f.time, np.rot90(f.to_ndarray(format="rgb24"), f.rotation // 90))
+            for f in container.decode(video=0)
+        ]
+    times, pictures = zip(*frames, strict=True)
+    return np.array(times) - times[0], np.stack(pictures)
+
+
+def read_sound(path):
+    with av.open(str(path)) as container:
+        return container.streams.audio[0].rate, np.hstack([f.to_ndarray() for f in container.decode(audio=0)])
+
+
+def psnr(a, b):
+    return 10 * np.log10(255**2 / max(np.mean((a.astype(float) - b) ** 2), 1e-6))
+
+
+def picture(luma, time=0, duration=Fraction(1, 25)):
+    grey = np.full((luma.shape[0] // 2, luma.shape[1] // 2), 128, np.uint8)
+    return Picture((luma, grey, grey), Colour(full_range=True), Fraction(1), Fraction(time), duration)
+
+
+def head(opening=0.0):
+    """Landmarks of no face in particular, upright in a 96 px crop."""
+    points = np.random.default_rng(0).uniform((30, 20, -5), (66, 80, 5), (mesh.POINTS, 3))
+    points[mesh.LEFT_EYE_CORNERS], points[mesh.RIGHT_EYE_CORNERS] = (32, 20, 0), (64, 20, 0)
+    points[mesh.FOREHEAD], points[mesh.NOSE] = (48, 2, 0), (48, 36, -10)
+    points[mesh.INNER_UPPER_LIP], points[mesh.INNER_LOWER_LIP] = (48, 60, 0), (48, 60 + opening, 0)
+    return points
+
+
+def cartoon_dataset(folder, size=96, frames=24, shards=(("train", 4), ("train", 4), ("val", 2))):
+    """A dataset of drawn faces whose mouths open as wide as their sound is loud."""
+    rng, crop, written = np.random.default_rng(0), CropSpec(size), []
+    (folder / "clips").mkdir(parents=True)
+    for number, (split, clips) in enumerate(shards):
+        written.append(Shard(f"{split}-{number}.parquet", split, clips, clips * frames))
+        writer = ShardWriter(folder / "clips" / written[-1].name)
+        for clip in range(clips):
+            loudness = np.repeat(rng.random(frames // 3), 3)
+            crops = np.full((frames, size, size, 3), (200, 160, 130), np.uint8)
+            for face, level in zip(crops, loudness, strict=True):
+                cv2.ellipse(
+                    face,
+                    (size // 2, size * 2 // 3),
+                    (size // 6, 1 + int(level * size / 8)),
+                    0,
+                    0,
+                    360,
+                    (90, 20, 20),
+                    -1,
+                )
+            samples = rng.normal(0, 0.2, frames * 640) * np.repeat(loudness**3, 640)
+            names = {
+                "id": f"{number}-{clip}",
+                "source": f"{number}-{clip}",
+                "speaker": "cartoon",
+                "split": split,
+            }
+            row = {
+                "crops": encode_crops(crops),
+                "audio": (samples * 32767).astype(np.int16),
+                "mel": audio.mel_spectrogram(samples).astype(np.float16).ravel(),
+                "landmarks": schema.pack_landmarks(np.stack([head(12 * level) for level in loudness]), 96),
+                "transforms": np.tile(np.eye(2, 3, dtype=np.float32).ravel(), frames),
+            }
+            writer.add({**names, **row, "first_frame": 0, "frames": frames, "source_frames": frames})
+        writer.finish(ShardRecord(written[-1], crop, {}, []))
+    Dataset(str(folder), crop, "cartoons", written).publish([])
+    return Dataset.open(str(folder))
+
+
+def untrained(path, cls=Generator, seed=0):
+    """A weight file of a `small` network. An untrained generator paints grey, which is easy to see."""
+    torch.manual_seed(seed)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(weights.serialise(cls(getattr(architectures.small(), weights.kind_of(cls)))))
+    return path
+
+
+def run(*command, check=True, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, **options)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def server(command, port, folder, **options):
+    log = folder / "server.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=output, stderr=output, cwd=folder, **options
+        )
+    try:
+        for _ in range(600):
+            assert process.poll() is None, log.read_text()
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.2)
+        yield
+    finally:
+        process.terminate()
+        process.wait(90)

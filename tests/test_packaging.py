@@ -1,0 +1,57 @@
+import os
+import sys
+import tomllib
+import zipfile
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.support import ROOT, run, untrained
+
+
+def test_the_pins_lie_within_the_declared_ranges():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if "==" in line]
+    pins = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines)}
+    for requirement in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
+        assert pins[canonicalize_name(requirement.name)] in requirement.specifier
+
+
+@pytest.mark.slow
+def test_the_wheel_holds_every_module_and_dubs_outside_the_checkout(tmp_path, footage, face_models):
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    modules = {
+        str(p.relative_to(ROOT))
+        for top in ("jobs", "pipelines", "lipsync_models")
+        for p in (ROOT / top).rglob("*.py")
+    }
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".py")} == modules
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--target",
+        tmp_path / "site",
+        wheel,
+    )
+    clip = footage / "grid/s1/swio1s.mp4"
+    arguments = [
+        "--face",
+        clip,
+        "--audio",
+        clip,
+        "--outfile",
+        "out.mp4",
+        "--model",
+        untrained(tmp_path / "g"),
+    ]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    assert (
+        "Dubbed 75"
+        in run(tmp_path / "site/bin/lipsync", "dub", *arguments, cwd=tmp_path, env=environment).stdout
+    )
