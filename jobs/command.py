@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import NoReturn
@@ -60,6 +61,8 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None = N
     args = parser.parse_args(arguments)
     if args.verbose:
         os.environ[chatter.VARIABLE] = "1"
+    if not chatter.wanted():
+        warnings.simplefilter("ignore")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleared away
     try:
         return int(args.run(args))

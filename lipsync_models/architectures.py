@@ -100,7 +100,7 @@ def small() -> Architecture:
     expert_faces = (Conv(24, 4, stride=2), _down(32), _down(64, 1), _down(96), Conv(128, (3, 6), padding=0))
     encoder = (Conv(16, 4, stride=2), _down(32), _down(48), _down(64), _down(96), Conv(64, padding=0))
     decoder = (Conv(128, 1), Conv(96, padding=0, transposed=True), _up(96), _up(64, 1), _up(32, 1), _up(24))
-    critic = (Conv(16, 4, stride=2), Conv(32, 4, stride=2), Conv(48, 4, stride=2))
+    critic = (Conv(24, 4, stride=2), Conv(48, 4, stride=2), Conv(64, 4, stride=2))
     return Architecture(
         ExpertConfig(crop, (*expert_faces, Conv(128, 1)), (*hearing, Conv(128, 1))),
         GeneratorConfig(
@@ -114,7 +114,7 @@ def small() -> Architecture:
             upscale=2,
             modulated=True,
         ),
-        DiscriminatorConfig(crop, critic, slope=0.2, detail_gain=8.0),
+        DiscriminatorConfig(crop, critic, region=(1 / 4, 1 / 2, 3 / 4, 5 / 6), slope=0.2, detail_gain=4.0),
     )
 
 

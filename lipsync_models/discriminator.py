@@ -1,4 +1,4 @@
-"""The visual-quality discriminator: is this lower half of a face real?"""
+"""The visual-quality discriminator: is this mouth real?"""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,15 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
 from lipsync_models.crops import CropSpec
-from lipsync_models.layers import Layers, lower_half
+from lipsync_models.layers import Layers
 
 
 @dataclass(frozen=True)
 class DiscriminatorConfig:
     crop: CropSpec
     layers: Layers
+    region: tuple[float, float, float, float] = (0.0, 0.5, 1.0, 1.0)
+    """What it judges, as shares of the crop: left, top, right, bottom."""
     slope: float = 0.01
     detail_gain: float = 0.0
     """How much fine detail is amplified on the way in, so that a brief training notices blur."""
@@ -31,7 +33,8 @@ class Discriminator(nn.Module):
 
     def forward(self, faces: Tensor) -> Tensor:
         """Logits of being real for (batch, 3, size, size) faces: one each, or one for each patch."""
-        x = lower_half(faces)
+        left, top, right, bottom = (round(share * faces.shape[-1]) for share in self.config.region)
+        x = faces[..., top:bottom, left:right]
         if self.config.detail_gain:
             x = x - 0.5 + self.config.detail_gain * fine_detail(x)
         x = x.contiguous(memory_format=torch.channels_last)

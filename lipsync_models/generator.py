@@ -49,6 +49,9 @@ class Generator(nn.Module):
         self.modulations = nn.ModuleList(nn.Conv2d(heard, 2 * stage[-1].channels, 1) for stage in stages)
         self.head = blocks(width, [config.head])
         self.to_colour = nn.Conv2d(config.head.channels, 3 * config.upscale**2, 1)
+        with torch.no_grad():  # the pixels of one position start alike, or a chequerboard lingers
+            for values in self.to_colour.parameters():
+                values.copy_(values[:: config.upscale**2].repeat_interleave(config.upscale**2, dim=0))
 
     def forward(self, faces: Tensor, references: Tensor, mels: Tensor) -> Tensor:
         """Faces and references are (batch, 3, size, size) RGB in 0..1; mels are (batch, 80, 16)."""

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 
 VARIABLE = "LIPSYNC_VERBOSE"
 
@@ -22,17 +22,18 @@ def quieten_ray() -> None:
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """Drop what is written to standard error, by native code too."""
+    """Drop what native code and child processes write to standard error. Python's still shows."""
     if wanted():
         yield
         return
     sys.stderr.flush()
-    real = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        sys.stderr.flush()
-        os.dup2(real, 2)
-        os.close(real)
+    with (
+        open(os.dup(2), "w", buffering=1, errors="backslashreplace") as real,
+        open(os.devnull, "wb") as nowhere,
+    ):
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            with redirect_stderr(real if sys.stderr is sys.__stderr__ else sys.stderr):
+                yield
+        finally:
+            os.dup2(real.fileno(), 2)

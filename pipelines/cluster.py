@@ -45,15 +45,14 @@ def connect() -> Iterator[None]:
         "log_to_driver": chatter.wanted(),
         "logging_level": logging.INFO if chatter.wanted() else logging.CRITICAL,
     }
-    with TemporaryDirectory(prefix="lipsync-") as scratch:
+    with TemporaryDirectory(prefix="lipsync-") as scratch, chatter.muted():
         if address == "local":
-            options |= {"include_dashboard": False, "runtime_env": {"env_vars": {"HOME": str(Path.home())}}}
-            with _home_at(probe_free_home(Path(scratch))), chatter.muted():
-                ray.init(address, **options)
+            workers_home = {"env_vars": {"HOME": str(Path.home())}}
+            with _home_at(probe_free_home(Path(scratch))):
+                ray.init(address, include_dashboard=False, runtime_env=workers_home, **options)
         else:
             try:
-                with chatter.muted():
-                    ray.init(address, **options)
+                ray.init(address, **options)
             except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
                 raise LipsyncError(f"cannot join Ray at RAY_ADDRESS={address}: {one_line(error)}") from error
         try:

@@ -24,13 +24,13 @@ class LipsyncModel(mlflow.pyfunc.PythonModel):
         self._expert = network if isinstance(network, Expert) else None
         self._dubber: Dubber | None = None
 
-    def predict(self, context, model_input, params=None):  # MLflow would take type hints for a schema
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> Any:
         return self._score(self._expert, model_input) if self._expert else self._dub(model_input)
 
     def _dub(self, rows: pd.DataFrame) -> pd.DataFrame:
         self._dubber = self._dubber or Dubber(engine_for(load_dubbing_model(self._file)), load_face_models())
         results = []
-        for row in rows.itertuples():
+        for row in rows.explode(list(rows.columns)).itertuples():  # MLflow makes one row of a dict of lists
             dub = self._dubber.dub(row.video, row.audio, row.outfile)
             results.append({"outfile": row.outfile, "frames": dub.frames, "frames_dubbed": dub.frames_dubbed})
         return pd.DataFrame(results)

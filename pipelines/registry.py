@@ -15,7 +15,7 @@ from mlflow.types import ColSpec, Schema, TensorSpec
 
 import lipsync_models
 import pipelines
-from pipelines import chatter, experiments, storage
+from pipelines import experiments, storage
 from pipelines.errors import LipsyncError, UnusableFile
 
 # What a registered model imports. It carries this project's own code with it.
@@ -61,7 +61,7 @@ class Registration:
 
 def register(weight_file: str, kind: str, run_id: str, registration: Registration) -> str:
     """Make a model version of a run's weights, and return its URI."""
-    with experiments.using_store() as client, storage.local_copy(weight_file) as path, chatter.muted():
+    with experiments.using_store() as client, storage.local_copy(weight_file) as path:
         with mlflow.start_run(run_id):
             logged = mlflow.pyfunc.log_model(
                 name=kind,

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import posixpath
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -66,10 +67,11 @@ def same_file(first: str, second: str) -> bool:
 def remove(location: str) -> None:
     """Delete a file or a folder, if it is there."""
     fs, path = filesystem(location)
-    if fs.isdir(path):
-        fs.rm(path, recursive=True)
-    elif fs.exists(path):
-        fs.rm_file(path)
+    if is_local(location) and fs.isdir(path):
+        shutil.rmtree(path)
+        return
+    for file in fs.find(path):  # `fs.rm` would take brackets in a name for a pattern
+        fs.rm_file(file)
 
 
 def open_file(location: str) -> BinaryIO:

@@ -65,7 +65,8 @@ def shard(
 def _not_yet_sharded(
     sources: list[Source], records: list[ShardRecord], crop: CropSpec, location: str
 ) -> list[Source]:
-    tried, held = set(), set()
+    tried: set[str] = set()
+    held: set[str] = set()
     for record in records:
         if record.crop != crop:
             raise LipsyncError(f"{location} holds {record.crop}, not {crop}; shard into a new folder")

@@ -40,7 +40,7 @@ class Sound:
         """(channels, samples) floats from time zero on. Gaps in the track become silence."""
         position = 0
         for frame in self._resampled(rate, layout):
-            block = frame.to_ndarray()
+            block: np.ndarray = frame.to_ndarray()
             gap = 0 if frame.time is None else round((frame.time - self.start) * rate) - position
             if position == 0 or abs(gap) > _SMALLEST_GAP_SECONDS * rate:
                 block = np.pad(block, ((0, 0), (gap, 0))) if gap > 0 else block[:, -gap:]

@@ -4,6 +4,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import cast
 
 import av
 import numpy as np
@@ -128,5 +129,5 @@ def plane_arrays(frame: av.VideoFrame) -> list[np.ndarray]:
     """Views of a planar frame's samples, without the padding at the end of each row."""
     sample = np.uint16 if frame.format.components[0].bits > 8 else np.uint8
     return [
-        np.frombuffer(plane, sample).reshape(plane.height, -1)[:, : plane.width] for plane in frame.planes
+        np.frombuffer(cast(bytes, plane), sample).reshape(plane.height, -1)[:, : plane.width] for plane in frame.planes
     ]

@@ -1,51 +1,73 @@
-"""BatchNorm over the batch of all workers together. torch's own does this on GPUs only."""
+"""BatchNorm over the batch of all workers together."""
 
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.functional import batch_norm
+
+
+def share_batch_norms(network: nn.Module) -> None:
+    if next(network.parameters()).is_cuda:
+        nn.SyncBatchNorm.convert_sync_batchnorm(network)
+        return
+    for module in network.modules():
+        if type(module) is nn.BatchNorm2d:
+            module.__class__ = SharedBatchNorm  # keeps its parameters, and their names
 
 
 class SharedBatchNorm(nn.BatchNorm2d):
-    """Every worker must bring a batch of the same size."""
+    """For CPUs, where torch has none. Every worker must bring a batch of the same size.
+
+    Each sample is summed alone and the samples in double precision, so the statistics do not
+    depend on how the batch is divided. A lone worker uses it too: torch's own rounds otherwise,
+    and the ReLUs that this tips over move some gradients by 1e-4.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return super().forward(x)
         assert self.running_mean is not None and self.running_var is not None
         assert self.momentum is not None and self.num_batches_tracked is not None
-        mean = x.mean(dim=(0, 2, 3))
-        variance = (x - mean[:, None, None]).square().mean(dim=(0, 2, 3))
-        # In double precision, since the variance is then a difference of two large numbers.
-        mean, square = _MeanOverWorkers.apply(torch.stack([mean.double(), variance + mean.double() ** 2]))
-        mean, variance = mean.to(x.dtype), (square - mean**2).clamp(min=0).to(x.dtype)
+        count = x.numel() // x.shape[1]
         with torch.no_grad():
-            count = x.numel() // x.shape[1] * dist.get_world_size()
+            sums = torch.stack([x.sum(dim=(2, 3)), (x * x).sum(dim=(2, 3))]).double().sum(dim=1)
+            mean, square = mean_over_workers(sums / count)
+            mean, variance = mean.to(x.dtype), (square - mean**2).clamp(min=0).to(x.dtype)
+            count *= dist.get_world_size()
             self.running_mean.lerp_(mean, self.momentum)
             self.running_var.lerp_(variance * count / (count - 1), self.momentum)
             self.num_batches_tracked += 1
-        scale = self.weight * torch.rsqrt(variance + self.eps)
-        return torch.addcmul(self.bias[:, None, None], x - mean[:, None, None], scale[:, None, None])
+        return _Normalise.apply(x, self.weight, self.bias, mean, variance, self.eps)
 
 
-def share_batch_norms(network: nn.Module) -> None:
-    for module in network.modules():
-        if type(module) is nn.BatchNorm2d:
-            module.__class__ = SharedBatchNorm  # keeps its parameters, and their names
-
-
-class _MeanOverWorkers(torch.autograd.Function):
+class _Normalise(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, values: Tensor) -> Tensor:
-        return mean_over_workers(values)
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight, mean, variance)
+        ctx.eps = eps
+        return batch_norm(x, mean, variance, weight, bias, eps=eps)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        return mean_over_workers(gradient)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, mean, variance = ctx.saved_tensors
+        gradient = gradient.contiguous(memory_format=torch.channels_last)
+        # First as if the statistics were constants; then less what every worker's loss sends through them.
+        of_x, of_weight, of_bias = torch.ops.aten.native_batch_norm_backward(
+            gradient, x, weight, mean, variance, None, None, False, ctx.eps, [True, True, True]
+        )
+        shared = mean_over_workers(torch.stack([of_weight, of_bias])) / (x.numel() // x.shape[1])
+        slope, offset = shared * weight * torch.rsqrt(variance + ctx.eps)
+        of_x -= batch_norm(x, mean, variance, slope, offset, eps=ctx.eps)
+        return of_x, of_weight, of_bias, None, None, None
 
 
 def mean_over_workers(values: Tensor) -> Tensor:
+    if dist.get_world_size() == 1:
+        return values
     total = values.clone(memory_format=torch.contiguous_format)
     dist.all_reduce(total)
     return total / dist.get_world_size()

@@ -19,8 +19,9 @@ from ray.util.queue import Queue
 
 from pipelines import chatter, cluster, storage
 from pipelines.errors import LipsyncError
-from pipelines.training.plan import Plan, Report
+from pipelines.training.plan import Plan
 from pipelines.training.rendezvous import PrivateTorchConfig
+from pipelines.training.report import Report
 
 
 @dataclass(frozen=True)

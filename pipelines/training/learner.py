@@ -4,7 +4,6 @@ from typing import Any
 
 import deepspeed
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 
 from pipelines.training.batchnorm import share_batch_norms
@@ -16,8 +15,7 @@ deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
 class DeepSpeedLearner:
     def __init__(self, network: nn.Module, optimisation: Optimisation, samples_per_worker: int) -> None:
-        if dist.get_world_size() > 1:
-            share_batch_norms(network)
+        share_batch_norms(network)
         self.network = network
         self._optimisation = optimisation
         self.optimiser = torch.optim.Adam(

@@ -17,7 +17,8 @@ from pipelines.dataset.clips import Clip, ClipPool, held_out_clips
 from pipelines.errors import LipsyncError
 from pipelines.training.batchnorm import mean_over_workers
 from pipelines.training.learner import DeepSpeedLearner
-from pipelines.training.plan import Plan, Report
+from pipelines.training.plan import Plan
+from pipelines.training.report import Report
 from pipelines.training.task import Task, Validation, mean_terms, to_device
 
 _SECONDS_BETWEEN_REPORTS = 2.0

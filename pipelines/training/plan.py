@@ -1,4 +1,4 @@
-"""What the driver tells its workers, and what they report back."""
+"""What the driver tells its workers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,13 +20,3 @@ class Plan:
     seed: int = 0
     initial_weights: dict[str, dict[str, Tensor]] = field(default_factory=dict)
     provenance: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Report:
-    step: int
-    progress: float
-    metrics: dict[str, float]
-    samples_png: bytes | None = None
-    weight_files: dict[str, bytes] = field(default_factory=dict)
-    """By the kind of network."""

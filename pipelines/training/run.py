@@ -12,7 +12,7 @@ from pipelines.dataset.store import INDEX
 from pipelines.errors import LipsyncError
 from pipelines.progress import progress_bar
 from pipelines.references import weight_file
-from pipelines.training.plan import Report
+from pipelines.training.report import Report
 from pipelines.training.request import Request, check_batch, make_plan
 
 EXPERIMENT = "lipsync-training"
