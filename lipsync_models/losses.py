@@ -52,12 +52,24 @@ def off_sync_accuracy(probabilities: Tensor, off_sync: Tensor) -> Tensor:
 
 
 def reconstruction_loss(drawn: Tensor, real: Tensor, mouth_emphasis: float, drawn_from: float) -> Tensor:
-    size = real.shape[-1]
-    axis = (torch.arange(size, device=real.device) + 0.5) / size
-    from_mouth = ((axis[:, None] - 0.62) / 0.1) ** 2 + ((axis - 0.5) / 0.17) ** 2
-    weights = 1 + (mouth_emphasis - 1) * torch.exp(-(from_mouth**2))
-    weights[: round(size * drawn_from)] = 0
+    weights = _pixel_weights(real, mouth_emphasis)
+    weights[: round(len(weights) * drawn_from)] = 0
     return ((drawn - real).abs() * (weights / weights.mean())).mean()
+
+
+def held_by_l1(drawn: Tensor, mouth_emphasis: float) -> Tensor:
+    """The same faces, with gradients as weak at each pixel as the L1 term is there.
+
+    Otherwise the expert and the discriminator get their way with stains wherever L1 counts little.
+    """
+    return torch.lerp(drawn.detach(), drawn, _pixel_weights(drawn, mouth_emphasis) / mouth_emphasis)
+
+
+def _pixel_weights(faces: Tensor, mouth_emphasis: float) -> Tensor:
+    size = faces.shape[-1]
+    axis = (torch.arange(size, device=faces.device, dtype=faces.dtype) + 0.5) / size
+    from_mouth = ((axis[:, None] - 0.62) / 0.1) ** 2 + ((axis - 0.5) / 0.17) ** 2
+    return 1 + (mouth_emphasis - 1) * torch.exp(-(from_mouth**2))
 
 
 def sync_loss(expert: Expert, drawn: Tensor, real: Tensor, mels: Tensor, hinged: bool) -> Tensor:

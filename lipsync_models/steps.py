@@ -88,12 +88,13 @@ def generator_step(
             drawn, real, objective.mouth_emphasis, generator.network.config.drawn_from
         )
     }
+    judged = losses.held_by_l1(drawn, objective.mouth_emphasis)
     if weights["sync"]:
-        terms["sync"] = sync_term(expert, drawn, real, batch, objective.hinged_sync)
+        terms["sync"] = sync_term(expert, judged, real, batch, objective.hinged_sync)
     if discriminator and weights["adversarial"]:
         # The bare network, frozen: through its learner, this loss would reach its weights.
         discriminator.network.requires_grad_(False)
-        terms["adversarial"] = losses.adversarial_loss(discriminator.network(drawn))
+        terms["adversarial"] = losses.adversarial_loss(discriminator.network(judged))
         discriminator.network.requires_grad_(True)
     terms["loss"] = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
     generator.descend(terms["loss"])

@@ -18,7 +18,7 @@ from pipelines.faces.networks import FaceNetworks
 from pipelines.progress import progress_bar
 
 _MOST_VIDEOS_PER_SHARD = 256
-_SHARDS_PER_WORKER = 16  # at least, so that workers finish close together
+_SHARDS_PER_WORKER = 24  # at least, so that workers finish close together
 
 
 @dataclass(frozen=True)

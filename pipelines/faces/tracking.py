@@ -7,6 +7,7 @@ import numpy as np
 
 from pipelines.faces.networks import FaceNetworks, Region
 from pipelines.faces.shots import CutDetector
+from pipelines.faces.stillness import Snapshot
 from pipelines.media.picture import Picture
 
 _SECONDS_BETWEEN_SEARCHES = 1.0  # for newcomers, while some face is being followed
@@ -43,8 +44,12 @@ class _Following:
     first: int
     region: Region
     landmarks: list[np.ndarray] = field(default_factory=list)
+    last_meshed: Snapshot | None = None
 
     def advance(self, picture: Picture, networks: FaceNetworks) -> bool:
+        if self.last_meshed and self.last_meshed.matches(picture):
+            self.landmarks.append(self.landmarks[-1])
+            return True
         points = networks.landmarks(picture, self.region)
         if points is None or not (region := Region.around(points)).holds_same_face(self.region):
             return False
@@ -53,7 +58,7 @@ class _Following:
             if (points := networks.landmarks(picture, region)) is None:
                 return False
             region = Region.around(points)
-        self.region = region
+        self.region, self.last_meshed = region, Snapshot(picture, points)
         self.landmarks.append(points)
         return True
 

@@ -32,16 +32,16 @@ def generator_recipe(preset: str, crop: CropSpec) -> GeneratorRecipe:
             steps=6_000,
             loss=GeneratorLoss(
                 sync=0.002,
-                adversarial=0.002,
-                mouth_emphasis=30,
+                adversarial=0.005,
+                mouth_emphasis=20,
                 hinged_sync=True,
                 sync_from=0.6,
-                adversarial_from=0.9,
+                adversarial_from=0.6,
             ),
             hear_like_expert=True,
             lone_frames=1,
             shut_references=0.75,
-            jitter_pixels=0.6,
+            jitter_pixels=0.5,
             level_decibels=6,
         )
     adam = Optimisation(1e-4, (0.5, 0.999))

@@ -36,6 +36,7 @@ def submit(tmp_path_factory, s3, tracking_uri):
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "MLFLOW_TRACKING_URI": tracking_uri,
         "RAY_AUTH_MODE": "token",
+        "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
         "PIP_NO_INDEX": "1",
     }
 

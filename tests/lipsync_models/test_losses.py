@@ -41,3 +41,11 @@ def test_the_hinged_sync_loss_asks_no_more_than_the_real_window_scores():
     )
     assert losses.sync_loss(expert, real, real, mels, hinged=True) == 0
     assert losses.sync_loss(expert, real, real, mels, hinged=False) > 0
+
+
+def test_critics_see_the_same_faces_but_move_the_cheeks_less_than_the_mouth():
+    drawn = torch.rand(1, 3, 96, 96, requires_grad=True)
+    judged = losses.held_by_l1(drawn, mouth_emphasis=20)
+    judged.sum().backward()
+    assert torch.equal(judged, drawn)
+    assert drawn.grad[0, 0, 60, [48, 5]].tolist() == pytest.approx([1, 1 / 20], abs=1e-3)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from pipelines.faces.landmarks import UNDER_NOSE
+from pipelines.faces.stillness import Snapshot
 from pipelines.faces.tracking import track_faces
 from pipelines.media.video import Video
 from tests.support import write_media
@@ -45,3 +46,13 @@ def test_a_small_face_in_a_large_frame_is_found(track, talker):
     (face,) = track(np.pad(talker[:3], ((0, 0), (200, 592), (1300, 260), (0, 0)))).tracks
     assert len(face) == 3
     assert face.landmarks[..., 0].min() > 1300
+
+
+@pytest.mark.parametrize("brightness", [1, 0.3])
+def test_reusing_a_still_faces_landmarks_loses_no_movement(track, talker, monkeypatch, brightness):
+    frames = (talker[:40].repeat(2, axis=0) * brightness).astype(np.uint8)
+    (reusing,) = track(frames).tracks
+    monkeypatch.setattr(Snapshot, "matches", lambda *_: False)
+    (meshing,) = track(frames).tracks
+    assert (reusing.landmarks[1:] == reusing.landmarks[:-1]).all(axis=(1, 2)).mean() > 0.4
+    assert np.abs(reusing.landmarks - meshing.landmarks).mean(axis=(1, 2)).max() < 0.6
