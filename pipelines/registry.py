@@ -1,8 +1,9 @@
 """The MLflow model registry: putting weights in, and getting them out."""
 
+import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -73,7 +74,8 @@ def register(weight_file: str, kind: str, run_id: str, registration: Registratio
                 ],
                 signature=_SIGNATURES[kind],
             )
-        version = mlflow.register_model(logged.model_uri, registration.name).version
+        with redirect_stderr(io.StringIO()):  # MLflow announces this past its logger
+            version = mlflow.register_model(logged.model_uri, registration.name).version
         if registration.alias:
             client.set_registered_model_alias(registration.name, registration.alias, version)
     return f"models:/{registration.name}/{version}"
