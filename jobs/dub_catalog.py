@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--workers",
         type=command.positive(int),
         metavar="N",
-        help="default: one for each GPU, or for each CPU",
+        help="default: one for each CPU, and at most four for each GPU",
     )
     command.add_face_models(parser)
 

@@ -6,6 +6,7 @@ Ray reads its settings when it is imported, so other modules import it only insi
 import logging
 import os
 import secrets
+import signal
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +27,7 @@ EMBEDDED_ENVIRONMENT = {
     "RAY_PROMETHEUS_HOST": "DISABLED",
     "RAY_GRAFANA_HOST": "DISABLED",
     "GLOO_SOCKET_IFNAME": "lo" if os.uname().sysname == "Linux" else "lo0",
+    "NCCL_SOCKET_IFNAME": "lo",
 }
 
 
@@ -36,6 +38,8 @@ def connect() -> Iterator[None]:
     if address == "local":
         os.environ.update(EMBEDDED_ENVIRONMENT)
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    # Or a thread that outlives the block would start a Ray of its own, without these precautions.
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
     import ray
 
     if ray.is_initialized():
@@ -45,6 +49,7 @@ def connect() -> Iterator[None]:
         "log_to_driver": chatter.wanted(),
         "logging_level": logging.INFO if chatter.wanted() else logging.CRITICAL,
     }
+    on_termination = signal.getsignal(signal.SIGTERM)
     with TemporaryDirectory(prefix="lipsync-") as scratch, chatter.muted():
         if address == "local":
             workers_home = {"env_vars": {"HOME": str(Path.home())}}
@@ -55,6 +60,8 @@ def connect() -> Iterator[None]:
                 ray.init(address, **options)
             except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
                 raise LipsyncError(f"cannot join Ray at RAY_ADDRESS={address}: {one_line(error)}") from error
+        if callable(on_termination):
+            signal.signal(signal.SIGTERM, on_termination)  # Ray has replaced it
         try:
             yield
         finally:
@@ -164,7 +171,10 @@ def run_on_workers(
             self.work = ray.get(maker)()
 
         def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
-            return {"result": cloudpickle.dumps(self.work(cloudpickle.loads(row["item"])))}
+            try:
+                return {"result": cloudpickle.dumps(self.work(cloudpickle.loads(row["item"])))}
+            except LipsyncError as error:  # Ray would bury it in a traceback
+                return {"result": cloudpickle.dumps(error)}
 
     rows = ray.data.from_items(
         [{"item": cloudpickle.dumps(item)} for item in items], override_num_blocks=len(items)
@@ -174,4 +184,7 @@ def run_on_workers(
         # By default an item that kills its worker is retried for ever.
         results = rows.map(Actor, compute=pool, num_cpus=1, num_gpus=gpus, max_task_retries=3)
     for row in results.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
-        yield from map(cloudpickle.loads, row["result"].to_pylist())
+        for result in map(cloudpickle.loads, row["result"].to_pylist()):
+            if isinstance(result, LipsyncError):
+                raise result
+            yield result

@@ -18,7 +18,8 @@ class UnusableFile(LipsyncError):
 
 def one_line(error: BaseException) -> str:
     """An error as a line for a terminal or a table."""
+    error = getattr(error, "cause", None) or error  # Ray wraps a worker's error in its traceback
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
-    text = " ".join(str(error).split())
+    text = " ".join(str(error).strip().split("\n\n")[0].split())
     return text if isinstance(error, LipsyncError) else f"{type(error).__name__}: {text}"

@@ -32,13 +32,13 @@ def shown_store() -> str:
 
 
 def refuse_disposable_store() -> None:
-    if folder := _sqlite_folder():
+    if folder := _store_folder():
         cluster.refuse_disposable(folder)
 
 
 def require_durable_store() -> None:
     """Call within Ray. A store on one node's own disk goes when that node does."""
-    if folder := _sqlite_folder():
+    if folder := _store_folder():
         cluster.require_durable(folder)
 
 
@@ -48,7 +48,7 @@ def using_store() -> Iterator[mlflow.MlflowClient]:
         for name in ("mlflow", "alembic", "urllib3"):
             logging.getLogger(name).setLevel(logging.ERROR)
     refuse_disposable_store()
-    if folder := _sqlite_folder():
+    if folder := _store_folder():
         os.makedirs(folder, exist_ok=True)
     mlflow.set_tracking_uri(store_uri())
     try:
@@ -110,8 +110,8 @@ def tracked_run(experiment: str, name: str, parameters: Mapping[str, object]) ->
 def _experiment_id(client: mlflow.MlflowClient, name: str) -> str:
     if not (experiment := client.get_experiment_by_name(name)):
         # Without a server, MLflow would put artifacts under whichever folder the command ran in.
-        served = store_uri().startswith(("http", "databricks"))
-        artifacts = None if served else Path(_sqlite_folder() or _default_folder(), "artifacts").as_uri()
+        folder = _store_folder()
+        artifacts = Path(folder, "artifacts").as_uri() if folder else None
         try:
             return client.create_experiment(name, artifacts)
         except MlflowException:  # another run may have just made it
@@ -124,6 +124,9 @@ def _default_folder() -> Path:
     return Path(os.environ.get("LIPSYNC_HOME") or user_data_path("lipsync")) / "mlflow"
 
 
-def _sqlite_folder() -> str | None:
+def _store_folder() -> str | None:
+    """Where the store keeps files on disk, unless a server looks after them."""
     uri = store_uri()
-    return storage.parent(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
+    if uri.startswith(("http", "databricks")):
+        return None
+    return storage.parent(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else str(_default_folder())

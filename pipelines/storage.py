@@ -5,9 +5,10 @@ import json
 import os
 import posixpath
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
@@ -15,6 +16,8 @@ from typing import Any, BinaryIO
 import fsspec
 
 from pipelines.errors import LipsyncError, UnusableFile
+
+_ABANDONED_AFTER_SECONDS = 12 * 3600
 
 
 def is_local(location: str) -> bool:
@@ -175,3 +178,12 @@ def publishing(location: str) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_abandoned_drafts(folder: str) -> None:
+    """Those of killed workers. A recent one may belong to a run that is still going."""
+    if is_local(folder):
+        for draft in Path(absolute(folder)).glob("." + "[0-9a-f]" * 32 + ".draft"):
+            with suppress(FileNotFoundError):
+                if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                    draft.unlink()

@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_TRACKING", "RAY_ADDRESS"))]:
     del os.environ[name]
 os.environ.update(cluster.EMBEDDED_ENVIRONMENT, RAY_AUTH_TOKEN=secrets.token_hex(32))
-os.environ.update(AWS_EC2_METADATA_DISABLED="true", DS_ACCELERATOR="cpu")
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", DS_ACCELERATOR="cpu", RAY_ENABLE_AUTO_CONNECT="0")
 
 
 @pytest.fixture(autouse=True)

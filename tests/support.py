@@ -48,8 +48,9 @@ def write_media(path, frames=(), sound=None, *, fps=25, times=None, rate=16_000,
             for name, value in video.items():
                 setattr(pictures.codec_context, name, value)
         if sound is not None:
-            layout = "stereo" if len(sound) == 2 else "mono"
-            track = container.add_stream("aac" if path.suffix == ".mp4" else "pcm_s16le", rate, layout=layout)
+            layout = {1: "mono", 2: "stereo", 6: "5.1"}[len(sound)]
+            codec = {".mp4": "aac", ".mp3": "mp3", ".ts": "mp2"}.get(path.suffix, "pcm_s16le")
+            track = container.add_stream(codec, rate, layout=layout)
             block = av.AudioFrame.from_ndarray(sound.astype(np.float32), "fltp", layout)
             block.rate, block.pts, block.time_base = rate, round(sound_start * rate), Fraction(1, rate)
             container.mux(track.encode(block) + track.encode(None))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import cv2
+
 from lipsync_models.crops import CropSpec
 from pipelines import cluster, storage
 from pipelines.dataset import store
@@ -12,7 +14,7 @@ from pipelines.dataset.extraction import extract_clips
 from pipelines.dataset.schema import SPLITS, Reject
 from pipelines.dataset.sources import Source, find_sources, read_transcript
 from pipelines.dataset.store import Dataset, Shard, ShardRecord, ShardWriter
-from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.errors import LipsyncError, UnusableFile, one_line
 from pipelines.faces.model_files import FaceModels, load_face_models
 from pipelines.faces.networks import FaceNetworks
 from pipelines.progress import progress_bar
@@ -45,13 +47,14 @@ def shard(
         Dataset.open(location)  # refuses another program's index, or a later version's
     sources, unlisted = find_sources(videos, splits)
     records = store.read_records(location)
-    todo = _not_yet_sharded(sources, records, crop, location)
+    todo = _not_yet_sharded(videos, sources, records, crop, location)
     new: list[ShardRecord] = []
     if todo:
         models = load_face_models(face_models)
         with cluster.connect(), progress_bar("Sharding", len(todo), "videos") as bar:
             cluster.require_visible(storage.join(videos, todo[0].name))
             cluster.require_durable(location)
+            storage.remove_abandoned_drafts(storage.join(location, store.CLIPS))
             cpus, _ = cluster.resources()
             workers = min(workers or cpus, cpus)
             make_worker = partial(_ShardMaker, videos, location, crop, models)
@@ -63,7 +66,7 @@ def shard(
 
 
 def _not_yet_sharded(
-    sources: list[Source], records: list[ShardRecord], crop: CropSpec, location: str
+    videos: str, sources: list[Source], records: list[ShardRecord], crop: CropSpec, location: str
 ) -> list[Source]:
     tried: set[str] = set()
     held: set[str] = set()
@@ -72,6 +75,11 @@ def _not_yet_sharded(
             raise LipsyncError(f"{location} holds {record.crop}, not {crop}; shard into a new folder")
         tried.update(record.fingerprints.values())
         held.update(record.fingerprints.keys() - {reject.source for reject in record.rejects})
+    for name in sorted(held - {source.name for source in sources}):
+        if storage.exists(storage.join(videos, name)):
+            raise LipsyncError(
+                f"{location} already holds {name}, which the lists leave out; shard into a new folder"
+            )
     todo = [source for source in sources if source.fingerprint not in tried]
     for source in todo:
         if source.name in held:
@@ -127,6 +135,11 @@ class _ShardMaker:
                     culprit = "" if error.path.endswith(source.name) else "transcript: "
                     rejects.append(Reject(source.name, culprit + error.reason, error.detail))
                     continue
+                except (ValueError, cv2.error) as error:
+                    rejects.append(Reject(source.name, "cannot be processed", one_line(error)))
+                    continue
+                except Exception as error:  # the storage's fault, so the video must be tried again
+                    raise LipsyncError(f"{source.name}: {one_line(error)}") from error
                 for row in rows:
                     writer.add(row)
                     lengths.append(row["frames"])

@@ -1,6 +1,7 @@
 """Finding the videos in a folder, with their speakers, splits and transcripts."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -12,6 +13,7 @@ VIDEO_SUFFIXES = {
     *(".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
     *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"),
 }
+_LRS2_NOTES = re.compile(r"(\s+[A-Z]{2,})+$")  # such as NF and MV
 _TRANSCRIPT_SUFFIXES = (".align", ".txt")
 # Each list's split, and the folder in which LRS2 keeps the clips that it names.
 _LISTS = {
@@ -105,9 +107,8 @@ def _listed_splits(videos: list[str], lists: str) -> tuple[dict[str, str], list[
             if not (entry := line.strip().replace("\\", "/").removeprefix("./")):
                 continue
             # LRS2 puts notes after a space, but other people's file names hold spaces.
-            spellings = [
-                prefix + name for name in (entry, entry.split()[0]) for prefix in (f"{subfolder}/", "")
-            ]
+            names = (entry, _LRS2_NOTES.sub("", entry))
+            spellings = [prefix + name for name in names for prefix in (f"{subfolder}/", "")]
             matches = next((named[name] for name in spellings if name in named), [])
             # Pointed at `main/` alone, the pretrain list's names are other clips' names too.
             if not matches or (

@@ -10,15 +10,23 @@ _FEWEST_FRAMES = 4  # a shorter glimpse is usually not a face, and dubbing it wo
 
 
 def tracks_to_dub(video: TrackedVideo) -> list[Track]:
-    """One face at a time, in order: a moving mouth before a still one, then the most prominent."""
-    taken = np.zeros(video.frames, bool)
+    """One face at a time, in order: a moving mouth before a still one, then the most prominent.
+
+    A face keeps the frames that no better one takes, unless it is still while another talks.
+    """
+    taken, talked_in = np.zeros((2, video.frames), bool)
     chosen = []
-    for track in sorted(video.tracks, key=_claim, reverse=True):
-        if len(track) >= min(_FEWEST_FRAMES, video.frames) and not taken[track.frames].any():
-            taken[track.frames] = True
-            chosen.append(track)
+    for track in sorted(video.tracks, key=lambda t: (_talks(t), head_size(t.landmarks).sum()), reverse=True):
+        if talked_in[track.frames].any() and not _talks(track):
+            continue
+        edges = np.flatnonzero(np.diff(taken[track.frames], prepend=True, append=True))
+        for start, stop in edges.reshape(-1, 2).tolist():
+            if stop - start >= min(_FEWEST_FRAMES, video.frames):
+                part = Track(track.first + start, track.times[start:stop], track.landmarks[start:stop])
+                taken[part.frames], talked_in[part.frames] = True, _talks(track)
+                chosen.append(part)
     return sorted(chosen, key=lambda track: track.first)
 
 
-def _claim(track: Track) -> tuple[bool, float]:
-    return bool(mouth_opening(track.landmarks).std() > _TALKING), float(head_size(track.landmarks).sum())
+def _talks(track: Track) -> bool:
+    return bool(mouth_opening(track.landmarks).std() > _TALKING)

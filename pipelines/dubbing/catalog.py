@@ -21,6 +21,7 @@ from pipelines.progress import progress_bar
 from pipelines.references import Model
 
 EXPERIMENT = "lipsync-catalogs"
+_WORKERS_PER_GPU = 4  # most of a dub is decoding, tracking and encoding, on the CPU
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,9 @@ def dub_catalog(
     with cluster.connect():
         cluster.require_durable(folder)
         experiments.require_durable_store()
+        storage.remove_abandoned_drafts(folder)
         cpus, gpus = cluster.resources()
-        workers = min(workers or gpus or cpus, cpus)
+        workers = min(workers or _WORKERS_PER_GPU * gpus or cpus, cpus)
         gpu_share = 1 / -(-workers // gpus) if gpus else 0
         with (
             experiments.tracked_run(EXPERIMENT, posixpath.basename(folder), parameters) as run,

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
+from itertools import pairwise
+from statistics import median_low
 
 from pipelines.media.picture import Picture
 from pipelines.media.timing import bounce
@@ -23,7 +25,9 @@ def covering(
             tail.append((index, picture))
             if len(tail) * sum(plane.nbytes for plane in picture.planes) > _BOUNCE_BYTES and len(tail) > 1:
                 tail.popleft()
-    time = tail[-1][1].time + tail[-1][1].duration
+    if len(tail) > 1:  # browsers' recordings state a rate of 1000
+        period = median_low(later.time - earlier.time for (_, earlier), (_, later) in pairwise(tail))
+    time = tail[-1][1].time + max(tail[-1][1].duration, period)
     if seconds - time <= _FRAMES_NOT_WORTH_ADDING * period:
         return
     for position in bounce(len(tail)):

@@ -23,4 +23,6 @@ class Snapshot:
             return False
         change = cv2.absdiff(picture.planes[0][self._box], self._luma)
         _, contrast = cv2.meanStdDev(self._luma)
-        return bool(cv2.resize(change, _CELLS, interpolation=cv2.INTER_AREA).max() <= _TOLERANCE * contrast.item())
+        return bool(
+            cv2.resize(change, _CELLS, interpolation=cv2.INTER_AREA).max() <= _TOLERANCE * contrast.item()
+        )

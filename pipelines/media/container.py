@@ -1,14 +1,17 @@
-"""Opening users' media files."""
+"""Opening users' media files, and getting frames out of them."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import av
 import cv2
 from av.container import InputContainer
 
 from pipelines.errors import UnusableFile
+
+_BAD_PACKETS_TOLERATED = 25  # about a second
 
 
 def thread_budget() -> int:
@@ -27,3 +30,28 @@ def open_media(path: Path) -> Iterator[InputContainer]:
         raise UnusableFile(str(path), "not readable as video or sound", error.strerror or "") from error
     with container:
         yield container
+
+
+def decoded_frames(container: InputContainer, stream: Any, path: Path) -> Generator[Any, None, None]:
+    """A stream's frames. Like a player, this steps over a few bad packets, such as stray tags."""
+    kind = "video" if stream.type == "video" else "sound"
+    reached, bad_packets = None, 0
+    try:
+        for packet in container.demux(stream):
+            if packet.is_corrupt and stream.frames:  # the file ends before its index does
+                break
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError:
+                bad_packets += reached is not None  # a capture may begin anywhere
+                if bad_packets > _BAD_PACKETS_TOLERATED:
+                    raise
+                continue
+            for frame in frames:
+                reached = frame.time or reached or 0.0
+                yield frame
+        else:
+            return
+    except av.FFmpegError:
+        pass
+    raise UnusableFile(str(path), f"{kind} is damaged", f"breaks at {reached or 0:.2f} s")

@@ -2,16 +2,18 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from itertools import chain, groupby
 from pathlib import Path
 
 import av
 import numpy as np
 
 from pipelines.errors import UnusableFile
-from pipelines.media.container import open_media
+from pipelines.media.container import decoded_frames, open_media
 
 # Timestamps are rounded, to a millisecond in some containers; only a larger jump is a gap.
 _SMALLEST_GAP_SECONDS = 0.02
+_LARGEST_OVERLAP_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,17 @@ class Sound:
 
     def blocks(self, rate: int, layout: str | None = None) -> Generator[np.ndarray, None, None]:
         """(channels, samples) floats from time zero on. Gaps in the track become silence."""
-        position = 0
+        position, start = 0, self.start
         for frame in self._resampled(rate, layout):
             block: np.ndarray = frame.to_ndarray()
-            gap = 0 if frame.time is None else round((frame.time - self.start) * rate) - position
-            if position == 0 or abs(gap) > _SMALLEST_GAP_SECONDS * rate:
-                block = np.pad(block, ((0, 0), (gap, 0))) if gap > 0 else block[:, -gap:]
+            gap = 0 if frame.time is None else round((frame.time - start) * rate) - position
+            if position and gap < -_LARGEST_OVERLAP_SECONDS * rate:
+                start += gap / rate  # recordings joined end to end: the clock starts again
+            elif position == 0 or abs(gap) > _SMALLEST_GAP_SECONDS * rate:
+                for filled in range(0, gap, rate):
+                    yield np.zeros((len(block), min(rate, gap - filled)), np.float32)
+                position += max(gap, 0)
+                block = block[:, max(-gap, 0) :]
             position += block.shape[1]
             if block.size:
                 yield block
@@ -51,19 +58,16 @@ class Sound:
             raise UnusableFile(str(self.path), "has no sound", "the track is empty")
 
     def mono(self, rate: int) -> np.ndarray:
-        """The whole track as the mean of its channels."""
-        return np.concatenate([block.mean(axis=0) for block in self.blocks(rate)])
+        """The whole track. Surround is mixed down first: a plain mean would bury its dialogue."""
+        blocks = self.blocks(rate, "stereo" if self.channels > 2 else None)
+        return np.concatenate([block.mean(axis=0) for block in blocks])
 
     def _resampled(self, rate: int, layout: str | None) -> Generator[av.AudioFrame, None, None]:
-        resampler = av.AudioResampler("fltp", layout, rate)
-        reached = 0.0
         with open_media(self.path) as container:
-            try:
-                for frame in container.decode(audio=0):
-                    reached = frame.time or reached
+            frames = decoded_frames(container, container.streams.audio[0], self.path)
+            # A track may change its form midway, and a resampler takes only one.
+            for (_, _, its_layout), run in groupby(frames, lambda f: (f.format.name, f.rate, f.layout.name)):
+                layout = layout or its_layout
+                resampler = av.AudioResampler("fltp", layout, rate)
+                for frame in chain(run, [None]):
                     yield from resampler.resample(frame)
-                yield from resampler.resample(None)
-            except (av.FFmpegError, ValueError) as error:
-                raise UnusableFile(
-                    str(self.path), "sound is damaged", f"breaks at {reached:.2f} s"
-                ) from error

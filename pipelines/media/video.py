@@ -13,7 +13,7 @@ from av.video.reformatter import ColorRange, Colorspace
 
 from pipelines.errors import UnusableFile
 from pipelines.media.colour import BT601, Colour
-from pipelines.media.container import open_media, thread_budget
+from pipelines.media.container import decoded_frames, open_media, thread_budget
 from pipelines.media.picture import Picture
 
 # Containers misstate their length a little; a file that falls further short was cut off.
@@ -35,7 +35,7 @@ class Video:
     def open(cls, path: Path) -> "Video":
         with open_media(path) as container:
             stream = _video_stream(container, path)
-            first = next(_decode(container, stream, path), None)
+            first = next(decoded_frames(container, stream, path), None)
             if first is None:
                 raise UnusableFile(str(path), "has no frames")
             rate = stream.guessed_rate or stream.average_rate or Fraction(25)
@@ -48,7 +48,7 @@ class Video:
             stream.thread_type, stream.thread_count = "AUTO", thread_budget()
             aspect = stream.sample_aspect_ratio or Fraction(1)
             origin, previous, layout = None, None, None
-            for frame in _decode(container, stream, self.path):
+            for frame in decoded_frames(container, stream, self.path):
                 time = None if frame.pts is None else frame.pts * self.time_base
                 if origin is None:
                     origin = time or Fraction(0)
@@ -76,18 +76,6 @@ def _video_stream(container: InputContainer, path: Path) -> av.VideoStream:
         if not stream.disposition & av.stream.Disposition.attached_pic:
             return stream
     raise UnusableFile(str(path), "has no video")
-
-
-def _decode(
-    container: InputContainer, stream: av.VideoStream, path: Path
-) -> Generator[av.VideoFrame, None, None]:
-    reached = 0.0
-    try:
-        for frame in container.decode(stream):
-            reached = frame.time or reached
-            yield frame
-    except av.FFmpegError as error:
-        raise UnusableFile(str(path), "video is damaged", f"breaks at {reached:.2f} s") from error
 
 
 @dataclass(frozen=True)
@@ -129,5 +117,6 @@ def plane_arrays(frame: av.VideoFrame) -> list[np.ndarray]:
     """Views of a planar frame's samples, without the padding at the end of each row."""
     sample = np.uint16 if frame.format.components[0].bits > 8 else np.uint8
     return [
-        np.frombuffer(cast(bytes, plane), sample).reshape(plane.height, -1)[:, : plane.width] for plane in frame.planes
+        np.frombuffer(cast(bytes, plane), sample).reshape(plane.height, -1)[:, : plane.width]
+        for plane in frame.planes
     ]

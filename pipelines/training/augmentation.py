@@ -7,11 +7,16 @@ from lipsync_models import audio
 from pipelines import affine
 
 
-def shifted(crops: np.ndarray, x: float, y: float) -> np.ndarray:
-    """(frames, size, size, 3) crops, moved by so many pixels."""
-    move = affine.translation(x, y)
+def jittered(crops: np.ndarray, pixels: float, rng: np.random.Generator) -> np.ndarray:
+    """(frames, size, size, 3) crops, each moved by about so many pixels."""
+    if not pixels:
+        return crops
+    moves = (affine.translation(*rng.normal(0, pixels, 2)) for _ in crops)
     return np.stack(
-        [cv2.warpAffine(crop, move, crop.shape[:2], borderMode=cv2.BORDER_REPLICATE) for crop in crops]
+        [
+            cv2.warpAffine(crop, move, crop.shape[:2], borderMode=cv2.BORDER_REPLICATE)
+            for crop, move in zip(crops, moves, strict=True)
+        ]
     )
 
 

@@ -10,12 +10,14 @@ class Budget:
     steps: int | None = None
     deadline: float | None = None
     """Seconds since the epoch."""
+    least_seconds: float = 0.0
+    """Training that is done even past the deadline, so that a slow start yields no untrained model."""
 
     def progress(self, step: int, started: float, now: float, closing_seconds: float) -> float:
         """The share that is used, of which `closing_seconds` are kept back for what follows."""
         by_steps = step / self.steps if self.steps else 0.0
         if self.deadline is None:
             return min(by_steps, 1.0)
-        available = self.deadline - closing_seconds - started
+        available = max(self.deadline - closing_seconds - started, self.least_seconds)
         by_clock = (now - started) / available if available > 0 else 1.0
         return min(max(by_steps, by_clock), 1.0)

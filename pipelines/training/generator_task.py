@@ -17,7 +17,7 @@ from lipsync_models.steps import GeneratorBatch, Learner, generator_step, sync_t
 from lipsync_models.timing import FPS
 from lipsync_models.weights import Network
 from pipelines.dataset.clips import Clip, ClipPool
-from pipelines.training.augmentation import at_random_level, shifted
+from pipelines.training.augmentation import at_random_level, jittered
 from pipelines.training.task import Optimisation, Validation, mean_terms, to_device
 
 _NEAREST_REFERENCE = 5  # frames; a nearer one would show the mouth that is asked for
@@ -43,6 +43,8 @@ class GeneratorRecipe:
     jitter_pixels: float = 0.0
     """How far the pose is moved at random: its exact place tells how far the jaw has dropped."""
     level_decibels: float = 0.0
+    silenced_rests: float = 0.0
+    """The share of pauses heard as digital silence, which dub tracks hold and recordings do not."""
 
     def task(self, expert: Expert) -> "GeneratorTask":
         return GeneratorTask(self, expert)
@@ -120,13 +122,14 @@ class GeneratorTask:
         """The targets, poses, references and mels of some frames."""
         recipe = self._recipe
         targets = clip.crops[frames]
-        poses = np.concatenate([shifted(t[None], *rng.normal(0, recipe.jitter_pixels, 2)) for t in targets])
+        poses = jittered(targets, recipe.jitter_pixels, rng)
         references = clip.crops[[self._reference(clip, frame, rng) for frame in frames]]
         mels = at_random_level(self._mels(clip, frames), recipe.level_decibels, rng)
-        # Dub tracks pause in digital silence, which recordings never hold.
-        loudness = mels.max(axis=(1, 2))
-        at_rest = (loudness < np.quantile(clip.mel.max(axis=1), 0.4)) & _shut(clip)[frames]
-        mels[at_rest & (rng.random(len(frames)) < 0.3)] = audio.SILENCE
+        if recipe.silenced_rests:
+            quiet = mels.max(axis=(1, 2)) < np.quantile(clip.mel.max(axis=1), 0.4)
+            mels[quiet & _shut(clip)[frames] & (rng.random(len(frames)) < recipe.silenced_rests)] = (
+                audio.SILENCE
+            )
         return targets, poses, references, mels
 
     def _reference(self, clip: Clip, frame: int, rng: np.random.Generator) -> int:

@@ -1,9 +1,13 @@
 """Running the loop on Ray Train's workers, and bringing its reports back to the driver."""
 
+import math
 import os
+import sys
+import threading
+import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from tempfile import TemporaryDirectory
@@ -15,13 +19,15 @@ import ray.train
 import ray.train.torch
 import torch
 from pyarrow.fs import FSSpecHandler, PyFileSystem
-from ray.util.queue import Queue
+from ray.util.queue import Empty, Queue
 
 from pipelines import chatter, cluster, storage
-from pipelines.errors import LipsyncError
+from pipelines.errors import LipsyncError, one_line
 from pipelines.training.plan import Plan
 from pipelines.training.rendezvous import PrivateTorchConfig
 from pipelines.training.report import Report
+
+_PATIENCE_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,10 @@ class Workers:
     count: int
     cpus_each: float
     on_gpus: bool
+
+    def __str__(self) -> str:
+        each = "a GPU" if self.on_gpus else f"{self.cpus_each:g} CPU{'s' * (self.cpus_each > 1)}"
+        return f"1 worker with {each}" if self.count == 1 else f"{self.count} workers with {each} each"
 
     @classmethod
     def for_cluster(cls, requested: int | None, batch_size: int) -> "Workers":
@@ -53,7 +63,7 @@ def run_on_ray(work: Callable[[], None], workers: Workers, folder: str) -> None:
     fs, path = storage.filesystem(scratch)
     trainer = ray.train.torch.TorchTrainer(
         lambda: _as_worker(work, workers),
-        torch_config=PrivateTorchConfig(),
+        torch_config=PrivateTorchConfig(backend="nccl" if workers.on_gpus else "gloo"),
         scaling_config=ray.train.ScalingConfig(
             num_workers=workers.count,
             use_gpu=workers.on_gpus,
@@ -69,7 +79,7 @@ def run_on_ray(work: Callable[[], None], workers: Workers, folder: str) -> None:
         trainer.fit()
     except ray.train.TrainingFailedError as error:
         cause = next(iter(getattr(error, "worker_failures", {}).values()), error)
-        raise LipsyncError(f"a training worker failed: {str(cause).strip().splitlines()[-1]}") from error
+        raise LipsyncError(f"a training worker failed: {one_line(cause)}") from error
     finally:
         storage.remove(scratch)
 
@@ -77,18 +87,37 @@ def run_on_ray(work: Callable[[], None], workers: Workers, folder: str) -> None:
 def launch(plan: Plan, workers: Workers, folder: str, on_report: Callable[[Report], None]) -> None:
     """Train to the end, calling `on_report` on this thread as reports arrive."""
     reports = Queue(actor_options={"num_cpus": 0})
-    background = ThreadPoolExecutor(1)
-    try:
-        fit = background.submit(run_on_ray, partial(_train, ray.put(plan), reports), workers, folder)
-        fit.add_done_callback(lambda _: reports.put(None))
-        while (message := reports.get()) is not None:
-            if isinstance(message, LipsyncError):
-                fit.exception()  # the workers stop together; let Ray Train clear up after them
-                raise message
-            on_report(message)
-        fit.result()
-    finally:
-        background.shutdown(wait=False)
+    fit = _in_background(partial(run_on_ray, partial(_train, ray.put(plan), reports), workers, folder))
+    complain_at = time.monotonic() + _PATIENCE_SECONDS
+    while not (fit.done() and reports.empty()):
+        try:
+            message = reports.get(timeout=0.5)
+        except Empty:
+            if time.monotonic() > complain_at:
+                print(f"\nStill waiting for {workers}; is the cluster busy?", file=sys.stderr)
+                complain_at = math.inf
+            continue
+        complain_at = math.inf
+        if isinstance(message, LipsyncError):
+            fit.exception()  # let Ray Train stop the other workers and clear up
+            raise message
+        on_report(message)
+    fit.result()
+
+
+def _in_background(work: Callable[[], None]) -> Future[None]:
+    """On a daemon thread: an executor's would keep an interrupted command from exiting."""
+    future: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            work()
+            future.set_result(None)
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def _as_worker(work: Callable[[], None], workers: Workers) -> None:
@@ -114,6 +143,11 @@ def _train(plan: Any, reports: Queue) -> None:
     try:
         for report in train(ray.get(plan), ray.train.torch.get_device()):
             reports.put(report)
-    except LipsyncError as error:
-        reports.put(error)
+    except Exception as error:
+        message = (
+            one_line(error)
+            if isinstance(error, LipsyncError)
+            else f"a training worker failed: {one_line(error)}"
+        )
+        reports.put(LipsyncError(message))
         raise

@@ -43,6 +43,7 @@ def generator_recipe(preset: str, crop: CropSpec) -> GeneratorRecipe:
             shut_references=0.75,
             jitter_pixels=0.5,
             level_decibels=6,
+            silenced_rests=0.3,
         )
     adam = Optimisation(1e-4, (0.5, 0.999))
     return GeneratorRecipe(

@@ -69,7 +69,9 @@ def make_plan(request: Request, deadline: float | None) -> tuple[Plan, dict[str,
         recipe = _generator_recipe(request, dataset)
         make_task = partial(recipe.task, expert.network)
         provenance["expert"] = expert.name
-    budget = Budget(request.steps or (None if deadline else recipe.steps), deadline)
+    budget = Budget(
+        request.steps or (None if deadline else recipe.steps), deadline, (request.minutes or 0) * 60 / 4
+    )
     initial = _initial_weights(request.init, recipe, request.preset) if request.init else {}
     plan = Plan(make_task, dataset, recipe.batch_size, budget, request.seed, initial, provenance)
     settings = {

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import sys
 import time
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ from tqdm import tqdm
 
 from pipelines import cluster, experiments, registry, storage
 from pipelines.dataset.store import INDEX
-from pipelines.errors import LipsyncError
+from pipelines.errors import LipsyncError, one_line
 from pipelines.progress import progress_bar
 from pipelines.references import weight_file
 from pipelines.training.report import Report
@@ -55,7 +56,7 @@ def train(request: Request, started: float | None = None) -> Trained:
         parameters |= {"out": out, "workers": workers.count, "device": "cuda" if workers.on_gpus else "cpu"}
         with (
             experiments.tracked_run(EXPERIMENT, posixpath.basename(out), parameters) as run,
-            progress_bar(f"Training the {request.model}", 100, "%") as bar,
+            progress_bar(f"Training on {workers}", 100, "%") as bar,
         ):
             trained = Trained(weight_file(out, request.model), run.id)
             launch(plan, workers, out, lambda report: _record(report, out, trained, run, bar))
@@ -71,19 +72,23 @@ def train(request: Request, started: float | None = None) -> Trained:
 
 def _record(report: Report, out: str, trained: Trained, run: experiments.Run, bar: tqdm) -> None:
     if report.samples_png:
-        for kind, content in report.weight_files.items():
-            storage.write_bytes(weight_file(out, kind), content)
         trained.steps, trained.metrics = report.step, report.metrics
-        summary = {
-            "mlflow_run": run.id,
-            "steps": report.step,
-            "finished": report.progress == 1,
-            **report.metrics,
-        }
-        storage.write_bytes(storage.join(out, "summary.json"), json.dumps(summary, indent=1).encode())
-        storage.write_bytes(storage.join(out, "samples.png"), report.samples_png)
+        try:
+            _save(report, report.samples_png, out, run.id)
+        except Exception as error:  # each storage client has errors of its own
+            if report.progress == 1:
+                raise
+            bar.write(f"Could not save step {report.step}, and will try again: {one_line(error)}", sys.stderr)
         run.log_file(f"samples/step-{report.step:07}.png", report.samples_png)
     else:
         bar.set_postfix_str(f"step {report.step}, loss {report.metrics['train_loss']:.4f}", refresh=False)
         bar.update(100 * report.progress - bar.n)
     run.log_metrics({**report.metrics, "progress": report.progress}, report.step)
+
+
+def _save(report: Report, samples_png: bytes, out: str, run_id: str) -> None:
+    for kind, content in report.weight_files.items():
+        storage.write_bytes(weight_file(out, kind), content)
+    summary = {"mlflow_run": run_id, "steps": report.step, "finished": report.progress == 1, **report.metrics}
+    storage.write_bytes(storage.join(out, "summary.json"), json.dumps(summary, indent=1).encode())
+    storage.write_bytes(storage.join(out, "samples.png"), samples_png)

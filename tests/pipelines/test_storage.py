@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from pipelines import storage
@@ -27,3 +29,14 @@ def test_removing_a_folder_leaves_its_neighbours(folder):
         storage.write_bytes(storage.join(folder, name), b"x")
     storage.remove(storage.join(folder, "run [12]"))
     assert list(storage.list_files(folder)) == ["run 1/c"]
+
+
+def test_only_abandoned_drafts_are_swept(tmp_path):
+    old = [tmp_path / f".{'a' * 32}.draft", tmp_path / ".my-novel.draft"]
+    for path in old:
+        path.touch()
+        os.utime(path, (0, 0))
+    with storage.publishing(str(tmp_path / "busy")) as draft:
+        draft.touch()
+        storage.remove_abandoned_drafts(str(tmp_path))
+    assert {path.name for path in tmp_path.iterdir()} == {"busy", ".my-novel.draft"}

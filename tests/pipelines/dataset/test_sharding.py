@@ -46,6 +46,9 @@ def test_good_videos_become_rows_bad_ones_rejects_and_a_rerun_adds_only_what_is_
 
     with pytest.raises(LipsyncError, match="holds 96 px"):
         shard(str(videos), str(data), crop_size=192)
+    (tmp_path / "train.txt").write_text("s1/bbaf2n")
+    with pytest.raises(LipsyncError, match=r"page.mp4, which the lists leave out"):
+        shard(str(videos), str(data), splits=str(tmp_path))
     write_media(videos / "page.mp4", talker, tone(3))
     with pytest.raises(LipsyncError, match=r"already holds page.mp4"):
         shard(str(videos), str(data))

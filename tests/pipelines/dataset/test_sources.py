@@ -41,6 +41,11 @@ def test_lists_as_people_save_them(find):
     assert not missing
 
 
+def test_a_missing_video_does_not_stand_for_another(find):
+    _, missing = find(["lecture.mp4"], train="lecture", val="lecture 2")
+    assert [reject.source for reject in missing] == ["lecture 2"]
+
+
 def test_a_clip_in_two_splits_is_refused(find):
     with pytest.raises(LipsyncError, match="a is listed for both train and val"):
         find(["a.mp4"], train="a", val="a")

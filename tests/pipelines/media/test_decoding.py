@@ -61,3 +61,17 @@ def test_missing_streams_are_named(tmp_path):
 def test_crops_come_back_in_order_and_nearly_unchanged():
     crops = np.stack([np.roll(CARD, 3 * i, axis=1) for i in range(30)])
     assert min(map(psnr, decode_crops(encode_crops(crops)), crops)) > 40
+
+
+@pytest.mark.parametrize("suffix", [".mp3", ".ts"])
+def test_tracks_joined_end_to_end_are_heard_whole_even_if_their_form_differs(tmp_path, suffix):
+    first = write_media(tmp_path / f"first{suffix}", sound=tone(2, 32_000), rate=32_000)
+    second = write_media(tmp_path / f"second{suffix}", sound=tone(2, 48_000, channels=2), rate=48_000)
+    first.write_bytes(first.read_bytes() + second.read_bytes())
+    loud = np.abs(Sound.open(first).mono(16_000)) > 0.1
+    assert loud.sum() == pytest.approx((np.abs(tone(4)) > 0.1).sum(), rel=0.06)
+
+
+def test_dialogue_in_the_centre_of_surround_keeps_about_its_level(tmp_path):
+    surround = tone(1, channels=6) * np.eye(6)[:, [2]]
+    assert Sound.open(write_media(tmp_path / "film.wav", sound=surround)).mono(16_000).max() > 0.2

@@ -70,3 +70,7 @@ def test_a_timed_run_ends_on_time_with_its_rate_at_zero(seconds, step_seconds, c
 def test_whichever_limit_comes_first_ends_the_run():
     assert Budget(steps=10, deadline=100).progress(10, 0, 1, 0) == 1
     assert Budget(steps=10, deadline=100).progress(1, 0, 100, 0) == 1
+
+
+def test_a_slow_start_still_leaves_time_to_train():
+    assert Budget(deadline=100, least_seconds=20).progress(1, 500, 505, 0) == 0.25
