@@ -66,7 +66,7 @@ def embedded_ray():
         yield
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # fsspec keeps its client, and so its address, for the process
 def s3(tmp_path_factory):
     """The environment for an S3 server on loopback, which has the bucket `bucket`."""
     import boto3

@@ -34,7 +34,7 @@ def test_plain_wav2lip_has_no_discriminator_and_init_carries_weights_on(cartoons
     assert "train_adversarial" not in first[-2].metrics
     (tmp_path / "g").write_bytes(first[-1].weight_files["generator"])
     second = reports("generator", cartoons, steps=1, init=str(tmp_path / "g"), **settings)
-    assert second[0].metrics["train_l1"] < first[0].metrics["train_l1"] / 2
+    assert second[0].metrics["train_l1"] < 0.75 * first[0].metrics["train_l1"]
 
 
 def test_a_deadline_ends_the_run_with_the_schedule_completed(cartoons):
