@@ -149,6 +149,12 @@ def untrained(path, cls=Generator, seed=0):
     return path
 
 
+def dub_arguments(footage, folder):
+    """For `lipsync dub`, run in `folder`: a clip of 75 frames, its own sound and an untrained model."""
+    clip, model = footage / "grid/s1/swio1s.mp4", untrained(folder / "g")
+    return ["--face", clip, "--audio", clip, "--outfile", "out.mp4", "--model", model]
+
+
 def run(*command, check=True, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, **options)
     assert not check or done.returncode == 0, done.stdout + done.stderr

@@ -7,7 +7,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.support import ROOT, run, untrained
+from tests.support import ROOT, dub_arguments, run
 
 
 def test_the_pins_lie_within_the_declared_ranges():
@@ -39,17 +39,7 @@ def test_the_wheel_holds_every_module_and_dubs_outside_the_checkout(tmp_path, fo
         tmp_path / "site",
         wheel,
     )
-    clip = footage / "grid/s1/swio1s.mp4"
-    arguments = [
-        "--face",
-        clip,
-        "--audio",
-        clip,
-        "--outfile",
-        "out.mp4",
-        "--model",
-        untrained(tmp_path / "g"),
-    ]
+    arguments = dub_arguments(footage, tmp_path)
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     assert (
         "Dubbed 75"

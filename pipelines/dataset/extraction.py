@@ -50,7 +50,7 @@ class _Replayable:
             return
         kept, size = [], 0
         for picture in at_rate(self._video.pictures(), FPS):
-            size += sum(plane.nbytes for plane in picture.planes)
+            size += picture.nbytes
             if size <= _KEPT_BYTES:
                 kept.append(picture)
             yield picture

@@ -15,15 +15,16 @@ def tracks_to_dub(video: TrackedVideo) -> list[Track]:
     A face keeps the frames that no better one takes, unless it is still while another talks.
     """
     taken, talked_in = np.zeros((2, video.frames), bool)
+    talks = {track: _talks(track) for track in video.tracks}
     chosen = []
-    for track in sorted(video.tracks, key=lambda t: (_talks(t), head_size(t.landmarks).sum()), reverse=True):
-        if talked_in[track.frames].any() and not _talks(track):
+    for track in sorted(video.tracks, key=lambda t: (talks[t], head_size(t.landmarks).sum()), reverse=True):
+        if talked_in[track.frames].any() and not talks[track]:
             continue
         edges = np.flatnonzero(np.diff(taken[track.frames], prepend=True, append=True))
         for start, stop in edges.reshape(-1, 2).tolist():
             if stop - start >= min(_FEWEST_FRAMES, video.frames):
                 part = Track(track.first + start, track.times[start:stop], track.landmarks[start:stop])
-                taken[part.frames], talked_in[part.frames] = True, _talks(track)
+                taken[part.frames], talked_in[part.frames] = True, talks[track]
                 chosen.append(part)
     return sorted(chosen, key=lambda track: track.first)
 

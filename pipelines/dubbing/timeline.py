@@ -23,7 +23,7 @@ def covering(
         yield index, picture
         if index >= last_shot:
             tail.append((index, picture))
-            if len(tail) * sum(plane.nbytes for plane in picture.planes) > _BOUNCE_BYTES and len(tail) > 1:
+            if len(tail) * picture.nbytes > _BOUNCE_BYTES and len(tail) > 1:
                 tail.popleft()
     if len(tail) > 1:  # browsers' recordings state a rate of 1000
         period = median_low(later.time - earlier.time for (_, earlier), (_, later) in pairwise(tail))

@@ -36,10 +36,14 @@ def decoded_frames(container: InputContainer, stream: Any, path: Path) -> Genera
     """A stream's frames. Like a player, this steps over a few bad packets, such as stray tags."""
     kind = "video" if stream.type == "video" else "sound"
     reached, bad_packets = None, 0
+
+    def damaged() -> UnusableFile:
+        return UnusableFile(str(path), f"{kind} is damaged", f"breaks at {reached or 0:.2f} s")
+
     try:
         for packet in container.demux(stream):
             if packet.is_corrupt and stream.frames:  # the file ends before its index does
-                break
+                raise damaged()
             try:
                 frames = packet.decode()
             except av.InvalidDataError:
@@ -50,8 +54,5 @@ def decoded_frames(container: InputContainer, stream: Any, path: Path) -> Genera
             for frame in frames:
                 reached = frame.time or reached or 0.0
                 yield frame
-        else:
-            return
-    except av.FFmpegError:
-        pass
-    raise UnusableFile(str(path), f"{kind} is damaged", f"breaks at {reached or 0:.2f} s")
+    except av.FFmpegError as error:
+        raise damaged() from error

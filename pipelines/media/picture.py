@@ -32,6 +32,10 @@ class Picture:
     def height(self) -> int:
         return int(self.planes[0].shape[0])
 
+    @property
+    def nbytes(self) -> int:
+        return sum(plane.nbytes for plane in self.planes)
+
     def sample(self, to_view: np.ndarray, size: int, sharp: bool = True) -> np.ndarray:
         """The (size, size, 3) RGB view that `to_view` maps the picture onto. Edges repeat."""
         luma, *chroma = self.planes

@@ -13,12 +13,8 @@ def at_rate(pictures: Iterable[Picture], rate: int) -> Iterator[Picture]:
     tick = Fraction(0)
     held = None
     for picture in pictures:
-        while held and (tick == held.time or tick <= (held.time + picture.time) / 2):
-            yield (
-                held
-                if (held.time, held.duration) == (tick, step)
-                else replace(held, time=tick, duration=step)
-            )
+        while held and tick <= (held.time + picture.time) / 2:
+            yield replace(held, time=tick, duration=step)
             tick += step
         held = picture
     while held and (tick == 0 or tick + step / 2 <= held.time + held.duration):

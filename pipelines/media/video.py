@@ -92,12 +92,12 @@ class _Layout:
         source = frame.format
         bits = 10 if source.components[0].bits > 8 else 8
         # H.264 holds odd sizes only with full-size colour planes.
-        chroma = "444" if frame.width % 2 or frame.height % 2 else "420"
+        full_chroma = bool(frame.width % 2 or frame.height % 2)
         rgb = source.is_rgb or source.has_palette
         full_range = not rgb and frame.color_range == ColorRange.JPEG
         matrix = BT601 if rgb or not frame.colorspace else frame.colorspace
         colour = Colour(matrix, frame.color_primaries, frame.color_trc, full_range, bits)
-        return cls(f"yuv{chroma}p" + ("10le" if bits == 10 else ""), frame.width, frame.height, colour)
+        return cls(planar_format(full_chroma, bits), frame.width, frame.height, colour)
 
     def planes(self, frame: av.VideoFrame) -> tuple[np.ndarray, ...]:
         turns = round(frame.rotation / 90)
@@ -111,6 +111,10 @@ class _Layout:
                 dst_color_range=ColorRange.JPEG if self.colour.full_range else ColorRange.MPEG,
             )
         return tuple(np.rot90(plane, turns).copy() if turns else plane for plane in plane_arrays(frame))
+
+
+def planar_format(full_chroma: bool, bits: int) -> str:
+    return ("yuv444p" if full_chroma else "yuv420p") + ("10le" if bits == 10 else "")
 
 
 def plane_arrays(frame: av.VideoFrame) -> list[np.ndarray]:

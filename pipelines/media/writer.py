@@ -13,7 +13,7 @@ from pipelines.errors import UnusableFile
 from pipelines.media.container import thread_budget
 from pipelines.media.picture import Picture
 from pipelines.media.sound import Sound
-from pipelines.media.video import Video, plane_arrays
+from pipelines.media.video import Video, planar_format, plane_arrays
 
 _FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
 _X264 = {"crf": "16", "preset": "veryfast"}
@@ -52,8 +52,7 @@ class _VideoTrack:
         self._container, self._time_base = container, like.time_base
         self._durations: dict[int, int] = {}
         luma, chroma, _ = first.planes
-        self._format = "yuv444p" if chroma.shape == luma.shape else "yuv420p"
-        self._format += "10le" if first.colour.bits == 10 else ""
+        self._format = planar_format(chroma.shape == luma.shape, first.colour.bits)
         self._stream = container.add_stream("libx264", like.rate, options=_X264, time_base=like.time_base)
         codec = self._stream.codec_context
         codec.height, codec.width = luma.shape

@@ -5,7 +5,7 @@ import pytest
 
 from jobs.cli import COMMANDS, main
 from lipsync_models.expert import Expert
-from tests.support import ROOT, run, untrained
+from tests.support import ROOT, dub_arguments, run, untrained
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -43,18 +43,8 @@ def test_inspect_counts_each_split(cartoons, capsys):
 
 def test_dubbing_one_video_is_quiet_and_imports_no_cluster_library(footage, face_models, tmp_path):
     script = "import sys, jobs.cli; jobs.cli.main(); print({'ray', 'mlflow', 'deepspeed'} & set(sys.modules))"
-    clip = footage / "grid/s1/swio1s.mp4"
-    arguments = [
-        "--face",
-        clip,
-        "--audio",
-        clip,
-        "--outfile",
-        tmp_path / "o.mp4",
-        "--model",
-        untrained(tmp_path / "g"),
-    ]
-    done = run(sys.executable, "-c", script, "dub", *arguments, cwd=ROOT)
+    arguments = dub_arguments(footage, tmp_path)
+    done = run(sys.executable, "-c", script, "dub", *arguments, cwd=tmp_path)
     assert done.stdout.startswith("Dubbed 75 of 75 frames")
     assert done.stdout.endswith("set()\n")
     assert "INFO" not in done.stderr
