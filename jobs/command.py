@@ -37,9 +37,21 @@ def positive(kind: type[int] | type[float]) -> Callable[[str], float]:
     return number
 
 
+def whole_number(text: str) -> int:
+    if (value := int(text)) < 0:
+        raise argparse.ArgumentTypeError(f"must be zero or more, not {text}")
+    return value
+
+
+def add_dubbing_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", metavar="REF", help=f"a generator or lips model: {REF_HELP} (default: the built-in lips)"
+    )
+
+
 def add_face_models(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--face-models", metavar="FOLDER", help="read the face models from here, and fetch nothing"
+        "--face-models", metavar="FOLDER", help="read what `lipsync face-models` saved, and fetch nothing"
     )
 
 

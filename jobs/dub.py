@@ -9,17 +9,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--face", required=True, metavar="VIDEO_OR_IMAGE")
     parser.add_argument("--audio", required=True, metavar="FILE", help="any file with a sound track")
     parser.add_argument("--outfile", required=True, metavar="FILE", help="an .mp4, .mov or .mkv to write")
-    parser.add_argument("--model", required=True, metavar="REF", help=f"a generator: {command.REF_HELP}")
+    command.add_dubbing_model(parser)
     command.add_face_models(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.dubbing.engines import engine_for, load_dubbing_model
+    from pipelines.dubbing.engines import load_dubbing_model
     from pipelines.dubbing.video import Dubber, check_output
     from pipelines.faces.model_files import load_face_models
 
     check_output(args.outfile, inputs=[args.face, args.audio])
-    engine = engine_for(load_dubbing_model(args.model))
+    engine = load_dubbing_model(args.model, args.face_models).engine()
     dub = Dubber(engine, load_face_models(args.face_models), show_progress=True).dub(
         args.face, args.audio, args.outfile
     )

@@ -10,7 +10,7 @@ from jobs import command
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("manifest", metavar="MANIFEST", help="a CSV with the columns id, video and audio")
     parser.add_argument("--out", required=True, metavar="FOLDER", help="gets ID.mp4 and results.parquet")
-    parser.add_argument("--model", required=True, metavar="REF", help=f"a generator: {command.REF_HELP}")
+    command.add_dubbing_model(parser)
     parser.add_argument("--redo", choices=["stale"], help="also replace outputs that another model made")
     parser.add_argument(
         "--workers",

@@ -1,4 +1,4 @@
-"""Save the face models to a folder, for machines that have no network."""
+"""Save the face models and the speech encoder to a folder, for machines that have no network."""
 
 import argparse
 
@@ -11,9 +11,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pipelines.faces.model_files import FOLDER_VARIABLE, load_face_models, save_face_models
+    from pipelines.speech.encoder_file import load_speech_encoder, save_speech_encoder
 
     save_face_models(load_face_models(), args.folder)
-    print(f"Saved the face models in {args.folder}; name that folder in --face-models or {FOLDER_VARIABLE}")
+    save_speech_encoder(load_speech_encoder(), args.folder)
+    print(f"Saved the models in {args.folder}; name that folder in --face-models or {FOLDER_VARIABLE}")
     return command.DONE
 
 

@@ -1,4 +1,4 @@
-"""Train the sync expert or the generator."""
+"""Train the sync expert, the generator or the lips model."""
 
 import argparse
 from dataclasses import fields
@@ -8,7 +8,7 @@ from jobs import command
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     count, number = command.positive(int), command.positive(float)
-    parser.add_argument("model", choices=["expert", "generator"])
+    parser.add_argument("model", choices=["expert", "generator", "lips"])
     parser.add_argument("--data", required=True, metavar="DATASET", help="made by `lipsync shard`")
     parser.add_argument("--out", required=True, metavar="RUN", help="the folder for the weights")
     parser.add_argument("--preset", choices=["small", "paper", "hd"], default="small", help="default: small")
@@ -22,7 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--minutes", type=number, metavar="M", help="end within this time, with the schedule completed"
     )
     parser.add_argument("--expert", metavar="REF", help=f"the generator's frozen expert: {command.REF_HELP}")
-    parser.add_argument("--init", metavar="REF", help="start from these weights")
+    parser.add_argument(
+        "--init", metavar="REF", help="start from these weights; builtin:lips is the shipped model"
+    )
     parser.add_argument(
         "--register", metavar="NAME[@ALIAS]", help="make an MLflow model version, and point an alias at it"
     )
@@ -31,6 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--window", type=count, metavar="FRAMES", help="frames that the expert judges together (default: 5)"
+    )
+    parser.add_argument(
+        "--synthetic-minutes",
+        type=command.whole_number,
+        metavar="M",
+        help="of speech that teaches the lips to shut on p, b and m (default: up to 30)",
     )
     parser.add_argument("--batch-size", type=count, metavar="N", help="windows in a step, over all workers")
     parser.add_argument("--learning-rate", type=number, metavar="RATE")

@@ -30,7 +30,7 @@ def mel_spectrogram(samples: np.ndarray) -> np.ndarray:
     mel = np.empty((len(frames), BANDS), np.float32)
     for start in range(0, len(frames), _COLUMNS_AT_ONCE):
         part = slice(start, start + _COLUMNS_AT_ONCE)
-        magnitude = np.abs(np.fft.rfft(frames[part] * hann)) @ _filters()
+        magnitude = np.abs(np.fft.rfft(frames[part] * hann)) @ mel_filters(_FFT_SIZE, _LOWEST_HZ, _HIGHEST_HZ)
         mel[part] = 1.6 * np.log10(np.maximum(magnitude, 1e-5)) + 2.4
     return mel.clip(SILENCE, LOUDEST)
 
@@ -44,13 +44,18 @@ def mel_windows(mel: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return windows.swapaxes(-1, -2).astype(np.float32)
 
 
+def stretched(samples: np.ndarray, ratio: float) -> np.ndarray:
+    """The same sound in `ratio` times as many samples."""
+    return (np.fft.irfft(np.fft.rfft(samples), round(len(samples) * ratio)) * ratio).astype(np.float32)
+
+
 @cache
-def _filters() -> np.ndarray:
+def mel_filters(fft_size: int, lowest_hz: float, highest_hz: float) -> np.ndarray:
     """Triangles of equal area on Slaney's scale: linear below 1 kHz (mel 15), logarithmic above."""
     log_step = np.log(6.4) / 27
-    mels = np.linspace(_LOWEST_HZ * 15 / 1000, 15 + np.log(_HIGHEST_HZ / 1000) / log_step, BANDS + 2)
+    mels = np.linspace(lowest_hz * 15 / 1000, 15 + np.log(highest_hz / 1000) / log_step, BANDS + 2)
     edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp((mels - 15) * log_step))
-    bins = np.fft.rfftfreq(_FFT_SIZE, 1 / SAMPLE_RATE)
+    bins = np.fft.rfftfreq(fft_size, 1 / SAMPLE_RATE)
     triangles = [
         np.interp(bins, band, [0, 2 / (band[2] - band[0]), 0]) for band in sliding_window_view(edges, 3)
     ]

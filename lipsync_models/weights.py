@@ -8,18 +8,19 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from lipsync_models import audio
 from lipsync_models.discriminator import Discriminator, DiscriminatorConfig
 from lipsync_models.expert import Expert, ExpertConfig
 from lipsync_models.generator import Generator, GeneratorConfig
+from lipsync_models.lips import Lips, LipsConfig
 
 FORMAT, VERSION = "lipsync-weights", 1
 
-Network = Expert | Generator | Discriminator
+Network = Expert | Generator | Discriminator | Lips
 _KINDS: dict[str, tuple[Any, TypeAdapter[Any]]] = {
     "expert": (Expert, TypeAdapter(ExpertConfig)),
     "generator": (Generator, TypeAdapter(GeneratorConfig)),
     "discriminator": (Discriminator, TypeAdapter(DiscriminatorConfig)),
+    "lips": (Lips, TypeAdapter(LipsConfig)),
 }
 
 
@@ -67,6 +68,6 @@ def load(path: Path) -> Network:
         network.load_state_dict(tensors, assign=True)
     except (ValidationError, ValueError, RuntimeError) as error:
         raise BadWeights("its tensors do not match its description") from error
-    if getattr(config, "audio_features", audio.FEATURES) != audio.FEATURES:
+    if getattr(config, "audio_features", None) != getattr(type(config), "audio_features", None):
         raise BadWeights(f"it needs the audio features {config.audio_features!r}; upgrade lipsync")
     return network.float().to(memory_format=torch.channels_last).eval()

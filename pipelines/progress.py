@@ -1,8 +1,12 @@
 """Progress bars."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from tqdm import tqdm
+
+Item = TypeVar("Item")
 
 
 def progress_bar(label: str, total: float | None, unit: str, shown: bool = True) -> tqdm:
@@ -21,3 +25,9 @@ def progress_bar(label: str, total: float | None, unit: str, shown: bool = True)
         maxinterval=60,
         delay=0 if terminal else 10,
     )
+
+
+def counted(items: Iterable[Item], bar: tqdm) -> Iterator[Item]:
+    for item in items:
+        yield item
+        bar.update()

@@ -10,13 +10,13 @@ import torch
 from lipsync_models import weights
 from lipsync_models.expert import Expert
 from lipsync_models.layers import lower_half, to_faces
-from pipelines.dubbing.engines import engine_for, load_dubbing_model
+from pipelines.dubbing.engines import load_dubbing_model
 from pipelines.dubbing.video import Dubber
 from pipelines.faces.model_files import load_face_models
 
 
 class LipsyncModel(mlflow.pyfunc.PythonModel):
-    """A generator dubs rows of `video`, `audio` and `outfile`; an expert scores `crops` and `mels`."""
+    """An expert scores `crops` and `mels`; the others dub rows of `video`, `audio` and `outfile`."""
 
     def load_context(self, context: Any) -> None:
         self._file = context.artifacts["weights"]
@@ -28,7 +28,7 @@ class LipsyncModel(mlflow.pyfunc.PythonModel):
         return self._score(self._expert, model_input) if self._expert else self._dub(model_input)
 
     def _dub(self, rows: pd.DataFrame) -> pd.DataFrame:
-        self._dubber = self._dubber or Dubber(engine_for(load_dubbing_model(self._file)), load_face_models())
+        self._dubber = self._dubber or Dubber(load_dubbing_model(self._file).engine(), load_face_models())
         results = []
         for row in rows.explode(list(rows.columns)).itertuples():  # MLflow makes one row of a dict of lists
             dub = self._dubber.dub(row.video, row.audio, row.outfile)

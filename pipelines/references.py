@@ -1,4 +1,4 @@
-"""Loading the model that a REF names: a run folder, a weight file, a URL or a registry entry."""
+"""Loading the model that a REF names: a run folder, a weight file, a URL, a registry entry or ours."""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,6 +10,9 @@ from pipelines import storage
 from pipelines.errors import UnusableFile
 
 Kind = TypeVar("Kind", bound=weights.Network)
+
+BUILT_IN = "builtin:lips"
+_BUILT_IN_FILE = Path(weights.__file__).with_name("shipped") / "lips.safetensors"
 
 
 @dataclass(frozen=True)
@@ -23,24 +26,30 @@ def weight_file(run: str, kind: str) -> str:
     return storage.join(run, f"{kind}.safetensors")
 
 
-def load_model(reference: str, cls: type[Kind]) -> Model[Kind]:
+def load_model(reference: str, *classes: type[Kind]) -> Model[Kind]:
+    """The model that a reference names, which must be of one of these classes."""
+    if reference == BUILT_IN:
+        return _read(_BUILT_IN_FILE, classes, reference)
     if reference.startswith("models:/"):
         from pipelines import registry  # MLflow takes seconds to import
 
         with registry.registered_weights(reference) as (path, version):
-            return _read(path, cls, reference, prefix=f"{version} ")
-    location = weight_file(reference, weights.kind_of(cls)) if storage.is_folder(reference) else reference
+            return _read(path, classes, reference, prefix=f"{version} ")
+    location = reference
+    if storage.is_folder(reference):
+        files = [weight_file(reference, weights.kind_of(cls)) for cls in classes]
+        location = next(filter(storage.exists, files), files[0])
     with storage.local_copy(location) as path:
-        return _read(path, cls, location)
+        return _read(path, classes, location)
 
 
-def _read(path: Path, cls: type[Kind], shown_as: str, prefix: str = "") -> Model[Kind]:
+def _read(path: Path, classes: tuple[type[Kind], ...], shown_as: str, prefix: str = "") -> Model[Kind]:
     try:
         network = weights.load(path)
     except weights.BadWeights as error:
         raise UnusableFile(shown_as, "not a usable model", str(error)) from error
-    if not isinstance(network, cls):
-        found, needed = weights.kind_of(type(network)), weights.kind_of(cls)
+    if not isinstance(network, classes):
+        found, needed = weights.kind_of(type(network)), " or the ".join(map(weights.kind_of, classes))
         raise UnusableFile(
             shown_as, "the wrong kind of model", f"it holds the {found}; the {needed} is needed"
         )

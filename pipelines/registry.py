@@ -22,14 +22,16 @@ from pipelines.errors import LipsyncError, UnusableFile
 # What a registered model imports. It carries this project's own code with it.
 _REQUIREMENTS = (
     *("mlflow", "torch", "numpy", "safetensors", "pydantic", "av", "opencv-python-headless"),
-    *("ai-edge-litert", "fsspec", "s3fs", "platformdirs", "tqdm", "pip"),
+    *("ai-edge-litert", "fsspec", "s3fs", "platformdirs", "tqdm", "pip", "huggingface_hub"),
 )
 
+_DUBBING = ModelSignature(
+    Schema([ColSpec("string", name) for name in ("video", "audio", "outfile")]),
+    Schema([ColSpec("string", "outfile"), ColSpec("long", "frames"), ColSpec("long", "frames_dubbed")]),
+)
 _SIGNATURES = {
-    "generator": ModelSignature(
-        Schema([ColSpec("string", name) for name in ("video", "audio", "outfile")]),
-        Schema([ColSpec("string", "outfile"), ColSpec("long", "frames"), ColSpec("long", "frames_dubbed")]),
-    ),
+    "generator": _DUBBING,
+    "lips": _DUBBING,
     "expert": ModelSignature(
         Schema(
             [

@@ -2,6 +2,7 @@ import os
 import sys
 import tomllib
 import zipfile
+from itertools import chain
 
 import pytest
 from packaging.requirements import Requirement
@@ -14,7 +15,9 @@ def test_the_pins_lie_within_the_declared_ranges():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     lines = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if "==" in line]
     pins = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines)}
-    for requirement in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
+    for requirement in map(
+        Requirement, chain(project["dependencies"], *project["optional-dependencies"].values())
+    ):
         assert pins[canonicalize_name(requirement.name)] in requirement.specifier
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipelines.dataset.schema import unpack_landmarks, unpack_mel
 from pipelines.dataset.store import Dataset, Shard
+from pipelines.faces import mouths
 from pipelines.faces.landmarks import mouth_opening
 from pipelines.media.crop_clips import decode_crops
 
@@ -22,16 +23,34 @@ class Clip:
     mel: np.ndarray
     opening: np.ndarray
     """How far the mouth is open in each frame."""
+    pcm: np.ndarray
+    shapes: np.ndarray
+    aperture: np.ndarray
+    """(frames, 2, 11, 2): the inner edges of the upper and the lower lip, in the crop."""
 
     def __len__(self) -> int:
         return len(self.crops)
 
+    def cut(self, frames: int) -> "Clip":
+        """Its first frames, and all of its sound."""
+        crops, opening, shapes, aperture = (
+            column[:frames].copy() for column in (self.crops, self.opening, self.shapes, self.aperture)
+        )
+        return Clip(crops, self.mel, opening, self.pcm, shapes, aperture)
+
 
 def read_clips(dataset: Dataset, shard: Shard) -> Iterator[Clip]:
-    for row in dataset.read(shard, ["crops", "mel", "landmarks"]):
-        mel, landmarks = (row[name][0].values.to_numpy() for name in ("mel", "landmarks"))
-        opening = mouth_opening(unpack_landmarks(landmarks, dataset.crop.size))
-        yield Clip(decode_crops(row["crops"][0].as_py()), unpack_mel(mel), opening)
+    for row in dataset.read(shard, ["crops", "mel", "audio", "landmarks"]):
+        mel, pcm, packed = (row[name][0].values.to_numpy() for name in ("mel", "audio", "landmarks"))
+        landmarks = unpack_landmarks(packed, dataset.crop.size)
+        yield Clip(
+            decode_crops(row["crops"][0].as_py()),
+            unpack_mel(mel),
+            mouth_opening(landmarks),
+            pcm.copy(),
+            mouths.shapes_of(landmarks),
+            landmarks[:, mouths.OUTLINE[[mouths.UPPER_EDGE, mouths.LOWER_EDGE]], :2],
+        )
 
 
 def held_out_clips(dataset: Dataset, split: str, most: int, most_frames: int) -> list[Clip]:
@@ -39,7 +58,7 @@ def held_out_clips(dataset: Dataset, split: str, most: int, most_frames: int) ->
     shards = dataset.split(split)[:most]
     whole_split = sum(shard.clips for shard in shards) <= most
     return [
-        Clip(clip.crops[:most_frames].copy(), clip.mel, clip.opening[:most_frames])
+        clip.cut(most_frames)
         for shard in shards
         for clip in islice(read_clips(dataset, shard), None if whole_split else most // len(shards))
     ]

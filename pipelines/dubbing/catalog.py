@@ -8,17 +8,16 @@ from functools import partial
 
 import torch
 
-from lipsync_models.generator import Generator
 from pipelines import cluster, experiments, storage
 from pipelines.dubbing import results
-from pipelines.dubbing.engines import engine_for, load_dubbing_model
+from pipelines.dubbing.engines import DubbingModel, load_dubbing_model
 from pipelines.dubbing.manifest import Item, read_manifest
 from pipelines.dubbing.results import Record, Result
 from pipelines.dubbing.video import Dubber
 from pipelines.errors import LipsyncError, UnusableFile, one_line
 from pipelines.faces.model_files import FaceModels, load_face_models
 from pipelines.progress import progress_bar
-from pipelines.references import Model
+from pipelines.references import BUILT_IN
 
 EXPERIMENT = "lipsync-catalogs"
 _WORKERS_PER_GPU = 4  # most of a dub is decoding, tracking and encoding, on the CPU
@@ -35,7 +34,7 @@ class Catalog:
 def dub_catalog(
     manifest: str,
     folder: str,
-    reference: str,
+    reference: str | None = None,
     redo_stale: bool = False,
     workers: int | None = None,
     face_models: str | None = None,
@@ -45,14 +44,14 @@ def dub_catalog(
     experiments.refuse_disposable_store()
     items = read_manifest(manifest)
     results.refuse_foreign_table(folder)
-    model = load_dubbing_model(reference)  # once, so that an alias cannot move within a run
+    model = load_dubbing_model(reference, face_models)  # once, so that an alias cannot move within a run
     make_worker = partial(_RowDubber, folder, model, load_face_models(face_models))
     settled = {item.id: _settle(item, folder, model.name, redo_stale) for item in items}
     todo = [item for item in items if settled[item.id] is None]
     parameters = {
         "manifest": storage.absolute(manifest),
         "out": folder,
-        "reference": reference,
+        "reference": reference or BUILT_IN,
         "model": model.name,
     }
     with cluster.connect():
@@ -136,10 +135,10 @@ def _metrics(rows: list[Result], seconds: float) -> dict[str, float]:
 class _RowDubber:
     """Runs on a worker. A failure is a row, not an exception."""
 
-    def __init__(self, folder: str, model: Model[Generator], face_models: FaceModels) -> None:
+    def __init__(self, folder: str, model: DubbingModel, face_models: FaceModels) -> None:
         torch.set_num_threads(1)
         self._folder, self._model_name = folder, model.name
-        self._dubber = Dubber(engine_for(model), face_models)
+        self._dubber = Dubber(model.engine(), face_models)
 
     def __call__(self, item: Item) -> Result:
         output = results.output_location(self._folder, item.id)

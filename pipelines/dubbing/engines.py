@@ -1,14 +1,30 @@
 """Which engine a model belongs to."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
 from lipsync_models.generator import Generator
+from lipsync_models.lips import Lips
 from pipelines.dubbing.engine import Engine
+from pipelines.dubbing.morph.engine import MorphEngine
 from pipelines.dubbing.wav2lip import Wav2LipEngine
-from pipelines.references import Model, load_model
+from pipelines.references import BUILT_IN, Model, load_model
+from pipelines.speech.encoder_file import load_speech_encoder
+from pipelines.speech.listener import Listener
 
 
-def load_dubbing_model(reference: str) -> Model[Generator]:
-    return load_model(reference, Generator)
+@dataclass(frozen=True)
+class DubbingModel:
+    """All the weights of an engine. A driver can hand this to its workers, which so need no files."""
+
+    name: str
+    engine: Callable[[], Engine]
 
 
-def engine_for(model: Model[Generator]) -> Engine:
-    return Wav2LipEngine(model.network, model.name)
+def load_dubbing_model(reference: str | None = None, face_models: str | None = None) -> DubbingModel:
+    model: Model[Generator | Lips] = load_model(reference or BUILT_IN, Generator, Lips)
+    if isinstance(model.network, Generator):
+        return DubbingModel(model.name, partial(Wav2LipEngine, model.network, model.name))
+    listener = Listener(model.network, load_speech_encoder(face_models))
+    return DubbingModel(model.name, partial(MorphEngine, listener, model.name))

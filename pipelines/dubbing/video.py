@@ -9,7 +9,6 @@ from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from lipsync_models.audio import SAMPLE_RATE
 from pipelines import cluster, storage
@@ -24,7 +23,7 @@ from pipelines.media.picture import Picture
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
 from pipelines.media.writer import container_format, write_video
-from pipelines.progress import progress_bar
+from pipelines.progress import counted, progress_bar
 
 _FRAMES_AT_ONCE = 16
 
@@ -65,7 +64,7 @@ class Dubber:
         started = time.monotonic()
         speech = sound.mono(SAMPLE_RATE)
         with self._progress("Tracking", video.expected_frames) as bar:
-            tracked = track_faces(_counted(video.pictures(), bar), self._networks)
+            tracked = track_faces(counted(video.pictures(), bar), self._networks)
         tracks = tracks_to_dub(tracked)
         if not tracks:
             raise UnusableFile(str(video.path), "no face found")
@@ -76,7 +75,7 @@ class Dubber:
         with closing(_Scout(video)) as scout, self._progress("Dubbing", expected) as bar:
             pictures = self._painted(frames, tracks, self._engine.listen(speech), scout, dub)
             comment = f"Synthetic: lips redrawn by lipsync ({self._engine.name})"
-            write_video(path, format, _counted(pictures, bar), video, sound, comment)
+            write_video(path, format, counted(pictures, bar), video, sound, comment)
         dub.frames_added, dub.seconds = dub.frames - tracked.frames, time.monotonic() - started
         return dub
 
@@ -128,9 +127,3 @@ class _Scout:
 
     def close(self) -> None:
         self._pictures.close()
-
-
-def _counted(pictures: Iterable[Picture], bar: tqdm) -> Iterator[Picture]:
-    for picture in pictures:
-        yield picture
-        bar.update()

@@ -11,6 +11,8 @@ _LOWEST = 0.95
 _COLOUR_REACH = 0.12
 _INSIDE_THE_CHEEKS = 0.84
 
+_BLACK = 4  # keeps ratios of dark colours from being all noise
+
 
 def mouth_and_jaw_mask(landmarks: np.ndarray, size: int) -> np.ndarray:
     """The opacity of a redrawn crop, from the face's landmarks within it.
@@ -32,9 +34,21 @@ def mouth_and_jaw_mask(landmarks: np.ndarray, size: int) -> np.ndarray:
 
 def match_colour(drawn: np.ndarray, original: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Shift a redrawn crop's colours, smoothly, to meet the original's along the mask's edge."""
+    return drawn + cv2.resize(_along_edge(original - drawn, mask), mask.shape[::-1])
+
+
+def match_light(borrowed: np.ndarray, original: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Scale real pixels, smoothly, to meet the original's along the mask's edge. Shadows stay dark."""
+    wanted, found = (_along_edge(rgb, mask).clip(min=0) + _BLACK for rgb in (original, borrowed))
+    return borrowed * cv2.resize(wanted / found, mask.shape[::-1])
+
+
+def _along_edge(rgb: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """A coarse picture of the colour at the nearest parts of a mask's edge."""
+    rgb, mask = (
+        cv2.resize(cv2.resize(image, (48, 48)), (24, 24), interpolation=cv2.INTER_AREA)
+        for image in (rgb, mask)
+    )
     edge = (mask * (1 - mask))[..., None]
-    weighted = np.concatenate([(original - drawn) * edge, edge], axis=-1)
-    coarse = cv2.resize(weighted, (24, 24), interpolation=cv2.INTER_AREA)
-    spread = cv2.GaussianBlur(coarse, (0, 0), _COLOUR_REACH * 24)
-    shift = spread[..., :3] / (spread[..., 3:] + 1e-5)
-    return drawn + cv2.resize(shift, mask.shape, interpolation=cv2.INTER_LINEAR)
+    spread = cv2.GaussianBlur(np.concatenate([rgb * edge, edge], axis=-1), (0, 0), _COLOUR_REACH * 24)
+    return spread[..., :3] / (spread[..., 3:] + 1e-5)

@@ -6,6 +6,8 @@ from functools import cache
 import numpy as np
 
 BT709, UNSPECIFIED, BT601 = 1, 2, 6
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+"""Weights for the brightness of RGB."""
 # Red and blue weights of luma, by ITU-T H.273 matrix code. The other codes in use mean BT.601.
 _LUMA_WEIGHTS = {BT709: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593)}
 

@@ -39,10 +39,10 @@ class Picture:
     def sample(self, to_view: np.ndarray, size: int, sharp: bool = True) -> np.ndarray:
         """The (size, size, 3) RGB view that `to_view` maps the picture onto. Edges repeat."""
         luma, *chroma = self.planes
-        from_chroma = self._from_plane(chroma[0], to_view)
+        from_chroma = self.from_plane(chroma[0], to_view)
         views = [
             _resample(
-                luma, self._from_plane(luma, to_view), size, cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR
+                luma, self.from_plane(luma, to_view), size, cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR
             ),
             *(_resample(plane, from_chroma, size, cv2.INTER_LINEAR) for plane in chroma),
         ]
@@ -53,11 +53,11 @@ class Picture:
         """A copy with a view painted back in, where its `opacity` is above zero."""
         yuv = cv2.split(cv2.transform(rgb.astype(np.float32), rgb_to_yuv(self.colour, self.height)))
         left, top, width, height = cv2.boundingRect((opacity > 0).astype(np.uint8))
-        box = (left - 1, top - 1, left + width, top + height)
+        box = np.array([[left - 1, top - 1], [left + width, top + height]])
         planes = tuple(plane.copy() for plane in self.planes)
         for plane, paint in zip(planes, yuv, strict=True):
-            to_plane = affine.invert(self._from_plane(plane, to_view))
-            x0, y0, x1, y1 = _bounds(to_plane, box, plane.shape)
+            to_plane = affine.invert(self.from_plane(plane, to_view))
+            x0, y0, x1, y1 = bounds(to_plane, box, plane.shape)
             region = plane[y0:y1, x0:x1]
             to_region = affine.compose(affine.translation(-x0, -y0), to_plane)
             size = region.shape[::-1]
@@ -68,7 +68,7 @@ class Picture:
             region[:] = np.rint(region + weight * (new - region)).clip(0, 2**self.colour.bits - 1)
         return replace(self, planes=planes)
 
-    def _from_plane(self, plane: np.ndarray, to_view: np.ndarray) -> np.ndarray:
+    def from_plane(self, plane: np.ndarray, to_view: np.ndarray) -> np.ndarray:
         rows, columns = plane.shape
         return affine.compose(to_view, affine.resizing(self.width / columns, self.height / rows))
 
@@ -77,7 +77,7 @@ def _resample(plane: np.ndarray, to_view: np.ndarray, size: int, interpolation: 
     # Warping skips pixels when it shrinks by much, which shimmers; so average blocks first.
     block = min(int(1 / affine.magnification(to_view)), *plane.shape)
     if block > 1:
-        x0, y0, x1, y1 = _bounds(affine.invert(to_view), (-3, -3, size + 3, size + 3), plane.shape)
+        x0, y0, x1, y1 = bounds(affine.invert(to_view), np.array([[-3, -3], [size + 3] * 2]), plane.shape)
         # Blocks lie on a grid fixed to the frame, so that they do not move with the view.
         x0, y0 = (min(at // block, end // block - 1) * block for at, end in ((x0, x1), (y0, y1)))
         x0, y0 = max(x0, 0), max(y0, 0)
@@ -89,11 +89,9 @@ def _resample(plane: np.ndarray, to_view: np.ndarray, size: int, interpolation: 
     return cv2.warpAffine(plane, to_view, (size, size), flags=interpolation, borderMode=cv2.BORDER_REPLICATE)
 
 
-def _bounds(
-    to_plane: np.ndarray, box: tuple[int, int, int, int], shape: tuple[int, ...]
-) -> tuple[int, int, int, int]:
-    """The part of a plane under a box, as left, top, right and bottom; never empty."""
-    left, top, right, bottom = box
+def bounds(to_plane: np.ndarray, box: np.ndarray, shape: tuple[int, ...]) -> tuple[int, int, int, int]:
+    """The part of a plane under a box, given by two corners, as left, top, right and bottom; never empty."""
+    (left, top), (right, bottom) = box
     corners = affine.apply(to_plane, np.array([[x, y] for x in (left, right) for y in (top, bottom)]))
     limit = np.array(shape[::-1])
     low = np.floor(corners.min(axis=0)).clip(0, limit - 1)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 
+import numpy as np
+
 from pipelines.media.picture import Picture
 
 
@@ -20,6 +22,13 @@ def at_rate(pictures: Iterable[Picture], rate: int) -> Iterator[Picture]:
     while held and (tick == 0 or tick + step / 2 <= held.time + held.duration):
         yield replace(held, time=tick, duration=step)
         tick += step
+
+
+def between_rows(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """A table's rows at fractional positions. Beyond its ends, the first and the last go on."""
+    before, shares = np.divmod(positions, 1)
+    first, second = (rows.take(before.astype(int) + step, axis=0, mode="clip") for step in (0, 1))
+    return first + shares[:, None] * (second - first)
 
 
 def bounce(count: int) -> Iterator[int]:

@@ -3,10 +3,12 @@
 from lipsync_models import architectures
 from lipsync_models.architectures import Architecture
 from lipsync_models.crops import CropSpec
+from lipsync_models.lips import LipsConfig
 from lipsync_models.losses import GeneratorLoss
 from pipelines.errors import LipsyncError
 from pipelines.training.expert_task import ExpertRecipe
 from pipelines.training.generator_task import GeneratorRecipe
+from pipelines.training.lips_task import LipsRecipe
 from pipelines.training.task import Optimisation
 
 
@@ -49,6 +51,12 @@ def generator_recipe(preset: str, crop: CropSpec) -> GeneratorRecipe:
     return GeneratorRecipe(
         networks.generator, networks.discriminator, adam, adam, batch_size=80, steps=300_000
     )
+
+
+def lips_recipe(preset: str) -> LipsRecipe:
+    if preset != "small":
+        raise LipsyncError(f"the lips model has one size, so there is no {preset} preset for it")
+    return LipsRecipe(LipsConfig(), Optimisation(3e-3, (0.9, 0.98), decay=True), batch_size=16, steps=3_000)
 
 
 def _architecture(preset: str, crop: CropSpec) -> Architecture:

@@ -1,5 +1,6 @@
 """What a user asks to have trained, checked and turned into a plan before any work starts."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,18 +11,27 @@ from lipsync_models import audio, weights
 from lipsync_models.discriminator import Discriminator
 from lipsync_models.expert import Expert
 from lipsync_models.generator import Generator
+from lipsync_models.lips import Lips
 from lipsync_models.steps import OFF_SYNC_FRAMES
 from pipelines import storage
 from pipelines.dataset.extraction import SHORTEST_CLIP
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
 from pipelines.references import load_model, weight_file
+from pipelines.speech.babble import babble
+from pipelines.speech.encoder_file import load_speech_encoder
+from pipelines.speech.voices import Utterance
 from pipelines.training import presets
 from pipelines.training.budget import Budget
 from pipelines.training.expert_task import ExpertRecipe
 from pipelines.training.generator_task import GeneratorRecipe
+from pipelines.training.lips_task import LipsRecipe
 from pipelines.training.plan import Plan
 
+Recipe = ExpertRecipe | GeneratorRecipe | LipsRecipe
+
+_NETWORKS = {ExpertRecipe: Expert, GeneratorRecipe: Generator, LipsRecipe: Lips}
+_MOST_SYNTHETIC_MINUTES, _STEPS_PER_SYNTHETIC_MINUTE = 30, 100
 _LONGEST_WINDOW = SHORTEST_CLIP - 2 * OFF_SYNC_FRAMES  # every window then has a negative in its clip
 
 
@@ -42,15 +52,23 @@ class Request:
     batch_size: int | None = None
     learning_rate: float | None = None
     seed: int = 0
+    synthetic_minutes: int | None = None
 
 
 def make_plan(request: Request, deadline: float | None) -> tuple[Plan, dict[str, Any]]:
     """The plan, and the parameters that describe it."""
     dataset = _open_dataset(request.data)
     provenance = {"preset": request.preset, "dataset_fingerprint": dataset.fingerprint}
-    recipe: ExpertRecipe | GeneratorRecipe
+    recipe: Recipe
     make_task: Any
-    if request.model == "expert":
+    if request.model != "lips" and request.synthetic_minutes is not None:
+        raise LipsyncError("--synthetic-minutes is for training the lips")
+    if request.model == "lips":
+        recipe = _lips_recipe(request)
+        minutes = _synthetic_minutes(request, recipe)
+        make_task = partial(recipe.task, load_speech_encoder(), _synthetic_speech(minutes))
+        provenance["synthetic_minutes"] = str(minutes)
+    elif request.model == "expert":
         recipe = _expert_recipe(request, dataset)
         make_task = recipe.task
     else:
@@ -126,7 +144,31 @@ def _generator_recipe(request: Request, dataset: Dataset) -> GeneratorRecipe:
     return replace(recipe, loss=loss, **_overrides(request, recipe))
 
 
-def _overrides(request: Request, recipe: ExpertRecipe | GeneratorRecipe) -> dict[str, Any]:
+def _lips_recipe(request: Request) -> LipsRecipe:
+    if request.expert or request.window or not request.gan:
+        raise LipsyncError("--expert, --window and --no-gan are not for training the lips")
+    recipe = presets.lips_recipe(request.preset)
+    return replace(recipe, **_overrides(request, recipe))
+
+
+def _synthetic_minutes(request: Request, recipe: LipsRecipe) -> int:
+    """By default, no more than the run has time to make and to learn from."""
+    if request.synthetic_minutes is not None:
+        return request.synthetic_minutes
+    steps = request.steps or recipe.steps
+    return math.ceil(
+        min(_MOST_SYNTHETIC_MINUTES, steps / _STEPS_PER_SYNTHETIC_MINUTE, request.minutes or math.inf)
+    )
+
+
+def _synthetic_speech(minutes: int) -> list[Utterance]:
+    try:
+        return babble(minutes)
+    except LipsyncError as error:
+        raise LipsyncError(f"{error}; or train on footage alone, with --synthetic-minutes 0") from error
+
+
+def _overrides(request: Request, recipe: Recipe) -> dict[str, Any]:
     rate = request.learning_rate or recipe.optimisation.learning_rate
     return {
         "batch_size": request.batch_size or recipe.batch_size,
@@ -134,12 +176,8 @@ def _overrides(request: Request, recipe: ExpertRecipe | GeneratorRecipe) -> dict
     }
 
 
-def _initial_weights(
-    reference: str, recipe: ExpertRecipe | GeneratorRecipe, preset: str
-) -> dict[str, dict[str, Tensor]]:
-    wanted: list[tuple[Any, object]] = [
-        (Expert if isinstance(recipe, ExpertRecipe) else Generator, recipe.network)
-    ]
+def _initial_weights(reference: str, recipe: Recipe, preset: str) -> dict[str, dict[str, Tensor]]:
+    wanted: list[tuple[Any, object]] = [(_NETWORKS[type(recipe)], recipe.network)]
     # A run folder also holds the discriminator, and a fresh one would unsettle a trained generator.
     if (
         isinstance(recipe, GeneratorRecipe)

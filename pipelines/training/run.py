@@ -36,7 +36,7 @@ def train(request: Request, started: float | None = None) -> Trained:
     out = storage.absolute(request.out)
     cluster.refuse_disposable(out)
     experiments.refuse_disposable_store()
-    if storage.exists(weight_file(out, "expert")) or storage.exists(weight_file(out, "generator")):
+    if any(storage.exists(weight_file(out, kind)) for kind in ("expert", "generator", "lips")):
         raise LipsyncError(
             f"{out} already holds a trained model; choose another --out (and --init to build on it)"
         )

@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
-from pipelines.dubbing.engines import engine_for, load_dubbing_model
+from pipelines.dubbing.engines import load_dubbing_model
 from pipelines.dubbing.video import Dubber
 from pipelines.dubbing.wav2lip import reference_position
 from pipelines.errors import UnusableFile
@@ -19,7 +19,7 @@ def dubber(tmp_path_factory, face_models):
     model = load_dubbing_model(
         str(untrained(tmp_path_factory.mktemp("model") / "generator.safetensors").parent)
     )
-    return Dubber(engine_for(model), face_models)
+    return Dubber(model.engine(), face_models)
 
 
 @pytest.fixture

@@ -1,0 +1,62 @@
+"""Measure how well the lips in a video agree with its sound."""
+
+import argparse
+import json
+from dataclasses import asdict
+from typing import Any
+
+from jobs import command
+
+_BARS, _MOST_BARS = "▁▂▃▄▅▆▇█", 60
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("video", metavar="VIDEO")
+    parser.add_argument("--expert", metavar="REF", help=f"score with a trained expert: {command.REF_HELP}")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    command.add_face_models(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from pipelines.evaluation.critics import load_critic
+    from pipelines.evaluation.scoring import score_video
+    from pipelines.faces.model_files import load_face_models
+    from pipelines.faces.networks import FaceNetworks
+
+    critic = load_critic(args.expert, args.face_models)
+    scores = score_video(args.video, critic, FaceNetworks(load_face_models(args.face_models)), shown=True)
+    faces: list[dict[str, Any]] = [
+        {"start": face.start, "end": face.end, "box": face.box, **asdict(face.agreement)} for face in scores
+    ]
+    if args.json:
+        main = {key: faces[0][key] for key in ("offset_ms", "confidence")}
+        print(json.dumps({**main, "scorer": critic.name, "faces": faces}))
+        return command.DONE
+    for number, face in enumerate(faces):
+        where = "at ({}, {})".format(*face["box"]) + " from {start:.1f} to {end:.1f} s".format(**face)
+        print(f"{'Other face' if number else 'Main speaker'} {where}: {_verdict(face)}")
+        if face["confidence"]:
+            print(f"  {_bars([value for _, value in face['curve']])}")
+    return command.DONE
+
+
+def _verdict(face: dict[str, Any]) -> str:
+    offset, confidence = face["offset_ms"], face["confidence"]
+    if offset is None:
+        return "the mouth is still, or nothing is said"
+    if not confidence:
+        return "no more agreement than chance gives, at any offset"
+    return f"the sound is {abs(offset)} ms {'early' if offset < 0 else 'late'}, confidence {confidence:.2f}"
+
+
+def _bars(curve: list[float | None]) -> str:
+    """The curve in a line. Each bar is the worst of the moments that it stands for."""
+    each = -(-len(curve) // _MOST_BARS)
+    groups = (
+        [value for value in curve[at : at + each] if value is not None] for at in range(0, len(curve), each)
+    )
+    return "".join(_BARS[round(max(min(group), 0) * (len(_BARS) - 1))] if group else " " for group in groups)
+
+
+if __name__ == "__main__":
+    command.main(__name__)

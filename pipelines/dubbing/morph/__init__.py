@@ -1,0 +1,1 @@
+"""The built-in engine, which predicts the shape of the lips and moves the speaker's own pixels."""

@@ -1,0 +1,100 @@
+"""The morph engine: plan a mouth for each frame, borrow the nearest real one, and bend it into place."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lipsync_models.interior import Interior
+from pipelines.dubbing.engine import Cue, LookAhead, Painter
+from pipelines.dubbing.morph import shaping
+from pipelines.dubbing.morph.donors import Bank, Donor
+from pipelines.dubbing.morph.face import Face
+from pipelines.dubbing.morph.inside import Inside
+from pipelines.dubbing.morph.warp import Mesh, face_box, mouth_box
+from pipelines.faces import mouths
+from pipelines.faces.paste import match_light
+from pipelines.faces.tracking import Track
+from pipelines.media.patch import Patch
+from pipelines.media.picture import Picture
+from pipelines.speech.listener import Listener, at_times
+
+_OUTLINE_SECONDS = 0.06  # for the form of the lips to pass from one donor's to the next's
+_FADE_SECONDS = 0.1  # and for their pixels, while the mouth is still
+_BRISK = 0.06  # a change of opening, in head sizes, that hides a change of donor
+
+
+class MorphEngine:
+    """It runs on the CPU: its networks are too small for a GPU to matter."""
+
+    def __init__(self, listener: Listener, model_name: str) -> None:
+        self.name = f"morph {model_name}"
+        self._listener = listener
+
+    def listen(self, speech: np.ndarray) -> np.ndarray:
+        return self._listener(speech)
+
+    def painter(self, track: Track, heard: np.ndarray, look_ahead: LookAhead) -> Painter:
+        return _Painter(Face(track), heard, self._listener.lips.interior, look_ahead)
+
+
+class _Painter:
+    def __init__(self, face: Face, movements: np.ndarray, interior: Interior, look_ahead: LookAhead) -> None:
+        self._face, self._movements = face, movements
+        self._shapes = shaping.fitted(movements, face.shapes)
+        self._bank = Bank(face, look_ahead)
+        self._inside = Inside(interior, self._bank.eye_brightness)
+        self._shown: dict[Donor, float] = {}
+        self._outline: np.ndarray | None = None
+
+    def __call__(self, cues: Sequence[Cue]) -> list[Picture]:
+        times = np.array([float(cue.picture.time) for cue in cues])
+        shapes = at_times(self._shapes, times)
+        donors = self._bank.choose(shapes, self._face.turns[[cue.position for cue in cues]])
+        plans = zip(cues, donors, shapes, at_times(self._movements, times), strict=True)
+        return [self._paint(*plan) for plan in plans]
+
+    def _paint(self, cue: Cue, donor: Donor, shape: np.ndarray, movement: np.ndarray) -> Picture:
+        face, (picture, position) = self._face, cue
+        outline = self._advance(donor, shape, float(picture.duration))
+        outline[mouths.JAW] = shaping.moved_jaw(face.outlines[position], shape)
+        source, target = face.outline_in_view(position), outline @ face.projections[position]
+        box = face_box(source, target)
+        patch = Patch.cut(picture, face.to_views[position], box)
+        mesh = Mesh(target, box, patch.pixels_per_unit)
+        painted = patch.holding(patch.warped(patch, mesh.onto(patch, mesh.displacements(source))))
+        mouth, mesh = painted.part(mouth_box(target)), Mesh(target, mouth_box(target), patch.pixels_per_unit)
+        mask = mesh.onto(mouth, mesh.mouth_mask())
+        layers = [
+            weight * self._borrowed(shown, shape, movement, mesh, mouth)
+            for shown, weight in self._shown.items()
+        ]
+        lit = match_light(sum(layers[1:], layers[0]), mouth.rgb, mask)
+        mouth.rgb[:] += mask[..., None] * (lit - mouth.rgb)
+        return patch.pasted(picture, painted.rgb)
+
+    def _advance(self, donor: Donor, shape: np.ndarray, seconds: float) -> np.ndarray:
+        """Move on by a frame: settle how much of each donor shows, and return the lips' outline."""
+        outline, fade = shaping.with_lips(donor.outline, shape), 1.0
+        if self._outline is not None:
+            speed = abs(shape[0] - mouths.measure(self._outline)[0]) / _BRISK
+            fade = min(1, seconds / _FADE_SECONDS + speed)
+            memory = np.exp(-seconds / _OUTLINE_SECONDS)
+            outline += memory * (shaping.with_lips(self._outline, shape) - outline)
+        others = [shown for shown in self._shown if shown is not donor]
+        share = self._shown.get(donor, 0) + fade
+        self._shown = {donor: 1.0}
+        if others and share < 0.85:
+            self._shown = {
+                donor: share,
+                max(others, key=lambda other: -abs(other.shape[0] - shape[0])): 1 - share,
+            }
+        self._outline = outline
+        return outline.copy()
+
+    def _borrowed(
+        self, donor: Donor, shape: np.ndarray, movement: np.ndarray, mesh: Mesh, mouth: Patch
+    ) -> np.ndarray:
+        kept = shaping.share_of_aperture(donor.shape[0], shape[0])
+        rgb = donor.patch.warped(mouth, mesh.onto(mouth, mesh.displacements(donor.outline_in_view, kept)))
+        self._inside.complete(mouth.holding(rgb), mesh, movement, kept, donor.shape[0], shape[0])
+        return rgb

@@ -1,0 +1,1 @@
+"""Measuring how well lips and sound agree."""

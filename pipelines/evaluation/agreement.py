@@ -1,0 +1,83 @@
+"""How well what is seen of a mouth agrees with what is heard, and at what offset."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from lipsync_models.speech_encoder import RATE
+from pipelines.media.timing import between_rows
+
+FURTHEST_SECONDS = 0.7
+
+_TREND_SECONDS = 0.2  # slower changes say that someone speaks, but hardly when
+_CURVE_SECONDS, _CURVE_POINTS_PER_SECOND = 0.6, 5
+_CHANCE = 0.75  # the best correlation of unrelated speech, times the root of its length in seconds
+
+
+@dataclass(frozen=True)
+class Agreement:
+    offset_ms: int | None
+    """Positive when the sound is late. None if the mouth is still or nothing is said."""
+    confidence: float
+    """From 0, which chance could give, to 1."""
+    curve: list[tuple[float, float | None]]
+    """Moments, and the correlation round each at that offset; none where nothing moves or is said."""
+
+
+def agreement(times: np.ndarray, seen: np.ndarray, heard: np.ndarray, stillness: float) -> Agreement:
+    """Compare a row of `seen` for each of the `times` with a row of `heard` for each step of a track.
+
+    Movement smaller than `stillness` is noise.
+    """
+    first, reach = round(times[0] * RATE), round(FURTHEST_SECONDS * RATE)
+    steps = np.arange(first, round(times[-1] * RATE) + 1)
+    mouth = _detail(between_rows(seen, np.interp(steps / RATE, times, np.arange(len(times)))))
+    sound = _detail(heard.take(np.arange(first - reach, steps[-1] + reach + 1), axis=0, mode="clip"))
+    shifted = [sound[shift:][: len(steps)] for shift in range(2 * reach + 1)]
+    correlations = np.array([np.vdot(mouth, part) for part in shifted]) / len(steps)
+    powers = np.square(mouth).sum(axis=1).mean(), np.square(sound).sum() / len(steps)
+    if min(powers) < stillness**2:
+        return Agreement(None, 0.0, [])
+    best = int(correlations.argmax())
+    powers = powers[0], np.square(shifted[best]).sum(axis=1).mean()
+    correlation = correlations[best] / np.sqrt((powers[0] + stillness**2) * (powers[1] + stillness**2))
+    chance = min(_CHANCE / np.sqrt(len(steps) / RATE), 0.99)
+    return Agreement(
+        round(1000 * (_peak(correlations, best) - reach) / RATE),
+        round(float(max(correlation - chance, 0) / (1 - chance)), 3),
+        _curve(steps, mouth, shifted[best], stillness),
+    )
+
+
+def _detail(rows: np.ndarray) -> np.ndarray:
+    return rows - _blurred(rows, _TREND_SECONDS)
+
+
+def _blurred(rows: np.ndarray, seconds: float) -> np.ndarray:
+    return cv2.GaussianBlur(
+        rows, (1, round(6 * seconds * RATE) | 1), 0, sigmaY=seconds * RATE, borderType=cv2.BORDER_REFLECT
+    )
+
+
+def _peak(values: np.ndarray, best: int) -> float:
+    """Between the steps: the top of a parabola."""
+    if not 0 < best < len(values) - 1:
+        return best
+    before, top, after = values[best - 1 : best + 2]
+    return best + float((after - before) / (2 * (2 * top - before - after)))
+
+
+def _curve(
+    steps: np.ndarray, mouth: np.ndarray, sound: np.ndarray, stillness: float
+) -> list[tuple[float, float | None]]:
+    products = np.column_stack(
+        [(a * b).sum(axis=1) for a, b in ((mouth, sound), (mouth, mouth), (sound, sound))]
+    )
+    shared, *powers = _blurred(products, _CURVE_SECONDS).T
+    correlations = shared / np.sqrt(np.prod(np.add(powers, stillness**2), axis=0))
+    telling = np.max(powers, axis=0) > (2 * stillness) ** 2
+    return [
+        (int(steps[index]) / RATE, round(float(correlations[index]), 3) if telling[index] else None)
+        for index in range(0, len(steps), RATE // _CURVE_POINTS_PER_SECOND)
+    ]

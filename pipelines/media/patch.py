@@ -1,0 +1,80 @@
+"""A rectangle of a picture at its own resolution, as RGB, for painting on."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from pipelines import affine
+from pipelines.media.colour import rgb_to_yuv, yuv_to_rgb
+from pipelines.media.picture import Picture, bounds
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    rgb: np.ndarray
+    """From 0 to 255, but neither rounded nor clipped: converting back loses nothing."""
+    to_view: np.ndarray
+    """From its pixels to whatever coordinates it was cut in."""
+    corner: tuple[int, int]
+    """Where it lies in what it was cut from."""
+
+    @classmethod
+    def cut(cls, picture: Picture, to_view: np.ndarray, box: np.ndarray) -> "Patch":
+        """The pixels under a box of a view, as far as the picture has them."""
+        luma, *chroma = picture.planes
+        to_view = picture.from_plane(luma, to_view)
+        step = luma.shape[1] // chroma[0].shape[1]
+        from_chroma = affine.compose(to_view, affine.resizing(step, step))
+        x0, y0, x1, y1 = bounds(affine.invert(from_chroma), box, chroma[0].shape)
+        size = (x1 - x0) * step, (y1 - y0) * step
+        yuv = cv2.merge(
+            [luma[y0 * step : y1 * step, x0 * step : x1 * step]]
+            + [cv2.resize(plane[y0:y1, x0:x1], size) for plane in chroma]
+        )
+        rgb = cv2.transform(yuv.astype(np.float32), yuv_to_rgb(picture.colour, picture.height))
+        corner = x0 * step, y0 * step
+        return cls(rgb, affine.compose(to_view, affine.translation(*corner)), corner)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.rgb.shape[1], self.rgb.shape[0]
+
+    @property
+    def pixels_per_unit(self) -> float:
+        return 1 / affine.magnification(self.to_view)
+
+    def holding(self, rgb: np.ndarray) -> "Patch":
+        return replace(self, rgb=rgb)
+
+    def part(self, box: np.ndarray) -> "Patch":
+        """The pixels under a box of the view. Painting on them paints on this patch."""
+        x0, y0, x1, y1 = bounds(affine.invert(self.to_view), box, self.rgb.shape[:2])
+        to_view = affine.compose(self.to_view, affine.translation(x0, y0))
+        return Patch(self.rgb[y0:y1, x0:x1], to_view, (x0, y0))
+
+    def warped(self, onto: "Patch", displacements: np.ndarray) -> np.ndarray:
+        """This patch at the pixels of another, each of which looks so far off in the view."""
+        from_view = affine.invert(self.to_view)
+        (a, b, x), (c, d, y) = affine.compose(from_view, onto.to_view).astype(np.float32)
+        columns, rows = (np.arange(count, dtype=np.float32) for count in onto.size)
+        across, down = cv2.split(cv2.transform(displacements, from_view[:, :2]))
+        across += a * columns + x
+        across += b * rows[:, None]
+        down += c * columns + y
+        down += d * rows[:, None]
+        rgb = self.rgb.astype(np.float32, copy=False)
+        return cv2.remap(rgb, across, down, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+    def pasted(self, picture: Picture, rgb: np.ndarray) -> Picture:
+        """A copy of the picture that this was cut from, in which it has become `rgb`."""
+        # Only the change is converted, so that pixels that were not painted stay as they were.
+        changes = cv2.split(cv2.transform(rgb - self.rgb, rgb_to_yuv(picture.colour, picture.height)[:, :3]))
+        planes = tuple(plane.copy() for plane in picture.planes)
+        for plane, change in zip(planes, changes, strict=True):
+            step = planes[0].shape[1] // plane.shape[1]
+            x, y, width, height = (length // step for length in (*self.corner, *self.size))
+            region = plane[y : y + height, x : x + width]
+            change = cv2.resize(change, (width, height), interpolation=cv2.INTER_AREA)
+            region[:] = np.rint(region + change).clip(0, 2**picture.colour.bits - 1)
+        return replace(picture, planes=planes)

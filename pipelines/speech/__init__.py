@@ -1,0 +1,1 @@
+"""Hearing speech, and making it."""

@@ -1,0 +1,92 @@
+"""Windows of sound with what a mouth does in them, varied so that one speaker stands for many."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from lipsync_models import audio, speech_encoder, visemes
+from lipsync_models.hearing import WINDOW
+from lipsync_models.speech_encoder import HOP, RATE
+from lipsync_models.timing import FPS
+from pipelines.dataset.clips import Clip
+from pipelines.faces import mouths
+from pipelines.media.colour import LUMA
+from pipelines.media.timing import between_rows
+from pipelines.speech.voices import LABEL_RATE, Utterance
+from pipelines.training import acoustics
+
+# Playing faster raises the voice; a faster tempo does not.
+_SPEEDS, _TEMPOS = (0.85, 1.3), (0.85, 1.35)
+_CLEAN_SHARE = 0.4  # noise hides the breath that lips part for
+_APERTURE_COLUMNS, _APERTURE_ROWS = 24, 8
+
+
+class Window(NamedTuple):
+    mel: Tensor
+    movements: np.ndarray
+    seen: np.ndarray
+    """The steps for which the movements are known."""
+    visemes: np.ndarray
+    """Negative where they are not known."""
+
+
+def filmed(clip: Clip, rng: np.random.Generator) -> Window:
+    mel, times = _varied(clip.pcm, rng)
+    frames = times * FPS
+    movements = between_rows(movements_of(clip), frames)
+    return Window(mel, movements, (frames >= 0) & (frames < len(clip)), np.full(WINDOW, -1))
+
+
+def synthetic(utterance: Utterance, rng: np.random.Generator) -> Window:
+    mel, times = _varied(utterance.pcm, rng)
+    padded = np.pad(utterance.visemes, 1, constant_values=visemes.REST)
+    labels = padded.take(np.rint(times * LABEL_RATE).astype(int) + 1, mode="clip")
+    return Window(mel, np.zeros((WINDOW, 4)), np.zeros(WINDOW, bool), labels)
+
+
+def speechless(rng: np.random.Generator) -> Window:
+    mel = speech_encoder.log_mel(torch.from_numpy(acoustics.no_speech(WINDOW * HOP, rng))[None])[0]
+    return Window(mel, np.zeros((WINDOW, 4)), np.ones(WINDOW, bool), np.full(WINDOW, visemes.REST))
+
+
+def movements_of(clip: Clip) -> np.ndarray:
+    return clip.shapes - mouths.resting_shape(clip.shapes)
+
+
+def widest_mouth(clip: Clip, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The most open of a few frames: its movement, and places in its aperture with the tones there."""
+    frame = max(rng.integers(len(clip), size=6), key=lambda index: clip.shapes[index, 0])
+    upper, lower = cv2.resize(clip.aperture[frame], (_APERTURE_COLUMNS, 2))
+    down = np.linspace(0.15, 0.85, _APERTURE_ROWS, dtype=np.float32)[:, None]
+    points = upper + down[..., None] * (lower - upper)
+    rgb = cv2.remap(clip.crops[frame], points[..., 0], points[..., 1], cv2.INTER_CUBIC) + np.float32(1)
+    gaps = np.linalg.norm(lower - upper, axis=1)
+    gaps *= max(clip.shapes[frame, 0], 0) / max(gaps.max(), 1e-6)
+    across = np.broadcast_to(np.linspace(0, 1, _APERTURE_COLUMNS), rgb.shape[:2])
+    side = len(clip.crops[frame]) // 3
+    face = cv2.getRectSubPix(clip.crops[frame], (side, side), points.mean(axis=(0, 1))).mean(axis=(0, 1)) + 1
+    tint = face / (face @ LUMA) - 1
+    colourfulness = (rgb / (rgb @ LUMA)[..., None] - 1) @ tint / (tint @ tint + 1e-3)
+    tones = np.dstack([(rgb @ LUMA) / (face @ LUMA), colourfulness])
+    return movements_of(clip)[frame], np.dstack([across, down * gaps, (1 - down) * gaps]), tones
+
+
+def _varied(pcm: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, np.ndarray]:
+    """The mel of some window in another voice, pace and room, and the moments that its steps were at."""
+    speed, tempo = (np.exp(rng.uniform(*np.log(limits))) for limits in (_SPEEDS, _TEMPOS))
+    heard = int(WINDOW * tempo / 5) * 5 * HOP  # round lengths keep the Fourier transforms fast
+    taken = int(heard * speed / 800) * 800
+    margin = min(0.2 * len(pcm), audio.SAMPLE_RATE)
+    start = round(rng.uniform(margin, len(pcm) - margin) - taken / 2)
+    part = pcm[max(start, 0) : start + taken].astype(np.float32)
+    samples = audio.stretched(np.pad(part, (max(-start, 0), taken))[:taken], heard / taken)
+    if rng.random() >= _CLEAN_SHARE:
+        samples = acoustics.as_recorded(samples, rng)
+    mel = speech_encoder.log_mel(torch.from_numpy(samples)[None])[0]
+    columns = torch.arange(2 * WINDOW) * (heard / HOP / WINDOW)
+    before = columns.long().clamp(max=mel.shape[1] - 2)
+    paced = mel[:, before].lerp(mel[:, before + 1], (columns - before).clamp(max=1))
+    return paced, start / audio.SAMPLE_RATE + np.arange(WINDOW) / RATE * (taken / HOP / WINDOW)

@@ -1,0 +1,112 @@
+"""Training the lips model."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from lipsync_models.lips import Lips, LipsConfig
+from lipsync_models.lips_step import LipsBatch, lips_step
+from lipsync_models.speech_encoder import SpeechEncoder
+from lipsync_models.steps import Learner
+from lipsync_models.timing import FPS
+from lipsync_models.weights import Network
+from pipelines.dataset.clips import Clip, ClipPool
+from pipelines.speech.listener import Listener, at_times
+from pipelines.speech.voices import Utterance
+from pipelines.training import lips_samples
+from pipelines.training.task import Optimisation, Validation
+
+_SPEECHLESS_SHARE = 0.06
+_REMEMBERED_WINDOWS = 2048  # of each kind; 250 MB
+_PICTURED_CLIPS = 6
+
+
+@dataclass(frozen=True)
+class LipsRecipe:
+    network: LipsConfig
+    optimisation: Optimisation
+    batch_size: int
+    """Windows of footage. Half as many of synthetic speech come with them."""
+    steps: int
+    uses_per_window: int = 8
+    """Encoding a window costs far more than learning from it, so each is drawn again."""
+
+    def task(self, encoder: SpeechEncoder, speech: Sequence[Utterance]) -> "LipsTask":
+        return LipsTask(self, encoder, speech)
+
+
+class LipsTask:
+    def __init__(self, recipe: LipsRecipe, encoder: SpeechEncoder, speech: Sequence[Utterance]) -> None:
+        self._recipe, self._encoder, self._speech = recipe, encoder, speech
+        self._lips = Lips(recipe.network)
+        self._filmed: deque[tuple[Tensor, ...]] = deque(maxlen=_REMEMBERED_WINDOWS)
+        self._synthetic: deque[tuple[Tensor, ...]] = deque(maxlen=_REMEMBERED_WINDOWS)
+        self.networks: Mapping[str, Network] = {"lips": self._lips}
+        self.optimisation: Mapping[str, Optimisation] = {"lips": recipe.optimisation}
+
+    def to(self, device: torch.device) -> None:
+        self._lips.to(device)
+        self._encoder.to(device)
+
+    def sample(self, pool: ClipPool, count: int, rng: np.random.Generator) -> LipsBatch:
+        fresh = -(-count // self._recipe.uses_per_window) if self._filmed else count
+        clips = pool.draw(count, frames_each=3 * FPS // self._recipe.uses_per_window)
+        self._remember(self._filmed, [lips_samples.filmed(clip, rng) for clip in clips[:fresh]], rng)
+        features, movements, seen, _ = _drawn(self._filmed, count, rng)
+        spoken, visemes = features[:0], seen[:0].long()
+        if self._speech:
+            chosen = rng.integers(len(self._speech), size=-(-fresh // 2))
+            self._remember(
+                self._synthetic, [lips_samples.synthetic(self._speech[i], rng) for i in chosen], rng
+            )
+            spoken, _, _, visemes = _drawn(self._synthetic, -(-count // 2), rng)
+        mouths = zip(*(lips_samples.widest_mouth(clip, rng) for clip in clips), strict=True)
+        pictured = (torch.from_numpy(np.stack(column)).float() for column in mouths)
+        return LipsBatch(features.float(), movements.float(), seen, spoken.float(), visemes.long(), *pictured)
+
+    def step(self, learners: Mapping[str, Learner], batch: LipsBatch, progress: float) -> dict[str, Tensor]:
+        return lips_step(learners["lips"], batch)
+
+    def validate(self, clips: Sequence[Clip], device: torch.device) -> Validation:
+        """Whole clips, heard as a dub hears them. The picture has measured openings dark, predicted red."""
+        listen = Listener(self._lips, self._encoder)
+        measured = [lips_samples.movements_of(clip) for clip in clips]
+        predicted = [
+            at_times(listen(clip.pcm / np.float32(32768)), np.arange(len(clip)) / FPS) for clip in clips
+        ]
+        truth, guess = np.concatenate(measured), np.concatenate(predicted)
+        metrics = {
+            f"{name}_correlation": float(np.nan_to_num(np.corrcoef(truth[:, index], guess[:, index])[0, 1]))
+            for index, name in enumerate(("opening", "width", "jaw"))
+        }
+        plots = [_plot(*pair) for pair in zip(measured[:_PICTURED_CLIPS], predicted, strict=False)]
+        return Validation(
+            {"opening_error": float(abs(truth - guess)[:, 0].mean()), **metrics}, np.vstack(plots)
+        )
+
+    @torch.no_grad()
+    def _remember(
+        self, memory: deque[tuple[Tensor, ...]], windows: list[lips_samples.Window], rng: np.random.Generator
+    ) -> None:
+        windows = [lips_samples.speechless(rng) if rng.random() < _SPEECHLESS_SHARE else w for w in windows]
+        mels = torch.stack([window.mel for window in windows]).to(self._encoder.conv1.weight.device)
+        for features, (_, movements, seen, visemes) in zip(self._encoder.encode(mels), windows, strict=True):
+            memory.append((features.half().cpu(), *map(torch.tensor, (movements, seen, visemes.astype(int)))))
+
+
+def _drawn(memory: deque[tuple[Tensor, ...]], count: int, rng: np.random.Generator) -> list[Tensor]:
+    chosen = [memory[index] for index in rng.integers(len(memory), size=count)]
+    return [torch.stack(column) for column in zip(*chosen, strict=True)]
+
+
+def _plot(measured: np.ndarray, predicted: np.ndarray, width: int = 800, height: int = 120) -> np.ndarray:
+    picture = np.full((height, width, 3), 255, np.uint8)
+    for movements, colour in ((measured, (40, 40, 40)), (predicted, (220, 40, 40))):
+        points = np.c_[np.linspace(0, width, len(movements)), height * (0.9 - 2.5 * movements[:, 0])]
+        cv2.polylines(picture, [points.astype(np.int32)], False, colour, 2, cv2.LINE_AA)
+    return picture
