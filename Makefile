@@ -13,8 +13,7 @@ $(INSTALLED): requirements.txt pyproject.toml
 	touch $@
 
 demo: $(INSTALLED)
-	@test -n "$$VIDEOS" || { echo "Name a folder of videos: make demo VIDEOS=folder" >&2; exit 2; }
-	$(BIN)/lipsync demo "$$VIDEOS"
+	$(BIN)/lipsync demo $${VIDEOS:+"$$VIDEOS"}
 
 test: $(INSTALLED)
 	$(BIN)/pytest -ra

@@ -1,31 +1,49 @@
-"""Run the whole chain, briefly, on a folder of videos."""
+"""Run the whole chain, briefly, on sample footage or a folder of videos."""
 
 import argparse
+import shlex
+import sys
+from pathlib import Path
 
 from jobs import command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "videos", metavar="VIDEOS", help="a folder with at least two videos of someone talking"
+        "videos",
+        nargs="?",
+        metavar="VIDEOS",
+        help="a folder with two or more videos of someone talking (default: make samples)",
     )
     parser.add_argument(
         "--out", default="demo", metavar="FOLDER", help="each run makes a folder in here (default: demo)"
     )
     parser.add_argument(
-        "--steps", type=command.positive(int), default=400, metavar="N", help="for each model (default: 400)"
+        "--steps", type=command.positive(int), default=100, metavar="N", help="for each model (default: 100)"
     )
 
 
 def run(args: argparse.Namespace) -> int:
     from pipelines.demo import run_demo
+    from pipelines.experiments import shown_store
 
     command.print_store()
-    catalog = run_demo(args.videos, args.out, args.steps, announce=lambda stage: print(stage, flush=True))
-    for result in catalog.results:
+    demo = run_demo(args.videos, args.out, args.steps, announce=lambda stage: print(stage, flush=True))
+    print("\nWatch these, which the built-in engine dubbed:")
+    for result in demo.dubs.results:
         print(f"  {result.error or result.output}")
-    print("This was a smoke run: so brief a training blurs the mouth. The README has the full commands.")
-    return command.SOME_FAILED if any(result.error for result in catalog.results) else command.DONE
+    print("The training was only a smoke run, so its dub is a blur. It shows that the chain works:")
+    for result in demo.smoke.results:
+        print(f"  {result.error or result.output}")
+    print(
+        f"See the MLflow runs and models:\n  {_mlflow()} ui --backend-store-uri {shlex.quote(shown_store())}"
+    )
+    failed = any(result.error for result in demo.dubs.results + demo.smoke.results)
+    return command.SOME_FAILED if failed else command.DONE
+
+
+def _mlflow() -> str:
+    return shlex.quote(str(Path(sys.executable).with_name("mlflow")))
 
 
 if __name__ == "__main__":

@@ -7,14 +7,15 @@ Training draws them as blurred as its crops are, and a dub as sharp as its pictu
 import torch
 from torch import Tensor, nn
 
+# The limits keep one speaker's teeth from becoming everyone's.
 # Shares of the aperture that the upper teeth, lower teeth and tongue fill, and that the arch of teeth spans.
-_LAYOUT_LIMITS = ((0.28, 0.05, 0.1, 0.55), (0.55, 0.3, 0.35, 0.85))
+_LAYOUT_LIMITS = ((0.35, 0.03, 0.2, 0.55), (0.55, 0.16, 0.4, 0.8))
 # Brightness and colourfulness of shadow, tongue, lower teeth and upper teeth, beside the face's own.
 _TONE_LIMITS = (
-    ((0.1, 0.8), (0.3, 1.2), (0.5, 0.2), (0.85, 0.2)),
-    ((0.22, 1.6), (0.5, 1.8), (0.85, 0.5), (1.15, 0.45)),
+    ((0.12, 1.0), (0.35, 1.2), (0.6, 0.2), (1.05, 0.2)),
+    ((0.24, 1.6), (0.5, 1.6), (0.85, 0.5), (1.25, 0.45)),
 )
-_LONGEST_TEETH = 0.1  # in head sizes
+_LONGEST_TEETH, _LIP_SHADOW = 0.1, 0.02  # in head sizes
 _UPPER_TEETH_ACROSS, _LOWER_TEETH_ACROSS, _GAP_SHADE = 5.5, 8.0, 0.22
 
 
@@ -44,9 +45,9 @@ class Interior(nn.Module):
             (upper, below_upper, upper_tone, _UPPER_TEETH_ACROSS),
         ):
             # Teeth look narrower towards the corners, where the arch turns away.
-            between = (torch.pi * count * (aside + 0.35 * aside**3) / 2).cos() ** 16 / (1 + 100 * blur)
+            between = (torch.pi * count * (aside + 0.35 * aside**3) / 2).cos() ** 16 / (1 + 60 * blur)
             length = (share * gap).clamp(max=_LONGEST_TEETH) * (1 - 0.15 * between - 0.5 * aside**2)
-            cover = ((length - depth) / blur).sigmoid()
+            cover = ((length - depth) / blur).sigmoid() * (1 - 0.5 * (-depth.relu() / _LIP_SHADOW).exp())
             tones = tones.lerp(tone, cover * lit * (1 - _GAP_SHADE * between))
         return tones
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+from torch.nn.functional import dropout1d, gelu
 
 from lipsync_models import speech_encoder, visemes
 from lipsync_models.interior import Interior
@@ -55,9 +55,7 @@ class Lips(nn.Module):
 class _Convolutions(nn.Module):
     def __init__(self, channels: int, dilations: tuple[int, ...], outputs: int) -> None:
         super().__init__()
-        self.entry = nn.Sequential(
-            nn.LayerNorm(speech_encoder.WIDTH), nn.Dropout(0.1), nn.Linear(speech_encoder.WIDTH, channels)
-        )
+        self.entry = nn.Linear(speech_encoder.WIDTH, channels)
         self.norms = nn.ModuleList(nn.LayerNorm(channels) for _ in dilations)
         self.convolutions = nn.ModuleList(
             nn.Conv1d(channels, channels, 3, padding=dilation, dilation=dilation) for dilation in dilations
@@ -65,7 +63,7 @@ class _Convolutions(nn.Module):
         self.exit = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, outputs))
 
     def forward(self, features: Tensor) -> Tensor:
-        hidden = self.entry(features)
+        hidden = self.entry(dropout1d(features.mT, 0.1, self.training).mT)
         for norm, convolution in zip(self.norms, self.convolutions, strict=True):
             hidden = hidden + gelu(convolution(norm(hidden).mT)).mT
         return self.exit(hidden)

@@ -14,7 +14,7 @@ _CROP_BLUR = 0.02  # in head sizes
 
 class LipsBatch(NamedTuple):
     features: Tensor
-    """(windows, steps, 384), of footage."""
+    """(windows, steps, features), of footage."""
     movements: Tensor
     seen: Tensor
     spoken_features: Tensor

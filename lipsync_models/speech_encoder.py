@@ -1,23 +1,23 @@
-"""The first layers of Whisper tiny's encoder, frozen: speech features that carry over between voices."""
+"""Whisper tiny's encoder, frozen: speech features that carry over between voices."""
 
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, scaled_dot_product_attention
+from torch.nn.functional import gelu, layer_norm, scaled_dot_product_attention
 
 from lipsync_models import audio
 
-FEATURES = "whisper-tiny-2"
+FEATURES = "whisper-tiny-2-4"
 """The name under which weight files record these features."""
 
-LAYERS = 2
-WIDTH = 384
+WIDTH = 768
+"""The second layer's output, which follows the sound closely, then the last one's, which knows phonemes."""
 RATE = 50
 """Steps a second. Step i is centred on sample 320 i."""
 HOP = audio.SAMPLE_RATE // RATE
 
-_HEADS, _POSITIONS = 6, 1500
+_LAYERS, _CHANNELS, _HEADS, _POSITIONS = 4, 384, 6, 1500
 _FFT_SIZE = 400
 _DECADES_HEARD = 8.0  # below the loudest band
 _LOUDNESS = 0.1
@@ -28,10 +28,10 @@ class SpeechEncoder(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.conv1 = nn.Conv1d(audio.BANDS, WIDTH, 3, padding=1)
-        self.conv2 = nn.Conv1d(WIDTH, WIDTH, 3, stride=2, padding=1)
-        self.embed_positions = nn.ParameterDict({"weight": torch.empty(_POSITIONS, WIDTH)})
-        self.layers = nn.Sequential(*(_Layer() for _ in range(LAYERS)))
+        self.conv1 = nn.Conv1d(audio.BANDS, _CHANNELS, 3, padding=1)
+        self.conv2 = nn.Conv1d(_CHANNELS, _CHANNELS, 3, stride=2, padding=1)
+        self.embed_positions = nn.ParameterDict({"weight": torch.empty(_POSITIONS, _CHANNELS)})
+        self.layers = nn.Sequential(*(_Layer() for _ in range(_LAYERS)))
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "SpeechEncoder":
@@ -41,12 +41,14 @@ class SpeechEncoder(nn.Module):
         return encoder.float().requires_grad_(False).eval()
 
     def forward(self, samples: Tensor) -> Tensor:
-        """(batch, samples) at 16 kHz and any level, up to 30 s, as (batch, steps, 384)."""
+        """(batch, samples) at 16 kHz and any level, up to 30 s, as (batch, steps, WIDTH)."""
         return self.encode(log_mel(samples))
 
     def encode(self, mel: Tensor) -> Tensor:
         steps = gelu(self.conv2(gelu(self.conv1(mel)))).mT
-        return self.layers(steps + self.embed_positions["weight"][: steps.shape[1]])
+        early = self.layers[:2](steps + self.embed_positions["weight"][: steps.shape[1]])
+        late = self.layers[2:](early)
+        return torch.cat([layer_norm(features, (_CHANNELS,)) for features in (early, late)], dim=2)
 
 
 def levels(samples: Tensor) -> Tensor:
@@ -71,12 +73,15 @@ def log_mel(samples: Tensor) -> Tensor:
 class _Layer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.self_attn_layer_norm = nn.LayerNorm(WIDTH)
+        self.self_attn_layer_norm = nn.LayerNorm(_CHANNELS)
         self.self_attn = nn.ModuleDict(
-            {f"{name}_proj": nn.Linear(WIDTH, WIDTH, bias=name != "k") for name in ("q", "k", "v", "out")}
+            {
+                f"{name}_proj": nn.Linear(_CHANNELS, _CHANNELS, bias=name != "k")
+                for name in ("q", "k", "v", "out")
+            }
         )
-        self.final_layer_norm = nn.LayerNorm(WIDTH)
-        self.fc1, self.fc2 = nn.Linear(WIDTH, 4 * WIDTH), nn.Linear(4 * WIDTH, WIDTH)
+        self.final_layer_norm = nn.LayerNorm(_CHANNELS)
+        self.fc1, self.fc2 = nn.Linear(_CHANNELS, 4 * _CHANNELS), nn.Linear(4 * _CHANNELS, _CHANNELS)
 
     def forward(self, steps: Tensor) -> Tensor:
         normed = self.self_attn_layer_norm(steps)

@@ -4,44 +4,65 @@ import csv
 import io
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from pipelines import cluster, storage
 from pipelines.dataset.sharding import shard
 from pipelines.dataset.sources import list_videos
 from pipelines.dubbing.catalog import Catalog, dub_catalog
+from pipelines.dubbing.engines import load_dubbing_model
 from pipelines.errors import LipsyncError
+from pipelines.sample_footage import make_samples
 from pipelines.training.request import Request
 from pipelines.training.run import train
 
 _MOST_VIDEOS = 100
 _CATALOG_ROWS = 3
+_GENERATOR = "demo-generator@demo"
 
 
-def run_demo(videos: str, folder: str, steps: int, announce: Callable[[str], None]) -> Catalog:
-    videos = storage.absolute(videos)
-    names = sorted(list_videos(videos), key=storage.fingerprint)[:_MOST_VIDEOS]
+@dataclass(frozen=True)
+class Demo:
+    dubs: Catalog
+    """By the built-in engine."""
+    smoke: Catalog
+    """By the generator that was just trained."""
+
+
+def run_demo(videos: str | None, folder: str, steps: int, announce: Callable[[str], None]) -> Demo:
+    """Without `videos`, on sample footage."""
     out = storage.join(storage.absolute(folder), time.strftime("%Y%m%d-%H%M%S"))
     cluster.refuse_disposable(out)
+    load_dubbing_model()  # whatever must be fetched fails now, and not after the training
+    pairs: list[tuple[str, str]] = []
+    if not videos:
+        announce(f"Making sample footage in {storage.join(out, 'samples')}")
+        videos, pairs = make_samples(storage.join(out, "samples"))
+    videos = storage.absolute(videos)
+    names = sorted(list_videos(videos), key=storage.fingerprint)[:_MOST_VIDEOS]
     data, expert, generator = (storage.join(out, name) for name in ("dataset", "expert", "generator"))
     with cluster.connect():
-        announce(f"1/4 Sharding {len(names)} videos into {data}")
+        announce(f"Sharding {len(names)} videos into {data}")
         held_out, trained_on = _shard(videos, names, storage.join(out, "lists"), data)
-        announce(f"2/4 Training the expert into {expert}")
+        announce(f"Smoke run: training the expert for {steps} steps into {expert}")
         train(Request("expert", data, expert, steps=steps, register="demo-expert@demo"))
-        announce(f"3/4 Training the generator into {generator}")
-        train(
-            Request("generator", data, generator, steps=steps, expert=expert, register="demo-generator@demo")
-        )
-        announce("4/4 Dubbing a catalog with models:/demo-generator@demo")
-        manifest = io.StringIO()
-        writer = csv.writer(manifest)
-        writer.writerow(["id", "video", "audio"])
-        for number, pair in enumerate(zip(held_out[:_CATALOG_ROWS], trained_on, strict=False), start=1):
-            writer.writerow([f"dub-{number}", *(storage.join(videos, name) for name in pair)])
-        storage.write_bytes(storage.join(out, "catalog.csv"), manifest.getvalue().encode())
-        return dub_catalog(
-            storage.join(out, "catalog.csv"), storage.join(out, "dubs"), "models:/demo-generator@demo"
-        )
+        announce(f"Smoke run: training the generator for {steps} steps into {generator}")
+        train(Request("generator", data, generator, steps=steps, expert=expert, register=_GENERATOR))
+        pairs = pairs or [
+            (storage.join(videos, face), storage.join(videos, sound))
+            for face, sound in zip(held_out[:_CATALOG_ROWS], trained_on, strict=False)
+        ]
+        announce(f"Smoke run: dubbing with models:/{_GENERATOR}")
+        smoke = _dub(pairs[:1], storage.join(out, "smoke"), f"models:/{_GENERATOR}")
+        announce("Dubbing a catalog with the built-in engine")
+        return Demo(_dub(pairs, storage.join(out, "dubs")), smoke)
+
+
+def _dub(pairs: list[tuple[str, str]], folder: str, model: str | None = None) -> Catalog:
+    rows = [(f"dub-{number}", *pair) for number, pair in enumerate(pairs, start=1)]
+    csv.writer(manifest := io.StringIO()).writerows([("id", "video", "audio"), *rows])
+    storage.write_bytes(f"{folder}.csv", manifest.getvalue().encode())
+    return dub_catalog(f"{folder}.csv", folder, model)
 
 
 def _shard(videos: str, names: list[str], lists: str, data: str) -> tuple[list[str], list[str]]:

@@ -6,9 +6,15 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from lipsync_models.lips import Lips
 from pipelines import cluster
 from pipelines.faces.model_files import load_face_models
 from pipelines.faces.networks import FaceNetworks
+from pipelines.media.sound import Sound
+from pipelines.references import BUILT_IN, load_model
+from pipelines.speech import voices
+from pipelines.speech.encoder_file import load_speech_encoder
+from pipelines.speech.listener import Listener
 from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -53,6 +59,22 @@ def talker(footage):
 @pytest.fixture(scope="session")
 def other_talker(footage):
     return support.read_frames(footage / "grid/s23/lrwp9a.mpg")[1]
+
+
+@pytest.fixture(scope="session")
+def listener():
+    return Listener(load_model(BUILT_IN, Lips).network, load_speech_encoder())
+
+
+@pytest.fixture(scope="session")
+def voice():
+    return voices.Voice(voices.WOMAN)
+
+
+@pytest.fixture(scope="session")
+def sentence(footage):
+    """A voice that the lips model has not heard, at 16 kHz."""
+    return Sound.open(footage / "grid/s23/lrwp9a.mpg").mono(16_000)
 
 
 @pytest.fixture(scope="session")

@@ -149,10 +149,10 @@ def untrained(path, cls=Generator, seed=0):
     return path
 
 
-def dub_arguments(footage, folder):
-    """For `lipsync dub`, run in `folder`: a clip of 75 frames, its own sound and an untrained model."""
-    clip, model = footage / "grid/s1/swio1s.mp4", untrained(folder / "g")
-    return ["--face", clip, "--audio", clip, "--outfile", "out.mp4", "--model", model]
+def dub_arguments(footage):
+    """For `lipsync dub`: a clip of 75 frames, and its own sound."""
+    clip = footage / "grid/s1/swio1s.mp4"
+    return ["--face", clip, "--audio", clip, "--outfile", "out.mp4"]
 
 
 def run(*command, check=True, **options):

@@ -14,6 +14,11 @@ _FRAMES_NOT_WORTH_ADDING = 2
 _BOUNCE_BYTES = 256 * 2**20
 
 
+def longest_bounce(picture: Picture) -> int:
+    """How many frames like this, at the end of a video, may be shown again."""
+    return max(_BOUNCE_BYTES // picture.nbytes, 1)
+
+
 def covering(
     pictures: Iterable[Picture], seconds: float, last_shot: int, period: Fraction
 ) -> Iterator[tuple[int, Picture]]:
@@ -23,7 +28,7 @@ def covering(
         yield index, picture
         if index >= last_shot:
             tail.append((index, picture))
-            if len(tail) * picture.nbytes > _BOUNCE_BYTES and len(tail) > 1:
+            if len(tail) > longest_bounce(picture):
                 tail.popleft()
     if len(tail) > 1:  # browsers' recordings state a rate of 1000
         period = median_low(later.time - earlier.time for (_, earlier), (_, later) in pairwise(tail))

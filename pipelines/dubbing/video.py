@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,8 +14,8 @@ import numpy as np
 from lipsync_models.audio import SAMPLE_RATE
 from pipelines import cluster, storage
 from pipelines.dubbing.casting import tracks_to_dub
-from pipelines.dubbing.engine import Cue, Engine
-from pipelines.dubbing.timeline import covering
+from pipelines.dubbing.engine import Cue, Engine, Painter
+from pipelines.dubbing.timeline import covering, longest_bounce
 from pipelines.errors import UnusableFile
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
@@ -63,7 +64,8 @@ class Dubber:
     def _dub(self, video: Video, sound: Sound, path: Path, format: str) -> Dub:
         started = time.monotonic()
         speech = sound.mono(SAMPLE_RATE)
-        with self._progress("Tracking", video.expected_frames) as bar:
+        with self._progress("Tracking", video.expected_frames) as bar, ThreadPoolExecutor(1) as background:
+            heard = background.submit(self._engine.listen, speech)
             tracked = track_faces(counted(video.pictures(), bar), self._networks)
         tracks = tracks_to_dub(tracked)
         if not tracks:
@@ -73,7 +75,7 @@ class Dubber:
         expected = max(tracked.frames, round(seconds * video.rate))
         dub = Dub()
         with closing(_Scout(video)) as scout, self._progress("Dubbing", expected) as bar:
-            pictures = self._painted(frames, tracks, self._engine.listen(speech), scout, dub)
+            pictures = self._painted(frames, tracks, heard.result(), scout, dub)
             comment = f"Synthetic: lips redrawn by lipsync ({self._engine.name})"
             write_video(path, format, counted(pictures, bar), video, sound, comment)
         dub.frames_added, dub.seconds = dub.frames - tracked.frames, time.monotonic() - started
@@ -88,19 +90,20 @@ class Dubber:
         dub: Dub,
     ) -> Iterator[Picture]:
         track_at = {index: track for track in tracks for index in track.frames}
-        painters = {}
+        painters: dict[Track, Painter] = {}
         for track, run in groupby(frames, key=lambda frame: track_at.get(frame[0])):
-            if track and track not in painters:
-                painters[track] = self._engine.painter(track, heard, partial(scout.pictures, track))
             while batch := list(islice(run, _FRAMES_AT_ONCE)):
                 dub.frames += len(batch)
-                if track:
-                    dub.frames_dubbed += len(batch)
-                    yield from painters[track](
-                        [Cue(picture, index - track.first) for index, picture in batch]
-                    )
-                else:
+                if not track:
                     yield from (picture for _, picture in batch)
+                    continue
+                if track not in painters:
+                    # A painter holds much, so only those that a bounce could come back to are kept.
+                    gone = track.first - longest_bounce(batch[0][1])
+                    painters = {old: paint for old, paint in painters.items() if old.frames.stop > gone}
+                    painters[track] = self._engine.painter(track, heard, partial(scout.pictures, track))
+                dub.frames_dubbed += len(batch)
+                yield from painters[track]([Cue(picture, index - track.first) for index, picture in batch])
 
 
 def check_output(outfile: str, inputs: Sequence[str]) -> str:

@@ -66,6 +66,9 @@ class Patch:
         rgb = self.rgb.astype(np.float32, copy=False)
         return cv2.remap(rgb, across, down, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
+    def paint(self, rgb: np.ndarray, opacity: np.ndarray) -> None:
+        self.rgb[:] += opacity[..., None] * (rgb - self.rgb)
+
     def pasted(self, picture: Picture, rgb: np.ndarray) -> Picture:
         """A copy of the picture that this was cut from, in which it has become `rgb`."""
         # Only the change is converted, so that pixels that were not painted stay as they were.

@@ -1,4 +1,4 @@
-"""The part of Whisper tiny (MIT) that the lips model listens through: fetched once, checked, and cached."""
+"""The encoder of Whisper tiny (MIT), which the lips model listens through: fetched once and checked."""
 
 import hashlib
 
@@ -14,7 +14,7 @@ from pipelines.speech import hub
 WHISPER = "openai/whisper-tiny"
 
 _NAME = f"{FEATURES}.safetensors"
-_SHA256 = "531852693261d3f8e8f8da69b96b2e87ab164e49cf648efa5d528f18cbcd0f79"
+_SHA256 = "4c941d66aa10f6ba7fa99e0e3b3d6a42fe0ab9c6d49c6fd70e16c412bab733bf"
 
 
 def load_speech_encoder(folder: str | None = None) -> SpeechEncoder:
@@ -31,11 +31,11 @@ def _read(folder: str) -> SpeechEncoder:
     location = storage.join(folder, _NAME)
     if not storage.exists(location):
         raise UnusableFile(location, "not found", "`lipsync face-models FOLDER` saves it")
-    tensors = safetensors.torch.load(storage.read_bytes(location))
-    digest = hashlib.sha256(b"".join(tensors[name].numpy().tobytes() for name in sorted(tensors)))
-    if digest.hexdigest() != _SHA256:
+    content = storage.read_bytes(location)
+    # Past the header, whose spelling is the library's affair.
+    if hashlib.sha256(content[8 + int.from_bytes(content[:8], "little") :]).hexdigest() != _SHA256:
         raise UnusableFile(location, "not the expected speech encoder", "its SHA-256 differs")
-    return SpeechEncoder.from_tensors(tensors)
+    return SpeechEncoder.from_tensors(safetensors.torch.load(content))
 
 
 def _fetch() -> SpeechEncoder:

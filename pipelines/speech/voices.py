@@ -12,6 +12,7 @@ from pipelines.speech import hub
 # Both were trained from scratch on public-domain recordings.
 WOMAN, MAN = "en/en_US/ljspeech/medium/en_US-ljspeech-medium", "en/en_US/john/medium/en_US-john-medium"
 LABEL_RATE = 100
+EXTRA = "the speech extra: run `pip install '.[speech]'` in a clone"
 
 _PROLONGING = "\N{MODIFIER LETTER TRIANGULAR COLON},.?!$"
 _QUIET, _SHORTEST_PAUSE_SECONDS, _LONGEST_CLOSURE_SECONDS = 0.04, 0.15, 0.08
@@ -30,7 +31,7 @@ class Voice:
         try:
             import piper
         except ImportError as error:
-            raise LipsyncError("synthetic speech needs the speech extra: pip install '.[speech]'") from error
+            raise LipsyncError(f"synthetic speech needs {EXTRA}") from error
         model, config = (hub.fetch("rhasspy/piper-voices", name + end) for end in (".onnx", ".onnx.json"))
         self._voice = piper.PiperVoice.load(model, config, include_alignments=True)
         self._settings = piper.SynthesisConfig

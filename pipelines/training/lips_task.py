@@ -22,7 +22,7 @@ from pipelines.training import lips_samples
 from pipelines.training.task import Optimisation, Validation
 
 _SPEECHLESS_SHARE = 0.06
-_REMEMBERED_WINDOWS = 2048  # of each kind; 250 MB
+_REMEMBERED_WINDOWS = 2048  # of each kind; 500 MB
 _PICTURED_CLIPS = 6
 
 
@@ -52,6 +52,7 @@ class LipsTask:
     def to(self, device: torch.device) -> None:
         self._lips.to(device)
         self._encoder.to(device)
+        torch.set_num_threads(max(torch.get_num_threads() // 2, 1))  # encoding runs beside the step
 
     def sample(self, pool: ClipPool, count: int, rng: np.random.Generator) -> LipsBatch:
         fresh = -(-count // self._recipe.uses_per_window) if self._filmed else count

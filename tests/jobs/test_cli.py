@@ -23,6 +23,8 @@ def test_every_command_is_also_a_module(name):
         ("dub --face a.mp4 --audio b.wav --outfile c.mp4 --model page.pth", "page.pth: not a usable model"),
         ("dub --face a.mp4 --audio b.wav --outfile c.mp4 --model run", "generator.safetensors: no such file"),
         ("dub --face a.mp4 --audio b.wav --outfile c.gif --model run", "c.gif: cannot be written"),
+        ("dub --face a.mp4 --audio b.wav --outfile c.mp4 --face-models run", "`lipsync face-models FOLDER`"),
+        ("score page.pth --expert builtin:lips", "it holds the lips; the expert is needed"),
         ("dub-catalog page.pth --out out --model run", "page.pth: needs a header row"),
     ],
 )
@@ -41,9 +43,10 @@ def test_inspect_counts_each_split(cartoons, capsys):
     assert {name: split["clips"] for name, split in splits.items()} == {"train": 8, "val": 2, "test": 0}
 
 
-def test_dubbing_one_video_is_quiet_and_imports_no_cluster_library(footage, face_models, tmp_path):
-    script = "import sys, jobs.cli; jobs.cli.main(); print({'ray', 'mlflow', 'deepspeed'} & set(sys.modules))"
-    arguments = dub_arguments(footage, tmp_path)
+def test_dubbing_one_video_is_quiet_and_imports_no_cluster_library(footage, face_models, listener, tmp_path):
+    needless = {"ray", "mlflow", "deepspeed", "pyarrow", "pandas", "huggingface_hub", "onnxruntime"}
+    script = f"import sys, jobs.cli; jobs.cli.main(); print({needless} & set(sys.modules))"
+    arguments = dub_arguments(footage)
     done = run(sys.executable, "-c", script, "dub", *arguments, cwd=tmp_path)
     assert done.stdout.startswith("Dubbed 75 of 75 frames")
     assert done.stdout.endswith("set()\n")

@@ -6,36 +6,45 @@ import re
 import shutil
 import sys
 
+import av
 import mlflow
 import pytest
+from huggingface_hub.constants import HF_HUB_CACHE
 
+from jobs.cli import main
 from pipelines import cluster
-from pipelines.faces.model_files import save_face_models
 from tests.support import BIN, read_frames, run
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory, footage, face_models):
+def demo(tmp_path_factory, voice):
     """The folder that the demo ran in, with a home of its own and a trace of its network calls."""
     folder = tmp_path_factory.mktemp("demo")
-    for name in ("videos", "home"):
-        (folder / name).mkdir()
-    for name in ("bbaf2n", "bbaf3s", "bbaf4p"):
-        shutil.copy(footage / f"grid/s1/{name}.mp4", folder / "videos")
-    save_face_models(face_models, str(folder / "face-models"))
+    (folder / "home").mkdir()
+    assert main(["face-models", str(folder / "face-models")]) == 0
     # The product has to make these settings itself.
-    ours = ("RAY_", "MLFLOW_", "LIPSYNC_", "XDG_", "DS_", "DO_NOT_TRACK", *cluster.EMBEDDED_ENVIRONMENT)
+    ours = (
+        "RAY_",
+        "MLFLOW_",
+        "LIPSYNC_",
+        "XDG_",
+        "DS_",
+        "ORT_",
+        "DO_NOT_TRACK",
+        *cluster.EMBEDDED_ENVIRONMENT,
+    )
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     environment |= {"HOME": str(folder / "home"), "LIPSYNC_FACE_MODELS": str(folder / "face-models")}
+    environment["HF_HUB_CACHE"] = HF_HUB_CACHE  # which holds the voice
     calls = "trace=connect,bind,listen,sendto,sendmsg,sendmmsg"
     strace = (
         ["strace", "-fqq", "--seccomp-bpf", "-s0", "-e", calls, "-o", "trace"]
         if shutil.which("strace")
         else []
     )
-    done = run(*strace, BIN / "lipsync", "demo", "videos", "--steps", 2, cwd=folder, env=environment)
+    done = run(*strace, BIN / "lipsync", "demo", "--steps", 2, cwd=folder, env=environment)
     return folder, done, re.search(r"MLflow store: (.*)", done.stdout)[1]
 
 
@@ -48,12 +57,17 @@ def test_nothing_connects_or_listens_beyond_loopback(demo):
     assert not {(call, str(address)) for call, address in addresses if not address.is_loopback}
 
 
-def test_it_ends_with_a_dub_leaves_nothing_stray_and_shows_no_chatter(demo):
+def test_it_ends_with_dubs_leaves_nothing_stray_and_shows_no_chatter(demo):
     folder, done, store = demo
-    (dub,) = folder.glob("demo/*/dubs/*.mp4")
-    assert len(read_frames(dub)[1]) == 75
+    dubs = sorted(folder.glob("demo/*/dubs/*.mp4")) + sorted(folder.glob("demo/*/smoke/*.mp4"))
+    assert re.findall(r"(?m)^  (/.*mp4)$", done.stdout) == list(map(str, dubs))
+    assert [av.open(str(dub)).metadata["comment"].split("(")[1].split()[0] for dub in dubs] == [
+        "morph",
+        "morph",
+        "wav2lip",
+    ]
     assert store.startswith(f"sqlite:///{folder}/home/")
-    assert {path.name for path in folder.iterdir()} <= {"videos", "home", "face-models", "trace", "demo"}
+    assert {path.name for path in folder.iterdir()} <= {"home", "face-models", "trace", "demo"}
     assert not list(folder.glob("home/*ray*")) + list(folder.glob("demo/*/*/.ray*"))
     assert [line for line in done.stderr.splitlines() if line.strip() and "%|" not in line] == []
 
@@ -82,6 +96,6 @@ inputs = {"crops": numpy.zeros((3, 5, 96, 96, 3), "uint8"), "mels": numpy.zeros(
 print(expert.predict(inputs).shape)
 """
     environment = os.environ | {"MLFLOW_TRACKING_URI": demo[2]}
-    done = run(sys.executable, "-c", script, demo[0] / "videos/bbaf2n.mp4", cwd=tmp_path, env=environment)
-    assert done.stdout.split() == ["75", "(3,)"]
-    assert len(read_frames(tmp_path / "out.mp4")[1]) == 75
+    (video,) = demo[0].glob("demo/*/samples/videos/sentence-0.mp4")
+    done = run(sys.executable, "-c", script, video, cwd=tmp_path, env=environment)
+    assert done.stdout.split() == [str(len(read_frames(tmp_path / "out.mp4")[1])), "(3,)"]

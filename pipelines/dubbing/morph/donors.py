@@ -8,12 +8,16 @@ import numpy as np
 from pipelines import affine
 from pipelines.dubbing.engine import LookAhead
 from pipelines.dubbing.morph.face import Face
+from pipelines.dubbing.morph.seam import seam_shifts
+from pipelines.dubbing.morph.viterbi import cheapest_path
 from pipelines.dubbing.morph.warp import mouth_box
 from pipelines.media.colour import LUMA
 from pipelines.media.patch import Patch
 from pipelines.media.picture import Picture
 
 MOST_DONORS, MOST_BYTES = 128, 96 * 2**20
+_NEARLY_SHUT = 0.04
+_DONORS_PER_LOOK_AT_THE_EYES = 16
 _SPARE = 0.15  # round a donor's mouth, in head sizes, for warps to draw on
 
 # Differences that count the same against a donor: opening, width, jaw, fullness, yaw and pitch.
@@ -30,6 +34,16 @@ class Donor:
     outline_in_view: np.ndarray
     shape: np.ndarray
 
+    @classmethod
+    def cut(cls, picture: Picture, face: Face, position: int) -> "Donor":
+        outline, shape = face.outlines[position].copy(), face.shapes[position]
+        patch = Patch.cut(picture, face.to_views[position], mouth_box(face.outline_in_view(position), _SPARE))
+        if shape[0] < _NEARLY_SHUT:
+            outline[..., 1] += seam_shifts(patch, face.outline_in_view(position))
+        return cls(
+            patch.holding(patch.rgb.astype(np.float16)), outline, outline @ face.projections[position], shape
+        )
+
 
 class Bank:
     """A face's mouths: as varied as they come, and bounded in number and bytes however long it is seen."""
@@ -42,23 +56,21 @@ class Bank:
         self._positions = representatives(face, int(np.clip(MOST_BYTES / (6 * pixels), 2, MOST_DONORS)))
         self._traits = traits(face.shapes, face.turns)[self._positions]
         self._previous: int | None = None
+        apart = np.abs(self._positions[:, None] - self._positions)
+        self._changes = np.select([apart == 0, apart == 1], [_HOLDING_COST, 0], _JUMPING_COST)
         self.donors: list[Donor] = []
         brightnesses = []
         for position, picture in zip(self._positions, look_ahead(self._positions.tolist()), strict=True):
-            in_view = face.outline_in_view(position)
-            patch = Patch.cut(picture, face.to_views[position], mouth_box(in_view, _SPARE))
-            if len(self.donors) % 16 == 0:
-                brightnesses.append(
-                    _whites(picture, face, position) / max(patch.rgb.mean(axis=(0, 1)) @ LUMA, 1)
-                )
-            packed = patch.holding(patch.rgb.astype(np.float16))
-            self.donors.append(Donor(packed, face.outlines[position], in_view, face.shapes[position]))
+            self.donors.append(donor := Donor.cut(picture, face, position))
+            if len(self.donors) % _DONORS_PER_LOOK_AT_THE_EYES == 1:
+                skin = donor.patch.rgb.mean(axis=(0, 1), dtype=np.float32) @ LUMA
+                brightnesses.append(_whites(picture, face, position) / max(skin, 1))
         self.eye_brightness = float(np.median(brightnesses))
         """Of their whites, as a multiple of the skin's."""
 
     def choose(self, shapes: np.ndarray, turns: np.ndarray) -> list[Donor]:
         """Donors for the next frames, which want these shapes in these poses."""
-        path = cheapest_path(distances(traits(shapes, turns), self._traits), self._positions, self._previous)
+        path = cheapest_path(distances(traits(shapes, turns), self._traits), self._changes, self._previous)
         self._previous = path[-1]
         return [self.donors[index] for index in path]
 
@@ -93,22 +105,6 @@ def representatives(face: Face, most: int) -> np.ndarray:
         centres = np.stack([points[nearest == group].mean(axis=0) for group in np.unique(nearest)])
         positions = np.unique(distances(points, centres).argmin(axis=0))
     return positions * stride
-
-
-def cheapest_path(mismatches: np.ndarray, positions: np.ndarray, previous: int | None) -> list[int]:
-    """A donor for each row of (frames, donors) costs, by Viterbi: footage that plays on is free."""
-    apart = np.abs(positions[:, None] - positions)
-    changes = np.select([apart == 0, apart == 1], [_HOLDING_COST, 0], _JUMPING_COST)
-    totals = mismatches[0] + (0 if previous is None else changes[previous])
-    origins = []
-    for costs in mismatches[1:]:
-        routes = changes + totals
-        origins.append(routes.argmin(axis=1))
-        totals = routes.min(axis=1) + costs
-    path = [int(totals.argmin())]
-    for origin in reversed(origins):
-        path.append(int(origin[path[-1]]))
-    return path[::-1]
 
 
 def distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -41,6 +41,7 @@ class _Painter:
     def __init__(self, face: Face, movements: np.ndarray, interior: Interior, look_ahead: LookAhead) -> None:
         self._face, self._movements = face, movements
         self._shapes = shaping.fitted(movements, face.shapes)
+        self._talks = shaping.talkativeness(face.shapes)
         self._bank = Bank(face, look_ahead)
         self._inside = Inside(interior, self._bank.eye_brightness)
         self._shown: dict[Donor, float] = {}
@@ -68,8 +69,7 @@ class _Painter:
             weight * self._borrowed(shown, shape, movement, mesh, mouth)
             for shown, weight in self._shown.items()
         ]
-        lit = match_light(sum(layers[1:], layers[0]), mouth.rgb, mask)
-        mouth.rgb[:] += mask[..., None] * (lit - mouth.rgb)
+        mouth.paint(match_light(sum(layers[1:], layers[0]), mouth.rgb, mask), mask)
         return patch.pasted(picture, painted.rgb)
 
     def _advance(self, donor: Donor, shape: np.ndarray, seconds: float) -> np.ndarray:
@@ -94,7 +94,8 @@ class _Painter:
     def _borrowed(
         self, donor: Donor, shape: np.ndarray, movement: np.ndarray, mesh: Mesh, mouth: Patch
     ) -> np.ndarray:
-        kept = shaping.share_of_aperture(donor.shape[0], shape[0])
+        kept = shaping.share_of_aperture(donor.shape[0], shape[0], self._talks)
         rgb = donor.patch.warped(mouth, mesh.onto(mouth, mesh.displacements(donor.outline_in_view, kept)))
-        self._inside.complete(mouth.holding(rgb), mesh, movement, kept, donor.shape[0], shape[0])
+        self._inside.fill(mouth.holding(rgb), mesh, movement, donor.shape[0], kept)
+        self._inside.seal(mouth.holding(rgb), mesh, donor.shape[0], shape[0])
         return rgb

@@ -11,52 +11,63 @@ from pipelines.media.colour import LUMA
 from pipelines.media.patch import Patch
 
 # In head sizes.
-_SHARPEST = 0.004
+_SHARPEST = 0.006
 _SHOWS_TEETH = 0.05  # an opening beyond shut
 _SEAM = 0.014
+
+_SEAM_TONE = np.array([0.4, 1.2], np.float32)
+_FLESH = np.array([0.55, -0.25, -0.15], np.float32)
 
 
 class Inside:
     def __init__(self, interior: Interior, eye_brightness: float) -> None:
-        self._interior, self._eye_brightness = interior, eye_brightness
+        self._interior = interior
+        # Skin may be dark in bright light. The whites of the eyes tell how teeth would look in it.
+        self._teeth_light = float(np.clip(eye_brightness, 1, 2.5))
 
-    def complete(
-        self, mouth: Patch, mesh: Mesh, movement: np.ndarray, kept: float, had: float, opening: float
-    ) -> None:
-        """Paint on a donor's mouth, which `had` one opening and is warped to another.
-
-        Its own aperture covers the upper share `kept`.
-        """
-        sealing = float(
-            ease(np.array((had - SHUT) / _SHOWS_TEETH - 0.5)) * ease(np.array(1 - (opening - SHUT) / 0.03))
-        )
-        if kept >= 1 and not sealing:
+    def fill(self, mouth: Patch, mesh: Mesh, movement: np.ndarray, donor_opening: float, kept: float) -> None:
+        """Draw in a warped donor's aperture, of which its own covers only the upper share `kept`."""
+        if kept >= 1:
             return
-        face_colour = np.array(cv2.mean(mouth.rgb)[:3], np.float32).clip(min=1)
-        part = mouth.part(mesh.aperture_box())
-        places = mesh.onto(part, mesh.aperture())
-        blur = max(_SHARPEST, 0.3 / part.pixels_per_unit)
-        across, below_upper, above_lower = cv2.split(places)
-        within = ease(np.minimum(across, 1 - across) / 0.1 + 0.2)
-        if kept < 1:
-            gap = below_upper + above_lower
-            # A donor's upper teeth stay, and the model's are left out; a mere seam is painted over.
-            own_teeth = float(ease(np.array((had - SHUT) / _SHOWS_TEETH - 0.5)))
-            start = own_teeth * 0.8 * kept * gap
-            edges = ease((below_upper - start) / (5 * blur) + 0.5) * ease(above_lower / (5 * blur) + 0.5)
-            cover = edges * within * ease((gap - SHUT) / (2 * SHUT)) * min(1, 4 * (1 - kept))
-            drawn = self._drawn(movement, places, blur, face_colour)
-            part.rgb[:] += cover[..., None] * (drawn - part.rgb)
-        if sealing:
-            seam = np.exp(-(((below_upper - above_lower) / 2 / max(_SEAM, 2 * blur)) ** 2)) * within
-            shadow = 0.4 * face_colour * (face_colour / (face_colour @ LUMA))
-            part.rgb[:] += (sealing * seam)[..., None] * (shadow - part.rgb)
+        part, places, blur = _aperture(mouth, mesh)
+        _, below_upper, above_lower = cv2.split(places)
+        gap = below_upper + above_lower
+        # A donor's upper teeth stay; a mere seam is painted over.
+        start = 0.8 * kept * gap * _shows_teeth(donor_opening)
+        edges = ease((below_upper - start) / (5 * blur) + 0.5) * ease(above_lower / (5 * blur) + 0.5)
+        cover = (
+            edges * _between_corners(places) * ease((gap - SHUT) / (3 * SHUT) + 0.1) * min(1, 4 * (1 - kept))
+        )
+        with torch.inference_mode():
+            tones = self._interior(torch.tensor(movement[None]).float(), torch.from_numpy(places[None]), blur)
+        part.paint(self._coloured(tones[0].numpy(), mouth), cover)
 
-    @torch.inference_mode()
-    def _drawn(self, movement: np.ndarray, places: np.ndarray, blur: float, colour: np.ndarray) -> np.ndarray:
-        tones = self._interior(torch.tensor(movement[None]).float(), torch.from_numpy(places[None]), blur)
-        brightness, colourfulness = np.split(tones[0].numpy(), 2, axis=2)
-        luma = colour @ LUMA
-        # Skin may be dark in bright light, and the whites of the eyes tell how teeth would look in it.
-        light = luma * np.clip(self._eye_brightness, 1, 2.5) ** brightness.clip(0, 1)
-        return (light * brightness * (1 + colourfulness * (colour / luma - 1))).clip(0, 245)
+    def seal(self, mouth: Patch, mesh: Mesh, donor_opening: float, opening: float) -> None:
+        """Shade the line where lips meet, in a donor whose teeth would be squeezed into it."""
+        if strength := _shows_teeth(donor_opening) * ease(np.array(1 - (opening - SHUT) / (2 * SHUT))):
+            part, places, blur = _aperture(mouth, mesh)
+            seam = np.exp(-(((places[..., 1] - places[..., 2]) / 2 / max(_SEAM, 2 * blur)) ** 2))
+            part.paint(self._coloured(_SEAM_TONE, mouth), strength * seam * _between_corners(places))
+
+    def _coloured(self, tones: np.ndarray, mouth: Patch) -> np.ndarray:
+        brightness, colourfulness = tones[..., :1], tones[..., 1:]
+        skin = np.array(cv2.mean(mouth.rgb)[:3], np.float32).clip(min=1)
+        tint = skin / (skin @ LUMA) - 1
+        # Flesh is redder than skin, unless the picture has no colour.
+        flesh = _FLESH * min(np.linalg.norm(tint) / 0.15, 1) * (colourfulness - 0.6).clip(min=0)
+        light = skin @ LUMA * self._teeth_light ** brightness.clip(0, 1)
+        return (light * brightness * (1 + colourfulness.clip(max=1) * tint + flesh)).clip(0, 245)
+
+
+def _aperture(mouth: Patch, mesh: Mesh) -> tuple[Patch, np.ndarray, float]:
+    """The pixels round the aperture, their places in it, and how soft an edge should be there."""
+    part = mouth.part(mesh.aperture_box())
+    return part, mesh.onto(part, mesh.aperture()), max(_SHARPEST, 0.3 / part.pixels_per_unit)
+
+
+def _between_corners(places: np.ndarray) -> np.ndarray:
+    return ease((0.5 - abs(places[..., 0] - 0.5)) / 0.1 + 0.2)
+
+
+def _shows_teeth(opening: float) -> float:
+    return float(ease(np.array((opening - SHUT) / _SHOWS_TEETH - 0.5)))

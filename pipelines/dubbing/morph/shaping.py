@@ -6,10 +6,12 @@ from pipelines.faces import mouths
 from pipelines.faces.mouths import BOTTOM, JAW, LOWER_EDGE, MIDDLE, TOP, UPPER_EDGE
 
 # A mouth's reach is its usual opening in speech, in head sizes.
-_USUAL_REACH, _LEAST_REACH = 0.17, 0.06
-_LEAST_PREDICTED_REACH = 0.05  # a murmur must not be blown up into a speech
+_USUAL_REACH, _LEAST_REACH = 0.16, 0.06
+_LEAST_PREDICTED_REACH = 0.045  # a murmur must not be blown up into a speech
+_SMILE_REACH = 0.85  # of the opening that a still mouth has
+_SATURATION = 0.18  # regression shrinks small openings most, and those are what tell parted lips from shut
 _STILL, _TALKING = 0.01, 0.025  # spreads of the opening
-_MOST_STRETCH = 1.5
+_MOST_STRETCH, _SMILE_SHARE = 1.5, 0.6
 _FURTHEST_JAW, _FURTHEST_WIDENING = 0.2, 0.12
 
 # How much of a movement each point of a curve takes, from left to right.
@@ -21,13 +23,20 @@ _UPPER_LIP_SHARE, _CORNER_SHARE = 0.22, 0.2
 def fitted(movements: np.ndarray, own_shapes: np.ndarray) -> np.ndarray:
     """Predicted (steps, 4) movements from rest, as shapes within the habits of one mouth."""
     rest = mouths.resting_shape(own_shapes)
-    talks = np.interp(own_shapes[:, 0].std(), (_STILL, _TALKING), (0, 1))
+    talks = talkativeness(own_shapes)
     own_reach = max(_reach(own_shapes[:, 0] - rest[0]), _LEAST_REACH)
+    reach = talks * own_reach + (1 - talks) * max(_USUAL_REACH, _SMILE_REACH * own_reach)
     opening = movements[:, :1]
-    gain = (talks * own_reach + (1 - talks) * _USUAL_REACH) / max(_reach(opening), _LEAST_PREDICTED_REACH)
+    lifted = _SATURATION * -np.expm1(-opening / _SATURATION)
+    gain = reach / max(_reach(lifted), _LEAST_PREDICTED_REACH)
     # What goes with opening the mouth is this person's own; the remainder is the sound's.
     remainder = movements - opening * (opening * movements).sum(axis=0) / max((opening**2).sum(), 1e-9)
-    return rest + gain * opening * mouths.changes_with_opening(own_shapes) + np.clip(gain, 1, 1.5) * remainder
+    return rest + gain * lifted * mouths.changes_with_opening(own_shapes) + np.clip(gain, 1, 1.5) * remainder
+
+
+def talkativeness(shapes: np.ndarray) -> float:
+    """From 0 for a mouth that is still to 1 for one whose own movements can be learnt from."""
+    return float(np.interp(shapes[:, 0].std(), (_STILL, _TALKING), (0, 1)))
 
 
 def _reach(opening: np.ndarray) -> float:
@@ -52,10 +61,11 @@ def with_lips(outline: np.ndarray, shape: np.ndarray) -> np.ndarray:
     return bent
 
 
-def share_of_aperture(donor_opening: float, opening: float) -> float:
-    """How much of an aperture a donor's can be stretched over."""
+def share_of_aperture(donor_opening: float, opening: float, talks: float) -> float:
+    """How much of an aperture a donor's is spread over. The teeth of a fixed smile must part, too."""
     shown = max(donor_opening - mouths.SHUT, 0)
-    return min(1.0, (_MOST_STRETCH * shown + 2 * mouths.SHUT) / max(opening, mouths.SHUT))
+    stretched = talks * _MOST_STRETCH * shown + (1 - talks) * min(shown, _SMILE_SHARE * opening)
+    return min(1.0, (stretched + 2 * mouths.SHUT) / max(opening, mouths.SHUT))
 
 
 def moved_jaw(outline: np.ndarray, shape: np.ndarray) -> np.ndarray:

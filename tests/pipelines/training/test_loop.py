@@ -6,7 +6,9 @@ import safetensors.torch
 import torch
 
 from lipsync_models.expert import Expert
+from pipelines.dubbing.engines import load_dubbing_model
 from pipelines.errors import LipsyncError
+from pipelines.references import BUILT_IN
 from pipelines.training.loop import train
 from pipelines.training.request import Request, make_plan
 from tests.support import cartoon_dataset, untrained
@@ -24,6 +26,18 @@ def test_the_expert_learns_to_tell_sync_on_held_out_clips(cartoons):
     assert last.step == 80
     assert last.metrics["val_accuracy"] > 0.7
     assert last.samples_png.startswith(b"\x89PNG")
+
+
+def test_the_lips_learn_from_footage_alone_and_the_result_dubs(cartoons, tmp_path):
+    last = reports("lips", cartoons, steps=30, batch_size=4, synthetic_minutes=0)[-1]
+    assert last.metrics["val_opening_correlation"] > 0.5
+    (tmp_path / "lips.safetensors").write_bytes(last.weight_files["lips"])
+    assert load_dubbing_model(str(tmp_path)).engine().name.startswith("morph sha256:")
+
+
+def test_the_shipped_lips_know_the_visemes_of_synthetic_speech_and_train_on(cartoons):
+    first = reports("lips", cartoons, steps=1, batch_size=8, init=BUILT_IN)[0]
+    assert first.metrics["train_visemes"] < 1.2  # chance is 3.1
 
 
 def test_plain_wav2lip_has_no_discriminator_and_init_carries_weights_on(cartoons, tmp_path):

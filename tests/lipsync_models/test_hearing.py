@@ -1,0 +1,55 @@
+"""What the shipped lips model promises."""
+
+import numpy as np
+import pytest
+
+from lipsync_models import visemes
+from lipsync_models.speech_encoder import HOP, RATE
+from pipelines.speech.voices import LABEL_RATE
+from pipelines.training import acoustics
+
+RESTING = 0.012  # an opening, in head sizes; speech reaches 0.2
+
+
+@pytest.mark.parametrize("gain", [0.003, 8])
+def test_the_level_does_not_matter(listener, sentence, gain):
+    assert listener(sentence * np.float32(gain)) == pytest.approx(listener(sentence), abs=1e-3)
+
+
+def test_silence_round_a_sentence_is_rest_and_changes_nothing_in_it(listener, sentence):
+    alone, before = listener(sentence), 7 * RATE + 13
+    padded = listener(np.pad(sentence, (before * HOP, 20 * RATE * HOP)))
+    assert alone[:, 0].max() > 0.1
+    assert padded[before:][: len(alone)] == pytest.approx(alone, abs=1e-3)
+    assert not padded[: before - RATE // 2].any()
+    assert not padded[before + len(alone) + RATE // 2 :].any()
+
+
+def test_a_long_stretch_of_room_noise_is_rest_and_hardly_changes_the_sentence(listener, sentence):
+    alone, before = listener(sentence)[:, 0], 5 * RATE + 13
+    padded = np.pad(sentence, before * HOP)
+    noise = np.random.default_rng(0).normal(0, sentence.std() / 100, len(padded)).astype(np.float32)
+    opening = listener(padded + noise)[:, 0]
+    assert np.corrcoef(opening[before:][: len(alone)], alone)[0, 1] > 0.95
+    assert max(opening[: before - RATE].max(), opening[RATE - before :].max()) < RESTING
+
+
+@pytest.mark.parametrize("samples", [1, 319, 16_000])
+def test_an_empty_track_is_rest(listener, samples):
+    assert listener(np.zeros(samples, np.float32)).tolist() == [[0] * 4] * (samples // HOP + 1)
+
+
+def test_noise_and_music_alone_are_rest(listener):
+    tracks = [acoustics.no_speech(48_000, np.random.default_rng([9, seed])) for seed in range(6)]
+    assert np.mean([listener(track)[:, 0] < RESTING for track in tracks]) > 0.95
+
+
+def test_the_lips_shut_on_p_b_and_m(listener, voice):
+    closures = []
+    for said in voice.say("A happy rabbit came about. Mama may abandon a paper map. Obama is a member."):
+        opening = listener(said.pcm / np.float32(32768))[:, 0]
+        edges = np.flatnonzero(np.diff(said.visemes == visemes.SHUT, prepend=False, append=False))
+        closures += [opening[a : b + 1].min() for a, b in edges.reshape(-1, 2) * RATE // LABEL_RATE]
+        assert opening.max() > 0.1
+    assert len(closures) >= 12
+    assert np.mean(np.array(closures) < RESTING) >= 0.85
