@@ -10,10 +10,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.faces.model_files import FOLDER_VARIABLE, load_face_models, save_face_models
+    from pipelines.faces.model_files import (
+        FOLDER_VARIABLE,
+        load_face_models,
+        load_lip_mesh,
+        save_face_models,
+        save_lip_mesh,
+    )
     from pipelines.speech.encoder_file import load_speech_encoder, save_speech_encoder
 
     save_face_models(load_face_models(), args.folder)
+    save_lip_mesh(load_lip_mesh(), args.folder)
     save_speech_encoder(load_speech_encoder(), args.folder)
     print(f"Saved the models in {args.folder}; name that folder in --face-models or {FOLDER_VARIABLE}")
     return command.DONE

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import conv1d, max_pool1d, pad
+from torch.nn.functional import avg_pool1d, conv1d, max_pool1d, pad
 
 from lipsync_models import visemes
-from lipsync_models.lips import SPREADS, Heard, Lips
+from lipsync_models.lips import SPREADS, Lips
 from lipsync_models.speech_encoder import HOP, RATE, SpeechEncoder, levels, loudness
 
 WINDOW = 160
@@ -14,8 +14,12 @@ WINDOW = 160
 
 _STRIDE = WINDOW // 2
 _WINDOWS_AT_ONCE = 8
+_CLOSING = (0, 0.1, 0.3, 0.4, 0.2)  # weights of the steps round a moment: lips close before it is heard
 _SILENT = 10 ** (-45 / 20)  # beside the level of the track
-_REACH = RATE  # how far into a silence the lips may still move
+# In steps.
+_REACH = RATE // 2  # how far into a silence the lips may still move
+_BEFORE_SPEECH, _AFTER_SPEECH = RATE * 4 // 5, RATE * 2 // 5  # the same for noise, which may be a breath
+_SYLLABLE = 9
 
 
 @torch.inference_mode()
@@ -28,25 +32,42 @@ def hear(samples: np.ndarray, encoder: SpeechEncoder, lips: Lips) -> np.ndarray:
     steps = len(samples) // HOP + 1
     track = pad(torch.from_numpy(samples), (WINDOW * HOP, (WINDOW + steps) * HOP - len(samples)))
     movements = torch.zeros(len(track) // HOP, len(SPREADS))
-    taper = torch.hann_window(WINDOW)[:, None]
-    device = next(lips.parameters()).device
     for start, stop in _phrases(track):
-        phrase = pad(track[start * HOP : stop * HOP], (WINDOW * HOP, WINDOW * HOP))
-        windows = phrase.unfold(0, WINDOW * HOP, _STRIDE * HOP)[1:-1]
-        heard = torch.zeros(len(phrase) // HOP + _STRIDE, len(SPREADS))
-        batches = (lips(encoder(batch.to(device))) for batch in windows.split(_WINDOWS_AT_ONCE))
-        for number, window in enumerate((row for batch in batches for row in closed(batch).cpu()), start=1):
-            heard[number * _STRIDE :][:WINDOW] += taper * window
-        movements[start:stop] = heard[WINDOW:][: stop - start] * _fade(stop - start)
+        heard = _overlapped(track[start * HOP : stop * HOP], encoder, lips)
+        movements[start:stop] = _disciplined(*heard.split([len(SPREADS), visemes.COUNT], dim=1))
+        movements[start:stop] *= _fade(stop - start)
     return movements[WINDOW:][:steps].numpy()
 
 
-def closed(heard: Heard) -> Tensor:
-    """Movements in which the lips meet on p, b and m. Regression alone hedges, and leaves a gap."""
-    shut = heard.viseme_logits.softmax(dim=2)[..., visemes.SHUT]
-    shut = conv1d(shut[:, None], shut.new_tensor([[[0.2, 0.6, 0.2]]]), padding=1)[:, 0]
-    opening = heard.movements[..., 0].clamp(min=0) * ((0.75 - shut) / 0.6).clamp(0, 1)
-    return torch.cat([opening[..., None], heard.movements[..., 1:]], dim=2)
+def _overlapped(phrase: Tensor, encoder: SpeechEncoder, lips: Lips) -> Tensor:
+    """For each step, its movement and then the probability of each viseme."""
+    windows = pad(phrase, (_STRIDE * HOP, WINDOW * HOP - 1)).unfold(0, WINDOW * HOP, _STRIDE * HOP)
+    steps = torch.zeros(len(windows) + 1, _STRIDE, len(SPREADS) + visemes.COUNT)
+    for first in range(0, len(windows), _WINDOWS_AT_ONCE):
+        batch = windows[first : first + _WINDOWS_AT_ONCE].to(next(lips.parameters()).device)
+        movements, logits = lips(encoder(batch))
+        tapered = (
+            torch.cat([movements, logits.softmax(dim=2)], dim=2).cpu() * torch.hann_window(WINDOW)[:, None]
+        )
+        for half, part in enumerate(tapered.split(_STRIDE, dim=1)):
+            steps[first + half :][: len(batch)] += part
+    return steps[1:].flatten(0, 1)[: len(phrase) // HOP]
+
+
+def _disciplined(movements: Tensor, probabilities: Tensor) -> Tensor:
+    """The lips meet on p, b and m, and rest away from speech. Regression alone hedges on both."""
+    shut = conv1d(probabilities[None, :, visemes.SHUT], torch.tensor([[_CLOSING]]), padding="same")[0]
+    opening = movements[:, 0].clamp(min=0) * ((0.65 - shut) / 0.55).clamp(0, 1)
+    speech = _averaged(1 - probabilities[None, :, visemes.REST], _SYLLABLE)
+    near = max_pool1d(
+        pad(speech, (_AFTER_SPEECH, _BEFORE_SPEECH)), _AFTER_SPEECH + _BEFORE_SPEECH + 1, stride=1
+    )
+    awake = _averaged(((near - 0.3) / 0.3).clamp(0, 1), _SYLLABLE)
+    return torch.column_stack([opening, movements[:, 1:]]) * awake.T
+
+
+def _averaged(row: Tensor, steps: int) -> Tensor:
+    return avg_pool1d(row, steps, stride=1, padding=steps // 2)
 
 
 def _phrases(track: Tensor) -> list[list[int]]:

@@ -19,7 +19,7 @@ SPREADS = (0.055, 0.035, 0.07, 0.03)
 
 @dataclass(frozen=True)
 class LipsConfig:
-    channels: int = 128
+    channels: int = 96
     dilations: tuple[int, ...] = (1, 2, 4, 8, 1)
     viseme_dilations: tuple[int, ...] = (1, 2, 4)
     audio_features: str = speech_encoder.FEATURES

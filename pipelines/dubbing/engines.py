@@ -9,6 +9,7 @@ from lipsync_models.lips import Lips
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.morph.engine import MorphEngine
 from pipelines.dubbing.wav2lip import Wav2LipEngine
+from pipelines.faces.model_files import load_lip_mesh
 from pipelines.references import BUILT_IN, Model, load_model
 from pipelines.speech.encoder_file import load_speech_encoder
 from pipelines.speech.listener import Listener
@@ -27,4 +28,4 @@ def load_dubbing_model(reference: str | None = None, face_models: str | None = N
     if isinstance(model.network, Generator):
         return DubbingModel(model.name, partial(Wav2LipEngine, model.network, model.name))
     listener = Listener(model.network, load_speech_encoder(face_models))
-    return DubbingModel(model.name, partial(MorphEngine, listener, model.name))
+    return DubbingModel(model.name, partial(MorphEngine, listener, load_lip_mesh(face_models), model.name))

@@ -12,7 +12,7 @@ from pipelines.faces.landmarks import OUTER_EYE_CORNERS
 from pipelines.faces.model_files import FaceModels
 from pipelines.media.picture import Picture
 
-_INPUT_SIZE = 192
+INPUT_SIZE = 192
 _DETECTOR_STRIDE = 4
 _MARGIN = 1.5  # the mesh was trained on faces that fill two thirds of its input
 
@@ -44,28 +44,28 @@ class Region:
         return self.distance(other) < 0.25
 
     def to_input(self) -> np.ndarray:
-        return affine.square_view(self.centre, self.side, self.angle, _INPUT_SIZE)
+        return affine.square_view(self.centre, self.side, self.angle, INPUT_SIZE)
 
 
 class FaceNetworks:
     def __init__(self, models: FaceModels) -> None:
-        self._detector = _Network(models.detector)
-        self._mesh = _Network(models.mesh)
+        self._detector = Network(models.detector)
+        self._mesh = Network(models.mesh)
 
     def detect(self, picture: Picture, region: Region) -> list[Region]:
         """Faces in a region, surest first. They must span about a fifteenth of it."""
         to_input = region.to_input()
-        boxes, logits = self._detector(picture.sample(to_input, _INPUT_SIZE, sharp=False), low=-1)
+        boxes, logits = self._detector.look(picture.sample(to_input, INPUT_SIZE, sharp=False), low=-1)
         found = np.flatnonzero(logits.ravel() > 0)
         boxes = boxes.reshape(-1, 8, 2)[found]  # centre, size, then six points: the eyes first
-        row, column = np.divmod(found, _INPUT_SIZE // _DETECTOR_STRIDE)
+        row, column = np.divmod(found, INPUT_SIZE // _DETECTOR_STRIDE)
         centres = boxes[:, 0] + (np.column_stack([column, row]) + 0.5) * _DETECTOR_STRIDE - 0.5
         rectangles = np.hstack([centres - boxes[:, 1] / 2, boxes[:, 1]])
         kept = cv2.dnn.NMSBoxes(rectangles.tolist(), logits.ravel()[found].tolist(), 0.0, 0.3)
         return [
             Region(
                 affine.apply(affine.invert(to_input), centres[i]),
-                float(boxes[i, 1].max()) * _MARGIN * region.side / _INPUT_SIZE,
+                float(boxes[i, 1].max()) * _MARGIN * region.side / INPUT_SIZE,
                 region.angle + _direction(boxes[i, 3] - boxes[i, 2]),
             )
             for i in kept
@@ -74,7 +74,7 @@ class FaceNetworks:
     def landmarks(self, picture: Picture, region: Region) -> np.ndarray | None:
         """The (468, 3) mesh of the face in a region, in picture coordinates, if there is one."""
         to_input = region.to_input()
-        points, presence = self._mesh(picture.sample(to_input, _INPUT_SIZE, sharp=False), low=0)
+        points, presence = self._mesh.look(picture.sample(to_input, INPUT_SIZE, sharp=False), low=0)
         if presence.item() < 0:
             return None
         # The mesh counts from the corner of the first pixel, not from its centre.
@@ -82,7 +82,7 @@ class FaceNetworks:
         return affine.apply(to_picture, points.reshape(-1, 3))
 
 
-class _Network:
+class Network:
     def __init__(self, model: bytes) -> None:
         with chatter.muted():
             self._interpreter = Interpreter(model_content=model, num_threads=1)
@@ -90,9 +90,16 @@ class _Network:
         self._input = self._interpreter.tensor(self._interpreter.get_input_details()[0]["index"])
         self._outputs = [output["index"] for output in self._interpreter.get_output_details()]
 
-    def __call__(self, image: np.ndarray, low: int) -> list[np.ndarray]:
+    def __call__(self, tensor: np.ndarray) -> list[np.ndarray]:
+        self._input()[0] = tensor
+        return self._run()
+
+    def look(self, image: np.ndarray, low: int) -> list[np.ndarray]:
         """The outputs for an RGB image, which is scaled to run from `low` to 1."""
         cv2.addWeighted(image, (1 - low) / 255, image, 0, low, self._input()[0], cv2.CV_32F)
+        return self._run()
+
+    def _run(self) -> list[np.ndarray]:
         self._interpreter.invoke()
         return [self._interpreter.get_tensor(index) for index in self._outputs]
 

@@ -8,7 +8,7 @@ from safetensors import safe_open
 from lipsync_models.speech_encoder import FEATURES, SpeechEncoder
 from pipelines import storage
 from pipelines.errors import UnusableFile
-from pipelines.faces.model_files import OFFLINE_ADVICE, from_folder_or_cache
+from pipelines.faces.model_files import OFFLINE_ADVICE, from_folder_or_cache, saved_file
 from pipelines.speech import hub
 
 WHISPER = "openai/whisper-tiny"
@@ -28,10 +28,7 @@ def save_speech_encoder(encoder: SpeechEncoder, folder: str) -> None:
 
 
 def _read(folder: str) -> SpeechEncoder:
-    location = storage.join(folder, _NAME)
-    if not storage.exists(location):
-        raise UnusableFile(location, "not found", "`lipsync face-models FOLDER` saves it")
-    content = storage.read_bytes(location)
+    location, content = storage.join(folder, _NAME), saved_file(_NAME, folder)
     # Past the header, whose spelling is the library's affair.
     if hashlib.sha256(content[8 + int.from_bytes(content[:8], "little") :]).hexdigest() != _SHA256:
         raise UnusableFile(location, "not the expected speech encoder", "its SHA-256 differs")

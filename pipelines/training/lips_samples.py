@@ -1,5 +1,6 @@
 """Windows of sound with what a mouth does in them, varied so that one speaker stands for many."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -17,9 +18,11 @@ from pipelines.media.colour import LUMA
 from pipelines.media.timing import between_rows
 from pipelines.speech.voices import LABEL_RATE, Utterance
 from pipelines.training import acoustics
+from pipelines.training.splicing import spliced
 
 # Playing faster raises the voice; a faster tempo does not.
 _SPEEDS, _TEMPOS = (0.85, 1.3), (0.85, 1.35)
+_SPLICED_SHARE = 0.5
 _CLEAN_SHARE = 0.4  # noise hides the breath that lips part for
 _APERTURE_COLUMNS, _APERTURE_ROWS = 24, 8
 
@@ -33,11 +36,17 @@ class Window(NamedTuple):
     """Negative where they are not known."""
 
 
-def filmed(clip: Clip, rng: np.random.Generator) -> Window:
-    mel, times = _varied(clip.pcm, rng)
+def filmed(clips: Sequence[Clip], rng: np.random.Generator) -> Window:
+    """From one of the clips, or spliced from them all."""
+    if rng.random() < _SPLICED_SHARE:
+        pcm, movements = spliced([(clip.pcm, movements_of(clip)) for clip in clips], rng)
+    else:
+        clip = clips[rng.integers(len(clips))]
+        pcm, movements = clip.pcm, movements_of(clip)
+    mel, times = _varied(pcm, rng)
     frames = times * FPS
-    movements = between_rows(movements_of(clip), frames)
-    return Window(mel, movements, (frames >= 0) & (frames < len(clip)), np.full(WINDOW, -1))
+    seen = (frames >= 0) & (frames < len(movements))
+    return Window(mel, between_rows(movements, frames), seen, np.full(WINDOW, -1))
 
 
 def synthetic(utterance: Utterance, rng: np.random.Generator) -> Window:

@@ -19,9 +19,10 @@ from pipelines.dataset.clips import Clip, ClipPool
 from pipelines.speech.listener import Listener, at_times
 from pipelines.speech.voices import Utterance
 from pipelines.training import lips_samples
+from pipelines.training.lips_samples import Window
 from pipelines.training.task import Optimisation, Validation
 
-_SPEECHLESS_SHARE = 0.06
+_SPEECHLESS_SHARE = 0.1
 _REMEMBERED_WINDOWS = 2048  # of each kind; 500 MB
 _PICTURED_CLIPS = 6
 
@@ -31,7 +32,7 @@ class LipsRecipe:
     network: LipsConfig
     optimisation: Optimisation
     batch_size: int
-    """Windows of footage. Half as many of synthetic speech come with them."""
+    """Windows of footage. As many of synthetic speech come with them."""
     steps: int
     uses_per_window: int = 8
     """Encoding a window costs far more than learning from it, so each is drawn again."""
@@ -56,16 +57,18 @@ class LipsTask:
 
     def sample(self, pool: ClipPool, count: int, rng: np.random.Generator) -> LipsBatch:
         fresh = -(-count // self._recipe.uses_per_window) if self._filmed else count
-        clips = pool.draw(count, frames_each=3 * FPS // self._recipe.uses_per_window)
-        self._remember(self._filmed, [lips_samples.filmed(clip, rng) for clip in clips[:fresh]], rng)
+        clips = pool.draw(count, frames_each=FPS // 2)
+        filmed = [lips_samples.filmed(clips, rng) for _ in range(fresh)]
+        # Movements that are taught to rest in noise miss the breath, so the visemes learn that if they can.
+        filmed = filmed if self._speech else _some_speechless(filmed, rng)
+        self._remember(self._filmed, filmed)
         features, movements, seen, _ = _drawn(self._filmed, count, rng)
         spoken, visemes = features[:0], seen[:0].long()
         if self._speech:
-            chosen = rng.integers(len(self._speech), size=-(-fresh // 2))
-            self._remember(
-                self._synthetic, [lips_samples.synthetic(self._speech[i], rng) for i in chosen], rng
-            )
-            spoken, _, _, visemes = _drawn(self._synthetic, -(-count // 2), rng)
+            chosen = rng.integers(len(self._speech), size=fresh)
+            said = [lips_samples.synthetic(self._speech[index], rng) for index in chosen]
+            self._remember(self._synthetic, _some_speechless(said, rng))
+            spoken, _, _, visemes = _drawn(self._synthetic, count, rng)
         mouths = zip(*(lips_samples.widest_mouth(clip, rng) for clip in clips), strict=True)
         pictured = (torch.from_numpy(np.stack(column)).float() for column in mouths)
         return LipsBatch(features.float(), movements.float(), seen, spoken.float(), visemes.long(), *pictured)
@@ -91,13 +94,14 @@ class LipsTask:
         )
 
     @torch.no_grad()
-    def _remember(
-        self, memory: deque[tuple[Tensor, ...]], windows: list[lips_samples.Window], rng: np.random.Generator
-    ) -> None:
-        windows = [lips_samples.speechless(rng) if rng.random() < _SPEECHLESS_SHARE else w for w in windows]
+    def _remember(self, memory: deque[tuple[Tensor, ...]], windows: list[Window]) -> None:
         mels = torch.stack([window.mel for window in windows]).to(self._encoder.conv1.weight.device)
         for features, (_, movements, seen, visemes) in zip(self._encoder.encode(mels), windows, strict=True):
             memory.append((features.half().cpu(), *map(torch.tensor, (movements, seen, visemes.astype(int)))))
+
+
+def _some_speechless(windows: list[Window], rng: np.random.Generator) -> list[Window]:
+    return [lips_samples.speechless(rng) if rng.random() < _SPEECHLESS_SHARE else each for each in windows]
 
 
 def _drawn(memory: deque[tuple[Tensor, ...]], count: int, rng: np.random.Generator) -> list[Tensor]:

@@ -7,11 +7,13 @@ import numpy as np
 from lipsync_models.interior import Interior
 from pipelines.dubbing.engine import Cue, LookAhead, Painter
 from pipelines.dubbing.morph import shaping
-from pipelines.dubbing.morph.donors import Bank, Donor
+from pipelines.dubbing.morph.bank import Bank
+from pipelines.dubbing.morph.donor import Donor
 from pipelines.dubbing.morph.face import Face
 from pipelines.dubbing.morph.inside import Inside
 from pipelines.dubbing.morph.warp import Mesh, face_box, mouth_box
 from pipelines.faces import mouths
+from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.paste import match_light
 from pipelines.faces.tracking import Track
 from pipelines.media.patch import Patch
@@ -26,24 +28,24 @@ _BRISK = 0.06  # a change of opening, in head sizes, that hides a change of dono
 class MorphEngine:
     """It runs on the CPU: its networks are too small for a GPU to matter."""
 
-    def __init__(self, listener: Listener, model_name: str) -> None:
+    def __init__(self, listener: Listener, lip_mesh: bytes, model_name: str) -> None:
         self.name = f"morph {model_name}"
-        self._listener = listener
+        self._listener, self._lip_mesh = listener, LipMesh(lip_mesh)
 
     def listen(self, speech: np.ndarray) -> np.ndarray:
         return self._listener(speech)
 
     def painter(self, track: Track, heard: np.ndarray, look_ahead: LookAhead) -> Painter:
-        return _Painter(Face(track), heard, self._listener.lips.interior, look_ahead)
+        face = Face(track)
+        return _Painter(face, Bank(face, look_ahead, self._lip_mesh), heard, self._listener.lips.interior)
 
 
 class _Painter:
-    def __init__(self, face: Face, movements: np.ndarray, interior: Interior, look_ahead: LookAhead) -> None:
-        self._face, self._movements = face, movements
-        self._shapes = shaping.fitted(movements, face.shapes)
-        self._talks = shaping.talkativeness(face.shapes)
-        self._bank = Bank(face, look_ahead)
-        self._inside = Inside(interior, self._bank.eye_brightness)
+    def __init__(self, face: Face, bank: Bank, movements: np.ndarray, interior: Interior) -> None:
+        self._face, self._bank, self._movements = face, bank, movements
+        self._shapes = shaping.fitted(movements, bank.habits)
+        self._talks = shaping.talkativeness(bank.habits)
+        self._inside = Inside(interior, bank.eye_brightness)
         self._shown: dict[Donor, float] = {}
         self._outline: np.ndarray | None = None
 

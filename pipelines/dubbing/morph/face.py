@@ -3,20 +3,25 @@
 Each frame has a view: the picture levelled, with its origin under the nose, in head sizes.
 """
 
+import cv2
 import numpy as np
 
+from pipelines import affine
 from pipelines.faces import mouths
 from pipelines.faces.alignment import smooth
 from pipelines.faces.landmarks import EYES
 from pipelines.faces.mouths import HeadPoses
 from pipelines.faces.tracking import Track
+from pipelines.media.colour import LUMA
+from pipelines.media.patch import Patch
+from pipelines.media.picture import Picture
 
 _POSITION_SECONDS, _TURN_SECONDS, _SIZE_SECONDS = 0.03, 0.08, 0.3
 
 
 class Face:
     def __init__(self, track: Track) -> None:
-        self.eyes = track.landmarks[:, EYES, :2]
+        self.landmarks = track.landmarks
         measured = HeadPoses.of(track.landmarks)
         sizes = np.linalg.norm(measured.axes[:, 0], axis=1)[:, None, None]
         turns = smooth(track.times, measured.axes / sizes, _TURN_SECONDS)
@@ -39,3 +44,11 @@ class Face:
 
     def outline_in_view(self, position: int) -> np.ndarray:
         return self.outlines[position] @ self.projections[position]
+
+    def whites_of_eyes(self, picture: Picture, position: int) -> float:
+        """How bright they are."""
+        eyes = affine.apply(self.to_views[position], self.landmarks[position, np.ravel(EYES), :2])
+        patch = Patch.cut(picture, self.to_views[position], np.array([eyes.min(axis=0), eyes.max(axis=0)]))
+        lids = affine.apply(affine.invert(patch.to_view), eyes).reshape(2, -1, 2).round().astype(np.int32)
+        within = cv2.fillPoly(np.zeros(patch.rgb.shape[:2], np.uint8), list(lids), (1,)) > 0
+        return float(np.quantile(patch.rgb[within] @ LUMA, 0.9)) if within.any() else 0.0

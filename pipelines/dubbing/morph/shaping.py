@@ -9,6 +9,7 @@ from pipelines.faces.mouths import BOTTOM, JAW, LOWER_EDGE, MIDDLE, TOP, UPPER_E
 _USUAL_REACH, _LEAST_REACH = 0.16, 0.06
 _LEAST_PREDICTED_REACH = 0.045  # a murmur must not be blown up into a speech
 _SMILE_REACH = 0.85  # of the opening that a still mouth has
+_LIVELINESS = 1.08  # predictions vary less than mouths do
 _SATURATION = 0.18  # regression shrinks small openings most, and those are what tell parted lips from shut
 _STILL, _TALKING = 0.01, 0.025  # spreads of the opening
 _MOST_STRETCH, _SMILE_SHARE = 1.5, 0.6
@@ -28,7 +29,7 @@ def fitted(movements: np.ndarray, own_shapes: np.ndarray) -> np.ndarray:
     reach = talks * own_reach + (1 - talks) * max(_USUAL_REACH, _SMILE_REACH * own_reach)
     opening = movements[:, :1]
     lifted = _SATURATION * -np.expm1(-opening / _SATURATION)
-    gain = reach / max(_reach(lifted), _LEAST_PREDICTED_REACH)
+    gain = _LIVELINESS * reach / max(_reach(lifted), _LEAST_PREDICTED_REACH)
     # What goes with opening the mouth is this person's own; the remainder is the sound's.
     remainder = movements - opening * (opening * movements).sum(axis=0) / max((opening**2).sum(), 1e-9)
     return rest + gain * lifted * mouths.changes_with_opening(own_shapes) + np.clip(gain, 1, 1.5) * remainder

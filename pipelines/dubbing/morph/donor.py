@@ -1,0 +1,46 @@
+"""A mouth cut from one of a person's own frames, with where its lips lie."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipelines import affine
+from pipelines.dubbing.morph.face import Face
+from pipelines.dubbing.morph.seam import seam_shifts
+from pipelines.dubbing.morph.warp import mouth_box
+from pipelines.faces import mouths
+from pipelines.faces.lip_mesh import LipMesh
+from pipelines.media.patch import Patch
+from pipelines.media.picture import Picture
+
+# In head sizes.
+_SPARE = 0.15  # round the mouth, for warps to draw on
+_NEARLY_SHUT = 0.03
+
+_TRUST_IN_THE_LIP_MESH = 0.85  # it takes a slit for shut, where the face mesh still sees one
+
+
+@dataclass(frozen=True, eq=False)
+class Donor:
+    patch: Patch
+    outline: np.ndarray
+    outline_in_view: np.ndarray
+    shape: np.ndarray
+
+    @classmethod
+    def cut(cls, picture: Picture, face: Face, position: int, lip_mesh: LipMesh) -> "Donor":
+        to_view, projection = face.to_views[position], face.projections[position]
+        outline, rough = face.outlines[position].copy(), face.outline_in_view(position)
+        lips = affine.apply(to_view, lip_mesh.lips(picture.sample, face.landmarks[position]))
+        corrections = (lips - rough[: mouths.JAW]) @ np.linalg.pinv(projection[:2], 0.3)
+        outline[: mouths.JAW, :, :2] += _TRUST_IN_THE_LIP_MESH * corrections
+        patch, shape = Patch.cut(picture, to_view, mouth_box(rough, _SPARE)), mouths.measure(outline)
+        if shape[0] < _NEARLY_SHUT:
+            outline[..., 1] += seam_shifts(patch, outline @ projection)
+        return cls(patch.holding(patch.rgb.astype(np.float16)), outline, outline @ projection, shape)
+
+    @staticmethod
+    def most_bytes(face: Face) -> float:
+        box = mouth_box(face.outline_in_view(int(face.shapes[:, 0].argmax())), _SPARE)
+        pixels = np.ptp(box, axis=0).prod() / np.linalg.det(face.to_views[:, :, :2]).min()
+        return float(pixels * 3 * np.float16().nbytes)

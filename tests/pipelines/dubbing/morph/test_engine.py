@@ -1,0 +1,85 @@
+"""The built-in engine on real faces, measured by tracking its output."""
+
+import cv2
+import numpy as np
+import pytest
+
+from pipelines.dubbing.engines import load_dubbing_model
+from pipelines.dubbing.video import Dubber
+from pipelines.faces.mouths import shapes_of
+from pipelines.faces.tracking import track_faces
+from pipelines.media.video import Video
+from pipelines.sample_footage import portrait
+from tests.support import psnr, read_frames, write_media
+
+MOUTH, ABOVE_THE_NOSE, COLLAR = np.s_[..., 195:230, 135:185, :], np.s_[:, :170], np.s_[:, 275:]
+
+
+@pytest.fixture(scope="module")
+def dubber(face_models):
+    return Dubber(load_dubbing_model().engine(), face_models)
+
+
+@pytest.fixture
+def dub(dubber, tmp_path):
+    def dub(face, sound):
+        face = face if hasattr(face, "name") else write_media(tmp_path / "face.mp4", face)
+        dubber.dub(
+            str(face), str(write_media(tmp_path / "speech.wav", sound=sound[None])), str(tmp_path / "out.mp4")
+        )
+        return tmp_path / "out.mp4"
+
+    return dub
+
+
+@pytest.fixture(scope="module")
+def shapes(networks):
+    return lambda path: shapes_of(track_faces(Video.open(path).pictures(), networks).tracks[0].landmarks)
+
+
+@pytest.fixture(scope="module")
+def real(shapes, footage):
+    """The shapes of the mouth that said `sentence`."""
+    return shapes(footage / "grid/s23/lrwp9a.mpg")
+
+
+def test_lips_and_jaw_follow_the_sound_and_nothing_else_changes(dub, talker, sentence, shapes, real):
+    out = dub(talker, sentence)
+    dubbed, after = shapes(out), read_frames(out)[1]
+    assert np.corrcoef(dubbed[:, 0], real[:, 0])[0, 1] > 0.7
+    assert np.corrcoef(dubbed[:, 2], real[:, 2])[0, 1] > 0.7
+    assert min(psnr(talker[part], after[part]) for part in (ABOVE_THE_NOSE, COLLAR)) > 39
+
+
+def test_silence_shuts_a_talking_mouth(dub, talker, shapes):
+    assert shapes(dub(talker[15:55], np.zeros(16_000)))[:, 0].max() < 0.04
+
+
+def test_a_borrowed_mouth_takes_the_light_of_its_frame(dub, talker, sentence):
+    fading = (talker * np.linspace((1, 1, 1), (0.35, 0.45, 0.6), 75)[:, None, None]).astype(np.uint8)
+    after = read_frames(dub(fading, sentence))[1]
+    ratios = after[MOUTH].mean(axis=(1, 2)) / fading[MOUTH].mean(axis=(1, 2))
+    assert abs(ratios - 1).max() < 0.08
+
+
+@pytest.mark.parametrize("name", ["astronaut.png", "admiral.jpg"])
+def test_a_photograph_opens_and_shuts_whether_it_smiles_or_not(dub, name, tmp_path, sentence, shapes, real):
+    (tmp_path / name).write_bytes(portrait(name))
+    opening = shapes(dub(tmp_path / name, sentence))[:75, 0]
+    assert np.corrcoef(opening, real[: len(opening), 0])[0, 1] > 0.7
+    assert opening.min() < 0.05 < 0.12 < opening.max()
+
+
+def test_a_mouth_drawn_into_a_grey_picture_is_grey(dub, talker, sentence):
+    grey = cv2.cvtColor(cv2.cvtColor(talker[0], cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    after = read_frames(dub([grey], sentence[:24_000]))[1]
+    assert min(psnr(frame[MOUTH], grey[MOUTH]) for frame in after) < 30
+    assert np.ptp(after, axis=3).max() <= 4
+
+
+def test_a_mouth_at_the_edge_of_an_odd_ten_bit_picture_is_dubbed(dub, talker, sentence, tmp_path):
+    frames = talker[:30, :229, :359]
+    after = read_frames(
+        dub(write_media(tmp_path / "v.mp4", frames, pix_fmt="yuv444p10le"), sentence[:19_000])
+    )[1]
+    assert psnr(frames[ABOVE_THE_NOSE], after[ABOVE_THE_NOSE]) > 39 > psnr(frames[MOUTH], after[MOUTH])
