@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from pipelines.dubbing.timeline import covering, longest_bounce
 from pipelines.errors import UnusableFile
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
-from pipelines.faces.tracking import Track, track_faces
+from pipelines.faces.tracking import Track, TrackedVideo, track_faces
 from pipelines.media.picture import Picture
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
@@ -64,9 +64,7 @@ class Dubber:
     def _dub(self, video: Video, sound: Sound, path: Path, format: str) -> Dub:
         started = time.monotonic()
         speech = sound.mono(SAMPLE_RATE)
-        with self._progress("Tracking", video.expected_frames) as bar, ThreadPoolExecutor(1) as background:
-            heard = background.submit(self._engine.listen, speech)
-            tracked = track_faces(counted(video.pictures(), bar), self._networks)
+        tracked, heard = self._track_and_listen(video, speech)
         tracks = tracks_to_dub(tracked)
         if not tracks:
             raise UnusableFile(str(video.path), "no face found")
@@ -75,11 +73,23 @@ class Dubber:
         expected = max(tracked.frames, round(seconds * video.rate))
         dub = Dub()
         with closing(_Scout(video)) as scout, self._progress("Dubbing", expected) as bar:
-            pictures = self._painted(frames, tracks, heard.result(), scout, dub)
+            pictures = self._painted(frames, tracks, heard, scout, dub)
             comment = f"Synthetic: lips redrawn by lipsync ({self._engine.name})"
             write_video(path, format, counted(pictures, bar), video, sound, comment)
         dub.frames_added, dub.seconds = dub.frames - tracked.frames, time.monotonic() - started
         return dub
+
+    def _track_and_listen(self, video: Video, speech: np.ndarray) -> tuple[TrackedVideo, np.ndarray]:
+        """Both at once. Tracking gets the other thread, because it can be called off between frames."""
+        wanted = True
+        with self._progress("Tracking", video.expected_frames) as bar, ThreadPoolExecutor(1) as background:
+            pictures = takewhile(lambda _: wanted, counted(video.pictures(), bar))
+            tracking = background.submit(track_faces, pictures, self._networks)
+            try:
+                heard = self._engine.listen(speech)
+                return tracking.result(), heard
+            finally:
+                wanted = False
 
     def _painted(
         self,

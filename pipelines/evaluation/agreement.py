@@ -12,7 +12,7 @@ FURTHEST_SECONDS = 0.7
 
 _TREND_SECONDS = 0.2  # slower changes say that someone speaks, but hardly when
 _CURVE_SECONDS, _CURVE_POINTS_PER_SECOND = 0.6, 5
-_CHANCE = 0.75  # the best correlation of unrelated speech, times the root of its length in seconds
+_CHANCE = 0.85  # the best correlation of unrelated speech, times the root of its length in seconds
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from pipelines.references import BUILT_IN, load_model
 from pipelines.speech.encoder_file import load_speech_encoder
 from pipelines.speech.listener import Listener
 
-_MEASURE_WEIGHTS = np.array([1, 1, 0.5, 0.5])  # opening, width, jaw, fullness
+_MEASURE_WEIGHTS = np.array([1, 0.5, 0.5, 0.25])  # opening, width, jaw, fullness
 _AT_ONCE = 128
 
 

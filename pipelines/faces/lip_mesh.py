@@ -58,7 +58,8 @@ def _window(lips: np.ndarray) -> np.ndarray:
 
 def _part(whole: schema.ModelT, source: int, result: int) -> bytes:
     """A model of just the operators that lead from one tensor to another."""
-    graph, needed, operators = copy(whole.subgraphs[0]), {result}, []
+    graph, needed = copy(whole.subgraphs[0]), {result}
+    operators: list[schema.OperatorT] = []
     for operator in reversed(graph.operators):
         if needed.intersection(operator.outputs) - {source}:
             needed.update(operator.inputs)

@@ -41,7 +41,7 @@ def filmed(clips: Sequence[Clip], rng: np.random.Generator) -> Window:
     if rng.random() < _SPLICED_SHARE:
         pcm, movements = spliced([(clip.pcm, movements_of(clip)) for clip in clips], rng)
     else:
-        clip = clips[rng.integers(len(clips))]
+        clip = clips[int(rng.integers(len(clips)))]
         pcm, movements = clip.pcm, movements_of(clip)
     mel, times = _varied(pcm, rng)
     frames = times * FPS

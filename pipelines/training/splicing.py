@@ -26,7 +26,8 @@ def spliced(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Samples and a movement for each frame, from takes that are such pairs."""
     starts = [(pcm, movements, frame) for pcm, movements in takes for frame in _spoken(pcm, len(movements))]
-    sounds, scraps, wanted = [], [], np.zeros(4)
+    scraps: list[np.ndarray] = []
+    sounds, wanted = [], np.zeros(4)
     while sum(map(len, scraps)) < _FRAMES:
         candidates = (starts[index] for index in rng.integers(len(starts), size=_CANDIDATES))
         pcm, movements, first = min(

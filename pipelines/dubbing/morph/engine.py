@@ -23,6 +23,7 @@ from pipelines.speech.listener import Listener, at_times
 _OUTLINE_SECONDS = 0.06  # for the form of the lips to pass from one donor's to the next's
 _FADE_SECONDS = 0.1  # and for their pixels, while the mouth is still
 _BRISK = 0.06  # a change of opening, in head sizes, that hides a change of donor
+_FADED_IN = 0.85
 
 
 class MorphEngine:
@@ -85,11 +86,9 @@ class _Painter:
         others = [shown for shown in self._shown if shown is not donor]
         share = self._shown.get(donor, 0) + fade
         self._shown = {donor: 1.0}
-        if others and share < 0.85:
-            self._shown = {
-                donor: share,
-                max(others, key=lambda other: -abs(other.shape[0] - shape[0])): 1 - share,
-            }
+        if others and share < _FADED_IN:
+            fading = min(others, key=lambda other: abs(other.shape[0] - shape[0]))
+            self._shown = {donor: share, fading: 1 - share}
         self._outline = outline
         return outline.copy()
 
