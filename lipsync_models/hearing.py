@@ -15,6 +15,7 @@ WINDOW = 160
 _STRIDE = WINDOW // 2
 _WINDOWS_AT_ONCE = 8
 _CLOSING = (0, 0.1, 0.3, 0.4, 0.2)  # weights of the steps round a moment: lips close before it is heard
+_SURELY_SHUT = 0.6
 _SILENT = 10 ** (-45 / 20)  # beside the level of the track
 # In steps.
 _REACH = RATE // 2  # how far into a silence the lips may still move
@@ -47,7 +48,8 @@ def _overlapped(phrase: Tensor, encoder: SpeechEncoder, lips: Lips) -> Tensor:
         batch = windows[first : first + _WINDOWS_AT_ONCE].to(next(lips.parameters()).device)
         movements, logits = lips(encoder(batch))
         tapered = (
-            torch.cat([movements, logits.softmax(dim=2)], dim=2).cpu() * torch.hann_window(WINDOW)[:, None]
+            torch.cat([movements.mean(dim=0), logits.softmax(dim=2)], dim=2).cpu()
+            * torch.hann_window(WINDOW)[:, None]
         )
         for half, part in enumerate(tapered.split(_STRIDE, dim=1)):
             steps[first + half :][: len(batch)] += part
@@ -57,7 +59,7 @@ def _overlapped(phrase: Tensor, encoder: SpeechEncoder, lips: Lips) -> Tensor:
 def _disciplined(movements: Tensor, probabilities: Tensor) -> Tensor:
     """The lips meet on p, b and m, and rest away from speech. Regression alone hedges on both."""
     shut = conv1d(probabilities[None, :, visemes.SHUT], torch.tensor([[_CLOSING]]), padding="same")[0]
-    opening = movements[:, 0].clamp(min=0) * ((0.65 - shut) / 0.55).clamp(0, 1)
+    opening = movements[:, 0].clamp(min=0) * (1 - shut / _SURELY_SHUT).clamp(min=0)
     speech = _averaged(1 - probabilities[None, :, visemes.REST], _SYLLABLE)
     near = max_pool1d(
         pad(speech, (_AFTER_SPEECH, _BEFORE_SPEECH)), _AFTER_SPEECH + _BEFORE_SPEECH + 1, stride=1

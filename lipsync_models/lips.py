@@ -7,6 +7,7 @@ mouth's width, the drop of the jaw and the fullness of the lips.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout1d, gelu
 
@@ -19,15 +20,18 @@ SPREADS = (0.055, 0.035, 0.07, 0.03)
 
 @dataclass(frozen=True)
 class LipsConfig:
-    channels: int = 96
+    channels: int = 64
+    members: int = 4
+    """Networks that each predict the movements. On a new voice their errors partly cancel."""
     dilations: tuple[int, ...] = (1, 2, 4, 8, 1)
+    viseme_channels: int = 128
     viseme_dilations: tuple[int, ...] = (1, 2, 4)
     audio_features: str = speech_encoder.FEATURES
 
 
 class Heard(NamedTuple):
     movements: Tensor
-    """(batch, steps, 4)"""
+    """(members, batch, steps, 4)"""
     viseme_logits: Tensor
 
 
@@ -40,8 +44,10 @@ class Lips(nn.Module):
     def __init__(self, config: LipsConfig) -> None:
         super().__init__()
         self.config = config
-        self.movements = _Convolutions(config.channels, config.dilations, len(SPREADS))
-        self.visemes = _Convolutions(config.channels, config.viseme_dilations, visemes.COUNT)
+        self.members = nn.ModuleList(
+            _Convolutions(config.channels, config.dilations, len(SPREADS)) for _ in range(config.members)
+        )
+        self.visemes = _Convolutions(config.viseme_channels, config.viseme_dilations, visemes.COUNT)
         self.interior = Interior(len(SPREADS))
         # Until it is trained, it favours no viseme, and so leaves the movements alone.
         nn.init.zeros_(self.visemes.exit[1].get_parameter("weight"))
@@ -49,7 +55,8 @@ class Lips(nn.Module):
     def forward(self, features: Tensor, viseme_features: Tensor | None = None) -> Heard:
         """Training gives each part the features of its own kind of speech."""
         logits = self.visemes(features if viseme_features is None else viseme_features)
-        return Heard(self.movements(features) * features.new_tensor(SPREADS), logits)
+        movements = torch.stack([member(features) for member in self.members])
+        return Heard(movements * features.new_tensor(SPREADS), logits)
 
 
 class _Convolutions(nn.Module):

@@ -32,8 +32,8 @@ def lips_step(learner: Learner, batch: LipsBatch) -> dict[str, Tensor]:
     importance = movements.new_tensor(_IMPORTANCE) * batch.seen[..., None]
     tones = learner.network.interior(batch.pictured_movements, batch.places, _CROP_BLUR)
     terms = {
-        "shape": (errors.abs() * importance).sum(dim=2).mean(),
-        "velocity": ((errors[:, 2:] - errors[:, :-2]).abs() * importance[:, 2:]).sum(dim=2).mean(),
+        "shape": (errors.abs() * importance).sum(dim=3).mean(),
+        "velocity": ((errors[:, :, 2:] - errors[:, :, :-2]).abs() * importance[:, 2:]).sum(dim=3).mean(),
         "interior": (tones - batch.tones).abs().mean(),
     }
     if len(batch.visemes):

@@ -24,6 +24,7 @@ from pipelines.media.picture import Picture
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
 from pipelines.media.writer import container_format, write_video
+from pipelines.overlap import ahead
 from pipelines.progress import counted, progress_bar
 
 _FRAMES_AT_ONCE = 16
@@ -73,9 +74,11 @@ class Dubber:
         expected = max(tracked.frames, round(seconds * video.rate))
         dub = Dub()
         with closing(_Scout(video)) as scout, self._progress("Dubbing", expected) as bar:
-            pictures = self._painted(frames, tracks, heard, scout, dub)
             comment = f"Synthetic: lips redrawn by lipsync ({self._engine.name})"
-            write_video(path, format, counted(pictures, bar), video, sound, comment)
+            with closing(
+                ahead(self._painted(frames, tracks, heard, scout, dub), _FRAMES_AT_ONCE)
+            ) as pictures:
+                write_video(path, format, counted(pictures, bar), video, sound, comment)
         dub.frames_added, dub.seconds = dub.frames - tracked.frames, time.monotonic() - started
         return dub
 

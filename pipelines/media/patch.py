@@ -67,7 +67,8 @@ class Patch:
         return cv2.remap(rgb, across, down, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
     def paint(self, rgb: np.ndarray, opacity: np.ndarray) -> None:
-        self.rgb[:] += opacity[..., None] * (rgb - self.rgb)
+        opacity = opacity.astype(np.float32, copy=False)
+        self.rgb[:] += cv2.merge([opacity] * 3) * (rgb - self.rgb)
 
     def pasted(self, picture: Picture, rgb: np.ndarray) -> Picture:
         """A copy of the picture that this was cut from, in which it has become `rgb`."""
@@ -79,5 +80,6 @@ class Patch:
             x, y, width, height = (length // step for length in (*self.corner, *self.size))
             region = plane[y : y + height, x : x + width]
             change = cv2.resize(change, (width, height), interpolation=cv2.INTER_AREA)
-            region[:] = np.rint(region + change).clip(0, 2**picture.colour.bits - 1)
+            change += region
+            region[:] = np.rint(change.clip(0, 2**picture.colour.bits - 1, out=change), out=change)
         return replace(picture, planes=planes)

@@ -23,7 +23,7 @@ from pipelines.training.lips_samples import Window
 from pipelines.training.task import Optimisation, Validation
 
 _SPEECHLESS_SHARE = 0.1
-_REMEMBERED_WINDOWS = 2048  # of each kind; 500 MB
+_FIRST_WINDOWS, _REMEMBERED_WINDOWS = 400, 3000  # 250 kB each
 _PICTURED_CLIPS = 6
 
 
@@ -34,7 +34,7 @@ class LipsRecipe:
     batch_size: int
     """Windows of footage. As many of synthetic speech come with them."""
     steps: int
-    uses_per_window: int = 8
+    uses_per_window: int = 4
     """Encoding a window costs far more than learning from it, so each is drawn again."""
 
     def task(self, encoder: SpeechEncoder, speech: Sequence[Utterance]) -> "LipsTask":
@@ -56,7 +56,8 @@ class LipsTask:
         torch.set_num_threads(max(torch.get_num_threads() // 2, 1))  # encoding runs beside the step
 
     def sample(self, pool: ClipPool, count: int, rng: np.random.Generator) -> LipsBatch:
-        fresh = -(-count // self._recipe.uses_per_window) if self._filmed else count
+        # The first windows would otherwise be drawn so often that they are learnt by heart.
+        fresh = count if len(self._filmed) < _FIRST_WINDOWS else -(-count // self._recipe.uses_per_window)
         clips = pool.draw(count, frames_each=FPS // 2)
         filmed = [lips_samples.filmed(clips, rng) for _ in range(fresh)]
         # Movements that are taught to rest in noise miss the breath, so the visemes learn that if they can.
@@ -65,7 +66,7 @@ class LipsTask:
         features, movements, seen, _ = _drawn(self._filmed, count, rng)
         spoken, visemes = features[:0], seen[:0].long()
         if self._speech:
-            chosen = rng.integers(len(self._speech), size=fresh)
+            chosen = rng.integers(len(self._speech), size=-(-fresh // 2))
             said = [lips_samples.synthetic(self._speech[index], rng) for index in chosen]
             self._remember(self._synthetic, _some_speechless(said, rng))
             spoken, _, _, visemes = _drawn(self._synthetic, count, rng)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from typing import Any
 
 import cv2
@@ -15,6 +15,7 @@ from torch import Tensor
 from lipsync_models import weights
 from pipelines.dataset.clips import Clip, ClipPool, held_out_clips
 from pipelines.errors import LipsyncError
+from pipelines.overlap import ahead
 from pipelines.training.batchnorm import mean_over_workers
 from pipelines.training.learner import DeepSpeedLearner
 from pipelines.training.plan import Plan
@@ -73,9 +74,9 @@ def prepare(plan: Plan, device: torch.device) -> tuple[Task, dict[str, DeepSpeed
         if kind in plan.initial_weights:
             network.load_state_dict(plan.initial_weights[kind])
     task.to(device)
-    count = plan.batch_size // dist.get_world_size()
+    each = plan.batch_size // dist.get_world_size()
     return task, {
-        kind: DeepSpeedLearner(net, task.optimisation[kind], count) for kind, net in task.networks.items()
+        kind: DeepSpeedLearner(net, task.optimisation[kind], each) for kind, net in task.networks.items()
     }
 
 
@@ -85,12 +86,7 @@ def _batches(task: Task, plan: Plan) -> Iterator[Any]:
     rng = np.random.default_rng([plan.seed, rank])
     shards = plan.dataset.split("train")
     pool = ClipPool(plan.dataset, shards[rank::workers] if len(shards) >= workers else shards, rng)
-    with ThreadPoolExecutor(1) as background:
-        batch = task.sample(pool, plan.batch_size // workers, rng)
-        while True:
-            coming = background.submit(task.sample, pool, plan.batch_size // workers, rng)
-            yield batch
-            batch = coming.result()
+    return ahead((task.sample(pool, plan.batch_size // workers, rng) for _ in count()), 1)
 
 
 def _agreed_terms(terms: dict[str, Tensor], step: int) -> dict[str, float]:

@@ -56,7 +56,7 @@ def generator_recipe(preset: str, crop: CropSpec) -> GeneratorRecipe:
 def lips_recipe(preset: str) -> LipsRecipe:
     if preset != "small":
         raise LipsyncError(f"the lips model has one size, so there is no {preset} preset for it")
-    return LipsRecipe(LipsConfig(), Optimisation(2e-3, (0.9, 0.98), decay=True), batch_size=8, steps=3_000)
+    return LipsRecipe(LipsConfig(), Optimisation(3e-3, (0.9, 0.98), decay=True), batch_size=8, steps=1_500)
 
 
 def _architecture(preset: str, crop: CropSpec) -> Architecture:

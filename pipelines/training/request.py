@@ -31,7 +31,7 @@ from pipelines.training.plan import Plan
 Recipe = ExpertRecipe | GeneratorRecipe | LipsRecipe
 
 _NETWORKS = {ExpertRecipe: Expert, GeneratorRecipe: Generator, LipsRecipe: Lips}
-_MOST_SYNTHETIC_MINUTES, _STEPS_PER_SYNTHETIC_MINUTE = 30, 100
+_MOST_SYNTHETIC_MINUTES, _STEPS_PER_SYNTHETIC_MINUTE = 30, 50
 _LONGEST_WINDOW = SHORTEST_CLIP - 2 * OFF_SYNC_FRAMES  # every window then has a negative in its clip
 
 

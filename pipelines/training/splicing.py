@@ -6,10 +6,9 @@ A model that hears only whole sentences learns the sentences, when there are few
 from collections.abc import Sequence
 
 import numpy as np
-import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from lipsync_models.audio import SAMPLE_RATE
-from lipsync_models.speech_encoder import HOP, levels, loudness
 from lipsync_models.timing import FPS
 
 _FRAMES = 8 * FPS
@@ -18,6 +17,7 @@ _CANDIDATES = 12
 _AUDIBLE = 0.2
 _IMPORTANCE = np.array([2, 1, 0.5, 0.5])
 _SAMPLES_PER_FRAME = SAMPLE_RATE // FPS
+_HALF_FRAME = _SAMPLES_PER_FRAME // 2
 _EDGE = np.linspace(0, 1, 40, dtype=np.float32)
 
 
@@ -35,19 +35,22 @@ def spliced(
         )
         stop = first + rng.integers(_SHORTEST_SCRAP, _LONGEST_SCRAP + 1)
         # A frame's sound lies half before it and half after.
-        sound = pcm[first * _SAMPLES_PER_FRAME - HOP : stop * _SAMPLES_PER_FRAME - HOP].astype(np.float32)
+        sound = pcm[
+            first * _SAMPLES_PER_FRAME - _HALF_FRAME : stop * _SAMPLES_PER_FRAME - _HALF_FRAME
+        ].astype(np.float32)
         sound[: len(_EDGE)] *= _EDGE
         sound[-len(_EDGE) :] *= _EDGE[::-1]
         sounds.append(sound)
         scraps.append(movements[first:stop])
         wanted = movements[stop]
-    return np.concatenate(sounds)[HOP:], np.concatenate(scraps)
+    return np.concatenate(sounds)[_HALF_FRAME:], np.concatenate(scraps)
 
 
-def _spoken(pcm: np.ndarray, frames: int) -> range:
-    """The frames at which a scrap may start: from the first sound to shortly before the last."""
-    samples = torch.from_numpy(pcm.astype(np.float32))[None]
-    audible = (levels(samples) >= _AUDIBLE * loudness(samples).where(samples.any(), 0))[0].nonzero() * HOP
-    first, last = (int(sample) // _SAMPLES_PER_FRAME for sample in (audible[0], audible[-1]))
-    stop = max(min(last - _SHORTEST_SCRAP, frames - _LONGEST_SCRAP), 2)
-    return range(min(max(first, 1), stop - 1), stop)
+def _spoken(pcm: np.ndarray, frames: int) -> np.ndarray:
+    """The frames at which a scrap may start: amid speech, or rest would be joined to rest for ever."""
+    levels = pcm[: frames * _SAMPLES_PER_FRAME].reshape(frames, -1).std(axis=1)
+    starts = np.arange(1, frames - _LONGEST_SCRAP)
+    around = np.minimum(
+        *(sliding_window_view(levels, 4).max(axis=1)[at] for at in ((starts - 3).clip(0), starts))
+    )
+    return starts[around >= _AUDIBLE * around.max()]

@@ -64,7 +64,7 @@ class _Painter:
         source, target = face.outline_in_view(position), outline @ face.projections[position]
         box = face_box(source, target)
         patch = Patch.cut(picture, face.to_views[position], box)
-        mesh = Mesh(target, box, patch.pixels_per_unit)
+        mesh = Mesh(target, box, patch.pixels_per_unit / 2)  # its lips will be covered
         painted = patch.holding(patch.warped(patch, mesh.onto(patch, mesh.displacements(source))))
         mouth, mesh = painted.part(mouth_box(target)), Mesh(target, mouth_box(target), patch.pixels_per_unit)
         mask = mesh.onto(mouth, mesh.mouth_mask())
