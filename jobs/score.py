@@ -7,6 +7,7 @@ from typing import Any
 
 from jobs import command
 
+_DOUBTFUL = 0.15
 _BARS, _MOST_BARS = "▁▂▃▄▅▆▇█", 60
 
 
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     for number, face in enumerate(faces):
         where = "at ({}, {})".format(*face["box"]) + " from {start:.1f} to {end:.1f} s".format(**face)
         print(f"{'Other face' if number else 'Main speaker'} {where}: {_verdict(face)}")
-        if face["confidence"]:
+        if face["confidence"] >= _DOUBTFUL:
             print(f"  {_bars([value for _, value in face['curve']])}")
     return command.DONE
 
@@ -44,8 +45,8 @@ def _verdict(face: dict[str, Any]) -> str:
     offset, confidence = face["offset_ms"], face["confidence"]
     if offset is None:
         return "the mouth is still, or nothing is said"
-    if not confidence:
-        return "no more agreement than chance gives, at any offset"
+    if confidence < _DOUBTFUL:
+        return f"no clear agreement with the sound, confidence {confidence:.2f}"
     return f"the sound is {abs(offset)} ms {'early' if offset < 0 else 'late'}, confidence {confidence:.2f}"
 
 

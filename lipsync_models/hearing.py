@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool1d, conv1d, max_pool1d, pad
+from torch.nn.functional import avg_pool1d, max_pool1d, pad
 
 from lipsync_models import visemes
 from lipsync_models.lips import SPREADS, Lips
@@ -14,8 +14,7 @@ WINDOW = 160
 
 _STRIDE = WINDOW // 2
 _WINDOWS_AT_ONCE = 8
-_CLOSING = (0, 0.1, 0.3, 0.4, 0.2)  # weights of the steps round a moment: lips close before it is heard
-_SURELY_SHUT = 0.6
+_SURELY_SHUT = 0.55
 _SILENT = 10 ** (-45 / 20)  # beside the level of the track
 # In steps.
 _REACH = RATE // 2  # how far into a silence the lips may still move
@@ -58,7 +57,8 @@ def _overlapped(phrase: Tensor, encoder: SpeechEncoder, lips: Lips) -> Tensor:
 
 def _disciplined(movements: Tensor, probabilities: Tensor) -> Tensor:
     """The lips meet on p, b and m, and rest away from speech. Regression alone hedges on both."""
-    shut = conv1d(probabilities[None, :, visemes.SHUT], torch.tensor([[_CLOSING]]), padding="same")[0]
+    # Lips close a step before it is heard. That also makes the briefest closure last a frame.
+    shut = _averaged(max_pool1d(pad(probabilities[None, :, visemes.SHUT], (0, 1)), 2, stride=1), 3)[0]
     opening = movements[:, 0].clamp(min=0) * (1 - shut / _SURELY_SHUT).clamp(min=0)
     speech = _averaged(1 - probabilities[None, :, visemes.REST], _SYLLABLE)
     near = max_pool1d(

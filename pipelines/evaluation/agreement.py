@@ -12,6 +12,7 @@ FURTHEST_SECONDS = 0.7
 
 _TREND_SECONDS = 0.2  # slower changes say that someone speaks, but hardly when
 _CURVE_SECONDS, _CURVE_POINTS_PER_SECOND = 0.6, 5
+_SPEAKING = 0.15  # of the mean power of what is heard
 _CHANCE = 0.85  # the best correlation of unrelated speech, times the root of its length in seconds
 
 
@@ -42,10 +43,14 @@ def agreement(times: np.ndarray, seen: np.ndarray, heard: np.ndarray, stillness:
     best = int(correlations.argmax())
     powers = powers[0], np.square(shifted[best]).sum(axis=1).mean()
     correlation = correlations[best] / np.sqrt((powers[0] + stillness**2) * (powers[1] + stillness**2))
-    chance = min(_CHANCE / np.sqrt(len(steps) / RATE), 0.99)
+    activity = _blurred(np.square(shifted[best]).sum(axis=1, keepdims=True), _TREND_SECONDS)
+    spoken_seconds = max((activity > _SPEAKING * powers[1]).sum(), 1) / RATE
+    chance = min(_CHANCE / np.sqrt(spoken_seconds), 0.99)
+    # The best offset in reach is no peak if it is the furthest.
+    confidence = max(correlation - chance, 0) / (1 - chance) if 0 < best < 2 * reach else 0
     return Agreement(
         round(1000 * (_peak(correlations, best) - reach) / RATE),
-        round(float(max(correlation - chance, 0) / (1 - chance)), 3),
+        round(float(confidence), 3),
         _curve(steps, mouth, shifted[best], stillness),
     )
 

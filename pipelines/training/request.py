@@ -65,9 +65,6 @@ def make_plan(request: Request, deadline: float | None) -> tuple[Plan, dict[str,
         raise LipsyncError("--synthetic-minutes is for training the lips")
     if request.model == "lips":
         recipe = _lips_recipe(request)
-        minutes = _synthetic_minutes(request, recipe)
-        make_task = partial(recipe.task, load_speech_encoder(), _synthetic_speech(minutes))
-        provenance["synthetic_minutes"] = str(minutes)
     elif request.model == "expert":
         recipe = _expert_recipe(request, dataset)
         make_task = recipe.task
@@ -91,6 +88,11 @@ def make_plan(request: Request, deadline: float | None) -> tuple[Plan, dict[str,
         request.steps or (None if deadline else recipe.steps), deadline, (request.minutes or 0) * 60 / 4
     )
     initial = _initial_weights(request.init, recipe, request.preset) if request.init else {}
+    check_batch(request, recipe.batch_size, request.workers or 1)
+    if isinstance(recipe, LipsRecipe):  # last, because making speech takes minutes
+        minutes = _synthetic_minutes(request, recipe)
+        make_task = partial(recipe.task, load_speech_encoder(), _synthetic_speech(minutes))
+        provenance["synthetic_minutes"] = str(minutes)
     plan = Plan(make_task, dataset, recipe.batch_size, budget, request.seed, initial, provenance)
     settings = {
         key: value

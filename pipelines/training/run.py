@@ -44,7 +44,6 @@ def train(request: Request, started: float | None = None) -> Trained:
     kept_back = _SECONDS_TO_STOP + (_SECONDS_TO_REGISTER if registration else 0)
     deadline = (started or time.time()) + request.minutes * 60 - kept_back if request.minutes else None
     plan, parameters = make_plan(request, deadline)
-    check_batch(request, plan.batch_size, request.workers or 1)
     with cluster.connect():
         from pipelines.training.launch import Workers, launch
 

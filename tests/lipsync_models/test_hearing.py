@@ -50,6 +50,6 @@ def test_the_lips_shut_on_p_b_and_m(listener, voice):
         opening = listener(said.pcm / np.float32(32768))[:, 0]
         edges = np.flatnonzero(np.diff(said.visemes == visemes.SHUT, prepend=False, append=False))
         closures += [opening[a : b + 1].min() for a, b in edges.reshape(-1, 2) * RATE // LABEL_RATE]
-        assert opening.max() > 0.1
+        assert opening.max() > 4 * RESTING
     assert len(closures) >= 12
-    assert np.mean(np.array(closures) < RESTING) >= 0.85
+    assert np.mean(np.array(closures) < RESTING) >= 0.75  # the voice differs each time

@@ -1,5 +1,7 @@
 """Choosing, from a person's own frames, the mouths to show."""
 
+from itertools import compress
+
 import numpy as np
 
 from pipelines.dubbing.engine import LookAhead
@@ -11,6 +13,7 @@ from pipelines.media.colour import LUMA
 
 MOST_DONORS, MOST_BYTES = 128, 96 * 2**20
 _DONORS_PER_LOOK_AT_THE_EYES = 16
+_CUT_OFF_TOLERATED = 0.05
 
 # Differences that count the same against a donor: opening, width, jaw, fullness, yaw and pitch.
 _TOLERANCES = np.array([0.03, 0.08, 0.2, 0.08, 0.12, 0.1])
@@ -34,6 +37,10 @@ class Bank:
                 brightnesses.append(face.whites_of_eyes(picture, position) / max(skin, 1))
         self.eye_brightness = float(np.median(brightnesses))
         """Of their whites, as a multiple of the skin's."""
+        # A mouth that has left the picture would wipe out those that it is pasted over.
+        cut_offs = np.array([donor.cut_off for donor in self.donors])
+        whole = cut_offs <= cut_offs.min() + _CUT_OFF_TOLERATED
+        self.donors, positions = list(compress(self.donors, whole)), positions[whole]
         shapes = np.stack([donor.shape for donor in self.donors])
         self.habits = shapes[_distances(rough, rough[positions]).argmin(axis=1)]
         """For each frame of the face, the shape of the donor that stands for it."""

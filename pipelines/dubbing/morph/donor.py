@@ -1,6 +1,7 @@
 """A mouth cut from one of a person's own frames, with where its lips lie."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -26,6 +27,8 @@ class Donor:
     outline: np.ndarray
     outline_in_view: np.ndarray
     shape: np.ndarray
+    cut_off: float
+    """How far the mouth's surroundings reach out of the picture."""
 
     @classmethod
     def cut(cls, picture: Picture, face: Face, position: int, lip_mesh: LipMesh) -> "Donor":
@@ -37,7 +40,10 @@ class Donor:
         patch, shape = Patch.cut(picture, to_view, mouth_box(rough, _SPARE)), mouths.measure(outline)
         if shape[0] < _NEARLY_SHUT:
             outline[..., 1] += seam_shifts(patch, outline @ projection)
-        return cls(patch.holding(patch.rgb.astype(np.float16)), outline, outline @ projection, shape)
+        corners = affine.apply(affine.invert(to_view), np.array(list(product(*mouth_box(rough).T))))
+        outside = np.maximum(-corners, corners - (picture.width, picture.height)).max()
+        cut_off = max(float(outside), 0) * affine.magnification(to_view)
+        return cls(patch.holding(patch.rgb.astype(np.float16)), outline, outline @ projection, shape, cut_off)
 
     @staticmethod
     def most_bytes(face: Face) -> float:

@@ -45,3 +45,8 @@ def test_the_curve_shows_where_agreement_ends():
     curve = dict(agreement(times, seen, syllables(0), STILL).curve)
     assert min(value for time, value in curve.items() if time < 6) > 0.9
     assert max(value for time, value in curve.items() if time > 9.5) < 0.6
+
+
+def test_an_offset_out_of_reach_earns_no_confidence():
+    times = np.arange(250) / 25
+    assert agreement(times, at_times(syllables(0), times + 0.74), syllables(0), STILL).confidence == 0

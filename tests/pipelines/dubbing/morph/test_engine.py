@@ -13,6 +13,7 @@ from pipelines.sample_footage import portrait
 from tests.support import psnr, read_frames, write_media
 
 MOUTH, ABOVE_THE_NOSE, COLLAR = np.s_[..., 195:230, 135:185, :], np.s_[:, :170], np.s_[:, 275:]
+SHUT = 0.08  # the face mesh sees up to this much between lips that touch
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +53,7 @@ def test_lips_and_jaw_follow_the_sound_and_nothing_else_changes(dub, talker, sen
 
 
 def test_silence_shuts_a_talking_mouth(dub, talker, shapes):
-    assert shapes(dub(talker[15:55], np.zeros(16_000)))[:, 0].max() < 0.04
+    assert shapes(dub(talker[15:55], np.zeros(16_000)))[:, 0].max() < SHUT
 
 
 def test_a_borrowed_mouth_takes_the_light_of_its_frame(dub, talker, sentence):
@@ -67,7 +68,7 @@ def test_a_photograph_opens_and_shuts_whether_it_smiles_or_not(dub, name, tmp_pa
     (tmp_path / name).write_bytes(portrait(name))
     opening = shapes(dub(tmp_path / name, sentence))[:75, 0]
     assert np.corrcoef(opening, real[: len(opening), 0])[0, 1] > 0.7
-    assert opening.min() < 0.05 < 0.12 < opening.max()
+    assert opening.min() < SHUT < 2 * SHUT < opening.max()
 
 
 def test_a_mouth_drawn_into_a_grey_picture_is_grey(dub, talker, sentence):
@@ -83,3 +84,13 @@ def test_a_mouth_at_the_edge_of_an_odd_ten_bit_picture_is_dubbed(dub, talker, se
         dub(write_media(tmp_path / "v.mp4", frames, pix_fmt="yuv444p10le"), sentence[:19_000])
     )[1]
     assert psnr(frames[ABOVE_THE_NOSE], after[ABOVE_THE_NOSE]) > 39 > psnr(frames[MOUTH], after[MOUTH])
+
+
+def test_a_mouth_that_leaves_the_picture_is_no_donor(dub, talker, sentence):
+    tops = np.interp(np.arange(75), [20, 35, 40, 55], [88, 0, 0, 88]).astype(int) // 2 * 2
+    after = read_frames(
+        dub([frame[top : top + 200] for frame, top in zip(talker, tops, strict=True)], sentence)
+    )[1]
+    in_view = np.pad(after[tops == 88], ((0, 0), (88, 0), (0, 0), (0, 0)))
+    assert min(psnr(frame[MOUTH], talker[0][MOUTH]) for frame in in_view) > 18
+    assert in_view[MOUTH].std(axis=1).mean(axis=(1, 2)).min() > 0.6 * talker[0][MOUTH].std(axis=0).mean()
