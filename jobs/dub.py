@@ -1,6 +1,8 @@
 """Make the face in a video or picture speak a sound track."""
 
 import argparse
+from functools import partial
+from typing import Any
 
 from jobs import command
 
@@ -14,13 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.dubbing.engines import load_dubbing_model
     from pipelines.dubbing.video import Dubber, check_output
     from pipelines.faces.model_files import load_face_models
 
     check_output(args.outfile, inputs=[args.face, args.audio])
-    engine = load_dubbing_model(args.model, args.face_models).engine()
-    dub = Dubber(engine, load_face_models(args.face_models), show_progress=True).dub(
+    dub = Dubber(partial(_engine, args), load_face_models(args.face_models), show_progress=True).dub(
         args.face, args.audio, args.outfile
     )
     print(f"Dubbed {dub.frames_dubbed} of {dub.frames} frames in {dub.seconds:.1f} s: {args.outfile}")
@@ -29,6 +29,12 @@ def run(args: argparse.Namespace) -> int:
     if dub.frames_added:
         print(f"  the sound outlasts the video, which bounces for {dub.frames_added} more frames")
     return command.DONE
+
+
+def _engine(args: argparse.Namespace) -> Any:
+    from pipelines.dubbing.engines import load_dubbing_model
+
+    return load_dubbing_model(args.model, args.face_models).engine()
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ class LipsyncModel(mlflow.pyfunc.PythonModel):
         return self._score(self._expert, model_input) if self._expert else self._dub(model_input)
 
     def _dub(self, rows: pd.DataFrame) -> pd.DataFrame:
-        self._dubber = self._dubber or Dubber(load_dubbing_model(self._file).engine(), load_face_models())
+        self._dubber = self._dubber or Dubber(load_dubbing_model(self._file).engine, load_face_models())
         results = []
         for row in rows.explode(list(rows.columns)).itertuples():  # MLflow makes one row of a dict of lists
             dub = self._dubber.dub(row.video, row.audio, row.outfile)

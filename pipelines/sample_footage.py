@@ -38,7 +38,7 @@ def make_samples(folder: str) -> tuple[str, list[tuple[str, str]]]:
     """A folder of videos in which the portraits talk, and each portrait with a track for it to say."""
     voice = voices.Voice(voices.WOMAN)
     portraits = [_copy_portrait(name, folder) for name in _PORTRAITS]
-    dubber, videos = Dubber(load_dubbing_model().engine(), load_face_models()), storage.join(folder, "videos")
+    dubber, videos = Dubber(load_dubbing_model().engine, load_face_models()), storage.join(folder, "videos")
     for number, sentence in enumerate(_SENTENCES):
         track = _record(voice, sentence, storage.join(folder, "speech", f"sentence-{number}.wav"))
         dubber.dub(portraits[number % len(portraits)], track, storage.join(videos, f"sentence-{number}.mp4"))

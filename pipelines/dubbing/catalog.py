@@ -138,7 +138,7 @@ class _RowDubber:
     def __init__(self, folder: str, model: DubbingModel, face_models: FaceModels) -> None:
         torch.set_num_threads(1)
         self._folder, self._model_name = folder, model.name
-        self._dubber = Dubber(model.engine(), face_models)
+        self._dubber = Dubber(model.engine, face_models)
 
     def __call__(self, item: Item) -> Result:
         output = results.output_location(self._folder, item.id)

@@ -1,11 +1,11 @@
 """Dubbing one video: a pass to track its faces, and a pass to paint and encode."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import groupby, islice, takewhile
 from pathlib import Path
 
@@ -44,8 +44,11 @@ class Dub:
 class Dubber:
     """Holds the models, so that many videos cost one loading."""
 
-    def __init__(self, engine: Engine, face_models: FaceModels, show_progress: bool = False) -> None:
-        self._engine = engine
+    def __init__(
+        self, load_engine: Callable[[], Engine], face_models: FaceModels, show_progress: bool = False
+    ) -> None:
+        """The engine is loaded during the first tracking, which hides the import of torch."""
+        self._engine = cache(load_engine)
         self._networks = FaceNetworks(face_models)
         self._progress = partial(progress_bar, unit="frames", shown=show_progress)
 
@@ -74,7 +77,7 @@ class Dubber:
         expected = max(tracked.frames, round(seconds * video.rate))
         dub = Dub()
         with closing(_Scout(video)) as scout, self._progress("Dubbing", expected) as bar:
-            comment = f"Synthetic: lips redrawn by lipsync ({self._engine.name})"
+            comment = f"Synthetic: lips redrawn by lipsync ({self._engine().name})"
             with closing(
                 ahead(self._painted(frames, tracks, heard, scout, dub), _FRAMES_AT_ONCE)
             ) as pictures:
@@ -89,7 +92,7 @@ class Dubber:
             pictures = takewhile(lambda _: wanted, counted(video.pictures(), bar))
             tracking = background.submit(track_faces, pictures, self._networks)
             try:
-                heard = self._engine.listen(speech)
+                heard = self._engine().listen(speech)
                 return tracking.result(), heard
             finally:
                 wanted = False
@@ -114,7 +117,7 @@ class Dubber:
                     # A painter holds much, so only those that a bounce could come back to are kept.
                     gone = track.first - longest_bounce(batch[0][1])
                     painters = {old: paint for old, paint in painters.items() if old.frames.stop > gone}
-                    painters[track] = self._engine.painter(track, heard, partial(scout.pictures, track))
+                    painters[track] = self._engine().painter(track, heard, partial(scout.pictures, track))
                 dub.frames_dubbed += len(batch)
                 yield from painters[track]([Cue(picture, index - track.first) for index, picture in batch])
 

@@ -17,6 +17,7 @@ from pipelines.media.video import Video, planar_format, plane_arrays
 
 _FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
 _X264 = {"crf": "16", "preset": "veryfast"}
+_AAC = {"aac_coder": "fast"}  # at this bit rate it is also the better one
 _AAC_BITS_PER_CHANNEL = 128_000
 
 
@@ -89,7 +90,7 @@ class _SoundTrack:
         self._container = container
         self._rate = sound.rate if sound.rate in (av.Codec("aac", "w").audio_rates or ()) else 48_000
         self._layout = av.AudioLayout(f"{min(sound.channels, 8)}c")
-        self._stream = container.add_stream("aac", self._rate, layout=self._layout.name)
+        self._stream = container.add_stream("aac", self._rate, _AAC, layout=self._layout.name)
         self._stream.bit_rate = min(_AAC_BITS_PER_CHANNEL, 5 * self._rate) * self._layout.nb_channels
         self._blocks: Iterator[np.ndarray] = sound.blocks(self._rate, self._layout.name)
         self._written = 0

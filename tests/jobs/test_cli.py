@@ -1,11 +1,13 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 
 from jobs.cli import COMMANDS, main
 from lipsync_models.expert import Expert
-from tests.support import ROOT, dub_arguments, run, untrained
+from pipelines.faces.model_files import load_face_models
+from tests.support import ROOT, dub_arguments, run, tone, untrained, write_media
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -31,6 +33,9 @@ def test_every_command_is_also_a_module(name):
 def test_unusable_input_is_one_line_and_exit_2(arguments, message, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "page.pth").write_text("<!DOCTYPE html>")
+    write_media(tmp_path / "a.mp4", np.zeros((2, 64, 64, 3), np.uint8))
+    write_media(tmp_path / "b.wav", sound=tone(0.1))
+    load_face_models()  # a first fetch would add a line
     untrained(tmp_path / "run/expert.safetensors", Expert)
     assert main(arguments.split()) == 2
     (line,) = capfd.readouterr().err.splitlines()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from lipsync_models.interior import Interior
 from pipelines.dubbing.engine import Cue, LookAhead, Painter
@@ -34,7 +35,12 @@ class MorphEngine:
         self._listener, self._lip_mesh = listener, LipMesh(lip_mesh)
 
     def listen(self, speech: np.ndarray) -> np.ndarray:
-        return self._listener(speech)
+        threads = torch.get_num_threads()
+        torch.set_num_threads(max(threads - 1, 1))  # tracking runs meanwhile, and takes longer
+        try:
+            return self._listener(speech)
+        finally:
+            torch.set_num_threads(threads)
 
     def painter(self, track: Track, heard: np.ndarray, look_ahead: LookAhead) -> Painter:
         face = Face(track)

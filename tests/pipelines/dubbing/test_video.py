@@ -19,7 +19,7 @@ def dubber(tmp_path_factory, face_models):
     model = load_dubbing_model(
         str(untrained(tmp_path_factory.mktemp("model") / "generator.safetensors").parent)
     )
-    return Dubber(model.engine(), face_models)
+    return Dubber(model.engine, face_models)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ SHUT = 0.08  # the face mesh sees up to this much between lips that touch
 
 @pytest.fixture(scope="module")
 def dubber(face_models):
-    return Dubber(load_dubbing_model().engine(), face_models)
+    return Dubber(load_dubbing_model().engine, face_models)
 
 
 @pytest.fixture
