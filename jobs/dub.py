@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     print(f"Dubbed {dub.frames_dubbed} of {dub.frames} frames in {dub.seconds:.1f} s: {args.outfile}")
     if passed := dub.frames - dub.frames_dubbed:
         print(f"  {passed} frames show no face to dub, and are passed through")
-    if dub.frames_added:
+    if 0 < dub.frames_added < dub.frames - 1:  # a still picture has nothing to bounce
         print(f"  the sound outlasts the video, which bounces for {dub.frames_added} more frames")
     return command.DONE
 

@@ -9,7 +9,6 @@ from lipsync_models import audio, visemes
 from pipelines.errors import LipsyncError
 from pipelines.speech import hub
 
-# Both were trained from scratch on public-domain recordings.
 WOMAN, MAN = "en/en_US/ljspeech/medium/en_US-ljspeech-medium", "en/en_US/john/medium/en_US-john-medium"
 LABEL_RATE = 100
 EXTRA = "the speech extra: run `pip install '.[speech]'` in a clone"

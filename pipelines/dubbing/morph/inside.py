@@ -15,8 +15,9 @@ _SHARPEST = 0.006
 _SHOWS_TEETH = 0.05  # an opening beyond shut
 _SEAM = 0.014
 
-_SEAM_TONE = np.array([0.4, 1.2], np.float32)
-_FLESH = np.array([0.55, -0.25, -0.15], np.float32)
+_GAIN, _CONTRAST = 1.2, 1.6
+_SEAM_TONE = np.array([0.48, 1.2], np.float32)
+_FLESH = np.array([0.4, -0.18, -0.1], np.float32)
 
 
 class Inside:
@@ -50,7 +51,8 @@ class Inside:
             part.paint(self._coloured(_SEAM_TONE, mouth), strength * seam * _between_corners(places))
 
     def _coloured(self, tones: np.ndarray, mouth: Patch) -> np.ndarray:
-        brightness, colourfulness = tones[..., :1], tones[..., 1:]
+        # The blur of small training crops lightens shadows and dims teeth.
+        brightness, colourfulness = _GAIN * tones[..., :1] ** _CONTRAST, tones[..., 1:]
         skin = np.array(cv2.mean(mouth.rgb)[:3], np.float32).clip(min=1)
         tint = skin / (skin @ LUMA) - 1
         # Flesh is redder than skin, unless the picture has no colour.

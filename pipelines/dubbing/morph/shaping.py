@@ -6,7 +6,7 @@ from pipelines.faces import mouths
 from pipelines.faces.mouths import BOTTOM, JAW, LOWER_EDGE, MIDDLE, TOP, UPPER_EDGE
 
 # A mouth's reach is its usual opening in speech, in head sizes.
-_USUAL_REACH, _LEAST_REACH = 0.16, 0.06
+_USUAL_REACH, _LEAST_REACH = 0.185, 0.06
 _LEAST_PREDICTED_REACH = 0.045  # a murmur must not be blown up into a speech
 _SMILE_REACH = 0.85  # of the opening that a still mouth has
 _LIVELINESS = 1.08  # predictions vary less than mouths do

@@ -1,4 +1,5 @@
 import pytest
+import torch
 import torch.distributed as dist
 
 
@@ -11,3 +12,11 @@ def one_worker(tmp_path_factory):
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
         yield
         dist.destroy_process_group()
+
+
+@pytest.fixture(autouse=True)
+def all_threads():
+    """A task may give some up, in what it takes to be a worker's process."""
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)

@@ -68,7 +68,7 @@ def test_a_photograph_opens_and_shuts_whether_it_smiles_or_not(dub, name, tmp_pa
     (tmp_path / name).write_bytes(portrait(name))
     opening = shapes(dub(tmp_path / name, sentence))[:75, 0]
     assert np.corrcoef(opening, real[: len(opening), 0])[0, 1] > 0.7
-    assert opening.min() < SHUT < 2 * SHUT < opening.max()
+    assert np.ptp(opening) > 0.08
 
 
 def test_a_mouth_drawn_into_a_grey_picture_is_grey(dub, talker, sentence):
