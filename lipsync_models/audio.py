@@ -5,10 +5,13 @@ from functools import cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from lipsync_models.timing import FPS
+
 FEATURES = "wav2lip-mel"
 """The name under which datasets and weight files record these features."""
 
 SAMPLE_RATE = 16_000
+SAMPLES_PER_FRAME = SAMPLE_RATE // FPS
 HOP = 200
 BANDS = 80
 COLUMNS_PER_SECOND = SAMPLE_RATE // HOP

@@ -25,7 +25,6 @@ from pipelines.media.video import Video
 SHORTEST_CLIP = 15
 LONGEST_CLIP = 20 * FPS  # training decodes a clip whole
 _KEPT_BYTES = 64 * 2**20
-_SAMPLES_PER_FRAME = audio.SAMPLE_RATE // FPS
 _FRAMES_PAST_THE_SOUND = 3  # sound tracks often end a little early
 
 
@@ -65,7 +64,7 @@ def extract_clips(path: Path, networks: FaceNetworks, crop: CropSpec) -> Iterato
     tracked = track_faces(pictures, networks)
     if not tracked.tracks:
         raise UnusableFile(str(path), "no face found")
-    heard = len(samples) // _SAMPLES_PER_FRAME + _FRAMES_PAST_THE_SOUND
+    heard = len(samples) // audio.SAMPLES_PER_FRAME + _FRAMES_PAST_THE_SOUND
     waiting = [clip for track in tracked.tracks for clip in _cut(track, heard, crop)]
     if not waiting:
         raise UnusableFile(
@@ -94,8 +93,8 @@ def _cut(track: Track, heard: int, crop: CropSpec) -> Iterator[_Clip]:
 
 
 def _columns(clip: _Clip, samples: np.ndarray, crop: CropSpec) -> dict[str, Any]:
-    part = samples[clip.frames.start * _SAMPLES_PER_FRAME : clip.frames.stop * _SAMPLES_PER_FRAME]
-    part = np.pad(part, (0, len(clip.frames) * _SAMPLES_PER_FRAME - len(part)))
+    part = samples[clip.frames.start * audio.SAMPLES_PER_FRAME : clip.frames.stop * audio.SAMPLES_PER_FRAME]
+    part = np.pad(part, (0, len(clip.frames) * audio.SAMPLES_PER_FRAME - len(part)))
     pcm = np.rint(part * 32768).clip(-32768, 32767).astype(np.int16)
     return {
         "first_frame": clip.frames.start,

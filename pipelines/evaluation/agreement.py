@@ -37,14 +37,15 @@ def agreement(times: np.ndarray, seen: np.ndarray, heard: np.ndarray, stillness:
     sound = _detail(heard.take(np.arange(first - reach, steps[-1] + reach + 1), axis=0, mode="clip"))
     shifted = [sound[shift:][: len(steps)] for shift in range(2 * reach + 1)]
     correlations = np.array([np.vdot(mouth, part) for part in shifted]) / len(steps)
-    powers = np.square(mouth).sum(axis=1).mean(), np.square(sound).sum() / len(steps)
-    if min(powers) < stillness**2:
+    mouth_power = np.square(mouth).sum(axis=1).mean()
+    if min(mouth_power, np.square(sound).sum() / len(steps)) < stillness**2:
         return Agreement(None, 0.0, [])
     best = int(correlations.argmax())
-    powers = powers[0], np.square(shifted[best]).sum(axis=1).mean()
-    correlation = correlations[best] / np.sqrt((powers[0] + stillness**2) * (powers[1] + stillness**2))
-    activity = _blurred(np.square(shifted[best]).sum(axis=1, keepdims=True), _TREND_SECONDS)
-    spoken_seconds = max((activity > _SPEAKING * powers[1]).sum(), 1) / RATE
+    sound_powers = np.square(shifted[best]).sum(axis=1, keepdims=True)
+    sound_power = sound_powers.mean()
+    correlation = correlations[best] / np.sqrt((mouth_power + stillness**2) * (sound_power + stillness**2))
+    activity = _blurred(sound_powers, _TREND_SECONDS)
+    spoken_seconds = max((activity > _SPEAKING * sound_power).sum(), 1) / RATE
     chance = min(_CHANCE / np.sqrt(spoken_seconds), 0.99)
     # The best offset in reach is no peak if it is the furthest.
     confidence = max(correlation - chance, 0) / (1 - chance) if 0 < best < 2 * reach else 0

@@ -4,7 +4,6 @@ MediaPipe's attention mesh has a branch for the lips, which is fed a window of i
 lacks the operators that cut that window, so trunk and branch are run apart and it is cut here.
 """
 
-from collections.abc import Callable
 from copy import copy
 
 import cv2
@@ -15,6 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 from pipelines import affine
 from pipelines.faces.mouths import JAW, OUTLINE
 from pipelines.faces.networks import INPUT_SIZE, Network, Region
+from pipelines.media.picture import Picture
 
 # Tensors of the model file, whose digest is checked.
 _IMAGE, _FEATURES, _WINDOW, _POINTS = 0, 35, 199, 697
@@ -31,10 +31,10 @@ class LipMesh:
         self._trunk = Network(_part(whole, _IMAGE, _FEATURES))
         self._branch = Network(_part(whole, _WINDOW, _POINTS))
 
-    def lips(self, sample: Callable[[np.ndarray, int], np.ndarray], landmarks: np.ndarray) -> np.ndarray:
-        """The four (11, 2) lip curves of a face's outline, in a picture that `sample` gives views of."""
+    def lips(self, picture: Picture, landmarks: np.ndarray) -> np.ndarray:
+        """The four (11, 2) lip curves of a face's outline, in picture coordinates."""
         to_input = Region.around(landmarks).to_input()
-        (features,) = self._trunk.look(sample(to_input, INPUT_SIZE), low=0)
+        (features,) = self._trunk.look(picture.sample(to_input, INPUT_SIZE), low=0)
         to_features = affine.compose(affine.translation(0.5, 0.5) / _STRIDE, to_input)
         from_window = _window(affine.apply(to_features, landmarks[OUTLINE[:JAW], :2]))
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lipsync_models.audio import SAMPLE_RATE
+from lipsync_models.audio import SAMPLES_PER_FRAME
 from lipsync_models.timing import FPS
 
 _FRAMES = 8 * FPS
@@ -16,8 +16,7 @@ _SHORTEST_SCRAP, _LONGEST_SCRAP = 3, 9
 _CANDIDATES = 12
 _AUDIBLE = 0.2
 _IMPORTANCE = np.array([2, 1, 0.5, 0.5])
-_SAMPLES_PER_FRAME = SAMPLE_RATE // FPS
-_HALF_FRAME = _SAMPLES_PER_FRAME // 2
+_HALF_FRAME = SAMPLES_PER_FRAME // 2
 _EDGE = np.linspace(0, 1, 40, dtype=np.float32)
 
 
@@ -35,9 +34,9 @@ def spliced(
         )
         stop = first + rng.integers(_SHORTEST_SCRAP, _LONGEST_SCRAP + 1)
         # A frame's sound lies half before it and half after.
-        sound = pcm[
-            first * _SAMPLES_PER_FRAME - _HALF_FRAME : stop * _SAMPLES_PER_FRAME - _HALF_FRAME
-        ].astype(np.float32)
+        sound = pcm[first * SAMPLES_PER_FRAME - _HALF_FRAME : stop * SAMPLES_PER_FRAME - _HALF_FRAME].astype(
+            np.float32
+        )
         sound[: len(_EDGE)] *= _EDGE
         sound[-len(_EDGE) :] *= _EDGE[::-1]
         sounds.append(sound)
@@ -48,7 +47,7 @@ def spliced(
 
 def _spoken(pcm: np.ndarray, frames: int) -> np.ndarray:
     """The frames at which a scrap may start: amid speech, or rest would be joined to rest for ever."""
-    levels = pcm[: frames * _SAMPLES_PER_FRAME].reshape(frames, -1).std(axis=1)
+    levels = pcm[: frames * SAMPLES_PER_FRAME].reshape(frames, -1).std(axis=1)
     starts = np.arange(1, frames - _LONGEST_SCRAP)
     around = np.minimum(
         *(sliding_window_view(levels, 4).max(axis=1)[at] for at in ((starts - 3).clip(0), starts))

@@ -34,7 +34,7 @@ class Donor:
     def cut(cls, picture: Picture, face: Face, position: int, lip_mesh: LipMesh) -> "Donor":
         to_view, projection = face.to_views[position], face.projections[position]
         outline, rough = face.outlines[position].copy(), face.outline_in_view(position)
-        lips = affine.apply(to_view, lip_mesh.lips(picture.sample, face.landmarks[position]))
+        lips = affine.apply(to_view, lip_mesh.lips(picture, face.landmarks[position]))
         corrections = (lips - rough[: mouths.JAW]) @ np.linalg.pinv(projection[:2], 0.3)
         outline[: mouths.JAW, :, :2] += _TRUST_IN_THE_LIP_MESH * corrections
         patch, shape = Patch.cut(picture, to_view, mouth_box(rough, _SPARE)), mouths.measure(outline)

@@ -8,6 +8,7 @@ from pipelines.dubbing.morph.viterbi import cheapest_path
 from pipelines.faces.mouths import BOTTOM, LOWER_EDGE, TOP, UPPER_EDGE
 from pipelines.media.colour import LUMA
 from pipelines.media.patch import Patch
+from pipelines.media.timing import between_rows
 
 _OFFSETS = np.linspace(-0.08, 0.08, 33)  # in head sizes
 _BETWEEN_POINTS = 4
@@ -18,7 +19,7 @@ def seam_shifts(patch: Patch, outline: np.ndarray) -> np.ndarray:
     """How far down to move each point of an outline in the view, so that it follows the darkest line."""
     meeting = outline[[UPPER_EDGE, LOWER_EDGE]].mean(axis=0)
     along = np.linspace(0, len(meeting) - 1, (len(meeting) - 1) * _BETWEEN_POINTS + 1)
-    line = np.column_stack([np.interp(along, np.arange(len(meeting)), axis) for axis in meeting.T])
+    line = between_rows(meeting, along)
     points = affine.apply(affine.invert(patch.to_view), line[:, None] + _OFFSETS[:, None] * (0, 1))
     across, down = cv2.split(points.astype(np.float32))
     luma = cv2.remap(patch.rgb @ LUMA, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
