@@ -12,7 +12,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pipelines import chatter
 from pipelines.errors import LipsyncError, one_line
@@ -24,6 +24,10 @@ REF_HELP = "a run folder, a weight file, an s3:// path or models:/NAME@ALIAS"
 
 
 class Parser(argparse.ArgumentParser):
+    def _parse_optional(self, word: str) -> Any:
+        """Only `-h` has a single dash, so any other such word is a value: a file's name may begin so."""
+        return super()._parse_optional(word) if word.startswith("--") or word == "-h" else None
+
     def error(self, message: str) -> NoReturn:
         self.exit(UNUSABLE_INPUT, f"error: {message} (see `{self.prog} --help`)\n")
 
@@ -55,6 +59,19 @@ def add_face_models(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_tracks(add: Callable[..., object]) -> None:
+    add("--tracks", metavar="FILE", help="read the face tracks from here, or save them if it is not there")
+
+
+def add_subtitles(add: Callable[..., object]) -> None:
+    add("--no-subtitles", dest="subtitles", action="store_false", help="leave the source's subtitles out")
+
+
+def clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
+
+
 def print_store() -> None:
     from pipelines.experiments import shown_store
 
@@ -75,7 +92,9 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None = N
         os.environ[chatter.VARIABLE] = "1"
     if not chatter.wanted():
         warnings.simplefilter("ignore")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleared away
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that drafts are cleared away
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
+            signal.signal(number, signal.default_int_handler)
     try:
         return int(args.run(args))
     except KeyboardInterrupt:

@@ -1,40 +1,93 @@
 """Make the face in a video or picture speak a sound track."""
 
 import argparse
-from functools import partial
-from typing import Any
+from dataclasses import fields
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 from jobs import command
+from pipelines.dubbing.options import CODECS, LABEL, LENGTHS, Options
+
+if TYPE_CHECKING:
+    from pipelines.api import Report
+
+_MOST_REVIEWS_SHOWN = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--face", required=True, metavar="VIDEO_OR_IMAGE")
-    parser.add_argument("--audio", required=True, metavar="FILE", help="any file with a sound track")
-    parser.add_argument("--outfile", required=True, metavar="FILE", help="an .mp4, .mov or .mkv to write")
+    add = parser.add_argument
+    add("--face", required=True, metavar="VIDEO_OR_IMAGE")
+    add("--audio", required=True, metavar="FILE", help="any file with a sound track")
+    add("--outfile", required=True, metavar="FILE", help="an .mp4, .mov or .mkv to write")
     command.add_dubbing_model(parser)
     command.add_face_models(parser)
+    add = parser.add_argument_group("what is dubbed").add_argument
+    add("--speech", metavar="FILE", help="drives the lips, while --audio is what is heard")
+    add(
+        "--speaker",
+        metavar="WHO",
+        help="largest, left, right, or numbers from `lipsync faces` (default: who talks)",
+    )
+    add(
+        "--length",
+        choices=LENGTHS,
+        default=Options.length,
+        help="when video and sound differ (default: bounce)",
+    )
+    command.add_tracks(add)
+    add = parser.add_argument_group("what is written").add_argument
+    add("--codec", choices=CODECS, help="prores and ffv1 are for editing (default: h264, or hevc for HDR10)")
+    add(
+        "--quality",
+        type=int,
+        metavar="CRF",
+        help="1 to 51; 23 gives small files (default: close to the source)",
+    )
+    add("--keep-original-sound", action="store_true", help="as a second track")
+    command.add_subtitles(add)
+    add(
+        "--label",
+        nargs="?",
+        const=LABEL,
+        metavar="TEXT",
+        help=f"show this in a corner (default text: {LABEL})",
+    )
+    add("--compare", nargs="?", const=True, metavar="FILE", help="also write source and dub side by side")
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.dubbing.video import Dubber, check_output
-    from pipelines.faces.model_files import load_face_models
+    from pipelines.api import load_dubber
+    from pipelines.dubbing.report import report_location
 
-    check_output(args.outfile, inputs=[args.face, args.audio])
-    dub = Dubber(partial(_engine, args), load_face_models(args.face_models), show_progress=True).dub(
-        args.face, args.audio, args.outfile
+    if args.compare is True:
+        args.compare = args.outfile.removesuffix(PurePosixPath(args.outfile).suffix) + ".compare.mp4"
+    options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
+    dubber = load_dubber(args.model, args.face_models, show_progress=True)
+    report = dubber.dub(args.face, args.audio, args.outfile, options)
+    print(
+        f"Dubbed {report.frames_dubbed} of {report.frames} frames in {report.seconds:.1f} s: {args.outfile}"
     )
-    print(f"Dubbed {dub.frames_dubbed} of {dub.frames} frames in {dub.seconds:.1f} s: {args.outfile}")
-    if passed := dub.frames - dub.frames_dubbed:
-        print(f"  {passed} frames show no face to dub, and are passed through")
-    if 0 < dub.frames_added < dub.frames - 1:  # a still picture has nothing to bounce
-        print(f"  the sound outlasts the video, which bounces for {dub.frames_added} more frames")
+    for line in _remarks(report, options):
+        print(f"  {line}")
+    if args.compare:
+        print(f"Comparison: {args.compare}")
+    print(f"Report: {report_location(args.outfile)}")
     return command.DONE
 
 
-def _engine(args: argparse.Namespace) -> Any:
-    from pipelines.dubbing.engines import load_dubbing_model
-
-    return load_dubbing_model(args.model, args.face_models).engine()
+def _remarks(report: "Report", options: Options) -> list[str]:
+    lines = [f"{count} frames are passed through: {reason}" for reason, count in report.frames_passed.items()]
+    if 0 < report.frames_added < report.frames - 1:  # a still picture has nothing to bounce
+        lines.append(
+            f"the sound outlasts the video, which {options.length}s for {report.frames_added} more frames"
+        )
+    if report.frames_cut:
+        lines.append(f"the video outlasts the sound, and {report.frames_cut} frames are cut")
+    for review in report.review[:_MOST_REVIEWS_SHOWN]:
+        lines.append(f"look at {command.clock(review.start)} to {command.clock(review.end)}: {review.reason}")
+    if len(report.review) > _MOST_REVIEWS_SHOWN:
+        lines.append(f"and at {len(report.review) - _MOST_REVIEWS_SHOWN} more places, which the report lists")
+    return lines
 
 
 if __name__ == "__main__":

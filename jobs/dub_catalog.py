@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="default: one for each CPU, and at most four for each GPU",
     )
+    command.add_subtitles(parser.add_argument)
     command.add_face_models(parser)
 
 
@@ -26,7 +27,13 @@ def run(args: argparse.Namespace) -> int:
 
     command.print_store()
     catalog = dub_catalog(
-        args.manifest, args.out, args.model, args.redo == "stale", args.workers, args.face_models
+        args.manifest,
+        args.out,
+        args.model,
+        args.redo == "stale",
+        args.workers,
+        args.face_models,
+        args.subtitles,
     )
     counts = Counter(result.status for result in catalog.results)
     for result in catalog.results:

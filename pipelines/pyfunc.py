@@ -10,9 +10,7 @@ import torch
 from lipsync_models import weights
 from lipsync_models.expert import Expert
 from lipsync_models.layers import lower_half, to_faces
-from pipelines.dubbing.engines import load_dubbing_model
-from pipelines.dubbing.video import Dubber
-from pipelines.faces.model_files import load_face_models
+from pipelines.api import Dubber, load_dubber
 
 
 class LipsyncModel(mlflow.pyfunc.PythonModel):
@@ -28,7 +26,7 @@ class LipsyncModel(mlflow.pyfunc.PythonModel):
         return self._score(self._expert, model_input) if self._expert else self._dub(model_input)
 
     def _dub(self, rows: pd.DataFrame) -> pd.DataFrame:
-        self._dubber = self._dubber or Dubber(load_dubbing_model(self._file).engine, load_face_models())
+        self._dubber = self._dubber or load_dubber(self._file)
         results = []
         for row in rows.explode(list(rows.columns)).itertuples():  # MLflow makes one row of a dict of lists
             dub = self._dubber.dub(row.video, row.audio, row.outfile)

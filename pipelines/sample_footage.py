@@ -8,10 +8,8 @@ import numpy as np
 
 from lipsync_models.audio import SAMPLE_RATE
 from pipelines import storage
-from pipelines.dubbing.engines import load_dubbing_model
-from pipelines.dubbing.video import Dubber
+from pipelines.api import load_dubber
 from pipelines.errors import LipsyncError
-from pipelines.faces.model_files import load_face_models
 from pipelines.speech import voices
 
 # NASA's of Eileen Collins and the US Navy's of Grace Hopper, in the packages that carry them.
@@ -38,7 +36,7 @@ def make_samples(folder: str) -> tuple[str, list[tuple[str, str]]]:
     """A folder of videos in which the portraits talk, and each portrait with a track for it to say."""
     voice = voices.Voice(voices.WOMAN)
     portraits = [_copy_portrait(name, folder) for name in _PORTRAITS]
-    dubber, videos = Dubber(load_dubbing_model().engine, load_face_models()), storage.join(folder, "videos")
+    dubber, videos = load_dubber(), storage.join(folder, "videos")
     for number, sentence in enumerate(_SENTENCES):
         track = _record(voice, sentence, storage.join(folder, "speech", f"sentence-{number}.wav"))
         dubber.dub(portraits[number % len(portraits)], track, storage.join(videos, f"sentence-{number}.mp4"))

@@ -174,8 +174,13 @@ def publishing(location: str) -> Iterator[Path]:
     draft = Path(path).with_name(f".{uuid.uuid4().hex}.draft")
     draft.parent.mkdir(parents=True, exist_ok=True)
     try:
+        draft.touch()  # a folder that cannot be written to fails before the work
         yield draft
         draft.replace(path)
+    except OSError as error:
+        if error.filename != str(draft):
+            raise
+        raise OSError(error.errno, error.strerror, location) from error
     finally:
         draft.unlink(missing_ok=True)
 

@@ -1,33 +1,124 @@
-"""Choosing which faces to dub."""
+"""Choosing the face to dub in each frame, and how strongly."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
-from pipelines.faces.landmarks import head_size, mouth_opening
-from pipelines.faces.tracking import Track, TrackedVideo
+from pipelines.dubbing.turns import NOBODY, find_turns
+from pipelines.errors import LipsyncError
+from pipelines.faces.people import Person
+from pipelines.faces.track_file import FaceTracks
+from pipelines.spans import spans
+from pipelines.speech.spoken import Speech
 
-_TALKING = 0.02  # the spread of a mouth's opening, in head sizes
-_FEWEST_FRAMES = 4  # a shorter glimpse is usually not a face, and dubbing it would only flash
+_FADE_SECONDS = 0.16
+_SHORTEST_SHOWING_SECONDS = 0.3  # between two covers
+_LONGEST_TAKE_SECONDS, _LONGEST_TAKE_FRAMES = 60, 1800
+_MAIN_FACE_SHARE = 0.5
+_SHARED_SCENE = 0.5  # a face that is beside a better one for this much of its time is not dubbed at all
 
-
-def tracks_to_dub(video: TrackedVideo) -> list[Track]:
-    """One face at a time, in order: a moving mouth before a still one, then the most prominent.
-
-    A face keeps the frames that no better one takes, unless it is still while another talks.
-    """
-    taken, talked_in = np.zeros((2, video.frames), bool)
-    talks = {track: _talks(track) for track in video.tracks}
-    chosen = []
-    for track in sorted(video.tracks, key=lambda t: (talks[t], head_size(t.landmarks).sum()), reverse=True):
-        if talked_in[track.frames].any() and not talks[track]:
-            continue
-        edges = np.flatnonzero(np.diff(taken[track.frames], prepend=True, append=True))
-        for start, stop in edges.reshape(-1, 2).tolist():
-            if stop - start >= min(_FEWEST_FRAMES, video.frames):
-                part = Track(track.first + start, track.times[start:stop], track.landmarks[start:stop])
-                taken[part.frames], talked_in[part.frames] = True, talks[track]
-                chosen.append(part)
-    return sorted(chosen, key=lambda track: track.first)
+_PREFERENCES: dict[str, Callable[[Person], float]] = {
+    "largest": lambda person: -person.prominence,
+    "left": lambda person: person.box[0] + person.box[2],
+    "right": lambda person: -person.box[0] - person.box[2],
+}
 
 
-def _talks(track: Track) -> bool:
-    return bool(mouth_opening(track.landmarks).std() > _TALKING)
+class Fate(IntEnum):
+    DUBBED, NO_FACE, NOT_SPEAKING, NOT_CHOSEN, COVERED, PROFILE = range(6)
+
+
+@dataclass(frozen=True, eq=False)
+class Cast:
+    """The arrays have an entry for each frame."""
+
+    fates: np.ndarray
+    speakers: np.ndarray
+    """The number of the person who is dubbed."""
+    strengths: np.ndarray
+    contested: np.ndarray
+    takes: list[np.ndarray]
+    """Sightings that an engine gets at once, in order: of one track, and bounded in length."""
+
+
+def cast(people: Sequence[Person], tracks: FaceTracks, voice: Speech | None, speaker: str | None) -> Cast:
+    """`voice` is the source's own sound, and `speaker` the user's choice."""
+    times = tracks.times
+    if speaker:
+        speakers, contested = _named(people, len(times), speaker), np.zeros(len(times), bool)
+    else:
+        turns = find_turns(people, times, voice)
+        speakers, contested = turns.speakers, turns.contested
+        if not speakers.any() and not _is_narrated(people, len(times), voice):
+            speakers = _named(people, len(times), "largest")
+    fates, strengths = np.full(len(times), Fate.NO_FACE, np.uint8), np.zeros(len(times), np.float32)
+    for person in people:
+        fates[person.frames] = Fate.NOT_CHOSEN if speaker else Fate.NOT_SPEAKING
+    takes = []
+    for person in people:
+        chosen, hidden = speakers[person.frames] == person.number, _steadily_hidden(person, times)
+        causes = np.where(person.seen["profile"], Fate.PROFILE, Fate.COVERED)
+        fates[person.frames[chosen]] = np.where(hidden, causes, Fate.DUBBED)[chosen]
+        dubbed = person.seen[chosen & ~hidden]
+        strengths[dubbed["frame"]] = _faded(dubbed["frame"], person, tracks)
+        takes += _takes(dubbed, np.isin(speakers, (NOBODY, person.number), invert=True), times)
+    speakers[fates != Fate.DUBBED] = NOBODY
+    return Cast(fates, speakers, strengths, contested, sorted(takes, key=lambda take: take["frame"][0]))
+
+
+def _named(people: Sequence[Person], frames: int, speaker: str) -> np.ndarray:
+    speakers = np.zeros(frames, np.int32)
+    if preference := _PREFERENCES.get(speaker):
+        wanted = sorted(people, key=preference)
+    else:
+        numbers = [int(number) for number in speaker.split(",")]
+        if max(numbers) > len(people):
+            raise LipsyncError(
+                f"there is no face {max(numbers)}: the video shows {len(people)}; see `lipsync faces`"
+            )
+        wanted = [people[number - 1] for number in numbers]
+    for person in wanted:
+        free = speakers[person.frames] == NOBODY
+        if not preference or free.mean() > _SHARED_SCENE:
+            speakers[person.frames[free]] = person.number
+    return speakers
+
+
+def _is_narrated(people: Sequence[Person], frames: int, voice: Speech | None) -> bool:
+    """Whether a voice speaks over faces that only come and go, like the portraits on a lecture's slides."""
+    longest = max(len(person.frames) for person in people)
+    return bool(voice and voice.voiced.any()) and longest < _MAIN_FACE_SHARE * frames
+
+
+def _steadily_hidden(person: Person, times: np.ndarray) -> np.ndarray:
+    hidden = person.hidden
+    for span in spans(~hidden):
+        if span.start and span.stop < len(hidden):
+            hidden[span] = np.ptp(times[person.frames[span]]) < _SHORTEST_SHOWING_SECONDS
+    return hidden
+
+
+def _faded(frames: np.ndarray, person: Person, tracks: FaceTracks) -> np.ndarray:
+    """Strengths that rise from each frame that is left alone. One who comes or goes with a cut needs none."""
+    left_alone = np.setdiff1d(np.r_[frames - 1, frames + 1], frames)
+    cuts = {*tracks.shot_starts, len(tracks.times)}
+    first, stop = person.frames[0], person.frames[-1] + 1
+    left_alone = np.setdiff1d(left_alone, [first - 1] * (first in cuts) + [stop] * (stop in cuts))
+    edges, moments = np.r_[-np.inf, tracks.times[left_alone], np.inf], tracks.times[frames]
+    following = np.searchsorted(edges, moments)
+    nearest = np.minimum(moments - edges[following - 1], edges[following] - moments)
+    return np.minimum(nearest / _FADE_SECONDS + 1e-6, 1)
+
+
+def _takes(dubbed: np.ndarray, others: np.ndarray, times: np.ndarray) -> list[np.ndarray]:
+    """No take spans a cut or another's turn, so a mouth stays in its shot and takes follow one another."""
+    breaks = np.diff(dubbed["track"]) | np.diff(np.cumsum(others)[dubbed["frame"]])
+    takes = []
+    for run in np.split(dubbed, np.flatnonzero(breaks) + 1) if len(dubbed) else []:
+        count = (
+            max(np.ptp(times[run["frame"]]) // _LONGEST_TAKE_SECONDS, len(run) // _LONGEST_TAKE_FRAMES) + 1
+        )
+        takes += np.array_split(run, min(int(count), len(run)))
+    return takes

@@ -12,7 +12,8 @@ from pipelines import cluster, experiments, storage
 from pipelines.dubbing import results
 from pipelines.dubbing.engines import DubbingModel, load_dubbing_model
 from pipelines.dubbing.manifest import Item, read_manifest
-from pipelines.dubbing.results import Record, Result
+from pipelines.dubbing.options import Options
+from pipelines.dubbing.results import Dub, Record, Result
 from pipelines.dubbing.video import Dubber
 from pipelines.errors import LipsyncError, UnusableFile, one_line
 from pipelines.faces.model_files import FaceModels, load_face_models
@@ -38,6 +39,7 @@ def dub_catalog(
     redo_stale: bool = False,
     workers: int | None = None,
     face_models: str | None = None,
+    subtitles: bool = True,
 ) -> Catalog:
     folder = storage.absolute(folder)
     cluster.refuse_disposable(folder)
@@ -45,7 +47,9 @@ def dub_catalog(
     items = read_manifest(manifest)
     results.refuse_foreign_table(folder)
     model = load_dubbing_model(reference, face_models)  # once, so that an alias cannot move within a run
-    make_worker = partial(_RowDubber, folder, model, load_face_models(face_models))
+    make_worker = partial(
+        _RowDubber, folder, model, load_face_models(face_models), Options(subtitles=subtitles)
+    )
     settled = {item.id: _settle(item, folder, model.name, redo_stale) for item in items}
     todo = [item for item in items if settled[item.id] is None]
     parameters = {
@@ -135,16 +139,17 @@ def _metrics(rows: list[Result], seconds: float) -> dict[str, float]:
 class _RowDubber:
     """Runs on a worker. A failure is a row, not an exception."""
 
-    def __init__(self, folder: str, model: DubbingModel, face_models: FaceModels) -> None:
+    def __init__(self, folder: str, model: DubbingModel, face_models: FaceModels, options: Options) -> None:
         torch.set_num_threads(1)
-        self._folder, self._model_name = folder, model.name
+        self._folder, self._model_name, self._options = folder, model.name, options
         self._dubber = Dubber(model.engine, face_models)
 
     def __call__(self, item: Item) -> Result:
         output = results.output_location(self._folder, item.id)
         try:
             inputs = _inputs_fingerprint(item)
-            with self._dubber.drafting(item.video, item.audio, output) as (dub, draft):
+            with self._dubber.drafting(item.video, item.audio, output, self._options) as (report, draft):
+                dub = Dub(report.frames, report.frames_dubbed, report.frames_added, report.seconds)
                 record = Record(inputs, self._model_name, draft.stat().st_size, dub)
                 results.write_record(self._folder, item.id, record)
         except Exception as error:

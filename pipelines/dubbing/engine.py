@@ -1,16 +1,26 @@
-"""What an engine does. Decoding, tracking, timing and encoding are not its business."""
+"""What an engine does. Decoding, tracking, casting, timing and encoding are not its business."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pipelines.faces.tracking import Track
+from pipelines.faces.tracking import Sightings
 from pipelines.media.picture import Picture
+from pipelines.speech.spoken import Speech
+
+
+@dataclass(frozen=True, eq=False)
+class Take(Sightings):
+    """The frames in which one face is dubbed, within one shot and for a minute at most."""
+
+    clear: np.ndarray
+    """The ascending positions of those that have nothing near the mouth. Only they may be borrowed from."""
 
 
 class Cue(NamedTuple):
-    """A picture to dub, timed as it will be shown, and the place of its face in the track."""
+    """A picture to dub, timed as it will be shown, and its position in the take."""
 
     picture: Picture
     position: int
@@ -18,7 +28,8 @@ class Cue(NamedTuple):
 
 Painter = Callable[[Sequence[Cue]], list[Picture]]
 LookAhead = Callable[[Sequence[int]], Iterator[Picture]]
-"""Gives the pictures at some positions of a track, which must ascend."""
+"""Gives the pictures at some positions of a take, which must ascend."""
+Prepare = Callable[[Take, LookAhead], Painter]
 
 
 class Engine(Protocol):
@@ -26,8 +37,5 @@ class Engine(Protocol):
     def name(self) -> str:
         """The engine and its model, as outputs and results record them."""
 
-    def listen(self, speech: np.ndarray) -> np.ndarray:
-        """Whatever the engine needs to know of a mono 16 kHz track."""
-
-    def painter(self, track: Track, heard: np.ndarray, look_ahead: LookAhead) -> Painter:
-        """Get ready to dub one face."""
+    def listen(self, speech: Speech) -> Prepare:
+        """Hear a track, and return what gets ready to make a face say it."""

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipelines import storage
-from pipelines.dubbing.video import Dub
 from pipelines.errors import UnusableFile
 
 FORMAT, VERSION = "lipsync-catalog", 1
@@ -39,6 +38,16 @@ class Result:
     frames_dubbed: int | None = None
     frames_added: int | None = None
     seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Dub:
+    """The figures of a dub's report that the table has."""
+
+    frames: int
+    frames_dubbed: int
+    frames_added: int
+    seconds: float
 
 
 @dataclass(frozen=True)

@@ -1,43 +1,88 @@
 """Which source frame is shown at each moment of a dub."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import pairwise
+from itertools import islice, pairwise
 from statistics import median_low
+from tempfile import TemporaryFile
+
+import numpy as np
 
 from pipelines.media.picture import Picture
 from pipelines.media.timing import bounce
 
-_FRAMES_NOT_WORTH_ADDING = 2
-_BOUNCE_BYTES = 256 * 2**20
+_FRAMES_THAT_MAKE_NO_DIFFERENCE = 2.001
+_BOUNCE_SECONDS, _BOUNCE_BYTES = 10, 2**30
 
 
-def longest_bounce(picture: Picture) -> int:
-    """How many frames like this, at the end of a video, may be shown again."""
-    return max(_BOUNCE_BYTES // picture.nbytes, 1)
+@dataclass(frozen=True)
+class Timeline:
+    kept: int
+    """How many of the source's frames are shown."""
+    seconds: float
+    bounced: range = range(0)
+    """The frames that go on to and fro."""
+    looped: bool = False
 
+    @classmethod
+    def plan(
+        cls, times: np.ndarray, end: float, last_shot: int, frame_bytes: int, sound: float, length: str
+    ) -> "Timeline":
+        """For frames at these times, of which the last stops at `end`, and so many seconds of `sound`."""
+        frames = len(times)
+        # Browsers' recordings state a rate of 1000, so the times themselves are asked.
+        period = float(np.median(np.diff(times))) if frames > 1 else end
+        end = max(end, times[-1] + period)
+        if abs(sound - end) <= _FRAMES_THAT_MAKE_NO_DIFFERENCE * period:
+            return cls(frames, max(sound, end))
+        if length == "cut" and frames > 1:
+            return cls(int(np.searchsorted(times, sound)), min(sound, end))
+        if sound < end:
+            return cls(frames, end)
+        if length == "loop" and frames > 1:
+            return cls(frames, sound, looped=True)
+        reach = int(np.searchsorted(times, times[-1] - min(sound - end + period, _BOUNCE_SECONDS)))
+        first = max(last_shot, reach, frames - max(_BOUNCE_BYTES // frame_bytes, 1))
+        return cls(frames, sound, bounced=range(first, frames))
 
-def covering(
-    pictures: Iterable[Picture], seconds: float, last_shot: int, period: Fraction
-) -> Iterator[tuple[int, Picture]]:
-    """Every frame with its index; then, if the sound goes on, the end of the last shot to and fro."""
-    tail: deque[tuple[int, Picture]] = deque()
-    for index, picture in enumerate(pictures):
-        yield index, picture
-        if index >= last_shot:
-            tail.append((index, picture))
-            if len(tail) > longest_bounce(picture):
-                tail.popleft()
-    if len(tail) > 1:  # browsers' recordings state a rate of 1000
-        period = median_low(later.time - earlier.time for (_, earlier), (_, later) in pairwise(tail))
-    time = tail[-1][1].time + max(tail[-1][1].duration, period)
-    if seconds - time <= _FRAMES_NOT_WORTH_ADDING * period:
-        return
-    for position in bounce(len(tail)):
-        if time >= seconds:
-            return
-        index, picture = tail[position]
-        yield index, replace(picture, time=time, duration=period)
-        time += period
+    def frames(self, source: Callable[[], Iterable[Picture]]) -> Generator[tuple[int, Picture], None, None]:
+        """Each picture as it is to be shown, with its index in the source."""
+        if self.bounced:
+            yield from self._bouncing(source())
+        elif self.looped:
+            yield from self._looping(source)
+        else:
+            yield from enumerate(islice(source(), self.kept))
+
+    def _looping(self, source: Callable[[], Iterable[Picture]]) -> Iterator[tuple[int, Picture]]:
+        start = Fraction(0)
+        while True:
+            for index, picture in enumerate(source()):
+                if start + picture.time >= self.seconds:
+                    return
+                yield index, replace(picture, time=start + picture.time)
+            start += picture.time + max(picture.duration, picture.time / max(index, 1))
+
+    def _bouncing(self, pictures: Iterable[Picture]) -> Iterator[tuple[int, Picture]]:
+        # Video decodes only forwards, and seconds of it are too large to hold.
+        with TemporaryFile(prefix="lipsync-") as file:
+            places, times = [], []
+            for index, last in enumerate(pictures):
+                if index >= self.bounced.start - 1:
+                    times.append(last.time)
+                if index in self.bounced:
+                    places.append(file.tell())
+                    file.writelines(plane.tobytes() for plane in last.planes)
+                yield index, last
+            period = median_low([later - earlier for earlier, later in pairwise(times)] or [last.duration])
+            time = last.time + max(last.duration, period)
+            for position in bounce(len(places)):
+                if time >= self.seconds - 1e-6:
+                    return
+                file.seek(places[position])
+                planes = tuple(
+                    np.frombuffer(file.read(p.nbytes), p.dtype).reshape(p.shape) for p in last.planes
+                )
+                yield self.bounced[position], replace(last, planes=planes, time=time, duration=period)
+                time += period

@@ -1,148 +1,138 @@
 """Dubbing one video: a pass to track its faces, and a pass to paint and encode."""
 
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache, partial
-from itertools import groupby, islice, takewhile
 from pathlib import Path
+from time import monotonic
 
-import numpy as np
-
-from lipsync_models.audio import SAMPLE_RATE
-from pipelines import cluster, storage
-from pipelines.dubbing.casting import tracks_to_dub
-from pipelines.dubbing.engine import Cue, Engine, Painter
-from pipelines.dubbing.timeline import covering, longest_bounce
+from pipelines import storage
+from pipelines.dubbing import limits, report
+from pipelines.dubbing.casting import Fate, cast
+from pipelines.dubbing.delivery import Delivery
+from pipelines.dubbing.engine import Engine
+from pipelines.dubbing.options import Location, Options
+from pipelines.dubbing.painting import frames_at_once, painted
+from pipelines.dubbing.report import Face, Report
+from pipelines.dubbing.survey import surveying
+from pipelines.dubbing.timeline import Timeline
 from pipelines.errors import UnusableFile
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
-from pipelines.faces.tracking import Track, TrackedVideo, track_faces
-from pipelines.media.picture import Picture
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
-from pipelines.media.writer import container_format, write_video
 from pipelines.overlap import ahead
 from pipelines.progress import counted, progress_bar
+from pipelines.speech.spoken import Speech
 
-_FRAMES_AT_ONCE = 16
-
-
-@dataclass
-class Dub:
-    """What a dub came to."""
-
-    frames: int = 0
-    frames_dubbed: int = 0
-    frames_added: int = 0
-    """Because the sound outlasts the video."""
-    seconds: float = 0.0
+_DEFAULTS = Options()
 
 
 class Dubber:
-    """Holds the models, so that many videos cost one loading."""
+    """Holds the models, so that many videos cost one loading. Use it from one thread at a time."""
 
     def __init__(
         self, load_engine: Callable[[], Engine], face_models: FaceModels, show_progress: bool = False
     ) -> None:
         """The engine is loaded during the first tracking, which hides the import of torch."""
         self._engine = cache(load_engine)
-        self._networks = FaceNetworks(face_models)
         self._progress = partial(progress_bar, unit="frames", shown=show_progress)
+        self._surveying = partial(surveying, networks=FaceNetworks(face_models), progress=self._progress)
 
-    def dub(self, face: str, audio: str, outfile: str) -> Dub:
-        with self.drafting(face, audio, outfile) as (dub, _):
-            return dub
+    def dub(self, face: Location, audio: Location, outfile: Location, options: Options = _DEFAULTS) -> Report:
+        """Write `outfile`, and its report beside it. On any error, nothing is written."""
+        with self.drafting(face, audio, outfile, options) as (result, _):
+            return result
+
+    def faces(self, face: Location, tracks: Location | None = None) -> list[Face]:
+        """The faces in a video, and how much of each a dub would change if no speaker is named."""
+        limits.check_outputs([tracks], inputs=[face])
+        with ExitStack() as stack:
+            video = limits.check_video(Video.open(stack.enter_context(storage.local_copy(os.fspath(face)))))
+            await_survey = stack.enter_context(self._surveying(video, tracks))
+            voice, survey = _own_voice(video, stack), await_survey()
+            return report.faces(survey, cast(survey.people, survey.tracks, voice, speaker=None))
 
     @contextmanager
-    def drafting(self, face: str, audio: str, outfile: str) -> Iterator[tuple[Dub, Path]]:
+    def drafting(
+        self, face: Location, audio: Location, outfile: Location, options: Options = _DEFAULTS
+    ) -> Iterator[tuple[Report, Path]]:
         """Gives the finished video as a draft, which becomes `outfile` when the block ends."""
-        format = check_output(outfile, inputs=[face, audio])
-        with storage.publishing(outfile) as draft:
-            with storage.local_copy(face) as video, storage.local_copy(audio) as sound:
-                dub = self._dub(Video.open(video), Sound.open(sound), draft, format)
-            yield dub, draft
+        report_file = report.report_location(outfile)
+        limits.check_outputs(
+            [outfile, report_file, options.compare, options.tracks], inputs=[face, audio, options.speech]
+        )
+        with storage.publishing(report_file) as report_draft, Delivery(outfile, options) as delivery:
+            with ExitStack() as stack:
 
-    def _dub(self, video: Video, sound: Sound, path: Path, format: str) -> Dub:
-        started = time.monotonic()
-        speech = sound.mono(SAMPLE_RATE)
-        tracked, heard = self._track_and_listen(video, speech)
-        tracks = tracks_to_dub(tracked)
-        if not tracks:
-            raise UnusableFile(str(video.path), "no face found")
-        seconds = len(speech) / SAMPLE_RATE
-        frames = covering(video.pictures(), seconds, tracked.shot_starts[-1], 1 / video.rate)
-        expected = max(tracked.frames, round(seconds * video.rate))
-        dub = Dub()
-        with closing(_Scout(video)) as scout, self._progress("Dubbing", expected) as bar:
-            comment = f"Synthetic: lips redrawn by lipsync ({self._engine().name})"
-            with closing(
-                ahead(self._painted(frames, tracks, heard, scout, dub), _FRAMES_AT_ONCE)
-            ) as pictures:
-                write_video(path, format, counted(pictures, bar), video, sound, comment)
-        dub.frames_added, dub.seconds = dub.frames - tracked.frames, time.monotonic() - started
-        return dub
+                def fetched(location: Location) -> Path:
+                    return stack.enter_context(storage.local_copy(os.fspath(location)))
 
-    def _track_and_listen(self, video: Video, speech: np.ndarray) -> tuple[TrackedVideo, np.ndarray]:
-        """Both at once. Tracking gets the other thread, because it can be called off between frames."""
-        wanted = True
-        with self._progress("Tracking", video.expected_frames) as bar, ThreadPoolExecutor(1) as background:
-            pictures = takewhile(lambda _: wanted, counted(video.pictures(), bar))
-            tracking = background.submit(track_faces, pictures, self._networks)
-            try:
-                heard = self._engine().listen(speech)
-                return tracking.result(), heard
-            finally:
-                wanted = False
+                video = limits.check_video(Video.open(fetched(face)))
+                sound = limits.check_sound(Sound.open(fetched(audio)))
+                driver = limits.check_sound(Sound.open(fetched(options.speech))) if options.speech else sound
+                delivery.plan(video, sound)
+                result = self._dub(video, sound, driver, options, delivery, stack)
+            report_draft.write_text(result.to_json())
+            yield result, delivery.draft
 
-    def _painted(
+    def _dub(
         self,
-        frames: Iterable[tuple[int, Picture]],
-        tracks: list[Track],
-        heard: np.ndarray,
-        scout: "_Scout",
-        dub: Dub,
-    ) -> Iterator[Picture]:
-        track_at = {index: track for track in tracks for index in track.frames}
-        painters: dict[Track, Painter] = {}
-        for track, run in groupby(frames, key=lambda frame: track_at.get(frame[0])):
-            while batch := list(islice(run, _FRAMES_AT_ONCE)):
-                dub.frames += len(batch)
-                if not track:
-                    yield from (picture for _, picture in batch)
-                    continue
-                if track not in painters:
-                    # A painter holds much, so only those that a bounce could come back to are kept.
-                    gone = track.first - longest_bounce(batch[0][1])
-                    painters = {old: paint for old, paint in painters.items() if old.frames.stop > gone}
-                    painters[track] = self._engine().painter(track, heard, partial(scout.pictures, track))
-                dub.frames_dubbed += len(batch)
-                yield from painters[track]([Cue(picture, index - track.first) for index, picture in batch])
+        video: Video,
+        sound: Sound,
+        driver: Sound,
+        options: Options,
+        delivery: Delivery,
+        stack: ExitStack,
+    ) -> Report:
+        started = monotonic()
+        await_survey = stack.enter_context(self._surveying(video, options.tracks))
+        speech = stack.enter_context(closing(Speech(driver, only_speech=bool(options.speech))))
+        seconds = speech.seconds if driver is sound else sound.measured_seconds()
+        limits.check_duration(sound.path, seconds)
+        prepare, voice = self._engine().listen(speech), _own_voice(video, stack)
+        survey = await_survey()
+        tracks = survey.tracks
+        chosen = cast(survey.people, tracks, voice, options.speaker)
+        if not chosen.takes:
+            raise UnusableFile(str(video.path), "no face to dub", report.why_nothing(chosen))
+        timeline = Timeline.plan(
+            tracks.times,
+            tracks.seconds,
+            tracks.shot_starts[-1],
+            video.layout.frame_bytes,
+            seconds,
+            options.length,
+        )
+        surveyed = monotonic()
+        with (
+            self._progress("Dubbing", round(timeline.kept * timeline.seconds / tracks.seconds)) as bar,
+            closing(painted(video, tracks, chosen, timeline, prepare)) as painting,
+            closing(ahead(painting, frames_at_once(video))) as shown,
+        ):
+            frames, times = delivery.write(counted(shown, bar), timeline.seconds, self._engine().name)
+        stages = {
+            "tracking_and_listening": surveyed - started,
+            "painting_and_encoding": monotonic() - surveyed,
+        }
+        return Report(
+            model=self._engine().name,
+            frames=len(frames),
+            frames_dubbed=int((chosen.fates[frames] == Fate.DUBBED).sum()),
+            frames_passed=report.passed(chosen.fates[frames]),
+            frames_added=len(frames) - timeline.kept,
+            frames_cut=len(tracks.times) - timeline.kept,
+            review=report.reviews(frames, times, chosen, timeline, speech, voice),
+            faces=report.faces(survey, chosen),
+            seconds=round(sum(stages.values()), 2),
+            stage_seconds={stage: round(spent, 2) for stage, spent in stages.items()},
+            tracks_reused=survey.reused,
+        )
 
 
-def check_output(outfile: str, inputs: Sequence[str]) -> str:
-    """Refuse an output that cannot be written or must not be; else name its container format."""
-    cluster.refuse_disposable(outfile)
-    if any(storage.same_file(outfile, path) for path in inputs):
-        raise UnusableFile(outfile, "is also an input", "give the output another name")
-    if storage.is_folder(outfile):
-        raise UnusableFile(outfile, "is a folder, not a file")
-    return container_format(outfile)
-
-
-class _Scout:
-    """A second decoder, which runs ahead to fetch the frames that an engine wants to see first."""
-
-    def __init__(self, video: Video) -> None:
-        self._pictures = video.pictures()
-        self._next = 0
-
-    def pictures(self, track: Track, positions: Sequence[int]) -> Iterator[Picture]:
-        for position in positions:
-            skipped, self._next = track.first + position - self._next, track.first + position + 1
-            yield next(islice(self._pictures, skipped, None))
-
-    def close(self) -> None:
-        self._pictures.close()
+def _own_voice(video: Video, stack: ExitStack) -> Speech | None:
+    """A source's sound only helps to tell who talks, so one that is missing or broken is no obstacle."""
+    with suppress(UnusableFile):
+        return stack.enter_context(closing(Speech(Sound.open(video.path, video.start))))
+    return None

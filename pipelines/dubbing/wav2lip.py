@@ -1,6 +1,7 @@
 """The engine that redraws the mouth with a Wav2Lip generator."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,12 +10,14 @@ from lipsync_models import audio
 from lipsync_models.generator import Generator
 from lipsync_models.layers import to_faces
 from pipelines import affine
-from pipelines.dubbing.engine import Cue, LookAhead, Painter
+from pipelines.dubbing.engine import Cue, LookAhead, Painter, Prepare, Take
 from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.landmarks import facing, mouth_opening
 from pipelines.faces.paste import match_colour, mouth_and_jaw_mask
-from pipelines.faces.tracking import Track
 from pipelines.media.picture import Picture
+from pipelines.speech.spoken import Speech
+
+_MARGIN_COLUMNS = 3  # a column hears further than its own hop
 
 
 class Wav2LipEngine:
@@ -23,23 +26,23 @@ class Wav2LipEngine:
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self._generator = generator.to(self._device).eval()
 
-    def listen(self, speech: np.ndarray) -> np.ndarray:
-        return audio.mel_spectrogram(speech)
+    def listen(self, speech: Speech) -> Prepare:
+        return partial(self._painter, speech)
 
-    def painter(self, track: Track, heard: np.ndarray, look_ahead: LookAhead) -> Painter:
+    def _painter(self, speech: Speech, take: Take, look_ahead: LookAhead) -> Painter:
         config = self._generator.config
         size = config.crop.size
-        transforms = crop_transforms(track, config.crop)
-        chosen = reference_position(track.landmarks)
+        transforms = crop_transforms(take, config.crop)
+        chosen = int(take.clear[reference_position(take.landmarks[take.clear])])
         reference = next(look_ahead([chosen])).sample(transforms[chosen], size)
 
         def paint(cues: Sequence[Cue]) -> list[Picture]:
             crops = np.stack([picture.sample(transforms[position], size) for picture, position in cues])
             times = np.array([float(cue.picture.time) for cue in cues])
-            redrawn = self._redraw(crops, reference, audio.mel_windows(heard, times + config.audio_offset))
+            redrawn = self._redraw(crops, reference, mel_windows(speech, times + config.audio_offset))
             painted = []
             for (picture, position), crop, drawn in zip(cues, crops, redrawn, strict=True):
-                mask = mouth_and_jaw_mask(affine.apply(transforms[position], track.landmarks[position]), size)
+                mask = mouth_and_jaw_mask(affine.apply(transforms[position], take.landmarks[position]), size)
                 painted.append(picture.blend(match_colour(drawn, crop, mask), mask, transforms[position]))
             return painted
 
@@ -52,8 +55,16 @@ class Wav2LipEngine:
         return (drawn * 255).permute(0, 2, 3, 1).cpu().numpy()
 
 
+def mel_windows(speech: Speech, starts: np.ndarray) -> np.ndarray:
+    """The windows that begin at these ascending times, as a whole track's spectrogram has them."""
+    first, last = (starts[[0, -1]] * audio.COLUMNS_PER_SECOND).astype(int).tolist()
+    first, stop = first - _MARGIN_COLUMNS - 1, last + 1 + audio.WINDOW_COLUMNS + _MARGIN_COLUMNS
+    mel = audio.mel_spectrogram(speech[first * audio.HOP : stop * audio.HOP])
+    return audio.mel_windows(mel, starts - first / audio.COLUMNS_PER_SECOND)
+
+
 def reference_position(landmarks: np.ndarray) -> int:
-    """One frame for the whole track: the mouth shut, and the head in its usual pose.
+    """One frame for the whole take: the mouth shut, and the head in its usual pose.
 
     The paper shows the generator each frame as its own reference, and the old mouth comes through.
     """

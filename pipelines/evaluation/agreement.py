@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from lipsync_models.speech_encoder import RATE
-from pipelines.media.timing import between_rows
+from pipelines.media.timing import between_rows, blurred
 
 FURTHEST_SECONDS = 0.7
 
@@ -44,7 +43,7 @@ def agreement(times: np.ndarray, seen: np.ndarray, heard: np.ndarray, stillness:
     sound_powers = np.square(shifted[best]).sum(axis=1, keepdims=True)
     sound_power = sound_powers.mean()
     correlation = correlations[best] / np.sqrt((mouth_power + stillness**2) * (sound_power + stillness**2))
-    activity = _blurred(sound_powers, _TREND_SECONDS)
+    activity = blurred(sound_powers, _TREND_SECONDS * RATE)
     spoken_seconds = max((activity > _SPEAKING * sound_power).sum(), 1) / RATE
     chance = min(_CHANCE / np.sqrt(spoken_seconds), 0.99)
     # The best offset in reach is no peak if it is the furthest.
@@ -57,13 +56,7 @@ def agreement(times: np.ndarray, seen: np.ndarray, heard: np.ndarray, stillness:
 
 
 def _detail(rows: np.ndarray) -> np.ndarray:
-    return rows - _blurred(rows, _TREND_SECONDS)
-
-
-def _blurred(rows: np.ndarray, seconds: float) -> np.ndarray:
-    return cv2.GaussianBlur(
-        rows, (1, round(6 * seconds * RATE) | 1), 0, sigmaY=seconds * RATE, borderType=cv2.BORDER_REFLECT
-    )
+    return rows - blurred(rows, _TREND_SECONDS * RATE)
 
 
 def _peak(values: np.ndarray, best: int) -> float:
@@ -80,7 +73,7 @@ def _curve(
     products = np.column_stack(
         [(a * b).sum(axis=1) for a, b in ((mouth, sound), (mouth, mouth), (sound, sound))]
     )
-    shared, *powers = _blurred(products, _CURVE_SECONDS).T
+    shared, *powers = blurred(products, _CURVE_SECONDS * RATE).T
     correlations = shared / np.sqrt(np.prod(np.add(powers, stillness**2), axis=0))
     telling = np.max(powers, axis=0) > (2 * stillness) ** 2
     return [

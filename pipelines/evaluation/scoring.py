@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from lipsync_models.audio import SAMPLE_RATE
 from pipelines import storage
 from pipelines.errors import UnusableFile
 from pipelines.evaluation.agreement import Agreement, agreement
 from pipelines.evaluation.critics import Critic
+from pipelines.faces.landmarks import usual_box
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.tracking import Track, track_faces
 from pipelines.media.sound import Sound
@@ -44,8 +43,7 @@ def score_video(
 
 
 def _score(track: Track, found: Agreement) -> FaceScore:
-    points = track.landmarks[..., :2]
-    box = np.median(np.hstack([points.min(axis=1), points.max(axis=1)]), axis=0).round().astype(int)
+    box = usual_box(track.landmarks).round().astype(int)
     return FaceScore(round(float(track.times[0]), 3), round(float(track.times[-1]), 3), box.tolist(), found)
 
 

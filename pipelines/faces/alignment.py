@@ -6,7 +6,7 @@ from lipsync_models.crops import RIGID, CropSpec
 from pipelines import affine
 from pipelines.errors import LipsyncError
 from pipelines.faces import landmarks as mesh
-from pipelines.faces.tracking import Track
+from pipelines.faces.tracking import Sightings
 
 # These four define the geometry called `RIGID`: stored datasets and weights depend on them.
 _ANCHOR_POINTS = mesh.LEFT_EYE_CORNERS + mesh.RIGHT_EYE_CORNERS + mesh.NOSE
@@ -15,7 +15,7 @@ _ANCHOR_HEIGHT = 0.3  # from the top, as a share of the side
 _POSITION_SECONDS, _ANGLE_SECONDS, _SIZE_SECONDS = 0.05, 0.1, 0.4
 
 
-def crop_transforms(track: Track, crop: CropSpec) -> np.ndarray:
+def crop_transforms(track: Sightings, crop: CropSpec) -> np.ndarray:
     """For each frame of a track, the (2, 3) map from the picture onto its crop."""
     if crop.geometry != RIGID:
         raise LipsyncError(f"crop geometry {crop.geometry!r} is unknown to this version of lipsync")

@@ -35,3 +35,9 @@ def facing(landmarks: np.ndarray) -> np.ndarray:
     across = landmarks[..., RIGHT_EYE_CORNERS, :].mean(-2) - landmarks[..., LEFT_EYE_CORNERS, :].mean(-2)
     down = landmarks[..., NOSE, :].mean(-2) - landmarks[..., FOREHEAD, :].mean(-2)
     return np.concatenate([v / np.linalg.norm(v, axis=-1, keepdims=True) for v in (across, down)], -1)
+
+
+def usual_box(landmarks: np.ndarray) -> np.ndarray:
+    """Left, top, right and bottom of a face, as medians over its frames."""
+    points = landmarks[..., :2]
+    return np.median(np.hstack([points.min(axis=1), points.max(axis=1)]), axis=0)

@@ -43,8 +43,8 @@ class Region:
     def holds_same_face(self, other: "Region") -> bool:
         return self.distance(other) < 0.25
 
-    def to_input(self) -> np.ndarray:
-        return affine.square_view(self.centre, self.side, self.angle, INPUT_SIZE)
+    def to_input(self, size: int = INPUT_SIZE) -> np.ndarray:
+        return affine.square_view(self.centre, self.side, self.angle, size)
 
 
 class FaceNetworks:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,16 +16,22 @@ _CLOSE_LOOK_HEIGHT = 480  # a picture taller than this may hold faces too small 
 
 
 @dataclass(frozen=True, eq=False)
-class Track:
-    """One face in consecutive frames of one shot."""
+class Sightings:
+    """One face at some moments of one shot."""
 
-    first: int
     times: np.ndarray
     landmarks: np.ndarray
     """(frames, 468, 3), in picture coordinates, not smoothed."""
 
     def __len__(self) -> int:
         return len(self.times)
+
+
+@dataclass(frozen=True, eq=False)
+class Track(Sightings):
+    """Sightings in consecutive frames."""
+
+    first: int
 
     @property
     def frames(self) -> range:
@@ -39,66 +46,74 @@ class TrackedVideo:
     """In order of first frame."""
 
 
+class Moment(NamedTuple):
+    picture: Picture
+    starts_shot: bool
+    faces: dict[int, np.ndarray]
+    """Landmarks by the number of their track. Tracks are numbered as they begin."""
+
+
 @dataclass
 class _Following:
-    first: int
+    number: int
     region: Region
-    landmarks: list[np.ndarray] = field(default_factory=list)
+    landmarks: np.ndarray = field(init=False)
     last_meshed: Snapshot | None = None
 
     def advance(self, picture: Picture, networks: FaceNetworks) -> bool:
         if self.last_meshed and self.last_meshed.matches(picture):
-            self.landmarks.append(self.landmarks[-1])
             return True
         points = networks.landmarks(picture, self.region)
         if points is None or not (region := Region.around(points)).holds_same_face(self.region):
             return False
         # The mesh is biased on a face that is off its centre, as after a detection or a jerk.
-        if not self.landmarks or region.distance(self.region) > 0.04:
+        if not self.last_meshed or region.distance(self.region) > 0.04:
             if (points := networks.landmarks(picture, region)) is None:
                 return False
             region = Region.around(points)
-        self.region, self.last_meshed = region, Snapshot(picture, points)
-        self.landmarks.append(points)
+        self.region, self.landmarks, self.last_meshed = region, points, Snapshot(picture, points)
         return True
 
 
-def track_faces(pictures: Iterable[Picture], networks: FaceNetworks) -> TrackedVideo:
+def follow_faces(pictures: Iterable[Picture], networks: FaceNetworks) -> Iterator[Moment]:
+    """The faces in each picture. Nothing is kept of earlier ones."""
     cuts = CutDetector()
-    times: list[float] = []
-    shot_starts: list[int] = []
-    seen: list[_Following] = []
     active: list[_Following] = []
-    next_search = 0.0
-    for index, picture in enumerate(pictures):
-        times.append(float(picture.time))
-        if cuts.starts_shot(picture):
-            shot_starts.append(index)
+    begun, next_search = 0, 0.0
+    for picture in pictures:
+        if starts_shot := cuts.starts_shot(picture):
             active, next_search = [], 0.0
         followed, active = active, []
         for face in followed:
             if _is_new(face.region, active) and face.advance(picture, networks):
                 active.append(face)
-        due = times[-1] >= next_search or len(active) < len(followed)
-        if active and not due:
-            continue
-        next_search = times[-1] + _SECONDS_BETWEEN_SEARCHES if due else next_search
-        for view in _views(picture):
+        if due := picture.time >= next_search or len(active) < len(followed):
+            next_search = float(picture.time) + _SECONDS_BETWEEN_SEARCHES
+        for view in _views(picture) if due or not active else ():
             for region in networks.detect(picture, view):
-                face = _Following(index, region)
+                face = _Following(begun, region)
                 if _is_new(region, active) and face.advance(picture, networks):
                     active.append(face)
-                    seen.append(face)
+                    begun += 1
             # Closer looks cost several detections, so they are for when no large face is there.
             if not due or any(face.region.side > picture.height / 3 for face in active):
                 break
+        yield Moment(picture, starts_shot, {face.number: face.landmarks for face in active})
+
+
+def track_faces(pictures: Iterable[Picture], networks: FaceNetworks) -> TrackedVideo:
+    """All tracks at once, in memory."""
+    times: list[float] = []
+    shot_starts: list[int] = []
+    seen: dict[int, tuple[int, list[np.ndarray]]] = {}
+    for index, (picture, starts_shot, faces) in enumerate(follow_faces(pictures, networks)):
+        times.append(float(picture.time))
+        shot_starts += [index] * starts_shot
+        for number, landmarks in faces.items():
+            seen.setdefault(number, (index, []))[1].append(landmarks)
     tracks = [
-        Track(
-            face.first,
-            np.array(times[face.first : face.first + len(face.landmarks)]),
-            np.stack(face.landmarks),
-        )
-        for face in seen
+        Track(np.array(times[first : first + len(landmarks)]), np.stack(landmarks), first)
+        for first, landmarks in seen.values()
     ]
     return TrackedVideo(len(times), shot_starts, tracks)
 

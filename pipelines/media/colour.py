@@ -6,6 +6,8 @@ from functools import cache
 import numpy as np
 
 BT709, UNSPECIFIED, BT601 = 1, 2, 6
+PAINTABLE_MATRICES = {1, 2, 3, 4, 5, 6, 7, 9}
+"""Those that are plain YCbCr."""
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 """Weights for the brightness of RGB."""
 # Red and blue weights of luma, by ITU-T H.273 matrix code. The other codes in use mean BT.601.

@@ -8,10 +8,13 @@ from typing import Any
 import av
 import cv2
 from av.container import InputContainer
+from av.stream import Disposition
 
 from pipelines.errors import UnusableFile
 
 _BAD_PACKETS_TOLERATED = 25  # about a second
+# Containers misstate their length a little; a file that falls further short was cut off.
+_MISSING_SECONDS_TOLERATED = 1.0
 
 
 def thread_budget() -> int:
@@ -27,25 +30,42 @@ def open_media(path: Path) -> Iterator[InputContainer]:
     try:
         container = av.open(str(path.absolute()), container_options=options, metadata_errors="replace")
     except (av.FFmpegError, OSError) as error:
+        if path.is_file() and not path.stat().st_size:
+            raise UnusableFile(str(path), "is empty") from error
         raise UnusableFile(str(path), "not readable as video or sound", error.strerror or "") from error
     with container:
         yield container
 
 
+def moving_streams(container: InputContainer) -> list[av.VideoStream]:
+    """Video streams that are not cover art."""
+    return [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+
+
+def stated_seconds(container: InputContainer, stream: Any) -> float:
+    """How long a stream is said to be; zero if nothing is said."""
+    return float((stream.duration or 0) * (stream.time_base or 0)) or (container.duration or 0) / av.time_base
+
+
 def decoded_frames(container: InputContainer, stream: Any, path: Path) -> Generator[Any, None, None]:
     """A stream's frames. Like a player, this steps over a few bad packets, such as stray tags."""
     kind = "video" if stream.type == "video" else "sound"
-    reached, bad_packets = None, 0
+    reached, bad_packets, end = None, 0, 0.0
 
-    def damaged() -> UnusableFile:
-        return UnusableFile(str(path), f"{kind} is damaged", f"breaks at {reached or 0:.2f} s")
+    def damaged(detail: str = "") -> UnusableFile:
+        return UnusableFile(str(path), f"{kind} is damaged", f"breaks at {reached or 0:.2f} s{detail}")
 
+    promised, witnesses = _promised_end(container, stream)
     try:
-        for packet in container.demux(stream):
+        for packet in container.demux(witnesses):
+            if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is not stream:
+                continue
             if packet.is_corrupt and stream.frames:  # the file ends before its index does
                 raise damaged()
             try:
-                frames = packet.decode()
+                frames: list[Any] = packet.decode()
             except av.InvalidDataError:
                 bad_packets += reached is not None  # a capture may begin anywhere
                 if bad_packets > _BAD_PACKETS_TOLERATED:
@@ -56,3 +76,14 @@ def decoded_frames(container: InputContainer, stream: Any, path: Path) -> Genera
                 yield frame
     except av.FFmpegError as error:
         raise damaged() from error
+    if promised - end > _MISSING_SECONDS_TOLERATED:
+        raise damaged(f" of {promised:.2f} s")
+
+
+def _promised_end(container: InputContainer, stream: Any) -> tuple[float, list[Any]]:
+    """A time that one of these streams must reach. Many formats only guess it, and so promise nothing."""
+    if container.format.name in ("matroska,webm", "flv"):
+        return (container.duration or 0) / av.time_base, list(container.streams)
+    if container.format.name == "avi" and stream.type == "video":
+        return float(stream.frames * stream.time_base), [stream]
+    return stated_seconds(container, stream) if stream.frames else 0.0, [stream]

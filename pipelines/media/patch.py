@@ -24,16 +24,16 @@ class Patch:
         """The pixels under a box of a view, as far as the picture has them."""
         luma, *chroma = picture.planes
         to_view = picture.from_plane(luma, to_view)
-        step = luma.shape[1] // chroma[0].shape[1]
-        from_chroma = affine.compose(to_view, affine.resizing(step, step))
+        across, down = picture.steps(chroma[0])
+        from_chroma = affine.compose(to_view, affine.resizing(across, down))
         x0, y0, x1, y1 = bounds(affine.invert(from_chroma), box, chroma[0].shape)
-        size = (x1 - x0) * step, (y1 - y0) * step
+        size = (x1 - x0) * across, (y1 - y0) * down
         yuv = cv2.merge(
-            [luma[y0 * step : y1 * step, x0 * step : x1 * step]]
+            [luma[y0 * down : y1 * down, x0 * across : x1 * across]]
             + [cv2.resize(plane[y0:y1, x0:x1], size) for plane in chroma]
         )
         rgb = cv2.transform(yuv.astype(np.float32), yuv_to_rgb(picture.colour, picture.height))
-        corner = x0 * step, y0 * step
+        corner = x0 * across, y0 * down
         return cls(rgb, affine.compose(to_view, affine.translation(*corner)), corner)
 
     @property
@@ -76,8 +76,7 @@ class Patch:
         changes = cv2.split(cv2.transform(rgb - self.rgb, rgb_to_yuv(picture.colour, picture.height)[:, :3]))
         planes = tuple(plane.copy() for plane in picture.planes)
         for plane, change in zip(planes, changes, strict=True):
-            step = planes[0].shape[1] // plane.shape[1]
-            x, y, width, height = (length // step for length in (*self.corner, *self.size))
+            (x, y), (width, height) = np.array([self.corner, self.size]) // picture.steps(plane)
             region = plane[y : y + height, x : x + width]
             change = cv2.resize(change, (width, height), interpolation=cv2.INTER_AREA)
             change += region

@@ -68,6 +68,16 @@ class Picture:
             region[:] = np.rint(region + weight * (new - region)).clip(0, 2**self.colour.bits - 1)
         return replace(self, planes=planes)
 
+    def mixed(self, other: "Picture", share: float) -> "Picture":
+        """So far on the way from this picture to another."""
+        pairs = zip(self.planes, other.planes, strict=True)
+        return replace(self, planes=tuple(cv2.addWeighted(a, 1 - share, b, share, 0) for a, b in pairs))
+
+    def steps(self, plane: np.ndarray) -> tuple[int, int]:
+        """How many pixels a sample of a plane spans, across and down."""
+        rows, columns = self.planes[0].shape
+        return columns // plane.shape[1], rows // plane.shape[0]
+
     def from_plane(self, plane: np.ndarray, to_view: np.ndarray) -> np.ndarray:
         rows, columns = plane.shape
         return affine.compose(to_view, affine.resizing(self.width / columns, self.height / rows))

@@ -1,6 +1,6 @@
 """Decoding sound."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby
 from pathlib import Path
@@ -9,11 +9,12 @@ import av
 import numpy as np
 
 from pipelines.errors import UnusableFile
-from pipelines.media.container import decoded_frames, open_media
+from pipelines.media.container import decoded_frames, moving_streams, open_media, stated_seconds
 
 # Timestamps are rounded, to a millisecond in some containers; only a larger jump is a gap.
 _SMALLEST_GAP_SECONDS = 0.02
 _LARGEST_OVERLAP_SECONDS = 0.5
+_CANCELLED = 0.1  # the share of the loudest channel's energy that a mean of channels in phase keeps
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,12 @@ class Sound:
     path: Path
     rate: int
     channels: int
+    layout: str
+    language: str | None
     start: float
-    """The time in the file that counts as zero."""
+    """The time in the file that counts as zero: by default its first picture's, or else its own start."""
+    seconds: float
+    """As the file states it; zero if it does not."""
 
     @classmethod
     def open(cls, path: Path, start: float | None = None) -> "Sound":
@@ -35,14 +40,18 @@ class Sound:
             if stream.codec_context is None or not stream.rate:
                 raise UnusableFile(str(path), "sound is damaged", "its format is unknown")
             if start is None:
-                start = (container.start_time or 0) / av.time_base
-            return cls(path, stream.rate, stream.channels, start)
+                first = [*moving_streams(container), stream][0]
+                start = float((first.start_time or 0) * (first.time_base or 0))
+            seconds = stated_seconds(container, stream)
+            return cls(
+                path, stream.rate, stream.channels, stream.layout.name, stream.language, start, seconds
+            )
 
     def blocks(self, rate: int, layout: str | None = None) -> Generator[np.ndarray, None, None]:
         """(channels, samples) floats from time zero on. Gaps in the track become silence."""
         position, start = 0, self.start
-        for frame in self._resampled(rate, layout):
-            block: np.ndarray = frame.to_ndarray()
+        for frame in self._resampled(rate, layout or self.layout):
+            block: np.ndarray = frame.to_ndarray().reshape(frame.samples, -1).T
             gap = 0 if frame.time is None else round((frame.time - start) * rate) - position
             if position and gap < -_LARGEST_OVERLAP_SECONDS * rate:
                 start += gap / rate  # recordings joined end to end: the clock starts again
@@ -57,17 +66,28 @@ class Sound:
         if position == 0:
             raise UnusableFile(str(self.path), "has no sound", "the track is empty")
 
-    def mono(self, rate: int) -> np.ndarray:
-        """The whole track. Surround is mixed down first: a plain mean would bury its dialogue."""
-        blocks = self.blocks(rate, "stereo" if self.channels > 2 else None)
-        return np.concatenate([block.mean(axis=0) for block in blocks])
+    def measured_seconds(self) -> float:
+        return sum(block.shape[1] for block in self.blocks(self.rate)) / self.rate
 
-    def _resampled(self, rate: int, layout: str | None) -> Generator[av.AudioFrame, None, None]:
+    def mono(self, rate: int) -> np.ndarray:
+        return np.concatenate(list(self.mono_blocks(rate)))
+
+    def mono_blocks(self, rate: int) -> Iterator[np.ndarray]:
+        """The mean of the channels, or the loudest one where they cancel, as a miswired cable's do."""
+        # Surround is mixed down first: a plain mean would bury its dialogue.
+        surround = 2 < self.channels <= 8
+        energies, mean_energy = np.zeros(2 if surround else self.channels), 0.0
+        for block in self.blocks(rate, "stereo" if surround else None):
+            mean = block.mean(axis=0)
+            energies += np.square(block).sum(axis=1)
+            mean_energy += float(mean @ mean)
+            yield block[energies.argmax()] if mean_energy < _CANCELLED * energies.max() else mean
+
+    def _resampled(self, rate: int, layout: str) -> Generator[av.AudioFrame, None, None]:
         with open_media(self.path) as container:
             frames = decoded_frames(container, container.streams.audio[0], self.path)
             # A track may change its form midway, and a resampler takes only one.
-            for (_, _, its_layout), run in groupby(frames, lambda f: (f.format.name, f.rate, f.layout.name)):
-                layout = layout or its_layout
-                resampler = av.AudioResampler("fltp", layout, rate)
+            for _, run in groupby(frames, lambda frame: (frame.format.name, frame.rate, frame.layout.name)):
+                resampler = av.AudioResampler("flt", layout, rate)
                 for frame in chain(run, [None]):
                     yield from resampler.resample(frame)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 
+import cv2
 import numpy as np
 
 from pipelines.media.picture import Picture
@@ -29,6 +30,14 @@ def between_rows(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
     before, shares = np.divmod(positions, 1)
     first, second = (rows.take(before.astype(int) + step, axis=0, mode="clip") for step in (0, 1))
     return first + shares[:, None] * (second - first)
+
+
+def blurred(rows: np.ndarray, steps: float) -> np.ndarray:
+    """Evenly spaced rows, averaged under a Gaussian of this width."""
+    size = (1, round(6 * steps) | 1)
+    return cv2.GaussianBlur(
+        rows.reshape(len(rows), -1), size, 0, sigmaY=steps, borderType=cv2.BORDER_REFLECT
+    ).reshape(rows.shape)
 
 
 def bounce(count: int) -> Iterator[int]:

@@ -1,82 +1,132 @@
-"""Encoding pictures and a sound track into a file, once."""
+"""Encoding pictures and sound into a file, once, with all else that their source held."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
 from av.container import OutputContainer
-from av.video.reformatter import ColorRange
+from av.stream import Disposition
 
-from pipelines.errors import UnusableFile
-from pipelines.media.container import thread_budget
+from pipelines.media.container import open_media, thread_budget
+from pipelines.media.encodings import Encoding
+from pipelines.media.layout import color_range, planar_format, plane_arrays
 from pipelines.media.picture import Picture
 from pipelines.media.sound import Sound
-from pipelines.media.video import Video, planar_format, plane_arrays
+from pipelines.media.subtitles import Subtitles, copy_chapters
+from pipelines.media.video import Video
 
-_FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
-_X264 = {"crf": "16", "preset": "veryfast"}
+_FIELD_ORDERS = {"tff": 4, "bff": 5}
 _AAC = {"aac_coder": "fast"}  # at this bit rate it is also the better one
 _AAC_BITS_PER_CHANNEL = 128_000
+_AAC_LAYOUTS = {1: "mono", 2: "stereo", 6: "5.1", 8: "7.1"}
 
 
-def container_format(name: str) -> str:
-    try:
-        return _FORMATS[PurePosixPath(name).suffix.lower()]
-    except KeyError:
-        raise UnusableFile(
-            name, "cannot be written", f"end the name with one of {', '.join(_FORMATS)}"
-        ) from None
+@dataclass(frozen=True)
+class Contents:
+    """What a file holds besides its pictures."""
+
+    source: Video
+    """Gives its tags, chapters and subtitles."""
+    sounds: Sequence[Sound]
+    """Players choose the first. Each is padded with silence to the last picture."""
+    seconds: float
+    """Where all of these are cut off."""
+    comment: str
+    subtitles: bool = True
 
 
-def write_video(
-    path: Path, format: str, pictures: Iterable[Picture], like: Video, sound: Sound, comment: str
-) -> None:
-    """H.264 with each picture's own time and colours, and AAC padded with silence to the last one."""
-    options = {} if format == "matroska" else {"movflags": "+faststart"}
-    with av.open(str(path), "w", format=format, container_options=options) as container:
-        container.metadata["comment"] = comment
-        video = audio = None
-        for picture in pictures:
-            video = video or _VideoTrack(container, picture, like)
-            audio = audio or _SoundTrack(container, sound)
+@contextmanager
+def writing(path: Path, encoding: Encoding, contents: Contents) -> Iterator[Callable[[Picture], None]]:
+    """Gives a function that takes each picture in turn, with its own time."""
+    like = contents.source
+    options = {} if encoding.format == "matroska" else {"movflags": "+faststart"}
+    with ExitStack() as stack:
+        source = stack.enter_context(open_media(like.path))
+        target = stack.enter_context(
+            av.open(str(path), "w", format=encoding.format, container_options=options)
+        )
+        tags = source.streams.video[0].metadata | source.metadata
+        target.metadata.update({key: tags[key] for key in ("title", "timecode") if key in tags})
+        target.metadata["comment"] = contents.comment
+        copy_chapters(source, target, like.start, contents.seconds)
+        video = _VideoTrack(target, encoding, like)
+        sounds = [
+            stack.enter_context(closing(_SoundTrack(target, encoding, sound, contents.seconds)))
+            for sound in contents.sounds
+        ]
+        followers: list[_SoundTrack | Subtitles] = [*sounds]
+        if contents.subtitles:
+            followers.append(Subtitles(source, target, like.start, contents.seconds))
+
+        def add(picture: Picture) -> None:
             video.add(picture)
-            audio.fill_to(picture.time + picture.duration)
-        if video and audio:
-            video.finish()
-            audio.finish()
+            for track in followers:
+                track.fill_to(picture.time + picture.duration)
+
+        yield add
+        video.finish()
+        for sound in sounds:
+            sound.finish()
 
 
 class _VideoTrack:
-    def __init__(self, container: OutputContainer, first: Picture, like: Video) -> None:
-        self._container, self._time_base = container, like.time_base
+    def __init__(self, container: OutputContainer, encoding: Encoding, like: Video) -> None:
+        self._container, self._time_base, self._layout = container, like.time_base, like.layout
         self._durations: dict[int, int] = {}
-        luma, chroma, _ = first.planes
-        self._format = planar_format(chroma.shape == luma.shape, first.colour.bits)
-        self._stream = container.add_stream("libx264", like.rate, options=_X264, time_base=like.time_base)
-        codec = self._stream.codec_context
-        codec.height, codec.width = luma.shape
-        codec.pix_fmt, codec.sample_aspect_ratio = self._format, first.pixel_aspect
-        codec.thread_type, codec.thread_count = "FRAME", thread_budget()
-        colour = first.colour
-        codec.colorspace, codec.color_primaries, codec.color_trc = (
-            colour.matrix,
-            colour.primaries,
-            colour.transfer,
+        self._fields: av.filter.Graph | None = None
+        stream: Any = container.add_stream(
+            encoding.encoder, like.rate, options=encoding.options, time_base=like.time_base
         )
-        codec.color_range = ColorRange.JPEG if colour.full_range else ColorRange.MPEG
+        self._stream, codec, colour = stream, stream.codec_context, like.layout.colour
+        codec.pix_fmt = planar_format(encoding.chroma, encoding.bits)
+        codec.sample_aspect_ratio = like.layout.pixel_aspect
+        codec.thread_type, codec.thread_count = "AUTO" if encoding.for_editing else "FRAME", thread_budget()
+        codec.colorspace, codec.color_primaries = colour.matrix, colour.primaries
+        codec.color_trc, codec.color_range = colour.transfer, color_range(encoding.full_range)
+        if like.layout.first_field:
+            codec.field_order = _FIELD_ORDERS[like.layout.first_field]
+        if encoding.encoder == "libx265" and encoding.format != "matroska":
+            codec.codec_tag = "hvc1"  # Apple's players refuse the other one
 
     def add(self, picture: Picture) -> None:
-        frame = av.VideoFrame(self._stream.width, self._stream.height, self._format)
+        codec, colour = self._stream.codec_context, picture.colour
+        height, width = picture.planes[0].shape
+        if not codec.is_open:
+            codec.width, codec.height = width, height
+        frame = av.VideoFrame(width, height, self._layout.format)
         for target, plane in zip(plane_arrays(frame), picture.planes, strict=True):
             target[:] = plane
+        frame.colorspace, frame.color_primaries = colour.matrix, colour.primaries
+        frame.color_trc, frame.color_range = colour.transfer, color_range(colour.full_range)
         frame.pts, frame.time_base = round(picture.time / self._time_base), self._time_base
         self._durations[frame.pts] = round(picture.duration / self._time_base)
+        if self._layout.first_field:
+            frame = self._interlaced(frame)
+        if (frame.format.name, frame.color_range) != (codec.pix_fmt, codec.color_range):
+            frame = frame.reformat(
+                format=codec.pix_fmt, src_color_range=frame.color_range, dst_color_range=codec.color_range
+            )
         self._mux(frame)
 
     def finish(self) -> None:
         self._mux(None)
+
+    def _interlaced(self, frame: av.VideoFrame) -> av.VideoFrame:
+        """Encoders take the order of fields from each frame, on which only a filter can set it."""
+        if not self._fields:
+            self._fields = graph = av.filter.Graph()
+            source = graph.add_buffer(
+                None, frame.width, frame.height, frame.format, time_base=frame.time_base
+            )
+            marking = graph.add("setfield", self._layout.first_field)
+            graph.link_nodes(source, marking, graph.add("buffersink")).configure()
+        self._fields.vpush(frame)
+        return self._fields.vpull()
 
     def _mux(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):
@@ -86,27 +136,44 @@ class _VideoTrack:
 
 
 class _SoundTrack:
-    def __init__(self, container: OutputContainer, sound: Sound) -> None:
-        self._container = container
-        self._rate = sound.rate if sound.rate in (av.Codec("aac", "w").audio_rates or ()) else 48_000
-        self._layout = av.AudioLayout(f"{min(sound.channels, 8)}c")
-        self._stream = container.add_stream("aac", self._rate, _AAC, layout=self._layout.name)
-        self._stream.bit_rate = min(_AAC_BITS_PER_CHANNEL, 5 * self._rate) * self._layout.nb_channels
-        self._blocks: Iterator[np.ndarray] = sound.blocks(self._rate, self._layout.name)
-        self._written = 0
+    """Its samples are never resampled or mixed: what AAC cannot hold as it is goes in without loss."""
+
+    def __init__(self, container: OutputContainer, encoding: Encoding, sound: Sound, seconds: float) -> None:
+        self._container, self._rate, self._channels = container, sound.rate, sound.channels
+        self._layout = _AAC_LAYOUTS.get(sound.channels, sound.layout)
+        fits_aac = sound.channels in _AAC_LAYOUTS and sound.rate in (av.Codec("aac", "w").audio_rates or ())
+        if fits_aac and not encoding.for_editing:
+            self._stream = container.add_stream("aac", sound.rate, _AAC, layout=self._layout)
+            self._stream.bit_rate = min(_AAC_BITS_PER_CHANNEL, 5 * sound.rate) * sound.channels
+        elif encoding.format == "mp4" and sound.channels <= 8:
+            self._stream = container.add_stream("flac", sound.rate, layout=self._layout, format="s32")
+        else:
+            self._stream = container.add_stream("pcm_s24le", sound.rate, layout=self._layout)
+        first = len(container.streams.audio) == 1
+        self._stream.disposition = Disposition.default | Disposition.dub if first else Disposition.original
+        if sound.language:
+            self._stream.metadata["language"] = sound.language
+        self._blocks = sound.blocks(sound.rate)
+        self._written, self._end = 0, round(seconds * sound.rate)
 
     def fill_to(self, time: Fraction) -> None:
-        while (missing := round(time * self._rate) - self._written) > 0:
+        while (missing := min(round(time * self._rate), self._end) - self._written) > 0:
             block = next(self._blocks, None)
-            self._add(np.zeros((self._layout.nb_channels, missing), np.float32) if block is None else block)
+            self._add(
+                np.zeros((self._channels, min(missing, self._rate)), np.float32) if block is None else block
+            )
 
     def finish(self) -> None:
-        for block in self._blocks:
+        while self._written < self._end and (block := next(self._blocks, None)) is not None:
             self._add(block)
         self._container.mux(self._stream.encode(None))
 
+    def close(self) -> None:
+        self._blocks.close()
+
     def _add(self, block: np.ndarray) -> None:
-        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(block), "fltp", self._layout.name)
+        interleaved = block[:, : self._end - self._written].T.reshape(1, -1)
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(interleaved), "flt", self._layout)
         frame.rate, frame.pts, frame.time_base = self._rate, self._written, Fraction(1, self._rate)
-        self._written += block.shape[1]
+        self._written += frame.samples
         self._container.mux(self._stream.encode(frame))

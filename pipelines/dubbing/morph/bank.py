@@ -25,9 +25,10 @@ _CLUSTERING_ROUNDS = 3
 class Bank:
     """A face's mouths: as varied as they come, and bounded in number and bytes however long it is seen."""
 
-    def __init__(self, face: Face, look_ahead: LookAhead, lip_mesh: LipMesh) -> None:
+    def __init__(self, face: Face, clear: np.ndarray, look_ahead: LookAhead, lip_mesh: LipMesh) -> None:
         rough = _traits(face.shapes, face.turns)
-        positions = representatives(rough, int(np.clip(MOST_BYTES / Donor.most_bytes(face), 2, MOST_DONORS)))
+        most = int(np.clip(MOST_BYTES / Donor.most_bytes(face), 2, MOST_DONORS))
+        positions = clear[representatives(rough[clear], most)]
         self.donors: list[Donor] = []
         brightnesses = []
         for position, picture in zip(positions, look_ahead(positions.tolist()), strict=True):

@@ -1,12 +1,13 @@
 """The morph engine: plan a mouth for each frame, borrow the nearest real one, and bend it into place."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 
 from lipsync_models.interior import Interior
-from pipelines.dubbing.engine import Cue, LookAhead, Painter
+from pipelines.dubbing.engine import Cue, LookAhead, Painter, Prepare, Take
 from pipelines.dubbing.morph import shaping
 from pipelines.dubbing.morph.bank import Bank
 from pipelines.dubbing.morph.donor import Donor
@@ -16,10 +17,10 @@ from pipelines.dubbing.morph.warp import Mesh, face_box, mouth_box
 from pipelines.faces import mouths
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.paste import match_light
-from pipelines.faces.tracking import Track
 from pipelines.media.patch import Patch
 from pipelines.media.picture import Picture
 from pipelines.speech.listener import Listener, at_times
+from pipelines.speech.spoken import Speech
 
 _OUTLINE_SECONDS = 0.06  # for the form of the lips to pass from one donor's to the next's
 _FADE_SECONDS = 0.1  # and for their pixels, while the mouth is still
@@ -34,23 +35,23 @@ class MorphEngine:
         self.name = f"morph {model_name}"
         self._listener, self._lip_mesh = listener, LipMesh(lip_mesh)
 
-    def listen(self, speech: np.ndarray) -> np.ndarray:
+    def listen(self, speech: Speech) -> Prepare:
         threads = torch.get_num_threads()
         torch.set_num_threads(max(threads - 1, 1))  # tracking runs meanwhile, and takes longer
         try:
-            return self._listener(speech)
+            return partial(self._painter, shaping.Performance(self._listener.in_blocks(speech)))
         finally:
             torch.set_num_threads(threads)
 
-    def painter(self, track: Track, heard: np.ndarray, look_ahead: LookAhead) -> Painter:
-        face = Face(track)
-        return _Painter(face, Bank(face, look_ahead, self._lip_mesh), heard, self._listener.lips.interior)
+    def _painter(self, performance: shaping.Performance, take: Take, look_ahead: LookAhead) -> Painter:
+        face = Face(take)
+        bank = Bank(face, take.clear, look_ahead, self._lip_mesh)
+        return _Painter(face, bank, performance, self._listener.lips.interior)
 
 
 class _Painter:
-    def __init__(self, face: Face, bank: Bank, movements: np.ndarray, interior: Interior) -> None:
-        self._face, self._bank, self._movements = face, bank, movements
-        self._shapes = shaping.fitted(movements, bank.habits)
+    def __init__(self, face: Face, bank: Bank, performance: shaping.Performance, interior: Interior) -> None:
+        self._face, self._bank, self._performance = face, bank, performance
         self._talks = shaping.talkativeness(bank.habits)
         self._inside = Inside(interior, bank.eye_brightness)
         self._shown: dict[Donor, float] = {}
@@ -58,9 +59,10 @@ class _Painter:
 
     def __call__(self, cues: Sequence[Cue]) -> list[Picture]:
         times = np.array([float(cue.picture.time) for cue in cues])
-        shapes = at_times(self._shapes, times)
+        movements = at_times(self._performance.movements, times)
+        shapes = shaping.fitted(movements, self._performance, self._bank.habits)
         donors = self._bank.choose(shapes, self._face.turns[[cue.position for cue in cues]])
-        plans = zip(cues, donors, shapes, at_times(self._movements, times), strict=True)
+        plans = zip(cues, donors, shapes, movements, strict=True)
         return [self._paint(*plan) for plan in plans]
 
     def _paint(self, cue: Cue, donor: Donor, shape: np.ndarray, movement: np.ndarray) -> Picture:

@@ -11,7 +11,7 @@ from pipelines.faces import mouths
 from pipelines.faces.alignment import smooth
 from pipelines.faces.landmarks import EYES
 from pipelines.faces.mouths import HeadPoses
-from pipelines.faces.tracking import Track
+from pipelines.faces.tracking import Sightings
 from pipelines.media.colour import LUMA
 from pipelines.media.patch import Patch
 from pipelines.media.picture import Picture
@@ -20,7 +20,7 @@ _POSITION_SECONDS, _TURN_SECONDS, _SIZE_SECONDS = 0.03, 0.08, 0.3
 
 
 class Face:
-    def __init__(self, track: Track) -> None:
+    def __init__(self, track: Sightings) -> None:
         self.landmarks = track.landmarks
         measured = HeadPoses.of(track.landmarks)
         sizes = np.linalg.norm(measured.axes[:, 0], axis=1)[:, None, None]

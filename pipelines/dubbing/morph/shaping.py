@@ -21,23 +21,36 @@ _JAW_SHARES = np.array([0, 0.2, 0.55, 0.8, 1, 1, 1, 0.8, 0.55, 0.2, 0])
 _UPPER_LIP_SHARE, _CORNER_SHARE = 0.22, 0.2
 
 
-def fitted(movements: np.ndarray, own_shapes: np.ndarray) -> np.ndarray:
-    """Predicted (steps, 4) movements from rest, as shapes within the habits of one mouth."""
+class Performance:
+    """A whole track's predicted (steps, 4) movements from rest, and how large they are."""
+
+    def __init__(self, movements: np.ndarray) -> None:
+        self.movements = movements
+        opening = movements[:, :1]
+        self.reach = max(_reach(_lifted(opening)), _LEAST_PREDICTED_REACH)
+        self.changes_with_opening = (opening * movements).sum(axis=0) / max((opening**2).sum(), 1e-9)
+
+
+def fitted(movements: np.ndarray, track: Performance, own_shapes: np.ndarray) -> np.ndarray:
+    """Some of a track's movements, as shapes within the habits of one mouth."""
     rest = mouths.resting_shape(own_shapes)
     talks = talkativeness(own_shapes)
     own_reach = max(_reach(own_shapes[:, 0] - rest[0]), _LEAST_REACH)
     reach = talks * own_reach + (1 - talks) * max(_USUAL_REACH, _SMILE_REACH * own_reach)
     opening = movements[:, :1]
-    lifted = _SATURATION * -np.expm1(-opening / _SATURATION)
-    gain = _LIVELINESS * reach / max(_reach(lifted), _LEAST_PREDICTED_REACH)
+    lifted, gain = _lifted(opening), _LIVELINESS * reach / track.reach
     # What goes with opening the mouth is this person's own; the remainder is the sound's.
-    remainder = movements - opening * (opening * movements).sum(axis=0) / max((opening**2).sum(), 1e-9)
+    remainder = movements - opening * track.changes_with_opening
     return rest + gain * lifted * mouths.changes_with_opening(own_shapes) + np.clip(gain, 1, 1.5) * remainder
 
 
 def talkativeness(shapes: np.ndarray) -> float:
     """From 0 for a mouth that is still to 1 for one whose own movements can be learnt from."""
     return float(np.interp(shapes[:, 0].std(), (_STILL, _TALKING), (0, 1)))
+
+
+def _lifted(opening: np.ndarray) -> np.ndarray:
+    return _SATURATION * -np.expm1(-opening / _SATURATION)
 
 
 def _reach(opening: np.ndarray) -> float:

@@ -1,0 +1,35 @@
+"""List the faces in a video, with the numbers that `dub --speaker` takes."""
+
+import argparse
+import json
+from dataclasses import asdict
+
+from jobs import command
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("video", metavar="VIDEO")
+    command.add_tracks(parser.add_argument)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    command.add_face_models(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from pipelines.api import load_dubber
+
+    faces = load_dubber(face_models=args.face_models, show_progress=True).faces(args.video, args.tracks)
+    if args.json:
+        print(json.dumps([asdict(face) for face in faces]))
+        return command.DONE
+    for face in faces:
+        left, top, right, bottom = face.box
+        where = f"{right - left} x {bottom - top} at ({left}, {top})"
+        fate = f"dubbed in {face.frames_dubbed} frames" if face.frames_dubbed else "left alone"
+        print(
+            f"Face {face.number}: {where}, {command.clock(face.start)} to {command.clock(face.end)}, {fate}"
+        )
+    return command.DONE
+
+
+if __name__ == "__main__":
+    command.main(__name__)

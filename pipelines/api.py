@@ -1,0 +1,27 @@
+"""The names that programs may rely on. `docs/api.md` describes them."""
+
+import os
+from functools import partial
+
+from pipelines.dubbing.engine import Engine
+from pipelines.dubbing.options import Location, Options
+from pipelines.dubbing.report import Report
+from pipelines.dubbing.video import Dubber
+from pipelines.errors import LipsyncError
+from pipelines.faces.model_files import load_face_models
+
+__all__ = ["Dubber", "LipsyncError", "Options", "Report", "load_dubber"]
+
+
+def load_dubber(
+    model: Location | None = None, face_models: Location | None = None, show_progress: bool = False
+) -> Dubber:
+    """`model` is a REF, by default the built-in one. It is read, and so checked, in the first dub."""
+    reference, folder = (os.fspath(location) if location else None for location in (model, face_models))
+    return Dubber(partial(_load_engine, reference, folder), load_face_models(folder), show_progress)
+
+
+def _load_engine(reference: str | None, face_models: str | None) -> Engine:
+    from pipelines.dubbing.engines import load_dubbing_model  # imports torch, which takes a second
+
+    return load_dubbing_model(reference, face_models).engine()

@@ -1,0 +1,69 @@
+"""Writing a dub's videos: the dub itself, marked as synthetic, and its comparison with the source."""
+
+import os
+from array import array
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from pipelines import storage
+from pipelines.dubbing.options import Location, Options
+from pipelines.dubbing.painting import Shown
+from pipelines.media.comparison import side_by_side
+from pipelines.media.encodings import Encoding, container_format
+from pipelines.media.label import labelled
+from pipelines.media.sound import Sound
+from pipelines.media.subtitles import refuse_unkeepable_subtitles
+from pipelines.media.video import Video
+from pipelines.media.writer import Contents, writing
+
+_COMPARISON_QUALITY = 20
+
+
+class Delivery(ExitStack):
+    """Its videos are drafts until the block ends without an error."""
+
+    def __init__(self, outfile: Location, options: Options) -> None:
+        super().__init__()
+        self._options = options
+        self._outfile, self._comparison = os.fspath(outfile), os.fspath(options.compare or "")
+        for name in filter(None, (self._outfile, self._comparison)):
+            container_format(name)
+
+    def plan(self, video: Video, sound: Sound) -> None:
+        """Refuse now what could not be written later."""
+        options, self._video = self._options, video
+        self._encoding = Encoding.choose(self._outfile, video.layout, options.codec, options.quality)
+        if options.subtitles:
+            refuse_unkeepable_subtitles(video, self._encoding.format)
+        self._sounds = (
+            [sound, Sound.open(video.path, video.start)] if options.keep_original_sound else [sound]
+        )
+        self.draft = self.enter_context(storage.publishing(self._outfile))
+        if self._comparison:
+            self._comparison_encoding = Encoding.choose(
+                self._comparison, video.layout, quality=_COMPARISON_QUALITY
+            )
+            self._comparison_draft = self.enter_context(storage.publishing(self._comparison))
+
+    def write(self, shown: Iterable[Shown], seconds: float, model: str) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the source's index, and the time, of each frame that was written."""
+        mark, label = f"Synthetic: lips redrawn by lipsync ({model})", self._options.label
+        contents = Contents(self._video, self._sounds, seconds, mark, self._options.subtitles)
+        frames, times = array("i"), array("d")
+        with ExitStack() as stack:
+            add = stack.enter_context(writing(self.draft, self._encoding, contents))
+            if self._comparison:
+                bare = replace(contents, sounds=self._sounds[:1], subtitles=False)
+                compare = stack.enter_context(
+                    writing(self._comparison_draft, self._comparison_encoding, bare)
+                )
+            for frame, before, after in shown:
+                add(after := labelled(after, label) if label else after)
+                if self._comparison:
+                    compare(side_by_side(before, after))
+                frames.append(frame)
+                times.append(float(after.time))
+        return np.array(frames), np.array(times)

@@ -1,0 +1,83 @@
+"""Passing a dub's frames through an engine, take by take."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import groupby, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from pipelines.dubbing.casting import Cast
+from pipelines.dubbing.engine import Cue, Painter, Prepare, Take
+from pipelines.dubbing.timeline import Timeline
+from pipelines.faces.track_file import FaceTracks, landmarks_of
+from pipelines.media.picture import Picture
+from pipelines.media.video import Video
+
+_MOST_FRAMES_AT_ONCE, _MOST_BYTES_AT_ONCE = 16, 128 * 2**20
+_NO_TAKE = -1
+
+
+class Shown(NamedTuple):
+    frame: int
+    """Its index in the source."""
+    before: Picture
+    after: Picture
+
+
+def frames_at_once(video: Video) -> int:
+    return int(np.clip(_MOST_BYTES_AT_ONCE // video.layout.frame_bytes, 1, _MOST_FRAMES_AT_ONCE))
+
+
+def painted(
+    video: Video, tracks: FaceTracks, cast: Cast, timeline: Timeline, prepare: Prepare
+) -> Generator[Shown, None, None]:
+    take_at, positions = np.full((2, len(tracks.times)), _NO_TAKE, np.int32)
+    for number, take in enumerate(cast.takes):
+        take_at[take["frame"]], positions[take["frame"]] = number, np.arange(len(take))
+    comes_back = set(take_at[timeline.bounced].tolist())
+    painters: dict[int, Painter] = {}
+    with closing(_Scout(video)) as scout, closing(timeline.frames(video.pictures)) as frames:
+        for number, run in groupby(frames, key=lambda frame: int(take_at[frame[0]])):
+            if number == _NO_TAKE:
+                yield from (Shown(index, picture, picture) for index, picture in run)
+                continue
+            if number not in painters:
+                painters = {kept: painters[kept] for kept in comes_back & painters.keys()}  # each holds much
+                take = cast.takes[number]
+                painters[number] = prepare(_load(take, tracks, cast), partial(scout.pictures, take["frame"]))
+            while batch := list(islice(run, frames_at_once(video))):
+                results = painters[number]([Cue(picture, positions[index]) for index, picture in batch])
+                for (index, before), after in zip(batch, results, strict=True):
+                    strength = float(cast.strengths[index])
+                    yield Shown(index, before, after if strength == 1 else before.mixed(after, strength))
+
+
+def _load(seen: np.ndarray, tracks: FaceTracks, cast: Cast) -> Take:
+    frames = seen["frame"]
+    landmarks = [
+        landmarks_of(piece[(piece["track"] == seen["track"][0]) & np.isin(piece["frame"], frames)])
+        for piece in tracks.pieces(range(frames[0], frames[-1] + 1))
+    ]
+    # A cover that comes or goes is partly there in the frames that fade.
+    doubts = 2 * seen["crowded"] + (cast.strengths[frames] < 1)
+    return Take(tracks.times[frames], np.concatenate(landmarks), np.flatnonzero(doubts == doubts.min()))
+
+
+class _Scout:
+    """A second decoder, which runs ahead to fetch the frames that an engine wants to see first."""
+
+    def __init__(self, video: Video) -> None:
+        self._video, self._pictures, self._next = video, video.pictures(), 0
+
+    def pictures(self, frames: np.ndarray, positions: Sequence[int]) -> Iterator[Picture]:
+        for frame in frames[positions].tolist():
+            if frame < self._next:  # a loop has come round
+                self._pictures.close()
+                self._pictures, self._next = self._video.pictures(), 0
+            skipped, self._next = frame - self._next, frame + 1
+            yield next(islice(self._pictures, skipped, None))
+
+    def close(self) -> None:
+        self._pictures.close()

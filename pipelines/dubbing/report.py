@@ -1,0 +1,127 @@
+"""What a dub came to, and where in it a person should look."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from pipelines.dubbing.casting import Cast, Fate
+from pipelines.dubbing.options import Location
+from pipelines.dubbing.survey import Survey
+from pipelines.dubbing.timeline import Timeline
+from pipelines.spans import spans
+from pipelines.speech.spoken import Speech
+
+REASONS = {
+    Fate.NO_FACE: "no face",
+    Fate.NOT_SPEAKING: "nobody in view speaks",
+    Fate.NOT_CHOSEN: "not the chosen face",
+    Fate.COVERED: "mouth covered",
+    Fate.PROFILE: "face in profile",
+}
+_LONG_SECONDS = 1.0
+_UNSPOKEN_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Face:
+    number: int
+    start: float
+    end: float
+    """On the source's clock."""
+    box: list[int]
+    frames_dubbed: int
+    """Of the source's frames."""
+
+
+@dataclass(frozen=True)
+class Review:
+    """A stretch of the output that is worth a look."""
+
+    start: float
+    end: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    model: str
+    frames: int
+    frames_dubbed: int
+    frames_passed: dict[str, int]
+    """By the reason that they were left as they are."""
+    frames_added: int
+    frames_cut: int
+    review: list[Review]
+    faces: list[Face]
+    seconds: float
+    stage_seconds: dict[str, float]
+    tracks_reused: bool
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), indent=2) + "\n"
+
+
+def report_location(outfile: Location) -> str:
+    return f"{os.fspath(outfile)}.report.json"
+
+
+def faces(survey: Survey, cast: Cast) -> list[Face]:
+    times = survey.tracks.times.round(3)
+    return [
+        Face(
+            person.number,
+            start=times[person.frames[0]].item(),
+            end=times[person.frames[-1]].item(),
+            box=person.box,
+            frames_dubbed=int((cast.speakers[person.frames] == person.number).sum()),
+        )
+        for person in survey.people
+    ]
+
+
+def passed(fates: np.ndarray) -> dict[str, int]:
+    return {reason: int((fates == fate).sum()) for fate, reason in REASONS.items() if fate in fates}
+
+
+def why_nothing(cast: Cast) -> str:
+    for fate in (Fate.COVERED, Fate.PROFILE):
+        if fate in cast.fates:
+            return f"{REASONS[fate]} throughout"
+    return "the voice is not of any face in view; name one with --speaker"
+
+
+def reviews(
+    frames: np.ndarray,
+    times: np.ndarray,
+    cast: Cast,
+    timeline: Timeline,
+    speech: Speech,
+    voice: Speech | None,
+) -> list[Review]:
+    """`frames` are the source's, as they are shown at these `times`; `voice` is the source's own sound."""
+    edges, fates, spoken = np.append(times, timeline.seconds), cast.fates[frames], speech.voiced_at(times)
+    found = []
+
+    def add(span: slice, reason: str, longer_than: float = -1) -> None:
+        start, end = edges[[span.start, span.stop]].round(3).tolist()
+        if end - start > longer_than:
+            found.append(Review(start, end, reason))
+
+    for fate, reason in REASONS.items():
+        for span in spans(fates == fate):
+            if spoken[span].any():
+                add(span, f"speech is not dubbed: {reason}")
+    for span in spans(cast.contested[frames]):
+        add(span, "several people talk at once, and one is dubbed", _LONG_SECONDS)
+    if not spoken.any():
+        add(slice(0, len(times)), "no speech is heard in the sound, so the lips rest")
+    elif voice:
+        first_showing = np.arange(len(times)) < timeline.kept
+        for span in spans((fates == Fate.DUBBED) & first_showing & ~spoken):
+            if voice.voiced_at(times[span]).mean() > 0.5:
+                add(span, "the source speaks and the dub does not", _UNSPOKEN_SECONDS)
+    if len(times) > timeline.kept > 1:
+        add(slice(timeline.kept, len(times)), f"the video {'loops' if timeline.looped else 'bounces'}")
+    return sorted(found, key=lambda review: review.start)

@@ -1,0 +1,72 @@
+"""A dub's first pass: finding who is in a video, or reading that from saved tracks."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+
+from tqdm import tqdm
+
+from pipelines import storage
+from pipelines.dubbing import limits
+from pipelines.dubbing.options import Location
+from pipelines.errors import UnusableFile
+from pipelines.faces.networks import FaceNetworks
+from pipelines.faces.people import Person, people_in
+from pipelines.faces.track_file import FaceTracks, digest, write_tracks
+from pipelines.faces.tracking import follow_faces
+from pipelines.media.picture import Picture
+from pipelines.media.video import Video
+from pipelines.progress import counted
+
+
+@dataclass(frozen=True)
+class Survey:
+    tracks: FaceTracks
+    people: list[Person]
+    reused: bool
+
+
+@contextmanager
+def surveying(
+    video: Video, saved: Location | None, networks: FaceNetworks, progress: Callable[[str, int | None], tqdm]
+) -> Iterator[Callable[[], Survey]]:
+    """Starts on another thread, and gives a function that waits for it. Leaving the block calls it off."""
+    location, called_off = os.fspath(saved or ""), Event()
+    reused = bool(location) and storage.exists(location)
+
+    def pictures() -> Iterator[Picture]:
+        with progress("Tracking", video.expected_frames) as bar, closing(video.pictures()) as decoded:
+            for picture in counted(decoded, bar):
+                if called_off.is_set():
+                    raise InterruptedError
+                limits.check_duration(video.path, float(picture.time))  # not every file states its length
+                yield picture
+
+    def survey(path: Path) -> Survey:
+        fingerprint = digest(video.path) if location else None
+        if not reused:
+            write_tracks(path, follow_faces(pictures(), networks), fingerprint)
+        tracks = FaceTracks.open(path)
+        if tracks.video != fingerprint:
+            raise UnusableFile(location, "holds the face tracks of another video", "name a new file")
+        if not (people := people_in(tracks)):
+            raise UnusableFile(str(video.path), "no face found")
+        if location and not reused:
+            with storage.publishing(location) as draft:
+                shutil.copyfile(path, draft)
+        return Survey(tracks, people, reused)
+
+    with ExitStack() as stack:
+        if reused:
+            path = stack.enter_context(storage.local_copy(location))
+        else:
+            path = Path(stack.enter_context(TemporaryDirectory(prefix="lipsync-")), "tracks.npz")
+        background = stack.enter_context(ThreadPoolExecutor(1))
+        stack.callback(called_off.set)
+        yield background.submit(survey, path).result

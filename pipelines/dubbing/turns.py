@@ -1,0 +1,125 @@
+"""Who is talking in a source, frame by frame: from the mouths, and from its own sound if it has any."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipelines.faces.people import Person
+from pipelines.media.timing import blurred
+from pipelines.spans import spans, sustained, widened
+from pipelines.speech.spoken import STEPS_PER_SECOND, Speech
+
+NOBODY = 0
+"""In place of a person's number."""
+
+# How much a mouth's opening varies at the pace of syllables, in head sizes.
+_STILL, _STIRRING, _TALKING, _LIVELY = 0.006, 0.008, 0.014, 0.03
+_AGREEMENT_WEIGHT, _SIZE_WEIGHT = 2.0, 0.2  # beside one for liveliness
+# In seconds.
+_JITTER, _TREND, _PHRASE, _SENTENCE = 0.03, 0.2, 0.3, 1.0
+_SOUND_AFTER_LIPS = 0.04
+_SHORTEST_INTERRUPTION, _SURELY_SPEECH = 0.6, 1.5
+
+
+@dataclass(frozen=True)
+class Turns:
+    speakers: np.ndarray
+    """A person's number for each frame."""
+    contested: np.ndarray
+    """Frames in which several people talk."""
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """For each frame that a person is seen in."""
+
+    talks: np.ndarray
+    doubtful: np.ndarray
+    """A brief movement that makes no sound."""
+    still: np.ndarray
+    score: np.ndarray
+
+
+def find_turns(people: Sequence[Person], times: np.ndarray, voice: Speech | None) -> Turns:
+    """A turn lasts through its pauses, until someone else talks, on screen or off."""
+    evidence = {person: _evidence(person, times, voice) for person in people}
+    tallest = max(person.box[3] - person.box[1] for person in people)
+    speakers, talkers = np.zeros((2, len(times)), np.int32)
+    best, all_still = np.full(len(times), -np.inf), np.ones(len(times), bool)
+    for person, found in evidence.items():
+        score = found.score + _SIZE_WEIGHT * (person.box[3] - person.box[1]) / tallest
+        wins = found.talks & (score > best[person.frames])
+        speakers[person.frames[wins]], best[person.frames[wins]] = person.number, score[wins]
+        talkers[person.frames] += found.talks
+        all_still[person.frames] &= found.still
+    for person in people:
+        for span in spans(speakers[person.frames] == person.number):
+            frames = person.frames[span]
+            if np.ptp(times[frames]) < _SHORTEST_INTERRUPTION and (talkers[frames] > 1).all():
+                speakers[frames] = NOBODY
+    undecided = (speakers == NOBODY) & ~_spoken_off_screen(times, voice, all_still)
+    _hold(speakers, undecided, people)
+    for person, found in evidence.items():
+        if (found.doubtful & undecided[person.frames]).any() and person.number not in speakers[person.frames]:
+            speakers[person.frames[undecided[person.frames]]] = person.number
+            undecided[person.frames] = False
+    return Turns(speakers, talkers > 1)
+
+
+def _evidence(person: Person, times: np.ndarray, voice: Speech | None) -> _Evidence:
+    moments, shown = times[person.frames], ~person.hidden
+    if not shown.any():
+        return _Evidence(shown, shown, shown, np.zeros(len(shown)))
+    steps = np.arange(int(moments[0] * STEPS_PER_SECOND), int(moments[-1] * STEPS_PER_SECOND) + 2)
+    grid = steps / STEPS_PER_SECOND
+    mouth = _syllables(np.interp(grid, moments[shown], person.seen["opening"][shown]))
+    activity = np.sqrt(_over(_PHRASE, mouth**2))
+    talks = sustained(activity > _STIRRING, activity > _TALKING)
+    doubtful, score = np.zeros_like(talks), np.minimum(activity / _LIVELY, 1)
+    if voice and voice.voiced.any():
+        for span in spans(talks):
+            brief = span.stop - span.start < _SURELY_SPEECH * STEPS_PER_SECOND
+            doubtful[span] = brief and not voice.voiced_at(grid[span]).any()
+        heard = voice.levels.take(steps + round(_SOUND_AFTER_LIPS * STEPS_PER_SECOND), mode="clip")
+        sound = _syllables(np.sqrt(heard.astype(float)))
+        powers = _over(_SENTENCE, mouth**2) * _over(_SENTENCE, sound**2)
+        score += _AGREEMENT_WEIGHT * _over(_SENTENCE, mouth * sound) / np.sqrt(powers + 1e-12)
+    at = np.searchsorted(grid, moments).clip(max=len(grid) - 1)
+    return _Evidence((talks & ~doubtful)[at], doubtful[at], (activity < _STILL)[at] & shown, score[at])
+
+
+def _spoken_off_screen(times: np.ndarray, voice: Speech | None, all_still: np.ndarray) -> np.ndarray:
+    off_screen = np.zeros(len(times), bool)
+    if voice:
+        breath = round(_PHRASE * STEPS_PER_SECOND)
+        phrases = np.append(widened(voice.voiced, breath, breath), False)
+        for span in spans(all_still & phrases.take((times * STEPS_PER_SECOND).astype(int), mode="clip")):
+            off_screen[span] = np.ptp(times[span]) > _SURELY_SPEECH
+    return off_screen
+
+
+def _hold(speakers: np.ndarray, undecided: np.ndarray, people: Sequence[Person]) -> None:
+    """Give each pause to the nearer of the speakers before and after it, or to the one who is in view."""
+    by_number = {person.number: person for person in people}
+    for span in spans(undecided):
+        before = speakers[span.start - 1] if span.start else NOBODY
+        after = speakers[span.stop] if span.stop < len(speakers) else NOBODY
+        middle = (span.start + span.stop) // 2
+        for number, start, stop in (
+            (before, span.start, middle),
+            (after, span.start, span.stop),
+            (before, middle, span.stop),
+        ):
+            if person := by_number.get(number):
+                frames = person.frames[slice(*np.searchsorted(person.frames, (start, stop)))]
+                speakers[frames[undecided[frames]]] = number
+                undecided[frames] = False
+
+
+def _syllables(values: np.ndarray) -> np.ndarray:
+    return _over(_JITTER, values) - _over(_TREND, values)
+
+
+def _over(seconds: float, values: np.ndarray) -> np.ndarray:
+    return blurred(values, seconds * STEPS_PER_SECOND)

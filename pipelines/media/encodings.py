@@ -1,0 +1,113 @@
+"""The containers and codecs that a dub can be written in, and what each can keep."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import PurePosixPath
+
+from pipelines.errors import UnusableFile
+from pipelines.media.container import thread_budget
+from pipelines.media.layout import Layout
+
+_FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
+
+
+@dataclass(frozen=True)
+class _Codec:
+    encoder: str
+    suffixes: tuple[str, ...]
+    most_bits: int
+    for_editing: bool = False
+
+
+_CODECS = {
+    "h264": _Codec("libx264", tuple(_FORMATS), 10),
+    "hevc": _Codec("libx265", tuple(_FORMATS), 12),
+    "prores": _Codec("prores_ks", (".mov", ".mkv"), 10, for_editing=True),
+    "ffv1": _Codec("ffv1", (".mkv",), 16, for_editing=True),
+}
+# A rate factor alone gives up on grain. The cap on the quantiser keeps it, and with it 40 dB.
+_CRF, _COARSEST_QUANTISER = 16, 18
+
+
+@dataclass(frozen=True)
+class Encoding:
+    format: str
+    encoder: str
+    options: dict[str, str]
+    chroma: str
+    bits: int
+    full_range: bool
+    for_editing: bool
+
+    @classmethod
+    def choose(
+        cls, name: str, source: Layout, codec: str | None = None, quality: int | None = None
+    ) -> "Encoding":
+        """How to write a file of this name. By default H.264, and HEVC for what only that can keep."""
+        format, bits = container_format(name), source.colour.bits
+        codec = codec or ("hevc" if bits > 10 or source.mastering_display or source.light_level else "h264")
+        chosen = _CODECS[codec]
+        if _suffix(name) not in chosen.suffixes:
+            raise UnusableFile(
+                name, f"cannot hold {codec}", f"end the name with {' or '.join(chosen.suffixes)}"
+            )
+        if bits > chosen.most_bits:
+            able = " or ".join(other for other in _CODECS if _CODECS[other].most_bits >= bits)
+            raise UnusableFile(
+                name, f"{codec} cannot keep the source's {bits} bits", f"choose the codec {able}"
+            )
+        if source.first_field and codec == "hevc":
+            raise UnusableFile(name, "hevc cannot keep the source's interlacing", "choose another codec")
+        chroma, full_range = source.chroma, source.colour.full_range
+        if codec == "prores":
+            chroma, bits, full_range = max(chroma, "422"), 10, False
+        elif chroma == "422" and not chosen.for_editing and not source.first_field:
+            chroma = "420"  # which plays anywhere
+        options = _options(codec, quality, source, chroma)
+        if source.first_field and codec != "ffv1":
+            options["flags"] = "+ildct+ilme"
+        return cls(format, chosen.encoder, options, chroma, bits, full_range, chosen.for_editing)
+
+
+def container_format(name: str) -> str:
+    if _suffix(name) not in _FORMATS:
+        raise UnusableFile(name, "cannot be written", f"end the name with one of {', '.join(_FORMATS)}")
+    return _FORMATS[_suffix(name)]
+
+
+def _suffix(name: str) -> str:
+    return PurePosixPath(name).suffix.lower()
+
+
+def _options(codec: str, quality: int | None, source: Layout, chroma: str) -> dict[str, str]:
+    if codec == "prores":
+        return {"profile": "4444" if chroma == "444" else "hq"}
+    if codec == "ffv1":
+        return {"level": "3", "g": "1"}
+    options = {"crf": str(_CRF if quality is None else quality), "preset": "veryfast"}
+    if codec == "h264":
+        coarsest = _COARSEST_QUANTISER + 6 * (source.colour.bits - 8)  # x264's scale grows with the depth
+        faithful = [f"qpmax={coarsest}", "chroma-qp-offset=-3", "dct-decimate=0"]
+        key, parameters = "x264-params", _hdr_parameters(source, "mastering-display", "cll")
+    else:
+        faithful = [f"qpmax={_COARSEST_QUANTISER}", "cbqpoffs=-3", "crqpoffs=-3"]
+        key, parameters = "x265-params", _hdr_parameters(source, "master-display", "max-cll")
+        parameters += ["log-level=none", f"pools={thread_budget()}"]
+    return {**options, key: ":".join(parameters + (faithful if quality is None else []))}
+
+
+def _hdr_parameters(source: Layout, display_key: str, light_key: str) -> list[str]:
+    parameters = []
+    if numbers := source.mastering_display[:20]:
+        *colours, darkest, brightest = (
+            Fraction(a, b or 1) for a, b in zip(numbers[::2], numbers[1::2], strict=True)
+        )
+        values = [round(50_000 * value) for value in colours] + [
+            round(10_000 * v) for v in (brightest, darkest)
+        ]
+        parameters.append(
+            display_key + "=G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({8},{9})".format(*values)
+        )
+    if source.light_level:
+        parameters.append(light_key + "={},{}".format(*source.light_level))
+    return parameters

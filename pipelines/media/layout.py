@@ -1,0 +1,147 @@
+"""The form that a video's frames share: upright planar YUV, and the tags that say how to show it."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import cast
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace
+
+from pipelines.media.colour import BT601, Colour
+
+_DEPTHS = (8, 10, 12, 16)
+_BOTTOM_FIELD_FIRST = (3, 5)  # among FFmpeg's field orders
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """What a player does to stored pixels: it may swap rows for columns, and then mirror either."""
+
+    transposed: bool = False
+    across: int = 1
+    down: int = 1
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> "Orientation":
+        if not (matrix := _side_data(frame, "DISPLAYMATRIX")):
+            return cls()
+        a, b, _, c, d, *_ = matrix
+        transposed = abs(b) > abs(a)
+        return cls(transposed, *(-1 if step < 0 else 1 for step in ((c, b) if transposed else (a, d))))
+
+    def upright(self, plane: np.ndarray) -> np.ndarray:
+        if self == Orientation():
+            return plane
+        return (plane.T if self.transposed else plane)[:: self.down, :: self.across].copy()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Taken from the first frame. A stream may change size midway; players show it all at the first one."""
+
+    stored_size: tuple[int, int]
+    orientation: Orientation
+    pixel_aspect: Fraction
+    """Of the upright picture."""
+    chroma: str
+    """420, 422 or 444."""
+    colour: Colour
+    transparent: bool
+    first_field: str | None
+    """`tff` or `bff`, if it is interlaced."""
+    mastering_display: tuple[int, ...]
+    light_level: tuple[int, ...]
+    """HDR's static metadata, as FFmpeg lays it out."""
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame, stream: av.VideoStream, still: bool) -> "Layout":
+        source, orientation = frame.format, Orientation.of(frame)
+        stored_bits = min(source.components[0].bits, 10 if still else _DEPTHS[-1])
+        rgb = source.is_rgb or source.has_palette
+        colour = Colour(
+            BT601 if rgb or not frame.colorspace else frame.colorspace,
+            frame.color_primaries,
+            frame.color_trc,
+            full_range=not rgb and frame.color_range == ColorRange.JPEG,
+            bits=next(bits for bits in _DEPTHS if bits >= stored_bits),
+        )
+        aspect = stream.sample_aspect_ratio or Fraction(1)
+        first_field = "bff" if stream.codec_context.field_order in _BOTTOM_FIELD_FIRST else "tff"
+        return cls(
+            (frame.width, frame.height),
+            orientation,
+            1 / aspect if orientation.transposed else aspect,
+            _chroma(frame, still, orientation.transposed),
+            colour,
+            _is_transparent(frame),
+            first_field if frame.interlaced_frame and orientation == Orientation() else None,
+            _side_data(frame, "MASTERING_DISPLAY_METADATA"),
+            _side_data(frame, "CONTENT_LIGHT_LEVEL"),
+        )
+
+    @property
+    def format(self) -> str:
+        return planar_format(self.chroma, self.colour.bits)
+
+    @property
+    def frame_bytes(self) -> int:
+        return math.prod(self.stored_size) * av.VideoFormat(self.format).padded_bits_per_pixel // 8
+
+    def planes(self, frame: av.VideoFrame) -> tuple[np.ndarray, ...]:
+        if self.transparent:
+            frame = _on_white(frame)
+        if (frame.format.name, (frame.width, frame.height)) != (self.format, self.stored_size):
+            frame = frame.reformat(
+                *self.stored_size,
+                self.format,
+                dst_colorspace=Colorspace.ITU601 if self.colour.matrix == BT601 else None,
+                src_color_range=frame.color_range,
+                dst_color_range=color_range(self.colour.full_range),
+            )
+        return tuple(map(self.orientation.upright, plane_arrays(frame)))
+
+
+def planar_format(chroma: str, bits: int) -> str:
+    return f"yuv{chroma}p" + (f"{bits}le" if bits > 8 else "")
+
+
+def color_range(full: bool) -> ColorRange:
+    return ColorRange.JPEG if full else ColorRange.MPEG
+
+
+def plane_arrays(frame: av.VideoFrame) -> list[np.ndarray]:
+    """Views of a planar frame's samples, without the padding at the end of each row."""
+    sample = np.uint16 if frame.format.components[0].bits > 8 else np.uint8
+    return [
+        np.frombuffer(cast(bytes, plane), sample).reshape(plane.height, -1)[:, : plane.width]
+        for plane in frame.planes
+    ]
+
+
+def _chroma(frame: av.VideoFrame, still: bool, transposed: bool) -> str:
+    if frame.width % 2 or frame.height % 2:  # codecs hold odd sizes only with full-size colour planes
+        return "444"
+    source = frame.format
+    grey = len(source.components) < 3 and not source.has_palette
+    if still or grey or source.chroma_height(2) < 2:  # a photograph becomes the video that plays anywhere
+        return "420"
+    return "422" if source.chroma_width(2) < 2 and not transposed else "444"
+
+
+def _is_transparent(frame: av.VideoFrame) -> bool:
+    possibly = frame.format.has_palette or any(part.is_alpha for part in frame.format.components)
+    return possibly and bool(frame.to_ndarray(format="rgba")[..., 3].min() < 250)
+
+
+def _on_white(frame: av.VideoFrame) -> av.VideoFrame:
+    """Pixels that are cut away often still hold what was there."""
+    rgba = frame.to_ndarray(format="rgba")
+    ink = (255 - rgba[..., :3]).astype(np.uint16) * rgba[..., 3:] // 255
+    return av.VideoFrame.from_ndarray(255 - ink.astype(np.uint8), format="rgb24")
+
+
+def _side_data(frame: av.VideoFrame, name: str) -> tuple[int, ...]:
+    data = frame.side_data.get(name)
+    return tuple(np.frombuffer(data, np.int32).tolist()) if data else ()
