@@ -1,8 +1,9 @@
 """Whole-process dubbing beside its floor: decoding the file, and encoding it with x264 veryfast at CRF 18.
 
-python benchmarks/dubbing.py VIDEO [--seconds 60] [--model REF]
+python benchmarks/dubbing.py VIDEO [--seconds 60] [--fps 30000/1001] [--model REF]
 
-The video, with its sound, is looped or cut to the length, and then dubbed with that sound.
+The video, with its sound, is looped or cut to the length, and then dubbed with that sound. Half a second
+before the end, a corner of the picture flashes and the sound beeps: the dub must keep the two together.
 """
 
 import argparse
@@ -13,6 +14,8 @@ import time
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+
+import av
 
 FFMPEG = ["ffmpeg", "-nostdin", "-loglevel", "error", "-y"]
 X264 = ["-c:v", "libx264", "-preset", "veryfast", "-crf", "18"]
@@ -27,25 +30,51 @@ def measured(command: list[str]) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
+def marked_source(video: str, seconds: float, fps: str | None, path: str) -> None:
+    moment = f"gte(t,{seconds - 0.5})"
+    pictures = f"fps={fps or 'source_fps'},drawbox=w=32:h=32:t=fill:c=black,drawbox=w=32:h=32:t=fill:c=white:enable='{moment}'"
+    sound = f"aeval='if({moment},0.9*sin(2*PI*1000*t),0.5*val(ch))':c=same"
+    looped = ["-stream_loop", "-1", "-i", video, "-t", str(seconds)]
+    measured([*FFMPEG, *looped, "-vf", pictures, "-af", f"aresample=async=1,{sound}", *X264, path])
+
+
+def beep_after_flash(path: str) -> float:
+    """In milliseconds."""
+    with av.open(path) as container:
+        flash = next(frame.time for frame in container.decode(video=0) if frame.to_ndarray()[16, 16] > 128)
+    with av.open(path) as container:
+        frame = next(frame for frame in container.decode(audio=0) if frame.to_ndarray().max() > 0.7)
+    return 1000 * (frame.time + (frame.to_ndarray().max(axis=0) > 0.7).argmax() / frame.rate - flash)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("video")
-    parser.add_argument("--seconds", default="60")
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--fps")
     parser.add_argument("--model")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--reuse", action="store_true", help="also time a dub from saved face tracks")
     args = parser.parse_args()
     with TemporaryDirectory() as scratch:
         source, out = (str(Path(scratch, name)) for name in ("source.mp4", "out.mp4"))
-        measured([*FFMPEG, "-stream_loop", "-1", "-i", args.video, "-t", args.seconds, *X264, source])
+        marked_source(args.video, args.seconds, args.fps, source)
         floor = [*FFMPEG, "-i", source, "-an", *X264, out]
         dub = [sys.executable, "-m", "jobs.dub", "--face", source, "--audio", source, "--outfile", out]
         dub += ["--model", args.model] if args.model else []
         runs = [(measured(floor)[0], *measured(dub)) for _ in range(args.repeats)]
+        gaps = [beep_after_flash(path) for path in (source, out)]
+        sizes = [Path(path).stat().st_size / 1e6 for path in (source, out)]
+        if args.reuse:
+            measured(dub := [*dub, "--tracks", str(Path(scratch, "tracks.npz"))])
+            print(f"with saved tracks: {measured(dub)[0]:.1f} s")
     floor_seconds, seconds, megabytes = map(median, zip(*runs, strict=True))
     print(f"floor: {floor_seconds:.1f} s")
     print(
         f"dub:   {seconds:.1f} s, {seconds / floor_seconds:.2f} times the floor, {megabytes:.0f} MB at most"
     )
+    print("beep after flash: {:.0f} ms in the source, {:.0f} ms in the dub".format(*gaps))
+    print("files: {:.0f} MB of source, {:.0f} MB of dub".format(*sizes))
 
 
 if __name__ == "__main__":

@@ -26,32 +26,50 @@ from pipelines.media.picture import Picture
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 
+MOUTH = np.s_[..., 195:230, 135:185, :]
+"""Of the `talker`."""
+
+_SOUND_CODECS = {".mp4": "aac", ".m4a": "aac", ".mp3": "mp3", ".ts": "mp2", ".flac": "flac", ".flv": "aac"}
+_ENCODER_OPTIONS = {
+    "libx264": {"crf": "12", "preset": "ultrafast"},
+    "libx265": {"crf": "12", "preset": "ultrafast", "x265-params": "log-level=none"},
+    "mjpeg": {"qmax": "2"},
+}
+
 
 def tone(seconds, rate=16_000, channels=1):
     return np.tile(0.3 * np.sin(np.arange(round(seconds * rate)) * 2 * np.pi * 440 / rate), (channels, 1))
 
 
+def music(seconds):
+    """Plucked chords, four to a second, at 16 kHz."""
+    times = np.arange(seconds * 16_000) / 16_000
+    notes = np.array([np.full_like(times, 262), np.full_like(times, 392), 523 + 131 * (times * 4 // 1 % 3)])
+    return 0.1 * np.exp(-7 * (times % 0.25)) * np.sin(2 * np.pi * notes * times).sum(axis=0)
+
+
 def write_media(path, frames=(), sound=None, *, fps=25, times=None, rate=16_000, sound_start=0.0, **video):
     """A file of RGB frames and (channels, samples) sound. `video` sets codec attributes."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    tick = Fraction(1, 90_000)
+    tick = 1 / Fraction(fps) if path.suffix == ".avi" else Fraction(1, 90_000)
     with av.open(
         str(path), "w", options={"movflags": "+faststart"} if path.suffix == ".mp4" else {}
     ) as container:
         if len(frames):
-            pictures = container.add_stream(
-                "libx264", fps, options={"crf": "12", "preset": "ultrafast"}, time_base=tick
-            )
+            codec = video.pop("codec", "libx264")
+            options = {**_ENCODER_OPTIONS.get(codec, {}), **video.pop("options", {})}
+            pictures = container.add_stream(codec, fps, options=options, time_base=tick)
             pictures.height, pictures.width = frames[0].shape[:2]
-            if rotation := video.pop("rotation", 0):
-                pictures.set_display_rotation(rotation)
+            if "rotation" in video:
+                pictures.set_display_rotation(video.pop("rotation"), video.pop("mirrored", False))
             for name, value in video.items():
                 setattr(pictures.codec_context, name, value)
         if sound is not None:
-            layout = {1: "mono", 2: "stereo", 6: "5.1"}[len(sound)]
-            codec = {".mp4": "aac", ".mp3": "mp3", ".ts": "mp2"}.get(path.suffix, "pcm_s16le")
-            track = container.add_stream(codec, rate, layout=layout)
-            block = av.AudioFrame.from_ndarray(sound.astype(np.float32), "fltp", layout)
+            layout = f"{len(sound)}c"
+            track = container.add_stream(
+                _SOUND_CODECS.get(path.suffix.lower(), "pcm_s24le"), rate, layout=layout
+            )
+            block = av.AudioFrame.from_ndarray(sound.T.astype(np.float32, "C").reshape(1, -1), "flt", layout)
             block.rate, block.pts, block.time_base = rate, round(sound_start * rate), Fraction(1, rate)
             container.mux(track.encode(block) + track.encode(None))
         for index, rgb in enumerate(frames):
@@ -77,13 +95,44 @@ def read_frames(path):
     return np.array(times) - times[0], np.stack(pictures)
 
 
-def read_sound(path):
+def read_sound(path, track=0):
+    """The rate, and (channels, samples) floats from the first picture on."""
     with av.open(str(path)) as container:
-        return container.streams.audio[0].rate, np.hstack([f.to_ndarray() for f in container.decode(audio=0)])
+        first = (container.streams.video or container.streams.audio)[0]
+        start, resampler = (first.start_time or 0) * first.time_base, av.AudioResampler("flt")
+        frames = [each for frame in container.decode(audio=track) for each in resampler.resample(frame)]
+    samples = np.vstack([frame.to_ndarray().reshape(frame.samples, -1) for frame in frames]).T
+    late = round((frames[0].time - start) * frames[0].rate)
+    return frames[0].rate, np.pad(samples, ((0, 0), (max(late, 0), 0)))[:, max(-late, 0) :]
+
+
+def with_subtitles(video, path, subtitles, chapters=()):
+    """A copy of a video's pictures, with a subtitle file's track and (start, end, title) chapters."""
+    with av.open(str(video)) as pictures, av.open(str(subtitles)) as text, av.open(str(path), "w") as target:
+        streams = [target.add_stream_from_template(each.streams[0], opaque=True) for each in (pictures, text)]
+        streams[1].metadata["language"] = "deu"
+        target.metadata["title"] = "A talk"
+        target.set_chapters(
+            [
+                {"id": n, "start": a, "end": b, "time_base": Fraction(1, 1000), "metadata": {"title": title}}
+                for n, (a, b, title) in enumerate(chapters, start=1)
+            ]
+        )
+        for source, stream in zip((pictures, text), streams, strict=True):
+            for packet in source.demux(source.streams[0]):
+                if packet.size:
+                    packet.stream = stream
+                    target.mux(packet)
+    return path
 
 
 def psnr(a, b):
     return 10 * np.log10(255**2 / max(np.mean((a.astype(float) - b) ** 2), 1e-6))
+
+
+def changed(before, after):
+    """For each frame, whether the pixels at `MOUTH` differ by more than encoding explains."""
+    return np.array([psnr(a[MOUTH], b[MOUTH]) < 36 for a, b in zip(before, after, strict=True)])
 
 
 def picture(luma, time=0, duration=Fraction(1, 25)):

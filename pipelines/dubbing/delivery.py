@@ -17,7 +17,7 @@ from pipelines.media.label import labelled
 from pipelines.media.sound import Sound
 from pipelines.media.subtitles import refuse_unkeepable_subtitles
 from pipelines.media.video import Video
-from pipelines.media.writer import Contents, writing
+from pipelines.media.writer import Contents, refuse_unkeepable_sound, writing
 
 _COMPARISON_QUALITY = 20
 
@@ -41,6 +41,8 @@ class Delivery(ExitStack):
         self._sounds = (
             [sound, Sound.open(video.path, video.start)] if options.keep_original_sound else [sound]
         )
+        for each in self._sounds:
+            refuse_unkeepable_sound(each, self._encoding.format)
         self.draft = self.enter_context(storage.publishing(self._outfile))
         if self._comparison:
             self._comparison_encoding = Encoding.choose(

@@ -52,7 +52,8 @@ _VIEW_SIZE, _BLACK = 64, 16.0
 # Differences between logarithms of colours.
 _FEATURELESS, _UNLIKE_SKIN = 0.04, 0.3
 _FOREIGN, _SUSPECT = 0.7, 0.45
-_SAME_LOOK = 0.1
+_REDNESS_LOST, _FAINT_REDNESS = 0.15, 0.03
+_LOOK_AT_ONCE, _LOOK_LATER, _LATER_SECONDS = 0.06, 0.1, 0.5
 _PATTERN_LEFT = 0.35  # of the usual contrast between lips and skin
 
 
@@ -64,36 +65,52 @@ def colours_at(picture: Picture, landmarks: np.ndarray) -> np.ndarray:
     return cv2.remap(view, points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)[0]
 
 
-def look_alike(first: np.ndarray, second: np.ndarray) -> bool:
+def look_alike(first: np.ndarray, second: np.ndarray, seconds_apart: float) -> bool:
     """Whether two sets of colours are of one face, in one light. Their mouths do not count."""
-    return bool(np.abs(np.log((first + _BLACK) / (second + _BLACK))[_UPPER_FACE]).mean() < _SAME_LOOK)
+    difference = np.abs(np.log((first + _BLACK) / (second + _BLACK))[_UPPER_FACE]).mean()
+    return bool(difference < np.interp(seconds_apart, (0, _LATER_SECONDS), (_LOOK_AT_ONCE, _LOOK_LATER)))
 
 
 def covers(colours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each frame of one face: whether its mouth is covered, and whether something is at least near it."""
     tones = np.log(colours + np.float32(_BLACK))
     tones -= np.median(tones[:, _SKIN], axis=1, keepdims=True)
-    covered = _shows_no_mouth(tones)
-    if covered.all():
-        return covered, covered
-    # A cover may stay for most of the time, so the usual look is taken from where lips show best.
-    redness = tones[..., 0] - tones[..., 1]
-    lipness = redness[:, _LIPS].mean(axis=1) - np.median(redness[:, _BESIDE], axis=1)
-    usual = np.median(tones[~covered & (lipness >= np.quantile(lipness[~covered], 0.7))], axis=0)
+    blank = _shows_no_mouth(tones)
+    if blank.all():
+        return blank, blank
+    # A cover may stay for most of the time, so a first idea of the usual look is from where lips show best.
+    reddest = ~blank & (_redness(tones) >= np.quantile(_redness(tones)[~blank], 0.7))
+    plausible = reddest | ~(blank | _unlike(tones, np.median(tones[reddest], axis=0)))
+    usual = np.median(tones[plausible], axis=0)
+    covered = blank | _unlike(tones, usual)
+    return covered, covered | (_change(tones, usual, np.r_[_BEYOND, _BESIDE]) > _SUSPECT)
+
+
+def _unlike(tones: np.ndarray, usual: np.ndarray) -> np.ndarray:
     pattern = usual[_MOUTH] - usual[_MOUTH].mean(axis=0)
-    covered |= np.tensordot(tones[:, _MOUTH], pattern) < _PATTERN_LEFT * np.square(pattern).sum()
-    changes = np.abs(tones - usual).max(axis=2)
-    # Teeth and creases change a few points; a cover changes more.
-    beside, lips, around = (
-        np.sort(changes[:, part])[:, -4] for part in (_BESIDE, _LIPS, np.r_[_BEYOND, _BESIDE])
-    )
-    covered |= np.maximum(beside, lips) > _FOREIGN
-    return covered, covered | (around > _SUSPECT)
+    smoothed_over = np.tensordot(tones[:, _MOUTH], pattern) < _PATTERN_LEFT * np.square(pattern).sum()
+    # The mesh takes a microphone for a gaping mouth, but its rim has no lips.
+    lipless = _redness(tones) < min(_redness(usual) - _REDNESS_LOST, _FAINT_REDNESS)
+    foreign = np.maximum(_change(tones, usual, _BESIDE), _change(tones, usual, _LIPS)) > _FOREIGN
+    return smoothed_over | lipless | foreign
+
+
+def _change(tones: np.ndarray, usual: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The fourth largest: teeth and creases change a few points, and a cover more."""
+    return np.sort(np.abs(tones - usual).max(axis=2)[:, points])[:, -4]
+
+
+def _redness(tones: np.ndarray) -> np.ndarray:
+    """Of the lips, beside the skin round them."""
+    redness = tones[..., 0] - tones[..., 1]
+    return redness[..., _LIPS].mean(axis=-1) - np.median(redness[..., _BESIDE], axis=-1)
 
 
 def _shows_no_mouth(tones: np.ndarray) -> np.ndarray:
     """What needs no comparison, and so finds a mask that is never taken off."""
     brightness = tones.mean(axis=2)
     least_contrast = np.minimum(_FEATURELESS, 0.2 * brightness[:, _UPPER_FACE].std(axis=1))
-    warmth = np.sort(tones[:, _MOUTH, 0] - tones[:, _MOUTH, 2])[:, -4]
+    # A grey beard is cold too, and so is some lipstick; but not both.
+    warmths = tones[..., 0] - tones[..., 2]
+    warmth = np.maximum(np.median(warmths[:, _BESIDE], axis=1), np.sort(warmths[:, _LIPS])[:, -2])
     return (brightness[:, _MOUTH].std(axis=1) < least_contrast) | (warmth < -_UNLIKE_SKIN)

@@ -11,10 +11,11 @@ from pipelines.faces.track_file import FaceTracks, landmarks_of
 _FEWEST_FRAMES = 4  # a shorter glimpse is usually not a face, and dubbing it would only flash
 _LONGEST_ABSENCE_SECONDS = 3.0
 _FURTHEST_RETURN, _MOST_RESIZED = 1.5, 1.2  # in head sizes, and as a ratio
+_LOOKS_BACK = 60  # frames
 _PROFILE = np.sin(np.radians(50))
 _JUDGED_AT_ONCE = 750  # frames, among which a mouth's usual look is found
 
-_MEASURES = np.dtype(
+MEASURES = np.dtype(
     [
         ("frame", "i4"),
         ("track", "i4"),
@@ -62,7 +63,9 @@ def people_in(tracks: FaceTracks) -> list[Person]:
                 for gone in [face for face in recent if tracks.times[face.last["frame"]] < since]:
                     gone.measure()
                     recent.remove(gone)
-                if not (face := next((face for face in recent if face.returns_as(sighting)), None)):
+                if not (
+                    face := next((face for face in recent if face.returns_as(sighting, tracks.times)), None)
+                ):
                     everyone.append(face := _Gathering())
                     recent.append(face)
                 by_track[sighting["track"]] = face
@@ -90,19 +93,22 @@ class _Gathering:
         if len(self._waiting) == 2 * _JUDGED_AT_ONCE:
             self.measure(_JUDGED_AT_ONCE)
 
-    def returns_as(self, sighting: np.ndarray) -> bool:
+    def returns_as(self, sighting: np.ndarray, times: np.ndarray) -> bool:
+        absence = times[sighting["frame"]] - times[self.last["frame"]]
+        # The last sighting is often the worst: half covered, or turned away.
+        earlier = self._waiting[:-_LOOKS_BACK:-3]
         old, new = (mesh.head_size(landmarks_of(each)) for each in (self.last, sighting))
         return bool(
-            self.last["frame"] < sighting["frame"]
+            absence > 0
             and max(old / new, new / old) < _MOST_RESIZED
             and np.linalg.norm((self.last["centre"] - sighting["centre"])[:2]) < _FURTHEST_RETURN * old
-            and covers.look_alike(self.last["colours"], sighting["colours"])
+            and any(covers.look_alike(each["colours"], sighting["colours"], absence) for each in earlier)
         )
 
     def measure(self, count: int | None = None) -> None:
         sightings = np.array(self._waiting[:count])
         del self._waiting[:count]
-        landmarks, measures = landmarks_of(sightings), np.empty(len(sightings), _MEASURES)
+        landmarks, measures = landmarks_of(sightings), np.empty(len(sightings), MEASURES)
         measures["frame"], measures["track"] = sightings["frame"], sightings["track"]
         measures["opening"] = mouths.shapes_of(landmarks)[:, 0]
         measures["covered"], measures["crowded"] = covers.covers(sightings["colours"])

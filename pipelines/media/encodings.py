@@ -58,6 +58,8 @@ class Encoding:
             )
         if source.first_field and codec == "hevc":
             raise UnusableFile(name, "hevc cannot keep the source's interlacing", "choose another codec")
+        if source.pixel_aspect != 1 and chosen.for_editing and format == "matroska":
+            raise UnusableFile(name, "would lose the source's pixel aspect", "write prores in a .mov")
         chroma, full_range = source.chroma, source.colour.full_range
         if codec == "prores":
             chroma, bits, full_range = max(chroma, "422"), 10, False
@@ -87,7 +89,9 @@ def _options(codec: str, quality: int | None, source: Layout, chroma: str) -> di
     options = {"crf": str(_CRF if quality is None else quality), "preset": "veryfast"}
     if codec == "h264":
         coarsest = _COARSEST_QUANTISER + 6 * (source.colour.bits - 8)  # x264's scale grows with the depth
-        faithful = [f"qpmax={coarsest}", "chroma-qp-offset=-3", "dct-decimate=0"]
+        coarsest -= 2 * (chroma == "444")  # sharp colour has more to lose
+        offset = -9 if chroma == "444" else -3  # x264 adds 6 to that of 4:4:4
+        faithful = [f"qpmax={coarsest}", f"chroma-qp-offset={offset}", "dct-decimate=0"]
         key, parameters = "x264-params", _hdr_parameters(source, "mastering-display", "cll")
     else:
         faithful = [f"qpmax={_COARSEST_QUANTISER}", "cbqpoffs=-3", "crqpoffs=-3"]

@@ -10,6 +10,8 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 
 from pipelines.media.colour import BT601, Colour
+from pipelines.media.filters import side_data
+from pipelines.media.stills import as_viewed
 
 _DEPTHS = (8, 10, 12, 16)
 _BOTTOM_FIELD_FIRST = (3, 5)  # among FFmpeg's field orders
@@ -25,7 +27,7 @@ class Orientation:
 
     @classmethod
     def of(cls, frame: av.VideoFrame) -> "Orientation":
-        if not (matrix := _side_data(frame, "DISPLAYMATRIX")):
+        if not (matrix := side_data(frame, "DISPLAYMATRIX")):
             return cls()
         a, b, _, c, d, *_ = matrix
         transposed = abs(b) > abs(a)
@@ -49,6 +51,8 @@ class Layout:
     """420, 422 or 444."""
     colour: Colour
     transparent: bool
+    profile: bytes | None
+    """The ICC profile that a photograph is converted from."""
     first_field: str | None
     """`tff` or `bff`, if it is interlaced."""
     mastering_display: tuple[int, ...]
@@ -56,10 +60,10 @@ class Layout:
     """HDR's static metadata, as FFmpeg lays it out."""
 
     @classmethod
-    def of(cls, frame: av.VideoFrame, stream: av.VideoStream, still: bool) -> "Layout":
+    def of(cls, frame: av.VideoFrame, stream: av.VideoStream, still: bool, profile: bytes | None) -> "Layout":
         source, orientation = frame.format, Orientation.of(frame)
         stored_bits = min(source.components[0].bits, 10 if still else _DEPTHS[-1])
-        rgb = source.is_rgb or source.has_palette
+        rgb = source.is_rgb or source.has_palette or bool(profile)
         colour = Colour(
             BT601 if rgb or not frame.colorspace else frame.colorspace,
             frame.color_primaries,
@@ -68,7 +72,8 @@ class Layout:
             bits=next(bits for bits in _DEPTHS if bits >= stored_bits),
         )
         aspect = stream.sample_aspect_ratio or Fraction(1)
-        first_field = "bff" if stream.codec_context.field_order in _BOTTOM_FIELD_FIRST else "tff"
+        bottom_first = stream.codec_context.field_order in _BOTTOM_FIELD_FIRST or stream.name == "dvvideo"
+        first_field = "bff" if bottom_first else "tff"
         return cls(
             (frame.width, frame.height),
             orientation,
@@ -76,9 +81,10 @@ class Layout:
             _chroma(frame, still, orientation.transposed),
             colour,
             _is_transparent(frame),
+            profile,
             first_field if frame.interlaced_frame and orientation == Orientation() else None,
-            _side_data(frame, "MASTERING_DISPLAY_METADATA"),
-            _side_data(frame, "CONTENT_LIGHT_LEVEL"),
+            side_data(frame, "MASTERING_DISPLAY_METADATA"),
+            side_data(frame, "CONTENT_LIGHT_LEVEL"),
         )
 
     @property
@@ -90,8 +96,8 @@ class Layout:
         return math.prod(self.stored_size) * av.VideoFormat(self.format).padded_bits_per_pixel // 8
 
     def planes(self, frame: av.VideoFrame) -> tuple[np.ndarray, ...]:
-        if self.transparent:
-            frame = _on_white(frame)
+        if self.transparent or self.profile:
+            frame = as_viewed(frame, self.profile)
         if (frame.format.name, (frame.width, frame.height)) != (self.format, self.stored_size):
             frame = frame.reformat(
                 *self.stored_size,
@@ -133,15 +139,3 @@ def _chroma(frame: av.VideoFrame, still: bool, transposed: bool) -> str:
 def _is_transparent(frame: av.VideoFrame) -> bool:
     possibly = frame.format.has_palette or any(part.is_alpha for part in frame.format.components)
     return possibly and bool(frame.to_ndarray(format="rgba")[..., 3].min() < 250)
-
-
-def _on_white(frame: av.VideoFrame) -> av.VideoFrame:
-    """Pixels that are cut away often still hold what was there."""
-    rgba = frame.to_ndarray(format="rgba")
-    ink = (255 - rgba[..., :3]).astype(np.uint16) * rgba[..., 3:] // 255
-    return av.VideoFrame.from_ndarray(255 - ink.astype(np.uint8), format="rgb24")
-
-
-def _side_data(frame: av.VideoFrame, name: str) -> tuple[int, ...]:
-    data = frame.side_data.get(name)
-    return tuple(np.frombuffer(data, np.int32).tolist()) if data else ()

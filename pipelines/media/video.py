@@ -17,8 +17,10 @@ from pipelines.media.container import (
     stated_seconds,
     thread_budget,
 )
-from pipelines.media.layout import Layout
+from pipelines.media.filters import chroma_siting
+from pipelines.media.layout import Layout, Orientation
 from pipelines.media.picture import Picture
+from pipelines.media.stills import foreign_profile
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Video:
             still = stream.frames == 1 or container.format.name.endswith(("image2", "_pipe"))
             rate = Fraction(25) if still else stream.guessed_rate or stream.average_rate or Fraction(25)
             time_base = 1 / rate if still else stream.time_base or 1 / rate
-            layout = Layout.of(first, stream, still)
+            layout = Layout.of(first, stream, still, foreign_profile(path) if still else None)
             return cls(
                 path, still, layout, rate, time_base, first.time or 0.0, stated_seconds(container, stream)
             )
@@ -54,6 +56,15 @@ class Video:
     def expected_frames(self) -> int | None:
         return round(self.seconds * self.rate) or None
 
+    def chroma_siting(self) -> str:
+        """Where the colour samples of its pictures lie, if they are the source's own and that matters."""
+        if self.layout.chroma != "420" or self.layout.orientation != Orientation():
+            return "unspecified"
+        with open_media(self.path) as container:
+            return chroma_siting(
+                next(decoded_frames(container, _video_stream(container, self.path), self.path))
+            )
+
     def pictures(self) -> Generator[Picture, None, None]:
         with open_media(self.path) as container:
             stream = _video_stream(container, self.path)
@@ -61,7 +72,9 @@ class Video:
             layout, tick = self.layout, stream.time_base or self.time_base
             origin, previous = None, None
             for frame in decoded_frames(container, stream, self.path):
-                time = None if frame.pts is None else frame.pts * tick
+                # AVI stores no times of showing, and FFmpeg's guesses at them are out of order.
+                stamp = frame.dts if container.format.name == "avi" else frame.pts
+                time = None if stamp is None else stamp * tick
                 if origin is None:
                     origin = time or Fraction(0)
                 if time is not None:

@@ -12,8 +12,10 @@ import numpy as np
 from av.container import OutputContainer
 from av.stream import Disposition
 
+from pipelines.errors import UnusableFile
 from pipelines.media.container import open_media, thread_budget
 from pipelines.media.encodings import Encoding
+from pipelines.media.filters import filtering
 from pipelines.media.layout import color_range, planar_format, plane_arrays
 from pipelines.media.picture import Picture
 from pipelines.media.sound import Sound
@@ -40,6 +42,11 @@ class Contents:
     subtitles: bool = True
 
 
+def refuse_unkeepable_sound(sound: Sound, format: str) -> None:
+    if format == "mp4" and sound.channels > max(_AAC_LAYOUTS):
+        raise UnusableFile(str(sound.path), "has more channels than an MP4 holds", "write a .mov or an .mkv")
+
+
 @contextmanager
 def writing(path: Path, encoding: Encoding, contents: Contents) -> Iterator[Callable[[Picture], None]]:
     """Gives a function that takes each picture in turn, with its own time."""
@@ -50,9 +57,9 @@ def writing(path: Path, encoding: Encoding, contents: Contents) -> Iterator[Call
         target = stack.enter_context(
             av.open(str(path), "w", format=encoding.format, container_options=options)
         )
-        tags = source.streams.video[0].metadata | source.metadata
-        target.metadata.update({key: tags[key] for key in ("title", "timecode") if key in tags})
-        target.metadata["comment"] = contents.comment
+        timecode = source.streams.video[0].metadata.get("timecode") or source.metadata.get("timecode")
+        tags = {"title": source.metadata.get("title"), "timecode": timecode, "comment": contents.comment}
+        target.metadata.update({key: value for key, value in tags.items() if value})
         copy_chapters(source, target, like.start, contents.seconds)
         video = _VideoTrack(target, encoding, like)
         sounds = [
@@ -78,10 +85,9 @@ class _VideoTrack:
     def __init__(self, container: OutputContainer, encoding: Encoding, like: Video) -> None:
         self._container, self._time_base, self._layout = container, like.time_base, like.layout
         self._durations: dict[int, int] = {}
-        self._fields: av.filter.Graph | None = None
-        stream: Any = container.add_stream(
-            encoding.encoder, like.rate, options=encoding.options, time_base=like.time_base
-        )
+        self._mark_fields: Callable[[av.VideoFrame], av.VideoFrame] | None = None
+        options = {**encoding.options, "chroma_sample_location": like.chroma_siting()}
+        stream: Any = container.add_stream(encoding.encoder, like.rate, options, time_base=like.time_base)
         self._stream, codec, colour = stream, stream.codec_context, like.layout.colour
         codec.pix_fmt = planar_format(encoding.chroma, encoding.bits)
         codec.sample_aspect_ratio = like.layout.pixel_aspect
@@ -105,8 +111,9 @@ class _VideoTrack:
         frame.color_trc, frame.color_range = colour.transfer, color_range(colour.full_range)
         frame.pts, frame.time_base = round(picture.time / self._time_base), self._time_base
         self._durations[frame.pts] = round(picture.duration / self._time_base)
-        if self._layout.first_field:
-            frame = self._interlaced(frame)
+        if self._layout.first_field:  # encoders take the order of fields from each frame
+            self._mark_fields = self._mark_fields or filtering(frame, "setfield", self._layout.first_field)
+            frame = self._mark_fields(frame)
         if (frame.format.name, frame.color_range) != (codec.pix_fmt, codec.color_range):
             frame = frame.reformat(
                 format=codec.pix_fmt, src_color_range=frame.color_range, dst_color_range=codec.color_range
@@ -115,18 +122,6 @@ class _VideoTrack:
 
     def finish(self) -> None:
         self._mux(None)
-
-    def _interlaced(self, frame: av.VideoFrame) -> av.VideoFrame:
-        """Encoders take the order of fields from each frame, on which only a filter can set it."""
-        if not self._fields:
-            self._fields = graph = av.filter.Graph()
-            source = graph.add_buffer(
-                None, frame.width, frame.height, frame.format, time_base=frame.time_base
-            )
-            marking = graph.add("setfield", self._layout.first_field)
-            graph.link_nodes(source, marking, graph.add("buffersink")).configure()
-        self._fields.vpush(frame)
-        return self._fields.vpull()
 
     def _mux(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):
@@ -145,7 +140,7 @@ class _SoundTrack:
         if fits_aac and not encoding.for_editing:
             self._stream = container.add_stream("aac", sound.rate, _AAC, layout=self._layout)
             self._stream.bit_rate = min(_AAC_BITS_PER_CHANNEL, 5 * sound.rate) * sound.channels
-        elif encoding.format == "mp4" and sound.channels <= 8:
+        elif encoding.format == "mp4":
             self._stream = container.add_stream("flac", sound.rate, layout=self._layout, format="s32")
         else:
             self._stream = container.add_stream("pcm_s24le", sound.rate, layout=self._layout)

@@ -1,5 +1,9 @@
 import json
+import re
+import resource
+import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -7,7 +11,7 @@ import pytest
 from jobs.cli import COMMANDS, main
 from lipsync_models.expert import Expert
 from pipelines.faces.model_files import load_face_models
-from tests.support import ROOT, dub_arguments, run, tone, untrained, write_media
+from tests.support import BIN, ROOT, dub_arguments, psnr, read_frames, run, tone, untrained, write_media
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -40,6 +44,55 @@ def test_unusable_input_is_one_line_and_exit_2(arguments, message, tmp_path, mon
     assert main(arguments.split()) == 2
     (line,) = capfd.readouterr().err.splitlines()
     assert message in line
+
+
+def test_names_may_begin_with_a_dash_and_the_summary_says_what_happened(talker, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    face, out = "-épisode 1; $(final) [v2].MP4", "-out$(x).MP4"
+    write_media(tmp_path / face, [talker[0] * 0] * 3 + [*talker[20:30]])
+    write_media(tmp_path / "-b.wav", sound=tone(1))
+    assert main(["faces", face, "--tracks", "-t.npz"]) == 0
+    assert re.fullmatch(r"Face 1: .*, 0:00.1 to 0:00.5, dubbed in 10 frames\n", capfd.readouterr().out)
+    assert main(["dub", "--face", face, "--audio", "-b.wav", "--outfile", out, "--compare"]) == 0
+    summary = capfd.readouterr().out
+    for remark in (
+        "3 frames are passed through: no face",
+        "bounces for 12 more frames",
+        "no speech is heard",
+    ):
+        assert remark in summary
+    assert read_frames(tmp_path / out)[1].shape == (25, 288, 360, 3)
+    assert read_frames(tmp_path / "-out$(x).compare.mp4")[1].shape == (25, 288, 720, 3)
+
+
+@pytest.mark.slow
+def test_dubs_in_one_folder_do_not_meet_and_those_that_fail_leave_nothing(footage, listener, tmp_path):
+    def start(outfile, *more, **options):
+        command = [BIN / "lipsync", "dub", *dub_arguments(footage)[:-1], outfile, *more]
+        return subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, **options)
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))
+
+    for name in ("full.mkv", "stopped.mp4"):
+        (tmp_path / name).write_text("earlier")
+    long = write_media(tmp_path / "long.wav", sound=tone(120))
+    stopped = start("stopped.mp4", "--audio", long)
+    while stopped.poll() is None and not any(draft.stat().st_size for draft in tmp_path.glob(".*.draft")):
+        time.sleep(0.05)
+    stopped.terminate()
+    dubs = [
+        start("a.mp4"),
+        start("b.mp4"),
+        start("full.mkv", "--codec", "ffv1", preexec_fn=fill_the_disk),
+        stopped,
+    ]
+    errors = [dub.communicate()[1] for dub in dubs]
+    assert [dub.returncode for dub in dubs] == [0, 0, 2, 130], errors
+    assert "full.mkv: File too large" in errors[2]
+    assert {(tmp_path / name).read_text() for name in ("full.mkv", "stopped.mp4")} == {"earlier"}
+    assert psnr(*(read_frames(tmp_path / name)[1] for name in ("a.mp4", "b.mp4"))) > 45
+    assert len(list(tmp_path.iterdir())) == 7  # those four, two reports and the sound
 
 
 def test_inspect_counts_each_split(cartoons, capsys):

@@ -1,22 +1,118 @@
+from types import SimpleNamespace
+
 import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
 
-from pipelines.dubbing.casting import tracks_to_dub
-from pipelines.faces.tracking import Track, TrackedVideo
-from tests.support import head
-
-
-def face(first, stop, talking):
-    landmarks = np.stack([head(6 * talking * (i % 2)) for i in range(first, stop)])
-    return Track(first, np.arange(first, stop) / 25, landmarks)
-
-
-def dubbed(*tracks):
-    return [track.frames for track in tracks_to_dub(TrackedVideo(100, [0], list(tracks)))]
+from pipelines.dubbing.casting import Fate, cast
+from pipelines.faces.people import MEASURES, Person
+from pipelines.faces.track_file import FaceTracks
+from pipelines.spans import spans
+from pipelines.speech.spoken import STEPS_PER_SECOND, Speech
 
 
-def test_two_speakers_who_overlap_are_both_dubbed():
-    assert dubbed(face(0, 60, True), face(55, 100, True)) == [range(60), range(60, 100)]
+def syllables(times, pace=4.0):
+    return 0.06 * (1 + np.sin(2 * np.pi * pace * times))
 
 
-def test_a_listener_is_not_dubbed_while_the_speaker_is_out_of_sight():
-    assert dubbed(face(0, 100, False), face(0, 40, True), face(60, 100, True)) == [range(40), range(60, 100)]
+def person(number, seen, talks=(), *, left=0, size=100, pace=4.0, **hidden):
+    measures = np.zeros(len(seen), MEASURES)
+    measures["frame"], measures["track"] = seen, number
+    measures["opening"] = syllables(measures["frame"] / 25, pace) * np.isin(seen, talks)
+    for cause, frames in hidden.items():
+        measures[cause] = np.isin(seen, frames)
+    return Person(number, [left, 0, left + size, size], measures)
+
+
+def voice(frames, pace=4.0):
+    times = np.arange(400) / STEPS_PER_SECOND
+    heard = SimpleNamespace(voiced=np.isin((times * 25).astype(int), frames))
+    heard.levels = syllables(times - 0.04, pace) * heard.voiced
+    heard.voiced_at = lambda moments: Speech.voiced_at(heard, moments)
+    return heard
+
+
+def casting(*people, cuts=(), heard=None, speaker=None, frames=300):
+    return cast(
+        people, FaceTracks(None, None, np.arange(frames) / 25, frames / 25, [0, *cuts]), heard, speaker
+    )
+
+
+def turns(*people, **how):
+    """Who is dubbed in the middle of each second."""
+    return "".join(map(str, casting(*people, **how).speakers[12::25]))
+
+
+def test_a_turn_lasts_through_pauses_until_another_talks():
+    first, second = (
+        person(1, range(300), np.r_[:50, 100:125]),
+        person(2, range(300), range(175, 225), size=200),
+    )
+    assert turns(first, second) == "111111222222"
+
+
+def test_a_listener_is_left_alone_in_a_shot_of_their_own_and_while_the_speaker_is_out_of_sight():
+    assert turns(person(1, range(150), range(150)), person(2, range(150, 300)), cuts=[150]) == "111111000000"
+    assert turns(person(1, np.r_[:100, 150:300], range(300)), person(2, range(300))) == "111100111111"
+
+
+def test_a_speaker_who_first_listens_to_someone_off_screen_is_left_alone_until_then():
+    assert turns(person(1, range(300), range(175, 300)), heard=voice(range(300))) == "000000111111"
+
+
+def test_of_two_moving_mouths_the_one_that_agrees_with_the_sound_is_dubbed():
+    chewing, talking = (
+        person(1, range(300), range(300), size=200, pace=2.5),
+        person(2, range(300), range(300)),
+    )
+    assert turns(chewing, talking, heard=voice(range(300))) == "2" * 12
+    assert casting(chewing, talking).contested.all()
+
+
+def test_a_silent_grin_in_a_pause_does_not_take_the_turn():
+    spoken = np.r_[:75, 200:300]
+    speaker, listener = person(1, range(300), spoken), person(2, range(300), range(135, 140))
+    assert turns(speaker, listener, heard=voice(spoken)) == "1" * 12
+
+
+def test_where_nobody_talks_the_main_face_is_dubbed_but_not_the_portraits_on_narrated_slides():
+    assert turns(person(1, range(300)), person(2, range(300), size=200)) == "2" * 12
+    slides = person(1, range(50)), person(2, range(200, 300))
+    assert turns(*slides) == "110000002222"
+    assert turns(*slides, heard=voice(range(300))) == "0" * 12
+    assert turns(person(1, range(300)), heard=voice(range(300))) == "1" * 12
+
+
+def test_the_user_may_name_another():
+    people = person(1, range(300), range(300)), person(2, range(300), left=300, size=150)
+    assert [set(turns(*people, speaker=name)) for name in ("left", "right", "largest", "2")] == [
+        {"1"},
+        *[{"2"}] * 3,
+    ]
+
+
+def test_the_effect_fades_where_a_face_turns_or_is_lost_but_not_at_a_cut():
+    chosen = casting(person(1, range(50, 250), range(300), profile=range(100, 120)), cuts=[50])
+    assert (chosen.fates[100:120] == Fate.PROFILE).all()
+    assert [(span.start, span.stop) for span in spans(chosen.strengths == 1)] == [(50, 97), (123, 247)]
+    assert np.allclose(chosen.strengths[96:101], [1, 0.75, 0.5, 0.25, 0], atol=1e-3)
+
+
+stretches = st.builds(
+    lambda start, length: range(start, start + length), st.integers(0, 3000), st.integers(1, 2000)
+)
+
+
+@given(st.lists(st.tuples(stretches, stretches, stretches), min_size=1, max_size=4))
+def test_takes_follow_one_another_hold_every_dubbed_frame_and_are_bounded(faces):
+    people = [
+        person(n, seen, talks, covered=covered) for n, (seen, talks, covered) in enumerate(faces, start=1)
+    ]
+    chosen = casting(*people, frames=5000)
+    frames = [frame for take in chosen.takes for frame in take["frame"]]
+    assert (
+        frames
+        == np.flatnonzero(chosen.fates == Fate.DUBBED).tolist()
+        == np.flatnonzero(chosen.strengths).tolist()
+    )
+    assert all(len(take) <= 1501 and not take["covered"].any() for take in chosen.takes)

@@ -1,3 +1,5 @@
+import json
+
 import mlflow
 import pyarrow.parquet as pq
 import pytest
@@ -11,14 +13,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("embedded_ray")]
 
 def test_bad_rows_fail_alone_and_nothing_is_done_twice_or_overwritten(tmp_path, talker):
     out = tmp_path / "out"
-    write_media(tmp_path / "talk.mp4", talker[:10])
+    write_media(tmp_path / "-épisode 1; $(final) [v2].MP4", talker[:10])
     write_media(tmp_path / "de.wav", sound=tone(0.4))
     (tmp_path / "broken.mp4").write_text("<html>")
     rows = [
-        "007,talk.mp4,de.wav",
+        "007,-épisode 1; $(final) [v2].MP4,de.wav",
         "gone,gone.mp4,de.wav",
         "broken,broken.mp4,de.wav",
-        "theirs,talk.mp4,de.wav",
+        "theirs,-épisode 1; $(final) [v2].MP4,de.wav",
     ]
     (tmp_path / "m.csv").write_text("\n".join(["id,video,audio", *rows]))
     out.mkdir()
@@ -35,6 +37,7 @@ def test_bad_rows_fail_alone_and_nothing_is_done_twice_or_overwritten(tmp_path, 
     assert "broken.mp4: not readable" in table["broken"]["error"]
     assert (out / "theirs.mp4").read_text() == "someone's only copy"
     assert len(read_frames(out / "007.mp4")[1]) == table["007"]["frames_dubbed"] == 10
+    assert json.loads((out / "007.mp4.report.json").read_text())["frames_dubbed"] == 10
     client = mlflow.MlflowClient(experiments.store_uri())
     metrics = client.get_run(catalog.mlflow_run).data.metrics
     assert (metrics["dubbed"], metrics["failed"]) == (1, 3)

@@ -2,6 +2,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from pipelines import affine
 from pipelines.errors import UnusableFile
@@ -22,6 +23,9 @@ CARD = QUARTERS.repeat(32, axis=0).repeat(32, axis=1)
         (CARD, {"color_range": 2}),
         (CARD, {"pix_fmt": "yuv422p10le", "colorspace": 1}),
         (np.rot90(CARD, -1), {"rotation": 90}),
+        (CARD[:, ::-1], {"rotation": 0, "mirrored": True}),
+        (CARD[::-1, ::-1], {"rotation": 180}),
+        (np.rot90(CARD), {"rotation": -90, "pix_fmt": "yuv422p"}),
         (CARD[:, ::2], {"sample_aspect_ratio": Fraction(2)}),
         (CARD[:, ::2].transpose(1, 0, 2)[:, ::-1], {"sample_aspect_ratio": Fraction(1, 2), "rotation": 90}),
     ],
@@ -43,12 +47,43 @@ def test_sound_is_placed_by_its_timestamps(tmp_path, video_start, sound_start):
     assert heard == pytest.approx(0.5 + sound_start - video_start, abs=0.002)
 
 
-def test_a_cut_off_video_says_where_it_breaks(tmp_path):
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_photograph_is_turned_as_its_exif_says(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(CARD).save(tmp_path / "photo.jpg", exif=exif, quality=95)
+    shown = np.array(ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg")))
+    seen = next(Video.open(tmp_path / "photo.jpg").pictures()).sample(affine.translation(0, 0), 64)
+    assert np.abs(seen.astype(int) - shown)[16::32, 16::32].max() <= 3
+
+
+@pytest.mark.parametrize("name", ["photo.jpg", "photo.png"])
+def test_a_photograph_is_seen_through_its_colour_profile(tmp_path, name):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
+    profile = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    Image.fromarray(CARD[..., ::-1]).save(tmp_path / name, icc_profile=profile, quality=95)
+    seen = next(Video.open(tmp_path / name).pictures()).sample(affine.translation(0, 0), 64)
+    assert np.abs(seen[16::32, 16::32].astype(int) - QUARTERS).max() <= 4
+
+
+def test_reordered_frames_in_an_avi_keep_their_times(tmp_path):
+    frames = [np.roll(CARD, i, axis=1) for i in range(30)]
+    video = Video.open(write_media(tmp_path / "v.avi", frames, options={"preset": "veryfast"}))
+    assert [picture.time for picture in video.pictures()] == [Fraction(i, 25) for i in range(30)]
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".flv"])
+def test_a_cut_off_video_says_where_it_breaks(tmp_path, suffix):
     noise = np.random.default_rng(0).integers(0, 255, (100, 64, 64, 3), np.uint8)
-    path = write_media(tmp_path / "cut-off.mp4", noise)
+    path = write_media(tmp_path / f"cut-off{suffix}", noise)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    with pytest.raises(UnusableFile, match=r"cut-off.mp4: video is damaged .* at [12]\.\d\d s"):
+    with pytest.raises(UnusableFile, match=rf"cut-off{suffix}: video is damaged .* at [12]\.\d\d s"):
         list(Video.open(path).pictures())
+
+
+def test_sound_that_outlasts_the_pictures_is_no_sign_of_damage(tmp_path):
+    assert len(list(Video.open(write_media(tmp_path / "v.mkv", [CARD] * 5, tone(4))).pictures())) == 5
 
 
 def test_missing_streams_are_named(tmp_path):

@@ -4,44 +4,20 @@ import cv2
 import numpy as np
 import pytest
 
-from pipelines.dubbing.engines import load_dubbing_model
-from pipelines.dubbing.video import Dubber
-from pipelines.faces.mouths import shapes_of
-from pipelines.faces.tracking import track_faces
-from pipelines.media.video import Video
 from pipelines.sample_footage import portrait
-from tests.support import psnr, read_frames, write_media
+from tests.support import MOUTH, psnr, read_frames, write_media
 
-MOUTH, ABOVE_THE_NOSE, COLLAR = np.s_[..., 195:230, 135:185, :], np.s_[:, :170], np.s_[:, 275:]
-SHUT = 0.08  # the face mesh sees up to this much between lips that touch
-
-
-@pytest.fixture(scope="module")
-def dubber(face_models):
-    return Dubber(load_dubbing_model().engine, face_models)
+ABOVE_THE_NOSE, COLLAR = np.s_[:, :170], np.s_[:, 275:]
 
 
 @pytest.fixture
-def dub(dubber, tmp_path):
+def dub(morph, tmp_path):
     def dub(face, sound):
         face = face if hasattr(face, "name") else write_media(tmp_path / "face.mp4", face)
-        dubber.dub(
-            str(face), str(write_media(tmp_path / "speech.wav", sound=sound[None])), str(tmp_path / "out.mp4")
-        )
+        morph.dub(face, write_media(tmp_path / "speech.wav", sound=sound[None]), tmp_path / "out.mp4")
         return tmp_path / "out.mp4"
 
     return dub
-
-
-@pytest.fixture(scope="module")
-def shapes(networks):
-    return lambda path: shapes_of(track_faces(Video.open(path).pictures(), networks).tracks[0].landmarks)
-
-
-@pytest.fixture(scope="module")
-def real(shapes, footage):
-    """The shapes of the mouth that said `sentence`."""
-    return shapes(footage / "grid/s23/lrwp9a.mpg")
 
 
 def test_lips_and_jaw_follow_the_sound_and_nothing_else_changes(dub, talker, sentence, shapes, real):
@@ -50,10 +26,6 @@ def test_lips_and_jaw_follow_the_sound_and_nothing_else_changes(dub, talker, sen
     assert np.corrcoef(dubbed[:, 0], real[:, 0])[0, 1] > 0.7
     assert np.corrcoef(dubbed[:, 2], real[:, 2])[0, 1] > 0.7
     assert min(psnr(talker[part], after[part]) for part in (ABOVE_THE_NOSE, COLLAR)) > 39
-
-
-def test_silence_shuts_a_talking_mouth(dub, talker, shapes):
-    assert shapes(dub(talker[15:55], np.zeros(16_000)))[:, 0].max() < SHUT
 
 
 def test_a_borrowed_mouth_takes_the_light_of_its_frame(dub, talker, sentence):

@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pipelines.faces.people import people_in
+from pipelines.faces.track_file import FaceTracks, landmarks_of, write_tracks
+from pipelines.faces.tracking import Moment, follow_faces
+from pipelines.media.video import Video
+from tests.support import head, picture, write_media
+
+
+@pytest.fixture
+def people(networks, tmp_path):
+    def people(frames):
+        pictures = Video.open(write_media(tmp_path / "v.mp4", frames)).pictures()
+        write_tracks(tmp_path / "tracks.npz", follow_faces(pictures, networks), None)
+        return people_in(FaceTracks.open(tmp_path / "tracks.npz"))
+
+    return people
+
+
+def test_a_face_that_comes_back_is_the_same_person_and_another_in_its_place_is_not(
+    people, talker, other_talker
+):
+    found = people([*talker[:10], *talker[10:15] * 0, *talker[15:25], *other_talker[:10]])
+    assert [person.frames.tolist() for person in found] == [[*range(10), *range(15, 25)], [*range(25, 35)]]
+
+
+@pytest.mark.parametrize(
+    "grade", [lambda rgb: rgb // 4, lambda rgb: rgb // 3 + 85, lambda rgb: rgb[..., [1] * 3]]
+)
+def test_a_bare_mouth_is_not_taken_for_covered_in_dark_flat_or_grey_footage(grade, people, talker):
+    (person,) = people(grade(talker[10:50]))
+    assert not person.hidden.any()
+
+
+def test_a_mask_that_is_never_taken_off_is_a_cover(people, talker):
+    frames = talker[:10].copy()
+    frames[:, 192:245, 122:200] = (150, 190, 220)
+    frames[:, 200:245:9, 122:200] = (100, 130, 160)
+    (person,) = people(frames)
+    assert person.seen["covered"].all()
+
+
+@pytest.mark.parametrize("frames", [250, 251, 1600])
+def test_tracks_of_any_length_come_back_whole_and_tell_a_profile(frames, tmp_path):
+    yaws = np.radians(np.linspace(0, 80, frames))
+    turns = [[[np.cos(yaw), 0, np.sin(yaw)], [0, 1, 0], [-np.sin(yaw), 0, np.cos(yaw)]] for yaw in yaws]
+    landmarks = (head() @ np.array(turns) + (3000, 0, 0)).astype(np.float32)
+    black = np.zeros((2, 2), np.uint8)
+    moments = (Moment(picture(black, i / 25), i == 0, {0: points}) for i, points in enumerate(landmarks))
+    write_tracks(tmp_path / "tracks.npz", moments, None)
+    tracks = FaceTracks.open(tmp_path / "tracks.npz")
+    assert np.abs(landmarks_of(np.concatenate(list(tracks.pieces()))) - landmarks).max() < 0.05
+    (person,) = people_in(tracks)
+    assert np.degrees(yaws[person.seen["profile"]].min()) == pytest.approx(50, abs=1)
+
+
+def test_tracks_of_version_1_still_open():
+    tracks = FaceTracks.open(Path(__file__).with_name("tracks-1.npz"))
+    (person,) = people_in(tracks)
+    assert (tracks.times.tolist(), person.box, person.hidden.any()) == ([0], [178, 69, 272, 177], False)
