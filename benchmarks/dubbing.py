@@ -32,7 +32,8 @@ def measured(command: list[str]) -> tuple[float, float]:
 
 def marked_source(video: str, seconds: float, fps: str | None, path: str) -> None:
     moment = f"gte(t,{seconds - 0.5})"
-    pictures = f"fps={fps or 'source_fps'},drawbox=w=32:h=32:t=fill:c=black,drawbox=w=32:h=32:t=fill:c=white:enable='{moment}'"
+    corner = "drawbox=w=32:h=32:t=fill"
+    pictures = f"fps={fps or 'source_fps'},{corner}:c=black,{corner}:c=white:enable='{moment}'"
     sound = f"aeval='if({moment},0.9*sin(2*PI*1000*t),0.5*val(ch))':c=same"
     looped = ["-stream_loop", "-1", "-i", video, "-t", str(seconds)]
     measured([*FFMPEG, *looped, "-vf", pictures, "-af", f"aresample=async=1,{sound}", *X264, path])

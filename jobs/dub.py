@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--quality",
         type=int,
         metavar="CRF",
-        help="1 to 51; 23 gives small files (default: close to the source)",
+        help="1 to 51; 23 gives small files (default: 18, close to the source)",
     )
     add("--keep-original-sound", action="store_true", help="as a second track")
     command.add_subtitles(add)

@@ -26,7 +26,7 @@ _CODECS = {
     "ffv1": _Codec("ffv1", (".mkv",), 16, for_editing=True),
 }
 # A rate factor alone gives up on grain. The cap on the quantiser keeps it, and with it 40 dB.
-_CRF, _COARSEST_QUANTISER = 16, 18
+_CRF, _COARSEST_QUANTISER = 18, 17
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,9 @@ def _options(codec: str, quality: int | None, source: Layout, chroma: str) -> di
         return {"profile": "4444" if chroma == "444" else "hq"}
     if codec == "ffv1":
         return {"level": "3", "g": "1"}
-    options = {"crf": str(_CRF if quality is None else quality), "preset": "veryfast"}
+    crf = quality or _CRF
+    # With so many bits to spend, searching harder gains little.
+    options = {"crf": str(crf), "preset": "superfast" if crf <= _CRF else "veryfast"}
     if codec == "h264":
         coarsest = _COARSEST_QUANTISER + 6 * (source.colour.bits - 8)  # x264's scale grows with the depth
         coarsest -= 2 * (chroma == "444")  # sharp colour has more to lose
@@ -97,7 +99,7 @@ def _options(codec: str, quality: int | None, source: Layout, chroma: str) -> di
         faithful = [f"qpmax={_COARSEST_QUANTISER}", "cbqpoffs=-3", "crqpoffs=-3"]
         key, parameters = "x265-params", _hdr_parameters(source, "master-display", "max-cll")
         parameters += ["log-level=none", f"pools={thread_budget()}"]
-    return {**options, key: ":".join(parameters + (faithful if quality is None else []))}
+    return {**options, key: ":".join(parameters + (faithful if crf <= _CRF else []))}
 
 
 def _hdr_parameters(source: Layout, display_key: str, light_key: str) -> list[str]:
