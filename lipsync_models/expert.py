@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -48,3 +49,10 @@ class Expert(nn.Module):
 
     def probability(self, mouths: Tensor, mels: Tensor) -> Tensor:
         return (self.embed_mouths(mouths) * self.embed_mels(mels)).sum(dim=1)
+
+
+def every_pair(faces: Tensor, sounds: Tensor) -> Tensor:
+    """The probability of being in sync for each embedded face with each embedded sound."""
+    # bf16 rounds a probability near 1 to 1, where the loss of a negative has no gradient.
+    with torch.autocast(faces.device.type, enabled=False):
+        return faces.float() @ sounds.float().T

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lipsync_models import losses
-from lipsync_models.expert import Expert
+from lipsync_models.expert import Expert, every_pair
 from lipsync_models.layers import to_faces
 from lipsync_models.losses import GeneratorLoss
 
@@ -58,8 +58,7 @@ class GeneratorBatch(NamedTuple):
 
 
 def expert_step(expert: Learner, batch: ExpertBatch) -> dict[str, Tensor]:
-    faces, sounds = expert(to_faces(batch.mouths), batch.mels)
-    terms = expert_terms(faces @ sounds.T, batch)
+    terms = expert_terms(every_pair(*expert(to_faces(batch.mouths), batch.mels)), batch)
     expert.descend(terms["loss"])
     return terms
 

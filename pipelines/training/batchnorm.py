@@ -30,6 +30,7 @@ class SharedBatchNorm(nn.BatchNorm2d):
             return super().forward(x)
         assert self.running_mean is not None and self.running_var is not None
         assert self.momentum is not None and self.num_batches_tracked is not None
+        x = x.to(self.running_mean.dtype)  # autocast's bf16 is too coarse for statistics
         count = x.numel() // x.shape[1]
         with torch.no_grad():
             sums = torch.stack([x.sum(dim=(2, 3)), (x * x).sum(dim=(2, 3))]).double().sum(dim=1)

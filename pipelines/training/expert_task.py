@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lipsync_models.audio import mel_windows
-from lipsync_models.expert import Expert, ExpertConfig
+from lipsync_models.expert import Expert, ExpertConfig, every_pair
 from lipsync_models.layers import to_faces
 from lipsync_models.steps import OFF_SYNC_FRAMES, ExpertBatch, Learner, expert_step, expert_terms
 from lipsync_models.timing import FPS
@@ -74,8 +74,7 @@ class ExpertTask:
             firsts = np.arange(len(clip) - self._recipe.network.window + 1)
             columns = (*self._windows(clip, firsts), np.zeros_like(firsts), firsts)
             batch = to_device(ExpertBatch(*map(torch.from_numpy, columns)), device)
-            faces, sounds = self._expert(to_faces(batch.mouths), batch.mels)
-            probabilities = faces @ sounds.T
+            probabilities = every_pair(*self._expert(to_faces(batch.mouths), batch.mels))
             terms.append(expert_terms(probabilities, batch))
             counts.append(len(firsts))
             tiles.append(_tile(clip, probabilities.cpu().numpy()))
