@@ -1,0 +1,45 @@
+import math
+
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from benchmarks import training as benchmark
+from lipsync_models import losses
+from lipsync_models.crops import CropSpec
+from lipsync_models.expert import every_pair
+from pipelines.training import presets
+from pipelines.training.batchnorm import share_batch_norms
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize("model", benchmark.MODELS)
+def test_steps_in_bf16_give_about_the_losses_of_fp32(model, one_worker):
+    def two_losses(precision):
+        torch.manual_seed(0)
+        step = benchmark.MODELS[model]("small", 1 if model == "generator" else 8)
+        share_batch_norms(step.args[0].network)
+        return [benchmark.loss_of(step, CPU, precision) for _ in range(2)]
+
+    first, second = two_losses("bf16")
+    assert first == pytest.approx(two_losses("fp32")[0], rel=0.05)
+    assert math.isfinite(second)
+
+
+def test_a_negative_that_looks_in_sync_keeps_its_gradient_in_bf16():
+    embeddings = normalize(torch.tensor([[1, 0], [1, 0.03]])).requires_grad_()
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = losses.surprise(1 - every_pair(embeddings, embeddings)[0, 1])
+    loss.backward()
+    assert embeddings.grad.any()
+
+
+def test_the_benchmark_uses_the_batch_sizes_of_the_presets():
+    crops = {"small": CropSpec(96), "paper": CropSpec(96), "hd": CropSpec(192)}
+    sizes = {
+        "expert": {name: presets.expert_recipe(name, crop).batch_size for name, crop in crops.items()},
+        "generator": {name: presets.generator_recipe(name, crop).batch_size for name, crop in crops.items()},
+        "lips": {"small": presets.lips_recipe("small").batch_size},
+    }
+    assert sizes == benchmark.BATCH_SIZES
