@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PARALLEL := --numprocesses 2 --dist loadfile
 
 .PHONY: install demo test quick lint pins
 
@@ -8,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements.txt
+	$(BIN)/pip install --quiet --no-compile --requirement requirements.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 
@@ -16,10 +17,10 @@ demo: $(INSTALLED)
 	$(BIN)/lipsync demo $${VIDEOS:+"$$VIDEOS"}
 
 test: $(INSTALLED)
-	$(BIN)/pytest -ra
+	$(BIN)/pytest -ra $(PARALLEL)
 
 quick: $(INSTALLED)
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" $(PARALLEL)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

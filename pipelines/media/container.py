@@ -30,9 +30,8 @@ def open_media(path: Path) -> Iterator[InputContainer]:
     try:
         container = av.open(str(path.absolute()), container_options=options, metadata_errors="replace")
     except (av.FFmpegError, OSError) as error:
-        if path.is_file() and not path.stat().st_size:
-            raise UnusableFile(str(path), "is empty") from error
-        raise UnusableFile(str(path), "not readable as video or sound", error.strerror or "") from error
+        cause = "it is empty" if path.is_file() and not path.stat().st_size else error.strerror or ""
+        raise UnusableFile(str(path), "not readable as video or sound", cause) from error
     with container:
         yield container
 

@@ -63,7 +63,9 @@ class Encoding:
         chroma, full_range = source.chroma, source.colour.full_range
         if codec == "prores":
             chroma, bits, full_range = max(chroma, "422"), 10, False
-        elif (quality or _CRF) > _CRF and not source.first_field and not any(n % 2 for n in source.stored_size):
+        elif (
+            (quality or _CRF) > _CRF and not source.first_field and not any(n % 2 for n in source.stored_size)
+        ):
             chroma = "420"  # a small file is for passing on, and this plays anywhere
         options = _options(codec, quality, source, chroma)
         if source.first_field and codec != "ffv1":

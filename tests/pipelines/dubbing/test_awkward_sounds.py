@@ -89,5 +89,5 @@ def test_a_blip_loses_no_picture_and_the_mouth_then_rests(opening, said, tmp_pat
 
 def test_an_empty_file_is_refused(morph, plain, tmp_path):
     (tmp_path / "empty.wav").touch()
-    with pytest.raises(UnusableFile, match=r"empty.wav: is empty"):
+    with pytest.raises(UnusableFile, match=r"empty.wav: .*it is empty"):
         morph.dub(plain, tmp_path / "empty.wav", tmp_path / "out.mp4")
