@@ -82,14 +82,18 @@ class Dataset:
 
     def rejects(self) -> list[Reject]:
         with storage.open_file(storage.join(self.location, REJECTS)) as file:
-            return [Reject(**row) for row in pq.read_table(file).to_pylist()]
+            # An Arrow thread that still holds a Python file aborts the process as it exits.
+            table = pq.ParquetFile(file, pre_buffer=False).read(use_threads=False)
+            return [Reject(**row) for row in table.to_pylist()]
 
     def read(self, shard: Shard, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """A shard's rows, each as a batch of one."""
         location = storage.join(self.location, CLIPS, shard.name)
         with storage.open_file(location) as file:
             try:
-                yield from pq.ParquetFile(file).iter_batches(1, columns=columns, use_threads=False)
+                yield from pq.ParquetFile(file, pre_buffer=False).iter_batches(
+                    1, columns=columns, use_threads=False
+                )
             except pa.ArrowInvalid as error:
                 raise UnusableFile(location, "not a whole shard") from error
 

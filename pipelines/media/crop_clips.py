@@ -4,6 +4,7 @@ import io
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
 from lipsync_models.timing import FPS
 
@@ -23,7 +24,10 @@ def encode_crops(crops: np.ndarray) -> bytes:
 
 
 def decode_crops(clip: bytes) -> np.ndarray:
-    import decord  # only training needs it, and it brings an FFmpeg of its own
-
-    reader = decord.VideoReader(io.BytesIO(clip), num_threads=1)
-    return reader.get_batch(range(len(reader))).asnumpy()
+    converter = VideoReformatter()  # one for all frames: setting it up costs more than converting
+    with av.open(io.BytesIO(clip), "r", format="mp4") as container:
+        container.streams.video[0].thread_count = 1
+        frames = container.decode(video=0)
+        return np.stack(
+            [converter.reformat(frame, format="rgb24", threads=1).to_ndarray() for frame in frames]
+        )

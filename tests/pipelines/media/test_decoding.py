@@ -94,7 +94,7 @@ def test_missing_streams_are_named(tmp_path):
 
 
 def test_crops_come_back_in_order_and_nearly_unchanged():
-    crops = np.stack([np.roll(CARD, 3 * i, axis=1) for i in range(30)])
+    crops = np.stack([np.roll(np.tile(CARD, (2, 2, 1))[:96, :96], 3 * i, axis=1) for i in range(30)])
     assert min(map(psnr, decode_crops(encode_crops(crops)), crops)) > 40
 
 
