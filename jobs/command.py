@@ -19,6 +19,7 @@ from pipelines.errors import LipsyncError, one_line
 
 DONE, SOME_FAILED, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
 STARTED = time.time()
+_SECONDS_TO_CLEAR_UP = 5
 
 REF_HELP = "a run folder, a weight file, an s3:// path or models:/NAME@ALIAS"
 
@@ -92,9 +93,18 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None = N
         os.environ[chatter.VARIABLE] = "1"
     if not chatter.wanted():
         warnings.simplefilter("ignore")
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that drafts are cleared away
+    interrupted = -math.inf
+
+    def interrupt(*_: object) -> None:
+        """Unwinding clears drafts away, and an impatient second signal must not break into that."""
+        nonlocal interrupted
+        if time.monotonic() - interrupted > _SECONDS_TO_CLEAR_UP:
+            interrupted = time.monotonic()
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, interrupt)
     try:
         return int(args.run(args))
     except KeyboardInterrupt:

@@ -7,13 +7,14 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, layer_norm, scaled_dot_product_attention
 
 from lipsync_models import audio
+from lipsync_models.timing import SPEECH_RATE
 
 FEATURES = "whisper-tiny-2-4"
 """The name under which weight files record these features."""
 
 WIDTH = 768
 """The second layer's output, which follows the sound closely, then the last one's, which knows phonemes."""
-RATE = 50
+RATE = SPEECH_RATE
 """Steps a second. Step i is centred on sample 320 i."""
 HOP = audio.SAMPLE_RATE // RATE
 

@@ -6,7 +6,7 @@ from functools import partial
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Location, Options
 from pipelines.dubbing.report import Report
-from pipelines.dubbing.video import Dubber
+from pipelines.dubbing.video import Dubber, hear_lazily
 from pipelines.errors import LipsyncError
 from pipelines.faces.model_files import load_face_models
 
@@ -18,7 +18,8 @@ def load_dubber(
 ) -> Dubber:
     """`model` is a REF, by default the built-in one. It is read, and so checked, in the first dub."""
     reference, folder = (os.fspath(location) if location else None for location in (model, face_models))
-    return Dubber(partial(_load_engine, reference, folder), load_face_models(folder), show_progress)
+    hear = partial(hear_lazily, face_models=folder)
+    return Dubber(partial(_load_engine, reference, folder), load_face_models(folder), show_progress, hear)
 
 
 def _load_engine(reference: str | None, face_models: str | None) -> Engine:

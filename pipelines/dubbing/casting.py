@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from pipelines.dubbing.turns import NOBODY, find_turns
+from pipelines.dubbing.turns import NOBODY, Hear, find_turns
 from pipelines.errors import LipsyncError
 from pipelines.faces.people import Person
 from pipelines.faces.track_file import FaceTracks
@@ -16,7 +16,7 @@ from pipelines.speech.spoken import Speech
 _FADE_SECONDS = 0.16
 _SHORTEST_SHOWING_SECONDS = 0.3  # between two covers
 _LONGEST_TAKE_SECONDS, _LONGEST_TAKE_FRAMES = 60, 1800
-_MAIN_FACE_SHARE = 0.5
+_MAIN_FACE_SHARE = 0.8
 _SHARED_SCENE = 0.5  # a face that is beside a better one for this much of its time is not dubbed at all
 
 _PREFERENCES: dict[str, Callable[[Person], float]] = {
@@ -39,20 +39,24 @@ class Cast:
     """The number of the person who is dubbed."""
     strengths: np.ndarray
     contested: np.ndarray
+    guessed: bool
+    """Whether the main face is dubbed although the source's voice does not seem to be its own."""
     takes: list[np.ndarray]
     """Sightings that an engine gets at once, in order: of one track, and bounded in length."""
 
 
-def cast(people: Sequence[Person], tracks: FaceTracks, voice: Speech | None, speaker: str | None) -> Cast:
+def cast(
+    people: Sequence[Person], tracks: FaceTracks, voice: Speech | None, speaker: str | int | None, hear: Hear
+) -> Cast:
     """`voice` is the source's own sound, and `speaker` the user's choice."""
-    times = tracks.times
+    times, guessed = tracks.times, False
     if speaker:
-        speakers, contested = _named(people, len(times), speaker), np.zeros(len(times), bool)
+        speakers, contested = _named(people, len(times), str(speaker)), np.zeros(len(times), bool)
     else:
-        turns = find_turns(people, times, voice)
+        turns = find_turns(people, times, voice, hear)
         speakers, contested = turns.speakers, turns.contested
         if not speakers.any() and not _is_narrated(people, len(times), voice):
-            speakers = _named(people, len(times), "largest")
+            speakers, guessed = _named(people, len(times), "largest"), bool(voice and voice.voiced.any())
     fates, strengths = np.full(len(times), Fate.NO_FACE, np.uint8), np.zeros(len(times), np.float32)
     for person in people:
         fates[person.frames] = Fate.NOT_CHOSEN if speaker else Fate.NOT_SPEAKING
@@ -65,7 +69,9 @@ def cast(people: Sequence[Person], tracks: FaceTracks, voice: Speech | None, spe
         strengths[dubbed["frame"]] = _faded(dubbed["frame"], person, tracks)
         takes += _takes(dubbed, np.isin(speakers, (NOBODY, person.number), invert=True), times)
     speakers[fates != Fate.DUBBED] = NOBODY
-    return Cast(fates, speakers, strengths, contested, sorted(takes, key=lambda take: take["frame"][0]))
+    return Cast(
+        fates, speakers, strengths, contested, guessed, sorted(takes, key=lambda take: take["frame"][0])
+    )
 
 
 def _named(people: Sequence[Person], frames: int, speaker: str) -> np.ndarray:
@@ -87,9 +93,10 @@ def _named(people: Sequence[Person], frames: int, speaker: str) -> np.ndarray:
 
 
 def _is_narrated(people: Sequence[Person], frames: int, voice: Speech | None) -> bool:
-    """Whether a voice speaks over faces that only come and go, like the portraits on a lecture's slides."""
-    longest = max(len(person.frames) for person in people)
-    return bool(voice and voice.voiced.any()) and longest < _MAIN_FACE_SHARE * frames
+    """Whether a voice may be a hidden mouth's, or speaks over faces that come and go, as on slides."""
+    passing = max(len(person.frames) for person in people) < _MAIN_FACE_SHARE * frames
+    hidden = any(person.hidden.sum() > frames / 2 for person in people)
+    return bool(voice and voice.voiced.any()) and (passing or hidden)
 
 
 def _steadily_hidden(person: Person, times: np.ndarray) -> np.ndarray:

@@ -3,20 +3,23 @@
 import posixpath
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
+from typing import NoReturn
 
 import torch
 
 from pipelines import cluster, experiments, storage
 from pipelines.dubbing import results
-from pipelines.dubbing.engines import DubbingModel, load_dubbing_model
+from pipelines.dubbing.engines import load_dubbing_model, load_listener
 from pipelines.dubbing.manifest import Item, read_manifest
 from pipelines.dubbing.options import Options
 from pipelines.dubbing.results import Dub, Record, Result
+from pipelines.dubbing.turns import Hear
 from pipelines.dubbing.video import Dubber
 from pipelines.errors import LipsyncError, UnusableFile, one_line
-from pipelines.faces.model_files import FaceModels, load_face_models
+from pipelines.faces.model_files import load_face_models
 from pipelines.progress import progress_bar
 from pipelines.references import BUILT_IN
 
@@ -47,9 +50,8 @@ def dub_catalog(
     items = read_manifest(manifest)
     results.refuse_foreign_table(folder)
     model = load_dubbing_model(reference, face_models)  # once, so that an alias cannot move within a run
-    make_worker = partial(
-        _RowDubber, folder, model, load_face_models(face_models), Options(subtitles=subtitles)
-    )
+    make_dubber = partial(Dubber, model.engine, load_face_models(face_models), hear=_hearing(face_models))
+    make_worker = partial(_RowDubber, folder, model.name, make_dubber, Options(subtitles=subtitles))
     settled = {item.id: _settle(item, folder, model.name, redo_stale) for item in items}
     todo = [item for item in items if settled[item.id] is None]
     parameters = {
@@ -79,6 +81,19 @@ def dub_catalog(
             run.log_file(results.TABLE, table)
             run.log_metrics(_metrics(rows, time.monotonic() - started))
     return Catalog(rows, storage.join(folder, results.TABLE), run.id)
+
+
+def _hearing(face_models: str | None) -> Hear:
+    """Workers fetch nothing. Without the speech encoder, only the rows that need it fail."""
+    try:
+        return load_listener(face_models).in_blocks
+    except LipsyncError as error:
+        cause = str(error)
+
+    def refuse(_: object) -> NoReturn:
+        raise LipsyncError(cause)
+
+    return refuse
 
 
 def _settle(item: Item, folder: str, model_name: str, redo_stale: bool) -> Result | None:
@@ -139,10 +154,12 @@ def _metrics(rows: list[Result], seconds: float) -> dict[str, float]:
 class _RowDubber:
     """Runs on a worker. A failure is a row, not an exception."""
 
-    def __init__(self, folder: str, model: DubbingModel, face_models: FaceModels, options: Options) -> None:
+    def __init__(
+        self, folder: str, model_name: str, make_dubber: Callable[[], Dubber], options: Options
+    ) -> None:
         torch.set_num_threads(1)
-        self._folder, self._model_name, self._options = folder, model.name, options
-        self._dubber = Dubber(model.engine, face_models)
+        self._folder, self._model_name, self._options = folder, model_name, options
+        self._dubber = make_dubber()
 
     def __call__(self, item: Item) -> Result:
         output = results.output_location(self._folder, item.id)

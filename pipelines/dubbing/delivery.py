@@ -11,9 +11,10 @@ import numpy as np
 from pipelines import storage
 from pipelines.dubbing.options import Location, Options
 from pipelines.dubbing.painting import Shown
+from pipelines.errors import UnusableFile
 from pipelines.media.comparison import side_by_side
 from pipelines.media.encodings import Encoding, container_format
-from pipelines.media.label import labelled
+from pipelines.media.label import labelled, refuse_undrawable
 from pipelines.media.sound import Sound
 from pipelines.media.subtitles import refuse_unkeepable_subtitles
 from pipelines.media.video import Video
@@ -31,6 +32,7 @@ class Delivery(ExitStack):
         self._outfile, self._comparison = os.fspath(outfile), os.fspath(options.compare or "")
         for name in filter(None, (self._outfile, self._comparison)):
             container_format(name)
+        refuse_undrawable(options.label or "")
 
     def plan(self, video: Video, sound: Sound) -> None:
         """Refuse now what could not be written later."""
@@ -38,9 +40,7 @@ class Delivery(ExitStack):
         self._encoding = Encoding.choose(self._outfile, video.layout, options.codec, options.quality)
         if options.subtitles:
             refuse_unkeepable_subtitles(video, self._encoding.format)
-        self._sounds = (
-            [sound, Sound.open(video.path, video.start)] if options.keep_original_sound else [sound]
-        )
+        self._sounds = [sound, _original_sound(video)] if options.keep_original_sound else [sound]
         for each in self._sounds:
             refuse_unkeepable_sound(each, self._encoding.format)
         self.draft = self.enter_context(storage.publishing(self._outfile))
@@ -69,3 +69,10 @@ class Delivery(ExitStack):
                 frames.append(frame)
                 times.append(float(after.time))
         return np.array(frames), np.array(times)
+
+
+def _original_sound(video: Video) -> Sound:
+    try:
+        return Sound.open(video.path, video.start)
+    except UnusableFile as error:
+        raise UnusableFile(error.path, error.reason, "leave out --keep-original-sound") from error

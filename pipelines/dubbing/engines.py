@@ -23,6 +23,11 @@ class DubbingModel:
     engine: Callable[[], Engine]
 
 
+def load_listener(face_models: str | None = None) -> Listener:
+    """The built-in one, which tells whose voice a source has, whatever the engine."""
+    return Listener(load_model(BUILT_IN, Lips).network, load_speech_encoder(face_models))
+
+
 def load_dubbing_model(reference: str | None = None, face_models: str | None = None) -> DubbingModel:
     model: Model[Generator | Lips] = load_model(reference or BUILT_IN, Generator, Lips)
     if isinstance(model.network, Generator):

@@ -20,7 +20,7 @@ class Options:
     speech: Location | None = None
     """A track that drives the lips in place of the one that is heard."""
     length: str = "bounce"
-    speaker: str | None = None
+    speaker: str | int | None = None
     """`largest`, `left`, `right`, or numbers of faces such as `2` or `1,4`. By default, whoever talks."""
     tracks: Location | None = None
     """Face tracks are read from this file, or saved in it if it is not there."""
@@ -35,6 +35,9 @@ class Options:
     """A second video to write, with the source and the dub side by side."""
 
     def __post_init__(self) -> None:
+        for name in ("speech", "tracks", "compare"):
+            if not isinstance(getattr(self, name), str | os.PathLike | None):
+                raise LipsyncError(f"{name} must name a file, not {getattr(self, name)!r}")
         if self.length not in LENGTHS:
             raise LipsyncError(f"the length must be one of {', '.join(LENGTHS)}, not {self.length!r}")
         if self.codec and self.codec not in CODECS:

@@ -61,7 +61,7 @@ def _load(seen: np.ndarray, tracks: FaceTracks, cast: Cast) -> Take:
         for piece in tracks.pieces(range(frames[0], frames[-1] + 1))
     ]
     # A cover that comes or goes is partly there in the frames that fade.
-    doubts = 2 * seen["crowded"] + (cast.strengths[frames] < 1)
+    doubts = 2 * seen["unclear"] + (cast.strengths[frames] < 1)
     return Take(tracks.times[frames], np.concatenate(landmarks), np.flatnonzero(doubts == doubts.min()))
 
 

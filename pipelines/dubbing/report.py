@@ -89,7 +89,7 @@ def why_nothing(cast: Cast) -> str:
     for fate in (Fate.COVERED, Fate.PROFILE):
         if fate in cast.fates:
             return f"{REASONS[fate]} throughout"
-    return "the voice is not of any face in view; name one with --speaker"
+    return "the source's voice moves no mouth in view; name a face with --speaker"
 
 
 def reviews(
@@ -115,6 +115,10 @@ def reviews(
                 add(span, f"speech is not dubbed: {reason}")
     for span in spans(cast.contested[frames]):
         add(span, "several people talk at once, and one is dubbed", _LONG_SECONDS)
+    if cast.guessed:
+        add(slice(0, len(times)), "the source's voice moves no mouth in view, so the main face is dubbed")
+    if speech.voiced_at(np.arange(timeline.seconds + _LONG_SECONDS / 2, speech.seconds, 0.1)).any():
+        add(slice(len(times) - 1, len(times)), "the speech goes on after the video ends")
     if not spoken.any():
         add(slice(0, len(times)), "no speech is heard in the sound, so the lips rest")
     elif voice:

@@ -24,12 +24,23 @@ from pipelines.media.picture import Picture
 from pipelines.media.video import Video
 from pipelines.progress import counted
 
+_SHORTEST_SHOT_SECONDS = 0.3
+
 
 @dataclass(frozen=True)
 class Survey:
     tracks: FaceTracks
     people: list[Person]
     reused: bool
+
+    def last_shot(self) -> range:
+        """Its frames. A moment of black at the very end is no shot, and a dissolve begins one."""
+        times, stop = self.tracks.times, len(self.tracks.times)
+        faceless = max(int(person.frames[-1]) for person in self.people) + 1
+        if faceless in self.tracks.shot_starts and times[-1] - times[faceless] < _SHORTEST_SHOT_SECONDS:
+            stop = faceless
+        dissolves = [int(person.frames[0]) for person in self.people if person.dissolves_in]
+        return range(max(start for start in self.tracks.shot_starts + dissolves if start < stop), stop)
 
 
 @contextmanager

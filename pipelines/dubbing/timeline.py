@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import islice, pairwise
-from statistics import median_low
 from tempfile import TemporaryFile
 
 import numpy as np
@@ -27,7 +26,7 @@ class Timeline:
 
     @classmethod
     def plan(
-        cls, times: np.ndarray, end: float, last_shot: int, frame_bytes: int, sound: float, length: str
+        cls, times: np.ndarray, end: float, last_shot: range, frame_bytes: int, sound: float, length: str
     ) -> "Timeline":
         """For frames at these times, of which the last stops at `end`, and so many seconds of `sound`."""
         frames = len(times)
@@ -42,9 +41,9 @@ class Timeline:
             return cls(frames, end)
         if length == "loop" and frames > 1:
             return cls(frames, sound, looped=True)
-        reach = int(np.searchsorted(times, times[-1] - min(sound - end + period, _BOUNCE_SECONDS)))
-        first = max(last_shot, reach, frames - max(_BOUNCE_BYTES // frame_bytes, 1))
-        return cls(frames, sound, bounced=range(first, frames))
+        reach = np.searchsorted(times, times[last_shot[-1]] - min(sound - end, _BOUNCE_SECONDS)) - 1
+        first = max(last_shot.start, int(reach), last_shot.stop - max(_BOUNCE_BYTES // frame_bytes, 1))
+        return cls(frames, sound, bounced=range(first, last_shot.stop))
 
     def frames(self, source: Callable[[], Iterable[Picture]]) -> Generator[tuple[int, Picture], None, None]:
         """Each picture as it is to be shown, with its index in the source."""
@@ -67,20 +66,20 @@ class Timeline:
     def _bouncing(self, pictures: Iterable[Picture]) -> Iterator[tuple[int, Picture]]:
         # Video decodes only forwards, and seconds of it are too large to hold.
         with TemporaryFile(prefix="lipsync-") as file:
-            places, times = [], []
+            stored, gap, last_time = [], Fraction(0), Fraction(0)
             for index, last in enumerate(pictures):
-                if index >= self.bounced.start - 1:
-                    times.append(last.time)
+                gap, last_time = last.time - last_time, last.time
                 if index in self.bounced:
-                    places.append(file.tell())
+                    stored.append((file.tell(), last.time))
                     file.writelines(plane.tobytes() for plane in last.planes)
                 yield index, last
-            period = median_low([later - earlier for earlier, later in pairwise(times)] or [last.duration])
-            time = last.time + max(last.duration, period)
-            for position in bounce(len(places)):
+            time = last.time + max(last.duration, gap)
+            for position, following in pairwise(bounce(len(stored))):
                 if time >= self.seconds - 1e-6:
                     return
-                file.seek(places[position])
+                place, own_time = stored[position]
+                period = abs(stored[following][1] - own_time) or gap or last.duration
+                file.seek(place)
                 planes = tuple(
                     np.frombuffer(file.read(p.nbytes), p.dtype).reshape(p.shape) for p in last.planes
                 )

@@ -1,10 +1,11 @@
 """Who is talking in a source, frame by frame: from the mouths, and from its own sound if it has any."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, agreement
 from pipelines.faces.people import Person
 from pipelines.media.timing import blurred
 from pipelines.spans import spans, sustained, widened
@@ -15,11 +16,14 @@ NOBODY = 0
 
 # How much a mouth's opening varies at the pace of syllables, in head sizes.
 _STILL, _STIRRING, _TALKING, _LIVELY = 0.006, 0.008, 0.014, 0.03
-_AGREEMENT_WEIGHT, _SIZE_WEIGHT = 2.0, 0.2  # beside one for liveliness
+_AGREEMENT_WEIGHT, _SIZE_WEIGHT = 4.0, 0.2  # beside one for liveliness
 # In seconds.
-_JITTER, _TREND, _PHRASE, _SENTENCE = 0.03, 0.2, 0.3, 1.0
-_SOUND_AFTER_LIPS = 0.04
-_SHORTEST_INTERRUPTION, _SURELY_SPEECH = 0.6, 1.5
+_JITTER, _TREND, _PHRASE, _SENTENCE = 0.03, 0.2, 0.3, 1.5
+_SHORTEST_INTERRUPTION, _LONGEST_HANDOVER, _SURELY_SPEECH = 0.6, 1.0, 1.5
+
+
+Hear = Callable[[Speech], np.ndarray]
+"""Gives the movements of a mouth that says a track."""
 
 
 @dataclass(frozen=True)
@@ -38,21 +42,27 @@ class _Evidence:
     doubtful: np.ndarray
     """A brief movement that makes no sound."""
     still: np.ndarray
-    score: np.ndarray
+    liveliness: np.ndarray
 
 
-def find_turns(people: Sequence[Person], times: np.ndarray, voice: Speech | None) -> Turns:
+def find_turns(people: Sequence[Person], times: np.ndarray, voice: Speech | None, hear: Hear) -> Turns:
     """A turn lasts through its pauses, until someone else talks, on screen or off."""
     evidence = {person: _evidence(person, times, voice) for person in people}
     tallest = max(person.box[3] - person.box[1] for person in people)
     speakers, talkers = np.zeros((2, len(times)), np.int32)
     best, all_still = np.full(len(times), -np.inf), np.ones(len(times), bool)
     for person, found in evidence.items():
-        score = found.score + _SIZE_WEIGHT * (person.box[3] - person.box[1]) / tallest
-        wins = found.talks & (score > best[person.frames])
-        speakers[person.frames[wins]], best[person.frames[wins]] = person.number, score[wins]
         talkers[person.frames] += found.talks
         all_still[person.frames] &= found.still
+    # Listening takes time and a model, so it is for when movement leaves the matter open.
+    disputed = any(np.ptp(times[span]) > _LONGEST_HANDOVER for span in spans(talkers > 1))
+    heard = hear(voice) * SHAPE_WEIGHTS if disputed and voice and voice.voiced.any() else None
+    for person, found in evidence.items():
+        score = found.liveliness + _SIZE_WEIGHT * (person.box[3] - person.box[1]) / tallest
+        if heard is not None and found.talks.any():
+            score += _AGREEMENT_WEIGHT * _agreement(person, times, heard)
+        wins = found.talks & (score > best[person.frames])
+        speakers[person.frames[wins]], best[person.frames[wins]] = person.number, score[wins]
     for person in people:
         for span in spans(speakers[person.frames] == person.number):
             frames = person.frames[span]
@@ -68,25 +78,29 @@ def find_turns(people: Sequence[Person], times: np.ndarray, voice: Speech | None
 
 
 def _evidence(person: Person, times: np.ndarray, voice: Speech | None) -> _Evidence:
-    moments, shown = times[person.frames], ~person.hidden
+    moments, shown = times[person.frames], ~(person.hidden | person.seen["unclear"])
     if not shown.any():
         return _Evidence(shown, shown, shown, np.zeros(len(shown)))
-    steps = np.arange(int(moments[0] * STEPS_PER_SECOND), int(moments[-1] * STEPS_PER_SECOND) + 2)
-    grid = steps / STEPS_PER_SECOND
-    mouth = _syllables(np.interp(grid, moments[shown], person.seen["opening"][shown]))
-    activity = np.sqrt(_over(_PHRASE, mouth**2))
+    grid = np.arange(moments[0], moments[-1] + 1 / STEPS_PER_SECOND, 1 / STEPS_PER_SECOND)
+    opening = np.interp(grid, moments[shown], person.seen["shape"][shown, 0])
+    activity = np.sqrt(_over(_PHRASE, (_over(_JITTER, opening) - _over(_TREND, opening)) ** 2))
     talks = sustained(activity > _STIRRING, activity > _TALKING)
-    doubtful, score = np.zeros_like(talks), np.minimum(activity / _LIVELY, 1)
+    doubtful, liveliness = np.zeros_like(talks), np.minimum(_over(_SENTENCE, activity) / _LIVELY, 1)
     if voice and voice.voiced.any():
         for span in spans(talks):
             brief = span.stop - span.start < _SURELY_SPEECH * STEPS_PER_SECOND
             doubtful[span] = brief and not voice.voiced_at(grid[span]).any()
-        heard = voice.levels.take(steps + round(_SOUND_AFTER_LIPS * STEPS_PER_SECOND), mode="clip")
-        sound = _syllables(np.sqrt(heard.astype(float)))
-        powers = _over(_SENTENCE, mouth**2) * _over(_SENTENCE, sound**2)
-        score += _AGREEMENT_WEIGHT * _over(_SENTENCE, mouth * sound) / np.sqrt(powers + 1e-12)
     at = np.searchsorted(grid, moments).clip(max=len(grid) - 1)
-    return _Evidence((talks & ~doubtful)[at], doubtful[at], (activity < _STILL)[at] & shown, score[at])
+    return _Evidence((talks & ~doubtful)[at], doubtful[at], (activity < _STILL)[at] & shown, liveliness[at])
+
+
+def _agreement(person: Person, times: np.ndarray, heard: np.ndarray) -> np.ndarray:
+    moments = times[person.frames]
+    curve = agreement(moments, person.seen["shape"] * SHAPE_WEIGHTS, heard, SHAPE_STILLNESS).curve
+    if len(curve) < 2:
+        return np.zeros(len(moments))
+    points, values = np.nan_to_num(np.array(curve, float)).T
+    return np.interp(moments, points, blurred(values, _SENTENCE / (points[1] - points[0])))
 
 
 def _spoken_off_screen(times: np.ndarray, voice: Speech | None, all_still: np.ndarray) -> np.ndarray:
@@ -115,10 +129,6 @@ def _hold(speakers: np.ndarray, undecided: np.ndarray, people: Sequence[Person])
                 frames = person.frames[slice(*np.searchsorted(person.frames, (start, stop)))]
                 speakers[frames[undecided[frames]]] = number
                 undecided[frames] = False
-
-
-def _syllables(values: np.ndarray) -> np.ndarray:
-    return _over(_JITTER, values) - _over(_TREND, values)
 
 
 def _over(seconds: float, values: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ from functools import cache, partial
 from pathlib import Path
 from time import monotonic
 
+import numpy as np
+
 from pipelines import storage
 from pipelines.dubbing import limits, report
 from pipelines.dubbing.casting import Fate, cast
@@ -17,6 +19,7 @@ from pipelines.dubbing.painting import frames_at_once, painted
 from pipelines.dubbing.report import Face, Report
 from pipelines.dubbing.survey import surveying
 from pipelines.dubbing.timeline import Timeline
+from pipelines.dubbing.turns import Hear
 from pipelines.errors import UnusableFile
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
@@ -29,14 +32,24 @@ from pipelines.speech.spoken import Speech
 _DEFAULTS = Options()
 
 
+def hear_lazily(speech: Speech, face_models: str | None = None) -> np.ndarray:
+    from pipelines.dubbing.engines import load_listener
+
+    return load_listener(face_models).in_blocks(speech)
+
+
 class Dubber:
     """Holds the models, so that many videos cost one loading. Use it from one thread at a time."""
 
     def __init__(
-        self, load_engine: Callable[[], Engine], face_models: FaceModels, show_progress: bool = False
+        self,
+        load_engine: Callable[[], Engine],
+        face_models: FaceModels,
+        show_progress: bool = False,
+        hear: Hear = hear_lazily,
     ) -> None:
         """The engine is loaded during the first tracking, which hides the import of torch."""
-        self._engine = cache(load_engine)
+        self._engine, self._hear = cache(load_engine), hear
         self._progress = partial(progress_bar, unit="frames", shown=show_progress)
         self._surveying = partial(surveying, networks=FaceNetworks(face_models), progress=self._progress)
 
@@ -52,7 +65,7 @@ class Dubber:
             video = limits.check_video(Video.open(stack.enter_context(storage.local_copy(os.fspath(face)))))
             await_survey = stack.enter_context(self._surveying(video, tracks))
             voice, survey = _own_voice(video, stack), await_survey()
-            return report.faces(survey, cast(survey.people, survey.tracks, voice, speaker=None))
+            return report.faces(survey, cast(survey.people, survey.tracks, voice, None, self._hear))
 
     @contextmanager
     def drafting(
@@ -94,13 +107,13 @@ class Dubber:
         prepare, voice = self._engine().listen(speech), _own_voice(video, stack)
         survey = await_survey()
         tracks = survey.tracks
-        chosen = cast(survey.people, tracks, voice, options.speaker)
+        chosen = cast(survey.people, tracks, voice, options.speaker, self._hear)
         if not chosen.takes:
             raise UnusableFile(str(video.path), "no face to dub", report.why_nothing(chosen))
         timeline = Timeline.plan(
             tracks.times,
             tracks.seconds,
-            tracks.shot_starts[-1],
+            survey.last_shot(),
             video.layout.frame_bytes,
             seconds,
             options.length,

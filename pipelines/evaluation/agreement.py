@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lipsync_models.speech_encoder import RATE
+from lipsync_models.timing import SPEECH_RATE as RATE
 from pipelines.media.timing import between_rows, blurred
 
 FURTHEST_SECONDS = 0.7
+SHAPE_WEIGHTS = np.array([1, 0.5, 0.5, 0.25])  # opening, width, jaw, fullness
+SHAPE_STILLNESS = 0.005
 
 _TREND_SECONDS = 0.2  # slower changes say that someone speaks, but hardly when
 _CURVE_SECONDS, _CURVE_POINTS_PER_SECOND = 0.6, 5

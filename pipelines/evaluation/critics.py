@@ -12,6 +12,7 @@ from lipsync_models.layers import to_faces
 from lipsync_models.lips import Lips
 from lipsync_models.speech_encoder import HOP, RATE
 from lipsync_models.timing import FPS
+from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS
 from pipelines.faces import mouths
 from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.tracking import Track
@@ -20,7 +21,6 @@ from pipelines.references import BUILT_IN, load_model
 from pipelines.speech.encoder_file import load_speech_encoder
 from pipelines.speech.listener import Listener
 
-_MEASURE_WEIGHTS = np.array([1, 0.5, 0.5, 0.25])  # opening, width, jaw, fullness
 _AT_ONCE = 128
 
 
@@ -47,16 +47,16 @@ def load_critic(expert: str | None = None, face_models: str | None = None) -> Cr
 class ShapeCritic:
     """The shapes that a mouth has, and those that the lips model expects."""
 
-    stillness = 0.005
+    stillness = SHAPE_STILLNESS
 
     def __init__(self, listener: Listener, name: str) -> None:
         self._listener, self.name = listener, name
 
     def listen(self, speech: np.ndarray) -> np.ndarray:
-        return self._listener(speech) * _MEASURE_WEIGHTS
+        return self._listener(speech) * SHAPE_WEIGHTS
 
     def watch(self, video: Video, tracks: Sequence[Track]) -> list[np.ndarray]:
-        return [mouths.shapes_of(track.landmarks) * _MEASURE_WEIGHTS for track in tracks]
+        return [mouths.shapes_of(track.landmarks) * SHAPE_WEIGHTS for track in tracks]
 
 
 class ExpertCritic:

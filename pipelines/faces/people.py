@@ -1,11 +1,14 @@
 """Face tracks boiled down to who is seen when, and to the few numbers that choosing a speaker needs."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
 
 import numpy as np
 
-from pipelines.faces import covers, mouths
 from pipelines.faces import landmarks as mesh
+from pipelines.faces import looks, mouths
+from pipelines.faces.covers import covers
 from pipelines.faces.track_file import FaceTracks, landmarks_of
 
 _FEWEST_FRAMES = 4  # a shorter glimpse is usually not a face, and dubbing it would only flash
@@ -19,9 +22,9 @@ MEASURES = np.dtype(
     [
         ("frame", "i4"),
         ("track", "i4"),
-        ("opening", "f4"),
+        ("shape", "f4", 4),
         ("covered", "?"),
-        ("crowded", "?"),
+        ("unclear", "?"),
         ("profile", "?"),
     ]
 )
@@ -36,8 +39,9 @@ class Person:
     box: list[int]
     """Left, top, right and bottom, where the face usually is."""
     seen: np.ndarray
-    """For each sighting: its `frame` and `track`; the mouth's `opening`; whether the mouth is `covered`,
-    or `crowded` by something near it; and whether the head is in `profile`."""
+    """For each sighting: its `frame` and `track`; the mouth's `shape`; whether the mouth is `covered`,
+    or `unclear`, as in a dissolve or with something near it; and whether the head is in `profile`."""
+    dissolves_in: bool = False
 
     @property
     def frames(self) -> np.ndarray:
@@ -59,64 +63,84 @@ def people_in(tracks: FaceTracks) -> list[Person]:
     for piece in tracks.pieces():
         for sighting in piece:
             if sighting["track"] not in by_track:
-                since = tracks.times[sighting["frame"]] - _LONGEST_ABSENCE_SECONDS
-                for gone in [face for face in recent if tracks.times[face.last["frame"]] < since]:
+                for gone in [face for face in recent if face.absence(sighting) > _LONGEST_ABSENCE_SECONDS]:
                     gone.measure()
                     recent.remove(gone)
-                if not (
-                    face := next((face for face in recent if face.returns_as(sighting, tracks.times)), None)
-                ):
-                    everyone.append(face := _Gathering())
+                if not (face := next((face for face in recent if face.returns_as(sighting)), None)):
+                    everyone.append(face := _Gathering(tracks.times))
                     recent.append(face)
                 by_track[sighting["track"]] = face
             by_track[sighting["track"]].add(sighting)
     fewest = min(_FEWEST_FRAMES, len(tracks.times))
-    found = [(box, seen) for box, seen in (face.finished() for face in everyone) if len(seen) >= fewest]
-    found.sort(key=lambda face: (face[1]["frame"][0], face[0]))
-    return [Person(number, *face) for number, face in enumerate(found, start=1)]
+    found = [face for place in everyone for face in place.finished() if len(face.seen) >= fewest]
+    found.sort(key=lambda face: (face.frames[0], face.box))
+    return [replace(face, number=number) for number, face in enumerate(found, start=1)]
 
 
 class _Gathering:
-    """Holds a face's sightings only until there are enough to judge."""
+    """Holds the sightings in one place only until there are enough to judge."""
 
-    def __init__(self) -> None:
+    def __init__(self, times: np.ndarray) -> None:
+        self._times = times
         self._waiting: list[np.ndarray] = []
-        self._measures: list[np.ndarray] = []
-        self._boxes: list[np.ndarray] = []
-
-    @property
-    def last(self) -> np.ndarray:
-        return self._waiting[-1]
+        self._faces: list[list[tuple[np.ndarray, np.ndarray]]] = [[]]
+        """Boxes and measures. A dissolve puts another face in the same place."""
 
     def add(self, sighting: np.ndarray) -> None:
         self._waiting.append(sighting.copy())
         if len(self._waiting) == 2 * _JUDGED_AT_ONCE:
             self.measure(_JUDGED_AT_ONCE)
 
-    def returns_as(self, sighting: np.ndarray, times: np.ndarray) -> bool:
-        absence = times[sighting["frame"]] - times[self.last["frame"]]
+    def absence(self, sighting: np.ndarray) -> float:
+        return float(self._times[sighting["frame"]] - self._times[self._waiting[-1]["frame"]])
+
+    def returns_as(self, sighting: np.ndarray) -> bool:
+        last, absence = self._waiting[-1], self.absence(sighting)
+        old, new = (mesh.head_size(landmarks_of(each)) for each in (last, sighting))
         # The last sighting is often the worst: half covered, or turned away.
         earlier = self._waiting[:-_LOOKS_BACK:-3]
-        old, new = (mesh.head_size(landmarks_of(each)) for each in (self.last, sighting))
         return bool(
             absence > 0
             and max(old / new, new / old) < _MOST_RESIZED
-            and np.linalg.norm((self.last["centre"] - sighting["centre"])[:2]) < _FURTHEST_RETURN * old
-            and any(covers.look_alike(each["colours"], sighting["colours"], absence) for each in earlier)
+            and np.linalg.norm((last["centre"] - sighting["centre"])[:2]) < _FURTHEST_RETURN * old
+            and any(looks.look_alike(each["colours"], sighting["colours"], absence) for each in earlier)
         )
 
     def measure(self, count: int | None = None) -> None:
-        sightings = np.array(self._waiting[:count])
-        del self._waiting[:count]
-        landmarks, measures = landmarks_of(sightings), np.empty(len(sightings), MEASURES)
-        measures["frame"], measures["track"] = sightings["frame"], sightings["track"]
-        measures["opening"] = mouths.shapes_of(landmarks)[:, 0]
-        measures["covered"], measures["crowded"] = covers.covers(sightings["colours"])
-        measures["profile"] = abs(mesh.facing(landmarks)[:, 2]) > _PROFILE
-        self._measures.append(measures)
-        self._boxes.append(mesh.usual_box(landmarks))
+        """All that wait, or about so many: a change of look just after them is not left at an edge."""
+        sightings = np.array(self._waiting)
+        times = self._times[sightings["frame"]]
+        changes = [
+            c for c in looks.changes(sightings["colours"], times) if not count or c.position < 1.5 * count
+        ]
+        settled = (np.searchsorted(times, times[change.position] + 1) for change in changes)
+        stop = min(max([count, *settled]), len(times) - 1) if count else len(times)
+        del self._waiting[:stop]
+        blended = np.zeros(len(times), bool)
+        for change in changes:
+            blended |= abs(times - times[change.position]) < looks.DISSOLVE_SECONDS
+        edges = [0, *(change.position for change in changes), stop]
+        newcomers = {change.position for change in changes if change.another_face}
+        for part in starmap(slice, pairwise(edges)):
+            if part.start in newcomers:
+                self._faces.append([])
+            self._faces[-1].append(_measured(sightings[part], blended[part]))
 
-    def finished(self) -> tuple[list[int], np.ndarray]:
+    def finished(self) -> Iterator[Person]:
+        """They have no numbers yet."""
         if self._waiting:
             self.measure()
-        return np.median(self._boxes, axis=0).round().astype(int).tolist(), np.concatenate(self._measures)
+        for index, parts in enumerate(self._faces):
+            boxes, measures = zip(*parts, strict=True)
+            box = np.median(boxes, axis=0).round().astype(int).tolist()
+            yield Person(0, box, np.concatenate(measures), dissolves_in=index > 0)
+
+
+def _measured(sightings: np.ndarray, blended: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    landmarks, measures = landmarks_of(sightings), np.empty(len(sightings), MEASURES)
+    measures["frame"], measures["track"] = sightings["frame"], sightings["track"]
+    measures["shape"] = mouths.shapes_of(landmarks)
+    measures["covered"], crowded = covers(sightings["colours"])
+    measures["unclear"] = crowded | blended
+    measures["profile"] = abs(mesh.facing(landmarks)[:, 2]) > _PROFILE
+    return mesh.usual_box(landmarks), measures

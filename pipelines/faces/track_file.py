@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.errors import UnusableFile
-from pipelines.faces import covers
 from pipelines.faces import landmarks as mesh
+from pipelines.faces import looks
 from pipelines.faces.tracking import Moment
 
 FORMAT, VERSION = "lipsync-face-tracks", 1
@@ -24,7 +24,7 @@ SIGHTING = np.dtype(
         ("track", "<i4"),
         ("centre", "<f4", 3),
         ("offsets", "<f2", (mesh.POINTS, 3)),
-        ("colours", "u1", (covers.POINTS, 3)),
+        ("colours", "u1", (looks.POINTS, 3)),
     ]
 )
 _FRAMES_IN_A_PIECE = 250
@@ -83,7 +83,7 @@ def write_tracks(path: Path, moments: Iterable[Moment], video: str | None) -> No
             shot_starts += [frame] * starts_shot
             for track, landmarks in faces.items():
                 centre = landmarks[mesh.UNDER_NOSE]
-                rows.append((frame, track, centre, landmarks - centre, covers.colours_at(picture, landmarks)))
+                rows.append((frame, track, centre, landmarks - centre, looks.colours_at(picture, landmarks)))
         store(f"sightings-{(len(times) - 1) // _FRAMES_IN_A_PIECE}", np.array(rows, SIGHTING))
         store("times", np.array(times))
         index = {"video": video, "seconds": seconds, "shot_starts": shot_starts}

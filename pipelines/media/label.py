@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from pipelines import affine
+from pipelines.errors import LipsyncError
 from pipelines.media.patch import Patch
 from pipelines.media.picture import Picture
 
@@ -29,6 +30,14 @@ def labelled(picture: Picture, text: str) -> Picture:
     drawn.paint(np.zeros(3, np.float32), _SHADE * plate)
     drawn.paint(np.full(3, _WHITES.get(picture.colour.transfer, 255), np.float32), letters)
     return patch.pasted(picture, drawn.rgb)
+
+
+def refuse_undrawable(text: str) -> None:
+    """The font draws a question mark for whatever it lacks."""
+    question = _lettering("?", _LEAST_PIXELS)
+    for letter in text.replace("?", ""):
+        if np.array_equal(_lettering(letter, _LEAST_PIXELS), question):
+            raise LipsyncError(f"the label's font has no {letter!r}; write it in Latin or Cyrillic letters")
 
 
 @lru_cache(maxsize=4)

@@ -1,11 +1,13 @@
 """Carrying a source's subtitles and chapters into a new file."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any, cast
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from av.container import InputContainer, OutputContainer
-from av.subtitles.stream import SubtitleStream
+from av.subtitles.subtitle import SubtitleSet
 
 from pipelines.errors import UnusableFile
 from pipelines.media.container import open_media
@@ -34,52 +36,72 @@ def refuse_unkeepable_subtitles(video: Video, format: str) -> None:
             )
 
 
+class _Cue(NamedTuple):
+    """Its times are the output's, in milliseconds."""
+
+    start: int
+    end: int
+    packet: Any
+
+
 class Subtitles:
     """All subtitle tracks, moved to the output's clock and ending with it."""
 
     def __init__(self, source: InputContainer, target: OutputContainer, start: float, end: float) -> None:
-        self._target, self._start, self._end = target, start, end
-        copied = _COPIED[target.format.name]
-        self._streams: dict[int, Any] = {}
-        for stream in source.streams.subtitles:
+        self._target = target
+        self._packets: list[Any] = []
+        copied, streams = _COPIED[target.format.name], list(source.streams.subtitles)
+        cues = list(_cues(source, start, end)) if streams else []
+        for stream in streams:
+            own = [cue for cue in cues if cue.packet.stream is stream]
             if _codec(stream) in copied:
                 new: Any = target.add_stream_from_template(stream, opaque=True)
             else:
                 stream.codec_context.open()
                 new = target.add_stream(copied[0], time_base=_MILLISECOND)
                 new.codec_context.subtitle_header = stream.codec_context.subtitle_header
+                own = list(_converted(own, new))
             new.metadata.update({key: stream.metadata[key] for key in _LABELS if key in stream.metadata})
             new.disposition = stream.disposition
-            self._streams[stream.index] = new
+            for first, last, packet in own:
+                packet.stream, packet.time_base = new, _MILLISECOND
+                packet.pts, packet.dts, packet.duration = first, first, last - first
+                self._packets.append(packet)
+        self._packets.sort(key=lambda packet: packet.pts)
+        self._packets.reverse()
         if target.format.name == "matroska":
             for font in source.streams.attachments:
                 target.add_attachment(font.name or "", font.mimetype or "", font.data)
-        self._packets = self._converted(source, copied) if self._streams else iter(())
-        self._next = next(self._packets, None)
 
     def fill_to(self, time: Fraction) -> None:
-        while self._next is not None and self._next.pts * self._next.time_base < time:
-            self._target.mux(self._next)
-            self._next = next(self._packets, None)
+        while self._packets and self._packets[-1].pts * _MILLISECOND < time:
+            self._target.mux(self._packets.pop())
 
-    def _converted(self, source: InputContainer, copied: tuple[str, ...]) -> Iterator[Any]:
-        for packet in source.demux(list(source.streams.subtitles)):
-            if packet.pts is None:
-                continue
-            stream, tick = cast(SubtitleStream, packet.stream), packet.time_base
-            start = packet.pts - round(self._start / tick)
-            end = min(start + (packet.duration or 0), round(self._end / tick))
-            if end < 0:
-                continue
-            new = self._streams[stream.index]
-            if _codec(stream) not in copied:
-                if not (lines := stream.decode2(packet)):
-                    continue
-                packet = new.codec_context.encode_subtitle(lines)
-            packet.stream, packet.time_base = new, tick
-            packet.pts = packet.dts = max(start, 0)
-            packet.duration = end - max(start, 0)
-            yield packet
+
+def _cues(source: InputContainer, start: float, end: float) -> Iterator[_Cue]:
+    for packet in source.demux(list(source.streams.subtitles)):
+        if packet.pts is not None:
+            first = packet.pts * packet.time_base - start
+            last = min(first + (packet.duration or 0) * packet.time_base, end)
+            if last >= 0 and first < end:
+                yield _Cue(round(1000 * max(first, 0)), round(1000 * last), packet)
+
+
+def _converted(cues: list[_Cue], target: Any) -> Iterator[_Cue]:
+    """An MP4 shows one cue at a time, so those that overlap are cut up and joined."""
+    decoded = [(cue, line.ass) for cue in cues for line in cue.packet.decode()]
+    edges = sorted({edge for cue, _ in decoded for edge in (cue.start, cue.end)})
+    shown: list[list[bytes]] = [[] for _ in edges]
+    for cue, line in decoded:
+        for lines in shown[bisect_left(edges, cue.start) : bisect_left(edges, cue.end)]:
+            lines.append(line)
+    for (start, end), lines in zip(pairwise(edges), shown, strict=False):
+        if lines:
+            # A line of ASS has eight fields before its text.
+            text = rb"\N".join([lines[0], *(line.split(b",", 8)[8] for line in lines[1:])])
+            yield _Cue(
+                start, end, target.codec_context.encode_subtitle(SubtitleSet.create(text, 0, end - start))
+            )
 
 
 def copy_chapters(source: InputContainer, target: OutputContainer, start: float, end: float) -> None:

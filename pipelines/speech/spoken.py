@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 STEPS_PER_SECOND = SAMPLE_RATE / _HOP
 
 _LOUDNESS, _MOST_GAIN = 0.18, 300.0
+_FAINTEST = 0.05  # of the loudness
 _SURE, _POSSIBLE = 0.5, 0.2
 # In steps.
 _SHORTEST_WORD = 3
@@ -35,16 +36,15 @@ class Speech:
             self._file.write(np.nan_to_num(block).tobytes())
         self._length = self._file.tell() // 4
         firsts = range(0, -(-self._length // _HOP), _AT_ONCE)
-        self.levels = np.concatenate([_levels(self._steps(first, _AT_ONCE)) for first in firsts])
-        """For each step."""
+        levels = np.concatenate([_levels(self._steps(first, _AT_ONCE)) for first in firsts])
         if only_speech:
-            self.voiced = self.levels > 0.05 * _loudness(self.levels)
-            self._gains = np.ones_like(self.levels)
+            self.voiced = levels > _FAINTEST * _loudness(levels)
+            self._gains = np.ones_like(levels)
         else:
             chances = np.concatenate([self._chances_of_speech(first) for first in firsts])
             self.voiced = sustained(chances > _POSSIBLE, chances > _SURE, _SHORTEST_WORD)
             self._gains = widened(self.voiced, _BEFORE_SPEECH, _AFTER_SPEECH).astype(np.float32)
-        self._gains *= _gain(self.levels[self.voiced])
+        self._gains *= _gain(levels[self.voiced])
 
     def __len__(self) -> int:
         return self._length

@@ -4,6 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lipsync_models.timing import SPEECH_RATE
 from pipelines.dubbing.casting import Fate, cast
 from pipelines.faces.people import MEASURES, Person
 from pipelines.faces.track_file import FaceTracks
@@ -18,7 +19,7 @@ def syllables(times, pace=4.0):
 def person(number, seen, talks=(), *, left=0, size=100, pace=4.0, **hidden):
     measures = np.zeros(len(seen), MEASURES)
     measures["frame"], measures["track"] = seen, number
-    measures["opening"] = syllables(measures["frame"] / 25, pace) * np.isin(seen, talks)
+    measures["shape"][:, 0] = syllables(measures["frame"] / 25, pace) * np.isin(seen, talks)
     for cause, frames in hidden.items():
         measures[cause] = np.isin(seen, frames)
     return Person(number, [left, 0, left + size, size], measures)
@@ -27,15 +28,14 @@ def person(number, seen, talks=(), *, left=0, size=100, pace=4.0, **hidden):
 def voice(frames, pace=4.0):
     times = np.arange(400) / STEPS_PER_SECOND
     heard = SimpleNamespace(voiced=np.isin((times * 25).astype(int), frames))
-    heard.levels = syllables(times - 0.04, pace) * heard.voiced
+    heard.movements = np.outer(syllables(np.arange(640) / SPEECH_RATE - 0.04, pace), [1, 0, 0, 0])
     heard.voiced_at = lambda moments: Speech.voiced_at(heard, moments)
     return heard
 
 
 def casting(*people, cuts=(), heard=None, speaker=None, frames=300):
-    return cast(
-        people, FaceTracks(None, None, np.arange(frames) / 25, frames / 25, [0, *cuts]), heard, speaker
-    )
+    tracks = FaceTracks(None, None, np.arange(frames) / 25, frames / 25, [0, *cuts])
+    return cast(people, tracks, heard, speaker, hear=lambda voice: voice.movements)
 
 
 def turns(*people, **how):
@@ -81,11 +81,17 @@ def test_where_nobody_talks_the_main_face_is_dubbed_but_not_the_portraits_on_nar
     assert turns(*slides) == "110000002222"
     assert turns(*slides, heard=voice(range(300))) == "0" * 12
     assert turns(person(1, range(300)), heard=voice(range(300))) == "1" * 12
+    assert casting(person(1, range(300)), heard=voice(range(300))).guessed
+
+
+def test_a_listener_is_left_alone_beside_a_speaker_whose_mouth_is_hidden():
+    people = person(1, range(300), covered=range(300)), person(2, range(300), size=200)
+    assert turns(*people, heard=voice(range(300))) == "0" * 12
 
 
 def test_the_user_may_name_another():
     people = person(1, range(300), range(300)), person(2, range(300), left=300, size=150)
-    assert [set(turns(*people, speaker=name)) for name in ("left", "right", "largest", "2")] == [
+    assert [set(turns(*people, speaker=name)) for name in ("left", "right", "largest", 2)] == [
         {"1"},
         *[{"2"}] * 3,
     ]

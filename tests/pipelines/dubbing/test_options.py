@@ -61,6 +61,13 @@ def test_each_of_two_is_dubbed_in_their_turn_unless_one_is_named(dub, smudger, c
         dubbed("3")
 
 
+def test_of_two_who_talk_at_once_the_one_that_is_heard_is_dubbed(
+    smudger, talker, other_talker, sentence, tmp_path
+):
+    source = write_media(tmp_path / "v.mp4", np.concatenate([talker, other_talker], axis=2), sentence[None])
+    assert [face.frames_dubbed > 20 for face in smudger.faces(source)] == [False, True]
+
+
 def test_saved_tracks_give_the_same_dub_without_tracking(dub, short, plain, tmp_path, monkeypatch):
     tracks = tmp_path / "tracks" / "short.npz"
     first, out = dub(short, name="out.mkv", codec="ffv1", tracks=tracks)
@@ -95,6 +102,16 @@ def test_a_bounce_stays_in_the_last_shot_and_a_loop_does_not(dub, talker, other_
         assert (report.frames_added, report.review[-1].reason) == (35, f"the video {length}s")
         assert min(map(psnr, after[40:][ABOVE_THE_NOSE], frames[shown][ABOVE_THE_NOSE])) > 38
         assert changed(frames[shown], after[40:])[20:].all()
+
+
+def test_a_black_last_frame_is_not_what_a_bounce_repeats(dub, talker, tmp_path):
+    report, _ = dub(write_media(tmp_path / "v.mp4", [*talker[15:40], talker[0] * 0]))
+    assert (report.frames, report.frames_passed) == (75, {"no face": 1})
+
+
+def test_a_label_that_cannot_be_drawn_is_refused(dub, short):
+    with pytest.raises(LipsyncError, match="font has no 'ह'"):
+        dub(short, label="हिन्दी?")
 
 
 def test_cut_ends_with_the_shorter(dub, short, tmp_path):
@@ -158,6 +175,7 @@ def test_what_is_past_the_limits_is_refused_before_any_tracking(dub, tmp_path, m
         {"codec": "prores", "quality": 5},
         {"speaker": "0"},
         {"label": " "},
+        {"compare": True},
     ],
 )
 def test_a_senseless_option_is_refused(options):

@@ -15,7 +15,7 @@ counts, rates = st.integers(2, 40), st.integers(10, 60)
 def shown(frames, fps, seconds, length, last_shot=0):
     source = [picture(np.full((2, 2), i, np.uint8), Fraction(i, fps), STATED) for i in range(frames)]
     times = np.arange(frames) / fps
-    timeline = Timeline.plan(times, times[-1] + 0.001, last_shot, 6, seconds, length)
+    timeline = Timeline.plan(times, times[-1] + 0.001, range(last_shot, frames), 6, seconds, length)
     indices, pictures = zip(*timeline.frames(lambda: source), strict=True)
     assert [each.planes[0][0, 0] for each in pictures] == list(indices)
     assert [each.time for each in pictures] == [Fraction(i, fps) for i in range(len(pictures))]

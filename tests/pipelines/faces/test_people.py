@@ -27,6 +27,26 @@ def test_a_face_that_comes_back_is_the_same_person_and_another_in_its_place_is_n
     assert [person.frames.tolist() for person in found] == [[*range(10), *range(15, 25)], [*range(25, 35)]]
 
 
+def test_a_dissolve_brings_another_person_and_a_change_of_light_does_not(people, talker, other_talker):
+    share = np.clip((np.arange(75) - 30) / 15, 0, 1)[:, None, None, None]
+    moved = np.roll(other_talker, -22, axis=2)
+    first, second = people((talker * (1 - share) + moved * share).astype(np.uint8))
+    assert first.frames[-1] == pytest.approx(37, abs=8)
+    assert not np.r_[first.hidden[:25], second.hidden[-25:]].any()
+    (person,) = people((talker * (1 - share / 2)).astype(np.uint8))
+    assert not person.hidden.any()
+
+
+def test_a_cover_counts_on_its_way_in_and_out(people, talker):
+    frames = talker.copy()
+    tops = np.interp(range(75), [20, 35, 40, 55], [288, 190, 190, 288]).astype(int)
+    for frame, top in zip(frames, tops, strict=True):
+        frame[top : top + 70, 120:210] = 40
+    (person,) = people(frames)
+    assert person.hidden[tops < 222].all()
+    assert not person.hidden[tops > 270].any()
+
+
 @pytest.mark.parametrize(
     "grade", [lambda rgb: rgb // 4, lambda rgb: rgb // 3 + 85, lambda rgb: rgb[..., [1] * 3]]
 )

@@ -128,6 +128,36 @@ def test_a_flash_and_a_beep_still_meet_after_ten_minutes_at_29_97(rewrite, tmp_p
     assert np.argmax(np.abs(read_sound(out)[1][0]) > 0.1) / rate == pytest.approx(seen, abs=0.005)
 
 
+def test_interlaced_video_of_486_rows_stays_so(rewrite, tmp_path):
+    frames = np.full((3, 486, 64, 3), 128, np.uint8)
+    source = write_media(tmp_path / "v.avi", frames, codec="mpeg2video", options={"flags": "+ildct"})
+    layout = Video.open(rewrite(source)).layout
+    assert (layout.stored_size, bool(layout.first_field)) == ((64, 486), True)
+
+
+def cues(container):
+    return [
+        (
+            float(packet.pts * packet.time_base),
+            float(packet.duration * packet.time_base),
+            line.dialogue.decode(),
+        )
+        for packet in container.demux(subtitles=0)
+        for line in (packet.decode() if packet.size > 2 else ())
+    ]
+
+
+def test_subtitles_that_overlap_are_shown_together_in_an_mp4(rewrite, tmp_path):
+    (tmp_path / "text.srt").write_text(SRT.replace("00,900", "01,500"))
+    path = with_subtitles(write_media(tmp_path / "v.mp4", GRAIN), tmp_path / "v.mkv", tmp_path / "text.srt")
+    with av.open(str(rewrite(path))) as container:
+        assert cues(container) == [
+            (0.5, 0.7, "Grüße"),
+            (1.2, 0.3, "Grüße\nund tschüs"),
+            (1.5, 0.3, "und tschüs"),
+        ]
+
+
 def test_subtitles_and_chapters_pass_between_containers(rewrite, tmp_path):
     (tmp_path / "text.srt").write_text(SRT)
     chapters = [(0, 1000, "Anfang"), (1000, 2000, "Schluß")]
@@ -137,16 +167,7 @@ def test_subtitles_and_chapters_pass_between_containers(rewrite, tmp_path):
     for name in ("a.mkv", "b.mp4", "c.mkv"):
         with av.open(str(path := rewrite(path, name))) as container:
             (stream,) = container.streams.subtitles
-            lines = [
-                (
-                    float(packet.pts * packet.time_base),
-                    float(packet.duration * packet.time_base),
-                    line.dialogue,
-                )
-                for packet in container.demux(stream)
-                for line in (packet.decode() if packet.size > 2 else ())
-            ]
-            assert lines == [(0.5, 0.4, "Grüße".encode()), (1.2, 0.6, "und tschüs".encode())]
+            assert cues(container) == [(0.5, 0.4, "Grüße"), (1.2, 0.6, "und tschüs")]
             assert (stream.language, container.metadata["title"]) == ("deu", "A talk")
             found = [
                 (each["start"] * each["time_base"], each["metadata"]["title"])
