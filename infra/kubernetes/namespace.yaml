@@ -1,0 +1,32 @@
+# What a run needs around it.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: lipsync
+---
+# Ray's pods run as this. Bind a cloud role to it, and the `storage` Secret needs no keys.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: lipsync
+  namespace: lipsync
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: private
+  namespace: lipsync
+spec:
+  podSelector: {}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector: {}
+    # The KubeRay operator asks the head how the job is doing.
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: ray-system}
+          podSelector:
+            matchLabels: {app.kubernetes.io/name: kuberay-operator}
+      ports:
+        - {protocol: TCP, port: 8265}

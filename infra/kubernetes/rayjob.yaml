@@ -1,0 +1,70 @@
+# One run of the catalog, on a cluster that lasts as long as the run. Needs KubeRay 1.6 or later.
+# schedule.yaml starts this same file each night. See docs/nightly.md.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: dub-catalog  # fixed, so that there cannot be two
+  namespace: lipsync
+spec:
+  entrypoint: lipsync dub-catalog s3://example-catalog/in/catalog.csv --out s3://example-catalog/dubs
+  backoffLimit: 0  # exit status 1 means that some rows failed; the next night tries them again
+  activeDeadlineSeconds: 82800  # 23 hours; the next night does what is left
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 60
+  rayClusterSpec:
+    rayVersion: 2.61.0
+    authOptions: {mode: token}  # KubeRay makes a Secret with a new token for each run
+    headGroupSpec:
+      serviceType: ClusterIP
+      rayStartParams: {num-cpus: "0", disable-usage-stats: "true"}  # it runs the driver, and no worker
+      template:
+        spec: &pod
+          serviceAccountName: lipsync
+          automountServiceAccountToken: false
+          securityContext:
+            runAsNonRoot: true
+            seccompProfile: {type: RuntimeDefault}
+          containers:
+            - &container
+              name: ray
+              image: registry.example.com/lipsync:0.3.0
+              securityContext:
+                allowPrivilegeEscalation: false
+                capabilities: {drop: [ALL]}
+              envFrom:
+                - secretRef: {name: storage}
+                - secretRef: {name: mlflow}
+              resources:
+                limits: {cpu: "2", memory: 8Gi}
+    workerGroupSpecs:
+      - groupName: cpu
+        replicas: 4
+        minReplicas: 0
+        maxReplicas: 100
+        rayStartParams: {}
+        template:
+          spec:
+            <<: *pod
+            containers:
+              - <<: *container
+                envFrom:
+                  - secretRef: {name: storage}
+                resources:  # for each CPU: 1.5 GB at 1080p, and disk for a video and its dub
+                  limits: {cpu: "8", memory: 16Gi, ephemeral-storage: 80Gi}
+      - groupName: gpu
+        replicas: 0  # only a Wav2Lip generator uses GPUs
+        minReplicas: 0
+        maxReplicas: 100
+        rayStartParams: {}
+        template:
+          spec:
+            <<: *pod
+            tolerations:
+              - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            containers:
+              - <<: *container
+                image: registry.example.com/lipsync:0.3.0-gpu
+                envFrom:
+                  - secretRef: {name: storage}
+                resources:
+                  limits: {cpu: "4", memory: 16Gi, ephemeral-storage: 40Gi, nvidia.com/gpu: "1"}
