@@ -1,0 +1,188 @@
+"""The files in infra/ fit their schemas, hold no secrets, ask for credentials and open no port."""
+
+import argparse
+import json
+import re
+import tomllib
+from importlib.metadata import distribution
+
+import jsonschema
+import kubernetes_validate
+import pytest
+import yaml
+from botocore.session import Session
+from botocore.validate import validate_parameters
+
+from jobs import dub_catalog
+from pipelines.faces.model_files import FOLDER_VARIABLE
+from tests.support import ROOT
+
+INFRA = ROOT / "infra"
+KUBERNETES_VERSION = "1.34"
+SECRET_NAME = re.compile(r"password|secret|token|key", re.IGNORECASE)
+
+
+def documents(name):
+    return list(yaml.safe_load_all((INFRA / name).read_text()))
+
+
+(COMPOSE,) = documents("compose.yaml")
+(CLUSTER,) = documents("cluster.yaml")
+(RAYJOB,) = documents("kubernetes/rayjob.yaml")
+(KUSTOMIZATION,) = documents("kubernetes/kustomization.yaml")
+RESOURCES = [each for name in KUSTOMIZATION["resources"] for each in documents(f"kubernetes/{name}")]
+RAY_CLUSTER = RAYJOB["spec"]["rayClusterSpec"]
+RAY_PODS = [group["template"] for group in (RAY_CLUSTER["headGroupSpec"], *RAY_CLUSTER["workerGroupSpecs"])]
+NODES = [node["node_config"] for node in CLUSTER["available_node_types"].values()]
+DOCKERFILE = (INFRA / "Dockerfile").read_text()
+GUIDE = (ROOT / "docs/nightly.md").read_text()
+
+
+def resource(kind):
+    (found,) = (each for each in RESOURCES if each["kind"] == kind)
+    return found
+
+
+def values(tree, *keys):
+    """Whatever one of the keys holds, at any depth."""
+    if isinstance(tree, dict):
+        yield from (tree[key] for key in keys if key in tree)
+        tree = list(tree.values())
+    for branch in tree if isinstance(tree, list) else ():
+        yield from values(branch, *keys)
+
+
+def schema(package, path):
+    """Read from the package's files, since importing Ray would fix its settings."""
+    return json.loads(distribution(package).locate_file(path).read_text())
+
+
+def validate_aws_request(service, operation, request):
+    validate_parameters(request, Session().get_service_model(service).operation_model(operation).input_shape)
+
+
+def test_the_compose_file_fits_the_compose_specification():
+    path = "check_jsonschema/builtin_schemas/vendor/compose-spec.json"
+    jsonschema.validate(COMPOSE, schema("check-jsonschema", path))
+
+
+def test_the_cluster_fits_rays_schema_and_its_nodes_fit_ec2s():
+    jsonschema.validate(CLUSTER, schema("ray", "ray/autoscaler/ray-schema.json"))
+    for node in NODES:
+        validate_aws_request("ec2", "RunInstances", {**node, "MinCount": 1, "MaxCount": 1})
+
+
+def test_the_lifecycle_rule_fits_s3s_schema():
+    rules = json.loads((INFRA / "s3/lifecycle.json").read_text())
+    request = {"Bucket": "bucket", "LifecycleConfiguration": rules}
+    validate_aws_request("s3", "PutBucketLifecycleConfiguration", request)
+
+
+def test_the_resources_and_rays_pods_fit_the_kubernetes_schemas():
+    pods = [{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "ray"}, **pod} for pod in RAY_PODS]
+    for each in RESOURCES + pods:
+        kubernetes_validate.validate(each, KUBERNETES_VERSION, strict=True)
+
+
+def test_the_job_and_the_guide_use_options_that_the_command_has():
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    dub_catalog.add_arguments(parser)
+    text = RAYJOB["spec"]["entrypoint"] + "\n" + GUIDE.replace("\\\n", "")
+    commands = re.findall(r'lipsync dub-catalog ([^"\n]+)', text)
+    assert len(commands) > 1
+    for arguments in commands:
+        parser.parse_args(arguments.split())
+
+
+def test_versions_are_pinned_and_are_the_projects():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    images = [*values([COMPOSE, CLUSTER, RAYJOB, RESOURCES], "image", "worker_image")]
+    for image in images + re.findall(r"^FROM (\S+)", DOCKERFILE, re.MULTILINE):
+        name, _, tag = image.rpartition(":")
+        assert re.match(r"v?\d+\.\d+", tag), image
+        assert not name.endswith("/lipsync") or tag.removesuffix("-gpu") == version
+    assert f"ray=={RAY_CLUSTER['rayVersion']}" in (ROOT / "requirements.txt").read_text().split()
+    assert DOCKERFILE.count("pip install") == DOCKERFILE.count("pip install --constraint requirements.txt")
+
+
+def test_the_image_has_its_models_and_no_root_user_and_reports_nothing():
+    assert re.findall(r"^USER (\S+)", DOCKERFILE, re.MULTILINE) == ["1000"]
+    (folder,) = re.findall(r"lipsync face-models (\S+)", DOCKERFILE)
+    settings = {f"{FOLDER_VARIABLE}={folder}", "RAY_USAGE_STATS_ENABLED=0", "MLFLOW_DISABLE_TELEMETRY=true"}
+    assert settings <= set(DOCKERFILE.split())
+    assert "-master.telemetry=false" in COMPOSE["services"]["s3"]["command"]
+    for pod in (*RAY_PODS, resource("CronJob")["spec"]["jobTemplate"]["spec"]["template"]):
+        assert pod["spec"]["securityContext"]["runAsNonRoot"]
+
+
+def test_the_build_sees_the_packages_and_nothing_else():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    rules = [line for line in (ROOT / ".dockerignore").read_text().splitlines() if not line.startswith("#")]
+    needed = {"pyproject.toml", "requirements.txt", project["project"]["readme"]}
+    needed |= set(project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"])
+    assert rules[0] == "*"
+    assert {rule[1:] for rule in rules if rule.startswith("!")} == needed
+
+
+def test_no_file_holds_a_secret_or_a_default_for_one():
+    for environment in values(COMPOSE["services"], "environment"):
+        for name in filter(SECRET_NAME.search, environment):
+            required = re.fullmatch(r"\$\{(\w+):\?.*\}", environment[name])
+            assert required and required[1] in GUIDE, name
+    assert ".env" in (INFRA / ".gitignore").read_text().split()
+    assert "Secret" not in {each["kind"] for each in RESOURCES} and "secretGenerator" not in KUSTOMIZATION
+    assert not [*values([RAYJOB, RESOURCES], "env", "runtimeEnvYAML")]
+    for text in (DOCKERFILE, (INFRA / "cluster.yaml").read_text()):
+        assert not any(map(SECRET_NAME.search, re.findall(r"(\w+)=", text)))
+
+
+def test_only_the_head_gets_mlflows_password():
+    secrets = [{reference["name"] for reference in values(pod, "secretRef")} for pod in RAY_PODS]
+    assert secrets == [{"storage", "mlflow"}, {"storage"}, {"storage"}]
+
+
+def test_every_server_asks_for_credentials():
+    assert CLUSTER["auth_mode"] == RAY_CLUSTER["authOptions"]["mode"] == "token"
+    assert "--app-name=basic-auth" in COMPOSE["services"]["mlflow"]["command"]
+    # Without keys, SeaweedFS lets everyone in.
+    assert {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} <= set(COMPOSE["services"]["s3"]["environment"])
+
+
+def test_compose_publishes_on_loopback_only():
+    published = [port for ports in values(COMPOSE, "ports") for port in ports]
+    assert published and all(port.startswith("127.0.0.1:") for port in published)
+    assert not [*values(COMPOSE, "network_mode")]
+    assert "-ip.bind=127.0.0.1" in COMPOSE["services"]["s3"]["command"]
+
+
+@pytest.mark.parametrize("node", NODES, ids=list(CLUSTER["available_node_types"]))
+def test_a_node_has_no_public_address_and_none_of_the_launchers_open_defaults(node):
+    (interface,) = node["NetworkInterfaces"]
+    assert CLUSTER["provider"]["use_internal_ips"] and interface["AssociatePublicIpAddress"] is False
+    assert interface["Groups"] and node["IamInstanceProfile"]
+    assert "0.0.0.0" not in json.dumps(CLUSTER)
+
+
+def test_only_the_namespace_and_the_operator_reach_rays_pods():
+    assert RAY_CLUSTER["headGroupSpec"]["serviceType"] == "ClusterIP"
+    assert not [*values(RAYJOB, "hostNetwork", "hostPort", "enableIngress")]
+    policy = resource("NetworkPolicy")
+    assert policy["metadata"]["namespace"] == RAYJOB["metadata"]["namespace"]
+    assert policy["spec"]["podSelector"] == {}
+    neighbours, operator = policy["spec"]["ingress"]
+    assert neighbours == {"from": [{"podSelector": {}}]}
+    (peer,) = operator["from"]
+    assert peer["namespaceSelector"] and peer["podSelector"] and [*values(operator, "port")] == [8265]
+
+
+def test_the_schedule_replaces_the_one_job_and_never_retries_it():
+    (job_file,) = KUSTOMIZATION["configMapGenerator"]
+    schedule = resource("CronJob")["spec"]
+    assert job_file["files"] == ["rayjob.yaml"]
+    assert [*values(schedule, "configMap")] == [{"name": job_file["name"]}]
+    (delete,), (create,) = values(schedule, "initContainers", "containers")
+    assert delete["args"][0] == "delete" and "--cascade=foreground" in delete["args"]
+    assert create["args"] == ["create", delete["args"][1]]
+    assert schedule["concurrencyPolicy"] == "Forbid" and "name" in RAYJOB["metadata"]
+    assert RAYJOB["spec"]["backoffLimit"] == 0 and RAYJOB["spec"]["shutdownAfterJobFinishes"]
+    assert RAYJOB["spec"]["activeDeadlineSeconds"] < 24 * 3600
