@@ -10,6 +10,7 @@ install: $(INSTALLED)
 $(INSTALLED): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --requirement requirements.txt
+	-$(BIN)/python -m compileall -qq -j 0 .venv/lib  # as pip would, but on every core
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 

@@ -64,15 +64,6 @@ def add_tracks(add: Callable[..., object]) -> None:
     add("--tracks", metavar="FILE", help="read the face tracks from here, or save them if it is not there")
 
 
-def add_subtitles(add: Callable[..., object]) -> None:
-    add("--no-subtitles", dest="subtitles", action="store_false", help="leave the source's subtitles out")
-
-
-def clock(seconds: float) -> str:
-    minutes, tenths = divmod(round(seconds * 10), 600)
-    return f"{minutes}:{tenths / 10:04.1f}"
-
-
 def print_store() -> None:
     from pipelines.experiments import shown_store
 

@@ -1,12 +1,12 @@
 """Make the face in a video or picture speak a sound track."""
 
 import argparse
-from dataclasses import fields
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from jobs import command
-from pipelines.dubbing.options import CODECS, LABEL, LENGTHS, Options
+from jobs import command, dub_options
+from pipelines.dubbing.options import CODECS, Options
+from pipelines.progress import clock
 
 if TYPE_CHECKING:
     from pipelines.api import Report
@@ -23,35 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     command.add_face_models(parser)
     add = parser.add_argument_group("what is dubbed").add_argument
     add("--speech", metavar="FILE", help="drives the lips, while --audio is what is heard")
-    add(
-        "--speaker",
-        metavar="WHO",
-        help="largest, left, right, or numbers from `lipsync faces` (default: who talks)",
-    )
-    add(
-        "--length",
-        choices=LENGTHS,
-        default=Options.length,
-        help="when video and sound differ (default: bounce)",
-    )
+    dub_options.add_what_is_dubbed(add)
     command.add_tracks(add)
     add = parser.add_argument_group("what is written").add_argument
-    add("--codec", choices=CODECS, help="prores and ffv1 are for editing (default: h264, or hevc for HDR10)")
-    add(
-        "--quality",
-        type=int,
-        metavar="CRF",
-        help="1 to 51; 23 gives small files (default: 18, close to the source)",
-    )
-    add("--keep-original-sound", action="store_true", help="as a second track")
-    command.add_subtitles(add)
-    add(
-        "--label",
-        nargs="?",
-        const=LABEL,
-        metavar="TEXT",
-        help=f"show this in a corner (default text: {LABEL})",
-    )
+    dub_options.add_what_is_written(add, CODECS)
     add("--compare", nargs="?", const=True, metavar="FILE", help="also write source and dub side by side")
 
 
@@ -61,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.compare is True:
         args.compare = args.outfile.removesuffix(PurePosixPath(args.outfile).suffix) + ".compare.mp4"
-    options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
+    options = dub_options.options_from(args)
     dubber = load_dubber(args.model, args.face_models, show_progress=True)
     report = dubber.dub(args.face, args.audio, args.outfile, options)
     print(
@@ -84,7 +59,7 @@ def _remarks(report: "Report", options: Options) -> list[str]:
     if report.frames_cut:
         lines.append(f"the video outlasts the sound, and {report.frames_cut} frames are cut")
     for review in report.review[:_MOST_REVIEWS_SHOWN]:
-        lines.append(f"look at {command.clock(review.start)} to {command.clock(review.end)}: {review.reason}")
+        lines.append(f"look at {clock(review.start)} to {clock(review.end)}: {review.reason}")
     if len(report.review) > _MOST_REVIEWS_SHOWN:
         lines.append(f"and at {len(report.review) - _MOST_REVIEWS_SHOWN} more places, which the report lists")
     return lines

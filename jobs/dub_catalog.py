@@ -1,49 +1,115 @@
-"""Dub every row of a manifest, on Ray."""
+"""Dub every row of a manifest that is new, on Ray."""
 
 import argparse
 import sys
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING
 
-from jobs import command
+from jobs import command, dub_options
+from pipelines.catalog.request import Request
+
+if TYPE_CHECKING:
+    from pipelines.catalog.results import Result
+    from pipelines.catalog.run import Catalog
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("manifest", metavar="MANIFEST", help="a CSV with the columns id, video and audio")
-    parser.add_argument("--out", required=True, metavar="FOLDER", help="gets ID.mp4 and results.parquet")
+    add = parser.add_argument
+    add("manifest", metavar="MANIFEST", help="CSV, TSV, JSON Lines or Parquet with id, video and audio")
+    add("--out", required=True, metavar="FOLDER", help="gets ID.mp4, results.parquet and report.html")
     command.add_dubbing_model(parser)
-    parser.add_argument("--redo", choices=["stale"], help="also replace outputs that another model made")
-    parser.add_argument(
-        "--workers",
-        type=command.positive(int),
-        metavar="N",
-        help="default: one for each CPU, and at most four for each GPU",
-    )
-    command.add_subtitles(parser.add_argument)
+    add("--redo", choices=["stale"], help="also replace outputs that another model made")
+    add("--dry-run", action="store_true", help="list what would be done, and write nothing")
     command.add_face_models(parser)
+    add = parser.add_argument_group("workers").add_argument
+    add("--workers", type=command.positive(int), metavar="N", help="default: one for each CPU")
+    add(
+        "--workers-per-gpu",
+        type=command.positive(int),
+        default=Request.workers_per_gpu,
+        metavar="N",
+        help="for a Wav2Lip model (default: %(default)s)",
+    )
+    add(
+        "--time-limit",
+        type=command.positive(float),
+        default=Request.time_limit,
+        metavar="SECONDS",
+        help="a row fails after so long without progress (default: %(default)s)",
+    )
+    add = parser.add_argument_group("the report").add_argument
+    for option, default, what in (
+        ("--min-sync", Request.min_sync, "sync score"),
+        ("--min-dubbed", Request.min_dubbed, "share of frames dubbed"),
+    ):
+        add(
+            option,
+            type=_share,
+            default=default,
+            metavar="X",
+            help=f"flag a lower {what} (default: {default})",
+        )
+    add(
+        "--link-base",
+        type=_web_address,
+        metavar="URL",
+        help="where FOLDER is served (default: relative links)",
+    )
+    add = parser.add_argument_group("for rows that do not say otherwise").add_argument
+    dub_options.add_what_is_dubbed(add)
+    dub_options.add_what_is_written(add, codecs=("h264", "hevc"))
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.dubbing.catalog import dub_catalog
+    from pipelines.catalog.run import Catalog
 
+    given = {field.name: getattr(args, field.name) for field in fields(Request) if field.name in args}
+    request = Request(**given, options=dub_options.options_from(args), redo_stale=args.redo == "stale")
+    if args.dry_run:
+        return _dry_run(Catalog(request))
     command.print_store()
-    catalog = dub_catalog(
-        args.manifest,
-        args.out,
-        args.model,
-        args.redo == "stale",
-        args.workers,
-        args.face_models,
-        args.subtitles,
-    )
-    counts = Counter(result.status for result in catalog.results)
-    for result in catalog.results:
+    finished = Catalog(request).run()
+    status = _summarise(finished.results, ending=f": {finished.table}")
+    print(f"Report: {finished.page}")
+    if finished.mlflow_run:
+        print(f"MLflow run: {finished.mlflow_run}")
+    return status
+
+
+def _dry_run(catalog: "Catalog") -> int:
+    todo = catalog.plan.todo
+    for item in catalog.items:
+        if item.id in todo:
+            print(f"would dub {item.id}: {todo[item.id]}")
+    settled = [catalog.result(item) for item in catalog.items if item.id not in todo]
+    return _summarise(settled, f"{len(todo)} to dub", ending=f", with {catalog.model.name}")
+
+
+def _summarise(results: Sequence["Result"], *first: str, ending: str) -> int:
+    counts = Counter(result.status for result in results)
+    for result in results:
         if result.error:
-            print(f"failed {result.id}: {result.error}", file=sys.stderr)
-    print(", ".join(f"{count} {status}" for status, count in counts.items()) + f": {catalog.table}")
+            print(f"failed {result.item.id}: {result.error}", file=sys.stderr)
+    print(", ".join([*first, *(f"{count} {status}" for status, count in counts.items())]) + ending)
+    if flagged := sum(bool(result.flags) for result in results):
+        print(f"  {flagged} flagged for review")
     if counts["stale"]:
         print("  stale outputs were made by another model; --redo stale replaces them")
-    print(f"MLflow run: {catalog.mlflow_run}")
     return command.SOME_FAILED if counts["failed"] else command.DONE
+
+
+def _share(text: str) -> float:
+    if not 0 <= (value := float(text)) <= 1:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 1, not {text}")
+    return value
+
+
+def _web_address(text: str) -> str:
+    if not text.startswith(("https://", "http://")):
+        raise argparse.ArgumentTypeError(f"must begin with https:// or http://, not {text!r}")
+    return text
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict
 
 from jobs import command
+from pipelines.progress import clock
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +26,7 @@ def run(args: argparse.Namespace) -> int:
         left, top, right, bottom = face.box
         where = f"{right - left} x {bottom - top} at ({left}, {top})"
         fate = f"dubbed in {face.frames_dubbed} frames" if face.frames_dubbed else "left alone"
-        print(
-            f"Face {face.number}: {where}, {command.clock(face.start)} to {command.clock(face.end)}, {fate}"
-        )
+        print(f"Face {face.number}: {where}, {clock(face.start)} to {clock(face.end)}, {fate}")
     return command.DONE
 
 

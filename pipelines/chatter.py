@@ -14,7 +14,7 @@ def wanted() -> bool:
 
 
 def quieten_ray() -> None:
-    """Call after importing Ray Data or Ray Train, which set up loggers of their own."""
+    """Call after importing Ray Train, which sets up loggers of its own."""
     if not wanted():
         for name in ("ray.data", "ray.train"):
             logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -8,18 +8,14 @@ import os
 import secrets
 import signal
 import uuid
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 from pipelines import chatter, storage
 from pipelines.errors import LipsyncError, one_line
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 EMBEDDED_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps the node on 127.0.0.1, on Linux too
@@ -84,18 +80,12 @@ def _home_at(folder: str) -> Iterator[None]:
         os.environ["HOME"] = real
 
 
-def resources() -> tuple[int, int]:
-    """The cluster's CPUs and GPUs."""
+def node_resources() -> list[tuple[int, int]]:
+    """The CPUs and GPUs of each node that is up."""
     import ray
 
-    total = ray.cluster_resources()
-    return max(1, int(total.get("CPU", 0))), int(total.get("GPU", 0))
-
-
-def cpus_per_node() -> list[int]:
-    import ray
-
-    return [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
 
 
 def refuse_disposable(location: str) -> None:
@@ -146,45 +136,3 @@ def require_on_every_node(name: str, visible: Callable[[], bool]) -> None:
                 f"Ray node {node['NodeManagerAddress']} cannot see {name} ({answer}); "
                 "use storage that all nodes share, such as S3, and an MLflow server"
             )
-
-
-def run_on_workers(
-    make_worker: Callable[[], Callable[[Item], Result]], items: Sequence[Item], workers: int, gpus: float = 0
-) -> Iterable[Result]:
-    """Map items on Ray Data actors of one CPU each, which call `make_worker` once. In any order."""
-    import ray.data
-    from ray import cloudpickle
-
-    if not items:
-        return
-    chatter.quieten_ray()
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
-
-    maker = ray.put(make_worker)  # it may hold a model, which then travels once to each node
-
-    class Actor:
-        def __init__(self) -> None:
-            import cv2
-
-            cv2.setNumThreads(1)
-            self.work = ray.get(maker)()
-
-        def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
-            try:
-                return {"result": cloudpickle.dumps(self.work(cloudpickle.loads(row["item"])))}
-            except LipsyncError as error:  # Ray would bury it in a traceback
-                return {"result": cloudpickle.dumps(error)}
-
-    rows = ray.data.from_items(
-        [{"item": cloudpickle.dumps(item)} for item in items], override_num_blocks=len(items)
-    )
-    pool = ray.data.ActorPoolStrategy(size=min(workers, len(items)), max_tasks_in_flight_per_actor=2)
-    with warnings.catch_warnings(action="ignore"):  # the limit is deprecated, but has no successor
-        # By default an item that kills its worker is retried for ever.
-        results = rows.map(Actor, compute=pool, num_cpus=1, num_gpus=gpus, max_task_retries=3)
-    for row in results.iter_batches(batch_size=None, prefetch_batches=0, batch_format="pyarrow"):
-        for result in map(cloudpickle.loads, row["result"].to_pylist()):
-            if isinstance(result, LipsyncError):
-                raise result
-            yield result

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pipelines import cluster, storage
+from pipelines.catalog import request as catalog
+from pipelines.catalog.run import Catalog, Finished
 from pipelines.dataset.sharding import shard
 from pipelines.dataset.sources import list_videos
-from pipelines.dubbing.catalog import Catalog, dub_catalog
 from pipelines.dubbing.engines import load_dubbing_model
 from pipelines.errors import LipsyncError
 from pipelines.sample_footage import make_samples
@@ -23,9 +24,9 @@ _GENERATOR = "demo-generator@demo"
 
 @dataclass(frozen=True)
 class Demo:
-    dubs: Catalog
+    dubs: Finished
     """By the built-in engine."""
-    smoke: Catalog
+    smoke: Finished
     """By the generator that was just trained."""
 
 
@@ -58,11 +59,11 @@ def run_demo(videos: str | None, folder: str, steps: int, announce: Callable[[st
         return Demo(_dub(pairs, storage.join(out, "dubs")), smoke)
 
 
-def _dub(pairs: list[tuple[str, str]], folder: str, model: str | None = None) -> Catalog:
+def _dub(pairs: list[tuple[str, str]], folder: str, model: str | None = None) -> Finished:
     rows = [(f"dub-{number}", *pair) for number, pair in enumerate(pairs, start=1)]
     csv.writer(manifest := io.StringIO()).writerows([("id", "video", "audio"), *rows])
     storage.write_bytes(f"{folder}.csv", manifest.getvalue().encode())
-    return dub_catalog(f"{folder}.csv", folder, model)
+    return Catalog(catalog.Request(f"{folder}.csv", folder, model)).run()
 
 
 def _shard(videos: str, names: list[str], lists: str, data: str) -> tuple[list[str], list[str]]:

@@ -90,9 +90,14 @@ class Run:
 
 
 @contextmanager
-def tracked_run(experiment: str, name: str, parameters: Mapping[str, object]) -> Iterator[Run]:
+def tracked_run(
+    experiment: str, name: str, parameters: Mapping[str, object], started: float | None = None
+) -> Iterator[Run]:
     with using_store() as client:
-        run = Run(client, client.create_run(_experiment_id(client, experiment), run_name=name).info.run_id)
+        start = int(1000 * (started or time.time()))
+        run = Run(
+            client, client.create_run(_experiment_id(client, experiment), start, run_name=name).info.run_id
+        )
         client.log_batch(
             run.id, params=[mlflow.entities.Param(key, str(value)) for key, value in parameters.items()]
         )

@@ -1,11 +1,14 @@
-"""Letting one stage of a stream work while the next does."""
+"""Letting threads work while others wait."""
 
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_REQUESTS_AT_ONCE, _QUEUED = 32, 4096
 
 
 def ahead(items: Iterator[Item], count: int) -> Generator[Item, None, None]:
@@ -15,3 +18,10 @@ def ahead(items: Iterator[Item], count: int) -> Generator[Item, None, None]:
         while (item := coming.popleft().result()) is not None:
             coming.append(background.submit(next, items, None))
             yield item
+
+
+def side_by_side(request: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """For work that mostly waits for storage."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        parts = (items[first : first + _QUEUED] for first in range(0, len(items), _QUEUED))
+        return [result for part in parts for result in threads.map(request, part)]

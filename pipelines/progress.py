@@ -1,12 +1,24 @@
-"""Progress bars."""
+"""Showing that work goes on, to people and to whatever watches for a hang."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from tqdm import tqdm
 
 Item = TypeVar("Item")
+
+watchers: list[Callable[[], None]] = []
+
+
+def pulse() -> None:
+    for watcher in watchers:
+        watcher()
+
+
+def clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
 
 
 def progress_bar(label: str, total: float | None, unit: str, shown: bool = True) -> tqdm:
@@ -31,3 +43,4 @@ def counted(items: Iterable[Item], bar: tqdm) -> Iterator[Item]:
     for item in items:
         yield item
         bar.update()
+        pulse()

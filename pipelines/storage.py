@@ -1,5 +1,6 @@
 """Files on any fsspec filesystem. A location is a local path or a URL such as `s3://bucket/key`."""
 
+import errno
 import hashlib
 import json
 import os
@@ -7,17 +8,21 @@ import posixpath
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import fsspec
 
 from pipelines.errors import LipsyncError, UnusableFile
 
+Outcome = TypeVar("Outcome")
+
 _ABANDONED_AFTER_SECONDS = 12 * 3600
+_PAUSES = (1, 4, 15, 40)
+_PASSING_ERRORS = (errno.EIO, errno.EBUSY, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO))
 
 
 def is_local(location: str) -> bool:
@@ -77,10 +82,11 @@ def remove(location: str) -> None:
         fs.rm_file(file)
 
 
-def open_file(location: str) -> BinaryIO:
+def open_file(location: str, block_size: int | None = None) -> BinaryIO:
+    """A remote one is fetched `block_size` bytes at a time, by default tens of megabytes."""
     fs, path = filesystem(location)
     try:
-        return fs.open(path, "rb")
+        return fs.open(path, "rb", block_size=block_size)
     except FileNotFoundError as error:
         raise UnusableFile(location, "no such file") from error
     except IsADirectoryError as error:
@@ -94,7 +100,7 @@ def read_bytes(location: str) -> bytes:
 
 def read_text(location: str) -> str:
     try:
-        return read_bytes(location).decode("utf-8-sig")
+        return (content := read_bytes(location)).decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         raise UnusableFile(location, "not UTF-8 text", "save it as UTF-8") from error
 
@@ -117,18 +123,34 @@ def list_files(folder: str) -> dict[str, str]:
     return {posixpath.relpath(path, root): _stamp(found[path]) for path in sorted(found)}
 
 
-def size(location: str) -> int:
-    fs, path = filesystem(location)
-    return int(fs.size(path))
-
-
 def stamp(location: str) -> str:
     """A string that changes when the file does."""
     fs, path = filesystem(location)
     try:
-        return _stamp(fs.info(os.path.realpath(path) if is_local(location) else path))
-    except FileNotFoundError as error:
+        info = fs.info(os.path.realpath(path) if is_local(location) else path)
+    except (FileNotFoundError, NotADirectoryError) as error:
         raise UnusableFile(location, "no such file") from error
+    if info["type"] != "file":
+        raise UnusableFile(
+            location, "is a folder, not a file" if info["type"] == "directory" else "not a file"
+        )
+    return _stamp(info)
+
+
+def stamps_in(folder: str) -> dict[str, str]:
+    """Of the files right in a remote folder, by location."""
+    fs, path = filesystem(folder)
+    files = (info for info in fs.ls(path, detail=True) if info["type"] == "file")
+    return {join(folder, posixpath.basename(info["name"])): _stamp(info) for info in files}
+
+
+def size_in(stamp: str) -> int:
+    return int(stamp.partition(":")[0])
+
+
+def digest(location: str) -> str:
+    with open_file(location) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def _stamp(info: dict[str, Any]) -> str:
@@ -144,15 +166,14 @@ def fingerprint(*parts: object) -> str:
 @contextmanager
 def local_copy(location: str) -> Iterator[Path]:
     """The file on this machine's disk, downloaded for the duration if it is remote."""
-    fs, path = filesystem(location)
-    if not fs.isfile(path):
-        raise UnusableFile(location, "is a folder, not a file" if fs.isdir(path) else "no such file")
+    _, path = filesystem(location)
+    stamp(location)  # `fs.isfile` would take a storage that is down for a file that is missing
     if is_local(location):
         yield Path(path)
         return
     with TemporaryDirectory(prefix="lipsync-") as folder:
         copy = Path(folder, posixpath.basename(path))
-        fs.get_file(path, str(copy))
+        download(location, copy)
         try:
             yield copy
         except UnusableFile as error:
@@ -164,18 +185,21 @@ def local_copy(location: str) -> Iterator[Path]:
 @contextmanager
 def publishing(location: str) -> Iterator[Path]:
     """A local draft to write. It appears at `location` whole, or on any error not at all."""
-    fs, path = filesystem(location)
     if not is_local(location):
+        filesystem(location)  # an unknown scheme fails before the work
         with TemporaryDirectory(prefix="lipsync-") as folder:
             draft = Path(folder, "draft")
             yield draft
-            fs.put_file(str(draft), path)
+            upload(draft, location)
         return
+    path = absolute(location)
     draft = Path(path).with_name(f".{uuid.uuid4().hex}.draft")
     draft.parent.mkdir(parents=True, exist_ok=True)
     try:
         draft.touch()  # a folder that cannot be written to fails before the work
         yield draft
+        with draft.open("rb") as written:
+            os.fsync(written)  # or a machine that loses power could keep the name without the content
         draft.replace(path)
     except OSError as error:
         if error.filename != str(draft):
@@ -183,6 +207,46 @@ def publishing(location: str) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror, location) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def download(location: str, path: Path) -> None:
+    fs, remote = filesystem(location)
+    fs.get_file(remote, str(path))
+
+
+def upload(path: Path, location: str) -> None:
+    """It appears whole or not at all."""
+    if is_local(location):
+        with publishing(location) as draft:
+            shutil.copyfile(path, draft)
+    else:
+        fs, remote = filesystem(location)
+        fs.put_file(str(path), remote)
+
+
+def patiently(operation: Callable[..., Outcome], *arguments: object) -> Outcome:
+    """Sit out a hiccup that is longer than a storage client's own retries."""
+    for pause in _PAUSES:
+        try:
+            return operation(*arguments)
+        except Exception as error:
+            if not _may_pass(error):
+                raise
+        time.sleep(pause)
+    return operation(*arguments)
+
+
+def _may_pass(error: Exception) -> bool:
+    """s3fs reports a server's trouble as an `OSError`, and lets botocore's about the connection through."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    connection = {
+        "ConnectionError",
+        "TimeoutError",
+        "HTTPClientError",
+        "ClientPayloadError",
+        "FSTimeoutError",
+    }
+    return bool(kinds & connection) or getattr(error, "errno", None) in _PASSING_ERRORS
 
 
 def remove_abandoned_drafts(folder: str) -> None:

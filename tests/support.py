@@ -229,7 +229,7 @@ def server(command, port, folder, **options):
                 if probe.connect_ex(("127.0.0.1", port)) == 0:
                     break
             time.sleep(0.2)
-        yield
+        yield process
     finally:
         process.terminate()
         process.wait(90)

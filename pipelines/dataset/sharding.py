@@ -1,4 +1,4 @@
-"""From a folder of videos to a dataset, on Ray Data."""
+"""From a folder of videos to a dataset, on Ray."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from pipelines.errors import LipsyncError, UnusableFile, one_line
 from pipelines.faces.model_files import FaceModels, load_face_models
 from pipelines.faces.networks import FaceNetworks
 from pipelines.progress import progress_bar
+from pipelines.workers import Backlog, WorkerLost, run_on_workers, slots
 
 _MOST_VIDEOS_PER_SHARD = 256
 _SHARDS_PER_WORKER = 24  # at least, so that workers finish close together
@@ -55,10 +56,11 @@ def shard(
             cluster.require_visible(storage.join(videos, todo[0].name))
             cluster.require_durable(location)
             storage.remove_abandoned_drafts(storage.join(location, store.CLIPS))
-            cpus, _ = cluster.resources()
-            workers = min(workers or cpus, cpus)
+            places = slots(len(todo), workers)
             make_worker = partial(_ShardMaker, videos, location, crop, models)
-            for record in cluster.run_on_workers(make_worker, list(_units(todo, workers)), workers):
+            for unit, record in run_on_workers(make_worker, Backlog(_units(todo, len(places))), places):
+                if isinstance(record, WorkerLost):
+                    raise LipsyncError(f"the shard that begins with {unit[0].name} failed: {record}")
                 new.append(record)
                 bar.update(len(record.fingerprints))
     dataset = _publish(location, crop, records + new, sources, unlisted)

@@ -1,1 +1,1 @@
-"""Dubbing one video or a whole catalog."""
+"""Dubbing one video."""

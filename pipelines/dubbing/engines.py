@@ -17,9 +17,8 @@ from pipelines.speech.listener import Listener
 
 @dataclass(frozen=True)
 class DubbingModel:
-    """All the weights of an engine. A driver can hand this to its workers, which so need no files."""
+    """Registered models carry code that asks this for its `engine`."""
 
-    name: str
     engine: Callable[[], Engine]
 
 
@@ -28,9 +27,17 @@ def load_listener(face_models: str | None = None) -> Listener:
     return Listener(load_model(BUILT_IN, Lips).network, load_speech_encoder(face_models))
 
 
-def load_dubbing_model(reference: str | None = None, face_models: str | None = None) -> DubbingModel:
-    model: Model[Generator | Lips] = load_model(reference or BUILT_IN, Generator, Lips)
+def load_weights(reference: str | None = None) -> Model[Generator | Lips]:
+    return load_model(reference or BUILT_IN, Generator, Lips)
+
+
+def engine_loader(model: Model[Generator | Lips], face_models: str | None = None) -> Callable[[], Engine]:
+    """It holds all the weights. A driver can hand it to its workers, which so need no files."""
     if isinstance(model.network, Generator):
-        return DubbingModel(model.name, partial(Wav2LipEngine, model.network, model.name))
+        return partial(Wav2LipEngine, model.network, model.name)
     listener = Listener(model.network, load_speech_encoder(face_models))
-    return DubbingModel(model.name, partial(MorphEngine, listener, load_lip_mesh(face_models), model.name))
+    return partial(MorphEngine, listener, load_lip_mesh(face_models), model.name)
+
+
+def load_dubbing_model(reference: str | None = None, face_models: str | None = None) -> DubbingModel:
+    return DubbingModel(engine_loader(load_weights(reference), face_models))

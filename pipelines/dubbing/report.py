@@ -53,6 +53,9 @@ class Report:
     """By the reason that they were left as they are."""
     frames_added: int
     frames_cut: int
+    video_seconds: float | None
+    """The source's. A still picture has none."""
+    sound_seconds: float
     review: list[Review]
     faces: list[Face]
     seconds: float

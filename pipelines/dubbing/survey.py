@@ -1,7 +1,6 @@
 """A dub's first pass: finding who is in a video, or reading that from saved tracks."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -18,7 +17,7 @@ from pipelines.dubbing.options import Location
 from pipelines.errors import UnusableFile
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.people import Person, people_in
-from pipelines.faces.track_file import FaceTracks, digest, write_tracks
+from pipelines.faces.track_file import FaceTracks, write_tracks
 from pipelines.faces.tracking import follow_faces
 from pipelines.media.picture import Picture
 from pipelines.media.video import Video
@@ -60,7 +59,7 @@ def surveying(
                 yield picture
 
     def survey(path: Path) -> Survey:
-        fingerprint = digest(video.path) if location else None
+        fingerprint = storage.digest(str(video.path)) if location else None
         if not reused:
             write_tracks(path, follow_faces(pictures(), networks), fingerprint)
         tracks = FaceTracks.open(path)
@@ -69,8 +68,7 @@ def surveying(
         if not (people := people_in(tracks)):
             raise UnusableFile(str(video.path), "no face found")
         if location and not reused:
-            with storage.publishing(location) as draft:
-                shutil.copyfile(path, draft)
+            storage.upload(path, location)
         return Survey(tracks, people, reused)
 
     with ExitStack() as stack:

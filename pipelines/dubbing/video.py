@@ -6,12 +6,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from time import monotonic
+from typing import NamedTuple
 
 import numpy as np
 
 from pipelines import storage
 from pipelines.dubbing import limits, report
-from pipelines.dubbing.casting import Fate, cast
+from pipelines.dubbing.casting import Cast, Fate, cast
 from pipelines.dubbing.delivery import Delivery
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Location, Options
@@ -23,6 +24,7 @@ from pipelines.dubbing.turns import Hear
 from pipelines.errors import UnusableFile
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
+from pipelines.faces.track_file import FaceTracks
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
 from pipelines.overlap import ahead
@@ -36,6 +38,17 @@ def hear_lazily(speech: Speech, face_models: str | None = None) -> np.ndarray:
     from pipelines.dubbing.engines import load_listener
 
     return load_listener(face_models).in_blocks(speech)
+
+
+class Draft(NamedTuple):
+    """A finished dub that is not yet in its place."""
+
+    path: Path
+    report: Report
+    frames: np.ndarray
+    """The index in the source of each of its frames."""
+    tracks: FaceTracks
+    cast: Cast
 
 
 class Dubber:
@@ -55,8 +68,8 @@ class Dubber:
 
     def dub(self, face: Location, audio: Location, outfile: Location, options: Options = _DEFAULTS) -> Report:
         """Write `outfile`, and its report beside it. On any error, nothing is written."""
-        with self.drafting(face, audio, outfile, options) as (result, _):
-            return result
+        with self.drafting(face, audio, outfile, options) as draft:
+            return draft.report
 
     def faces(self, face: Location, tracks: Location | None = None) -> list[Face]:
         """The faces in a video, and how much of each a dub would change if no speaker is named."""
@@ -70,25 +83,28 @@ class Dubber:
     @contextmanager
     def drafting(
         self, face: Location, audio: Location, outfile: Location, options: Options = _DEFAULTS
-    ) -> Iterator[tuple[Report, Path]]:
+    ) -> Iterator[Draft]:
         """Gives the finished video as a draft, which becomes `outfile` when the block ends."""
         report_file = report.report_location(outfile)
         limits.check_outputs(
             [outfile, report_file, options.compare, options.tracks], inputs=[face, audio, options.speech]
         )
-        with storage.publishing(report_file) as report_draft, Delivery(outfile, options) as delivery:
-            with ExitStack() as stack:
+        with (
+            storage.publishing(report_file) as report_draft,
+            Delivery(outfile, options) as delivery,
+            ExitStack() as stack,
+        ):
 
-                def fetched(location: Location) -> Path:
-                    return stack.enter_context(storage.local_copy(os.fspath(location)))
+            def fetched(location: Location) -> Path:
+                return stack.enter_context(storage.local_copy(os.fspath(location)))
 
-                video = limits.check_video(Video.open(fetched(face)))
-                sound = limits.check_sound(Sound.open(fetched(audio)))
-                driver = limits.check_sound(Sound.open(fetched(options.speech))) if options.speech else sound
-                delivery.plan(video, sound)
-                result = self._dub(video, sound, driver, options, delivery, stack)
-            report_draft.write_text(result.to_json())
-            yield result, delivery.draft
+            video = limits.check_video(Video.open(fetched(face)))
+            sound = limits.check_sound(Sound.open(fetched(audio)))
+            driver = limits.check_sound(Sound.open(fetched(options.speech))) if options.speech else sound
+            delivery.plan(video, sound)
+            draft = self._dub(video, sound, driver, options, delivery, stack)
+            report_draft.write_text(draft.report.to_json())
+            yield draft
 
     def _dub(
         self,
@@ -98,7 +114,7 @@ class Dubber:
         options: Options,
         delivery: Delivery,
         stack: ExitStack,
-    ) -> Report:
+    ) -> Draft:
         started = monotonic()
         await_survey = stack.enter_context(self._surveying(video, options.tracks))
         speech = stack.enter_context(closing(Speech(driver, only_speech=bool(options.speech))))
@@ -129,19 +145,22 @@ class Dubber:
             "tracking_and_listening": surveyed - started,
             "painting_and_encoding": monotonic() - surveyed,
         }
-        return Report(
+        result = Report(
             model=self._engine().name,
             frames=len(frames),
             frames_dubbed=int((chosen.fates[frames] == Fate.DUBBED).sum()),
             frames_passed=report.passed(chosen.fates[frames]),
             frames_added=len(frames) - timeline.kept,
             frames_cut=len(tracks.times) - timeline.kept,
+            video_seconds=round(tracks.seconds, 3) if len(tracks.times) > 1 else None,
+            sound_seconds=round(seconds, 3),
             review=report.reviews(frames, times, chosen, timeline, speech, voice),
             faces=report.faces(survey, chosen),
             seconds=round(sum(stages.values()), 2),
             stage_seconds={stage: round(spent, 2) for stage, spent in stages.items()},
             tracks_reused=survey.reused,
         )
+        return Draft(delivery.draft, result, frames, tracks, chosen)
 
 
 def _own_voice(video: Video, stack: ExitStack) -> Speech | None:

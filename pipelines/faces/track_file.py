@@ -1,6 +1,5 @@
 """A video's face tracks on disk. They are written and read in pieces, so that no length fills memory."""
 
-import hashlib
 import json
 import zipfile
 from array import array
@@ -58,11 +57,6 @@ class FaceTracks:
 
 def landmarks_of(sightings: np.ndarray) -> np.ndarray:
     return sightings["offsets"] + sightings["centre"][..., None, :]
-
-
-def digest(video: Path) -> str:
-    with video.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_tracks(path: Path, moments: Iterable[Moment], video: str | None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import av
 import cv2
@@ -11,6 +11,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from pipelines.errors import UnusableFile
+from pipelines.progress import pulse
 
 _BAD_PACKETS_TOLERATED = 25  # about a second
 # Containers misstate their length a little; a file that falls further short was cut off.
@@ -23,12 +24,14 @@ def thread_budget() -> int:
 
 
 @contextmanager
-def open_media(path: Path) -> Iterator[InputContainer]:
+def open_media(path: Path, file: BinaryIO | None = None) -> Iterator[InputContainer]:
     # A playlist under a video's name must not make the decoder fetch addresses,
     # and a `%d` in a picture's name is not a pattern.
     options = {"protocol_whitelist": "file", "pattern_type": "none"}
     try:
-        container = av.open(str(path.absolute()), container_options=options, metadata_errors="replace")
+        container = av.open(
+            file or str(path.absolute()), "r", container_options=options, metadata_errors="replace"
+        )
     except (av.FFmpegError, OSError) as error:
         cause = "it is empty" if path.is_file() and not path.stat().st_size else error.strerror or ""
         raise UnusableFile(str(path), "not readable as video or sound", cause) from error
@@ -72,6 +75,7 @@ def decoded_frames(container: InputContainer, stream: Any, path: Path) -> Genera
                 continue
             for frame in frames:
                 reached = frame.time or reached or 0.0
+                pulse()
                 yield frame
     except av.FFmpegError as error:
         raise damaged() from error

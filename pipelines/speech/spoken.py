@@ -10,6 +10,7 @@ import numpy as np
 from lipsync_models.audio import SAMPLE_RATE
 from lipsync_models.timing import VOICE_HOP as _HOP
 from pipelines.media.sound import Sound
+from pipelines.progress import pulse
 from pipelines.spans import sustained, widened
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ class Speech:
         self._file.close()
 
     def _read(self, start: int, stop: int) -> np.ndarray:
+        pulse()
         samples = np.zeros(stop - start, np.float32)
         self._file.seek(4 * max(start, 0))
         self._file.readinto(samples[max(-start, 0) :].data)

@@ -43,13 +43,13 @@ class Workers:
     @classmethod
     def for_cluster(cls, requested: int | None, batch_size: int) -> "Workers":
         """By default one on each GPU, as many as share the batch evenly; without GPUs, one."""
-        _, gpus = cluster.resources()
+        nodes, gpus_per_node = zip(*cluster.node_resources(), strict=True)
+        gpus = sum(gpus_per_node)
         count = requested or max(n for n in range(1, max(gpus, 1) + 1) if batch_size % n == 0)
         if gpus:
             if count > gpus:
                 raise LipsyncError(f"{count} workers need a GPU each, and the cluster has {gpus}")
             return cls(count, 1, on_gpus=True)
-        nodes = cluster.cpus_per_node()
         fitting = [each for each in range(1, max(nodes) + 1) if sum(cpus // each for cpus in nodes) >= count]
         if not fitting:
             raise LipsyncError(f"{count} workers need a CPU each, and the cluster has {sum(nodes)}")

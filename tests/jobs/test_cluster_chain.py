@@ -1,16 +1,23 @@
 """The whole chain as an engineer runs it: `ray job submit`, S3 and an MLflow server."""
 
 import os
+import re
 import shutil
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from types import SimpleNamespace
 
 import mlflow
+import psutil
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from jobs.cli import main
 from pipelines import cluster, storage
-from pipelines.faces.model_files import save_face_models
-from tests.support import BIN, ROOT, free_port, read_frames, run, server
+from tests.support import BIN, ROOT, free_port, read_frames, read_sound, run, server
 
 pytestmark = pytest.mark.slow
 
@@ -24,9 +31,10 @@ def tracking_uri(tmp_path_factory, footage):
 
 
 @pytest.fixture(scope="module")
-def submit(tmp_path_factory, s3, tracking_uri):
-    """Runs a shell command as a job on a head of its own. Its nodes have no face models."""
-    folder, port, agent = tmp_path_factory.mktemp("head"), free_port(), free_port()
+def head(tmp_path_factory, s3, tracking_uri, face_models):
+    """A Ray head of its own. Its nodes have no face models."""
+    assert main(["face-models", "s3://bucket/face-models"]) == 0
+    folder, port, agent, gcs = tmp_path_factory.mktemp("head"), free_port(), free_port(), free_port()
     for package in ("jobs", "pipelines", "lipsync_models"):
         shutil.copytree(
             ROOT / package, folder / "code" / package, ignore=shutil.ignore_patterns("__pycache__")
@@ -41,13 +49,14 @@ def submit(tmp_path_factory, s3, tracking_uri):
     }
 
     def submit(script, check=True):
+        script = f"export LIPSYNC_FACE_MODELS=s3://bucket/face-models\n{script}"
         job = ["job", "submit", "--address", f"http://127.0.0.1:{port}", "--working-dir", folder / "code"]
         return run(BIN / "ray", *job, "--", "sh", "-ec", script, check=check, env=environment)
 
     with tempfile.TemporaryDirectory() as short_path:  # socket paths have a length limit
         command = [BIN / "ray", "start", "--head", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=2"]
         command += [
-            f"--port={free_port()}",
+            f"--port={gcs}",
             f"--dashboard-port={port}",
             f"--dashboard-agent-listen-port={agent}",
         ]
@@ -57,11 +66,10 @@ def submit(tmp_path_factory, s3, tracking_uri):
             "--disable-usage-stats",
         ]
         with server(command, agent, folder, env=environment):
-            yield submit
+            yield SimpleNamespace(submit=submit, address=f"127.0.0.1:{gcs}", environment=environment)
 
 
-def test_the_chain_runs_as_a_job_and_its_results_outlive_it(submit, tracking_uri, footage, face_models):
-    save_face_models(face_models, "s3://bucket/face-models")
+def test_the_chain_runs_as_a_job_and_its_results_outlive_it(head, tracking_uri, footage):
     for name in ("bbaf2n", "bbaf3s", "bbaf4p"):
         storage.write_bytes(
             f"s3://bucket/videos/s1/{name}.mp4", (footage / f"grid/s1/{name}.mp4").read_bytes()
@@ -72,8 +80,7 @@ def test_the_chain_runs_as_a_job_and_its_results_outlive_it(submit, tracking_uri
         "s3://bucket/videos/catalog.csv", b"id,video,audio\ntalk de,s1/bbaf4p.mp4,s1/bbaf2n.mp4"
     )
 
-    submit("""
-        export LIPSYNC_FACE_MODELS=s3://bucket/face-models
+    head.submit("""
         python -m jobs.shard s3://bucket/videos s3://bucket/data --splits s3://bucket/lists
         python -m jobs.train expert --data s3://bucket/data --out s3://bucket/expert --steps 2
         python -m jobs.train generator --data s3://bucket/data --out s3://bucket/generator --steps 2 \\
@@ -94,8 +101,52 @@ def test_the_chain_runs_as_a_job_and_its_results_outlive_it(submit, tracking_uri
     )
 
 
-def test_an_output_or_a_store_in_the_working_copy_is_refused(submit):
-    done = submit(
+def test_a_catalog_survives_the_loss_of_a_node(head, tracking_uri, footage, tmp_path):
+    videos, languages = ("bbaf2n", "bbaf3s", "bbaf4p"), ("swio1s", "bbaf2n", "bbaf3s")
+    for name in {*videos, *languages}:
+        storage.upload(footage / f"grid/s1/{name}.mp4", f"s3://bucket/in/{name}.mp4")
+    rows = {f"{v} {a}": f"{v}.mp4,{a}.mp4" for v in videos for a in languages}
+    manifest = "id,video,audio\n" + "\n".join(f"{id},{files}" for id, files in rows.items())
+    storage.write_bytes("s3://bucket/in/all.csv", manifest.encode())
+    command = [BIN / "ray", "start", "--block", f"--address={head.address}", "--node-ip-address=127.0.0.1"]
+    command += ["--num-cpus=1", f"--dashboard-agent-listen-port={(agent := free_port())}"]
+
+    with (
+        ThreadPoolExecutor(1) as background,
+        server(command, agent, tmp_path, env=head.environment | {"TMPDIR": str(tmp_path)}) as node,
+    ):
+        job = background.submit(
+            head.submit, "python -m jobs.dub_catalog s3://bucket/in/all.csv --out s3://bucket/nightly"
+        )
+        while not list(tmp_path.glob("lipsync-scratch-*/.*.draft")):  # until it is in the middle of a dub
+            assert not job.done(), job.result().stdout
+            time.sleep(0.05)
+        for process in [parent := psutil.Process(node.pid), *parent.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        assert "9 dubbed: s3://bucket/nightly/results.parquet" in job.result().stdout
+
+    table = pq.read_table(pa.BufferReader(storage.read_bytes("s3://bucket/nightly/results.parquet")))
+    assert table["id"].to_pylist() == list(rows)
+    assert table["flags"].to_pylist() == [[]] * 9
+    stored = storage.list_files("s3://bucket/nightly")
+    assert {name for name in stored if name.endswith(".mp4")} == {f"{id}.mp4" for id in rows}
+    assert sum(name.startswith(".tracks/") for name in stored) == len(videos)
+    for output in table["output"].to_pylist():
+        with storage.local_copy(output) as path:
+            assert (len(read_frames(path)[1]), read_sound(path)[1].shape[1] >= 48_000) == (75, True)
+    client = mlflow.MlflowClient(tracking_uri, tracking_uri)
+    run_id = re.search(r"MLflow run: (\w+)", job.result().stdout)[1]
+    assert client.get_run(run_id).data.metrics["dubbed"] == 9
+    assert [each.path for each in client.list_artifacts(run_id)] == [
+        "report.html",
+        "results.parquet",
+        "samples",
+    ]
+
+
+def test_an_output_or_a_store_in_the_working_copy_is_refused(head):
+    done = head.submit(
         """
         python -m jobs.shard s3://bucket/videos data || echo "exit $?"
         export MLFLOW_TRACKING_URI=sqlite:///mlflow.db

@@ -1,8 +1,13 @@
+import errno
 import os
+import tempfile
 
 import pytest
+from botocore.exceptions import EndpointConnectionError
 
 from pipelines import storage
+from pipelines.scratch import scratch_folder
+from pipelines.stamps import Stamps
 
 
 @pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
@@ -40,3 +45,34 @@ def test_only_abandoned_drafts_are_swept(tmp_path):
         draft.touch()
         storage.remove_abandoned_drafts(str(tmp_path))
     assert {path.name for path in tmp_path.iterdir()} == {"busy", ".my-novel.draft"}
+
+
+def test_many_stamps_are_those_of_single_files(folder):
+    files = [storage.join(folder, f"é [{number}].wav") for number in range(25)]
+    for number, location in enumerate(files):
+        storage.write_bytes(location, bytes(number))
+    stamps = Stamps([*files, missing := storage.join(folder, "gone.wav"), folder])
+    assert stamps == {location: storage.stamp(location) for location in files}
+    assert stamps.problem([*files, missing]) == f"{missing}: no such file"
+    assert "is a folder" in stamps.problem([folder])
+
+
+def test_a_hiccup_is_sat_out_and_a_refusal_is_not(monkeypatch):
+    monkeypatch.setattr(storage, "_PAUSES", (0, 0, 0))
+    errors = [PermissionError(), EndpointConnectionError(endpoint_url=""), OSError(errno.EBUSY, "SlowDown")]
+
+    def fail():
+        raise errors.pop()
+
+    with pytest.raises(PermissionError):
+        storage.patiently(fail)
+
+
+def test_only_scratch_folders_without_a_process_are_swept(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with scratch_folder() as busy:
+        (abandoned := busy.with_name(f"{busy.name}-of-a-killed-worker")).mkdir()
+        for path in (busy, abandoned):
+            os.utime(path, (0, 0))
+        with scratch_folder() as new:
+            assert set(tmp_path.iterdir()) == {busy, new}

@@ -1,0 +1,48 @@
+"""The options that `dub` and `dub-catalog` share."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+
+from pipelines.dubbing.options import LABEL, LENGTHS, Options
+
+Add = Callable[..., object]
+
+
+def add_what_is_dubbed(add: Add) -> None:
+    add(
+        "--speaker",
+        metavar="WHO",
+        help="largest, left, right, or numbers from `lipsync faces` (default: who talks)",
+    )
+    add(
+        "--length",
+        choices=LENGTHS,
+        default=Options.length,
+        help="when video and sound differ (default: bounce)",
+    )
+
+
+def add_what_is_written(add: Add, codecs: Sequence[str]) -> None:
+    add("--codec", choices=codecs, help="default: h264, or hevc for HDR10")
+    add(
+        "--quality",
+        type=int,
+        metavar="CRF",
+        help="1 to 51; 23 gives small files (default: 18, close to the source)",
+    )
+    add("--keep-original-sound", action="store_true", help="as a second track")
+    add("--no-subtitles", dest="subtitles", action="store_false", help="leave the source's subtitles out")
+    add(
+        "--label",
+        nargs="?",
+        const=LABEL,
+        metavar="TEXT",
+        help=f"show this in a corner (default text: {LABEL})",
+    )
+
+
+def options_from(args: argparse.Namespace) -> Options:
+    return Options(
+        **{field.name: getattr(args, field.name) for field in fields(Options) if field.name in args}
+    )

@@ -1,0 +1,1 @@
+"""Dubbing every row of a manifest, unattended."""

@@ -1,0 +1,111 @@
+"""Watching and hearing a finished dub, from its own file, as a viewer would."""
+
+from array import array
+from contextlib import closing
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from lipsync_models.timing import SPEECH_RATE
+from pipelines.dubbing.turns import Hear
+from pipelines.dubbing.video import Draft
+from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, agreement
+from pipelines.faces import mouths
+from pipelines.faces.networks import FaceNetworks, Region
+from pipelines.faces.track_file import landmarks_of
+from pipelines.media.picture import Picture
+from pipelines.media.sound import Sound
+from pipelines.media.timing import between_rows
+from pipelines.media.video import Video
+from pipelines.speech.spoken import Speech
+
+_STRETCH_SECONDS, _LEAST_SPEECH_SECONDS = 30, 5
+_SURE_OF_OFFSET = 0.15
+_TILES, _TILE_PIXELS, _JPEG_QUALITY = 8, 112, 70
+
+
+@dataclass(frozen=True)
+class Inspection:
+    sync: float
+    """The confidence of the worst stretch, from 0 to 1."""
+    offset_ms: int | None
+    """The largest that some stretch is sure of."""
+    strip: bytes
+    """A JPEG of frames from start to end: the face where it is dubbed, and elsewhere the whole picture."""
+
+
+def inspect(draft: Draft, networks: FaceNetworks, hear: Hear) -> Inspection:
+    video, places = Video.open(draft.path), _dubbed_places(draft)[draft.frames]
+    pictured = np.linspace(0, len(places), 2 * _TILES + 1)[1::2].astype(int)
+    speakers = draft.cast.speakers[draft.frames]
+    tiles: list[np.ndarray] = []
+    times, shapes, runs = array("d"), array("f"), array("i")
+    run = 0
+    for index, (picture, (x, y, side, angle)) in enumerate(zip(video.pictures(), places, strict=True)):
+        region = Region(np.array([x, y]), side, angle) if side else None
+        tiles += [_tile(picture, region) for _ in range(np.count_nonzero(pictured == index))]
+        landmarks = networks.landmarks(picture, region) if region else None
+        run += landmarks is None or speakers[index] != speakers[index - 1]
+        if landmarks is not None:
+            times.append(float(picture.time))
+            shapes.extend(mouths.shapes_of(landmarks[None])[0])
+            runs.append(run)
+    with closing(Speech(Sound.open(draft.path, video.start))) as speech:
+        steps, seen = _at_steps(np.array(times), np.reshape(shapes, (-1, len(SHAPE_WEIGHTS))), np.array(runs))
+        heard = hear(speech).take(steps, axis=0, mode="clip")
+        sync, offset_ms = worst_stretch(seen, heard, speech.voiced_at(steps / SPEECH_RATE))
+    _, strip = cv2.imencode(".jpg", np.hstack(tiles)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
+    return Inspection(sync, offset_ms, strip.tobytes())
+
+
+def _dubbed_places(draft: Draft) -> np.ndarray:
+    """For each frame of the source: the centre, side and angle of the dubbed face, or zeros."""
+    places, dubbed_track = np.zeros((len(draft.tracks.times), 4)), np.full(len(draft.tracks.times), -1)
+    for take in draft.cast.takes:
+        dubbed_track[take["frame"]] = take["track"]
+    for piece in draft.tracks.pieces():
+        piece = piece[piece["track"] == dubbed_track[piece["frame"]]]
+        for frame, region in zip(piece["frame"], map(Region.around, landmarks_of(piece)), strict=True):
+            places[frame] = *region.centre, region.side, region.angle
+    return places
+
+
+def _at_steps(times: np.ndarray, shapes: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The steps of the sound at which a mouth is seen, and its shapes then. Gaps are left out."""
+    steps, seen = [np.zeros(0, int)], [shapes[:0]]
+    for run in np.split(np.arange(len(runs)), np.flatnonzero(np.diff(runs)) + 1) if len(runs) else ():
+        steps.append(np.arange(round(times[run[0]] * SPEECH_RATE), round(times[run[-1]] * SPEECH_RATE) + 1))
+        positions = np.interp(steps[-1] / SPEECH_RATE, times[run], np.arange(len(run)))
+        seen.append(between_rows(shapes[run] - shapes[run].mean(axis=0), positions))
+    return np.concatenate(steps), np.concatenate(seen)
+
+
+def worst_stretch(seen: np.ndarray, heard: np.ndarray, voiced: np.ndarray) -> tuple[float, int | None]:
+    """A mean would hide a bad minute in a good hour."""
+    if not voiced.any():
+        return 0.0, None
+    stretches = np.array_split(np.arange(len(seen)), max(len(seen) // (_STRETCH_SECONDS * SPEECH_RATE), 1))
+    enough = min(_LEAST_SPEECH_SECONDS * SPEECH_RATE, max(voiced[steps].sum() for steps in stretches))
+    found = [
+        agreement(
+            np.arange(len(steps)) / SPEECH_RATE,
+            seen[steps] * SHAPE_WEIGHTS,
+            heard[steps] * SHAPE_WEIGHTS,
+            SHAPE_STILLNESS,
+        )
+        for steps in stretches
+        if voiced[steps].sum() >= enough
+    ]
+    offsets = [each.offset_ms or 0 for each in found if each.confidence >= _SURE_OF_OFFSET]
+    return min(each.confidence for each in found), max(offsets, key=abs, default=None)
+
+
+def _tile(picture: Picture, face: Region | None) -> np.ndarray:
+    size = np.array([picture.width, picture.height])
+    view = Region(face.centre, face.side) if face else Region(size / 2, size.max())
+    tile = picture.sample(view.to_input(_TILE_PIXELS), _TILE_PIXELS)
+    if not face:  # or the edges would be smeared to fill the square
+        across, down = ((1 - size / size.max()) * _TILE_PIXELS / 2).astype(int)
+        tile[:down] = tile[_TILE_PIXELS - down :] = tile[:, :across] = tile[:, _TILE_PIXELS - across :] = 0
+    return tile

@@ -1,0 +1,112 @@
+"""A catalog's manifest: which videos get which sounds, with which settings."""
+
+import posixpath
+import unicodedata
+from configparser import ConfigParser
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from pipelines import storage
+from pipelines.catalog.tables import read_table
+from pipelines.dubbing.options import LABEL, Options
+from pipelines.errors import LipsyncError
+
+COLUMNS = ("id", "video", "audio")
+SETTINGS = ("speech", "speaker", "length", "codec", "quality", "keep_original_sound", "subtitles", "label")
+# A catalog has a `speaker`, `length` or `label` of its own, which must not end up in its videos.
+PREFIX = "option_"
+
+_LONGEST_ID = 200  # bytes; file names end at 255
+_TRUTHS = ConfigParser.BOOLEAN_STATES
+_DEFAULTS = Options()
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    id: str
+    video: str
+    audio: str
+    """Absolute locations, or empty where the manifest gives none."""
+    options: Options = _DEFAULTS
+    problem: str | None = None
+    """What is wrong with its cells. That fails this row alone."""
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.video, self.audio, *([str(self.options.speech)] if self.options.speech else [])]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    items: list[Item]
+    lookalikes: list[str]
+    """Columns that are ignored although they have the name of a setting."""
+
+
+def read_manifest(location: str, defaults: Options = _DEFAULTS) -> Manifest:
+    """Paths are relative to the manifest, and a row's settings go before the `defaults`."""
+    table = read_table(location, COLUMNS, wanted=lambda name: name in COLUMNS or name.startswith(PREFIX))
+    for column in table.columns:
+        if column.startswith(PREFIX) and column.removeprefix(PREFIX) not in SETTINGS:
+            known = ", ".join(PREFIX + name for name in SETTINGS)
+            raise LipsyncError(f"{location}: {column!r} is not one of the settings {known}")
+    folder = storage.parent(location)
+
+    @cache
+    def options(*cells: tuple[str, str]) -> Options:
+        return replace(defaults, **{name: _setting(name, text, folder) for name, text in cells})
+
+    items, seen = [], dict[str, str]()
+    for place, row in table.rows:
+        id, video, audio = (row.pop(column, "") for column in COLUMNS)
+        _check_id(id, f"{location}, {place}")
+        # Such ids are one and the same file on macOS and Windows.
+        if (first := seen.setdefault(unicodedata.normalize("NFC", id).casefold(), place)) != place:
+            raise LipsyncError(f"{location}, {place}: the id {id!r} is already used on {first}")
+        item = Item(id, _resolve(video, folder), _resolve(audio, folder))
+        try:
+            if not video or not audio:
+                raise LipsyncError(f"its {'audio' if video else 'video'} cell is empty")
+            settings = ((column.removeprefix(PREFIX), text) for column, text in row.items())
+            items.append(replace(item, options=options(*settings)))
+        except LipsyncError as error:
+            items.append(replace(item, problem=f"{place}: {error}"))
+    if not items:
+        raise LipsyncError(f"{location}: has a header but no rows")
+    return Manifest(items, [column for column in table.columns if column in SETTINGS])
+
+
+def _setting(name: str, text: str, folder: str) -> Any:
+    word = text.lower().removesuffix(".0")  # as a column of numbers with gaps is often saved
+    if name == "speech":
+        return _resolve(text, folder)
+    if name == "label":
+        return (LABEL if _TRUTHS[word] else None) if word in _TRUTHS else text
+    if name == "quality":
+        return int(word) if word.isdecimal() else text
+    if name in ("keep_original_sound", "subtitles"):
+        if word not in _TRUTHS:
+            raise LipsyncError(f"{PREFIX}{name} must be yes or no, not {text!r}")
+        return _TRUTHS[word]
+    return word
+
+
+def _check_id(id: str, where: str) -> None:
+    if not id:
+        raise LipsyncError(f"{where}: the id is empty")
+    unwritable = any(letter in "/\\" or unicodedata.category(letter) in ("Cc", "Cs") for letter in id)
+    if unwritable or id.startswith(".") or len(id.encode()) > _LONGEST_ID:
+        raise LipsyncError(
+            f"{where}: the id {id!r} cannot name a file; "
+            f"use no slash, line break or leading dot, and at most {_LONGEST_ID} bytes"
+        )
+
+
+def _resolve(path: str, folder: str) -> str:
+    if not path:
+        return ""
+    if "://" in path or path.startswith(("/", "~/")):
+        return storage.absolute(path)
+    scheme, separator, base = folder.rpartition("://")
+    return scheme + separator + posixpath.normpath(posixpath.join(base, path.replace("\\", "/")))

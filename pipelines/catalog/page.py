@@ -1,0 +1,66 @@
+"""The one page that says what needs a look."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import jinja2
+
+from pipelines import storage
+from pipelines.catalog import records
+from pipelines.catalog.results import Result
+from pipelines.errors import UnusableFile
+from pipelines.overlap import side_by_side
+from pipelines.progress import clock
+
+PAGE = "report.html"
+
+_TEMPLATE = Path(__file__).with_suffix(".html")
+_SIGNATURE = b'<meta name="generator" content="lipsync-catalog">'
+# A browser gives up on much more.
+_MOST_STRIPS, _MOST_IN_A_SECTION = 300, 2000
+
+
+def page_bytes(
+    results: Sequence[Result], folder: str, facts: dict[str, str], link_base: str | None = None
+) -> bytes:
+    new_first = sorted(results, key=lambda row: row.status != "dubbed")
+    failed = [row for row in results if row.error]
+    flagged = [row for row in new_first if row.flags]
+    dubbed = [row for row in results if row.status == "dubbed" and not row.flags]
+    earlier = [row for row in results if row.status in ("kept", "stale") and not row.flags]
+    pictured = (flagged + dubbed + earlier)[:_MOST_STRIPS]
+
+    def strip(row: Result) -> str:
+        with suppress(Exception):  # a picture less is better than no page
+            return records.read_records(folder, row.record.name)[0].strip if row.record else ""
+        return ""
+
+    def link(row: Result) -> str:
+        return f"{(link_base or '.').rstrip('/')}/{quote(row.item.id, safe='')}.mp4"
+
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    page = environment.from_string(_TEMPLATE.read_text("utf-8")).render(
+        facts={**facts, "Finished": time.strftime("%Y-%m-%d %H:%M %Z")},
+        counts=Counter(row.status for row in results),
+        failed=failed,
+        flagged=flagged,
+        dubbed=dubbed,
+        earlier=earlier,
+        most=_MOST_IN_A_SECTION,
+        strips=dict(zip((row.item.id for row in pictured), side_by_side(strip, pictured), strict=True)),
+        link=link,
+        clock=clock,
+    )
+    return page.encode(errors="replace")
+
+
+def refuse_foreign_page(folder: str) -> None:
+    location = storage.join(folder, PAGE)
+    if storage.exists(location):
+        with storage.open_file(location, block_size=2**18) as file:
+            if _SIGNATURE not in file.read(1024):
+                raise UnusableFile(location, "was not written by lipsync", "move it, or choose another --out")

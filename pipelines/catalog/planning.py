@@ -1,0 +1,94 @@
+"""Deciding what a run has to do, from listings alone wherever they are enough."""
+
+import gzip
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from pipelines import storage
+from pipelines.catalog import records
+from pipelines.catalog.manifest import Item
+from pipelines.catalog.records import Order, Record
+from pipelines.errors import UnusableFile, one_line
+from pipelines.overlap import side_by_side
+from pipelines.stamps import Stamps
+
+# Copies of the records in one file, to save reading each. Records never change, so it is never wrong.
+_INDEX = "index.gz"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Each is by id."""
+
+    todo: dict[str, str]
+    """Why."""
+    done: dict[str, Record]
+    failed: dict[str, str]
+
+
+def make_plan(items: Sequence[Item], folder: str, model: str, redo_stale: bool) -> Plan:
+    # Outputs are listed before records, which are written before them.
+    outputs = Stamps((records.output_location(folder, item.id) for item in items), trust_listings=True)
+    known = _known_records(folder, {item.id for item in items})
+    stamps = Stamps(location for item in items for location in item.inputs if not item.problem)
+    plan = Plan({}, {}, {})
+
+    def decide(item: Item, present: list[Record]) -> None:
+        order = Order(item, stamps, model, redo_stale)
+        if record := order.met_by(present):
+            plan.done[item.id] = replace(record, strip="")
+        elif present:
+            plan.todo[item.id] = str(order.objection(present[0]))
+        else:
+            plan.todo[item.id] = "its output is gone" if item.id in known else "new"
+
+    def look_closer(item: Item) -> None:
+        try:
+            decide(item, storage.patiently(records.records_of_output, folder, item.id))
+        except Exception as error:  # each storage client has errors of its own
+            plan.failed[item.id] = one_line(error)
+
+    unclear = []
+    for item in items:
+        stamp = outputs.get(records.output_location(folder, item.id))
+        if problem := item.problem or stamps.problem(item.inputs):
+            plan.failed[item.id] = problem
+        elif not stamp:
+            decide(item, [])
+        elif present := records.by_size(known.get(item.id, []), stamp):
+            decide(item, present)
+        else:
+            unclear.append(item)
+    side_by_side(look_closer, unclear)
+    return plan
+
+
+def write_index(folder: str, current: Iterable[Record]) -> None:
+    lines = (json.dumps([record.name, records.to_json(record)]) for record in current)
+    content = gzip.compress("\n".join(lines).encode(), compresslevel=1)
+    storage.write_bytes(storage.join(folder, records.FOLDER, _INDEX), content)
+
+
+def _known_records(folder: str, ids: set[str]) -> dict[str, list[Record]]:
+    listed = storage.patiently(storage.list_files, storage.join(folder, records.FOLDER))
+    unread = {name for name in listed if name.endswith(".json") and records.id_of(name) in ids}
+    known: dict[str, list[Record]] = defaultdict(list)
+    with suppress(UnusableFile, OSError, EOFError, ValueError):
+        index = gzip.decompress(storage.read_bytes(storage.join(folder, records.FOLDER, _INDEX)))
+        for name, text in map(json.loads, index.splitlines()):
+            if name in unread:
+                known[records.id_of(name)] += records.from_json(text, name)
+                unread.remove(name)
+
+    def read(name: str) -> list[Record]:
+        with suppress(Exception):  # the closer look at its row will say what is wrong
+            return [replace(record, strip="") for record in records.read_records(folder, name)]
+        return []
+
+    for found in side_by_side(read, list(unread)):
+        for record in found:
+            known[records.id_of(record.name)].append(record)
+    return known

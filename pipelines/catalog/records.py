@@ -1,0 +1,202 @@
+"""What a catalog remembers of each output: what it was made from, and how it turned out.
+
+A record is written before its output appears, and never changed. So no output is without one, whenever a run
+is killed and however many run at once, and nothing needs a lock.
+"""
+
+import json
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from pipelines import storage
+from pipelines.catalog.manifest import Item
+from pipelines.dubbing.options import Options
+from pipelines.errors import UnusableFile
+
+FORMAT, VERSION = "lipsync-catalog", 2
+FOLDER = ".records"
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """Version 1 had only the first four."""
+
+    frames: int
+    frames_dubbed: int
+    frames_added: int
+    seconds: float
+    sync: float | None = None
+    offset_ms: int | None = None
+    video_seconds: float | None = None
+    sound_seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    stamps: str
+    contents: str | None
+    """Fingerprints of the inputs: of where and how old they are, and, since version 2, of their bytes."""
+    settings: dict[str, Any]
+    model: str
+    size: int
+    digest: str | None
+    """Of the output."""
+    run: str | None
+    figures: Figures
+    review: list[tuple[float, float, str]] = field(default_factory=list)
+    strip: str = ""
+    """Some frames, as a JPEG in base 64."""
+    name: str = ""
+    """Of its file, within the folder of records."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a row asks for."""
+
+    item: Item
+    stamps: Mapping[str, str]
+    model: str
+    redo_stale: bool
+    contents: str | None = None
+    """Known only once the inputs have been read."""
+
+    @property
+    def fingerprint(self) -> str:
+        return storage.fingerprint(*((location, self.stamps[location]) for location in self.item.inputs))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Only those that are not defaults, so that a new option makes no output out of date."""
+        return {
+            name: value
+            for name, value in vars(self.item.options).items()
+            if name != "speech" and value != getattr(Options, name)
+        }
+
+    def met_by(self, records: Iterable[Record]) -> Record | None:
+        return next((record for record in records if not self.objection(record)), None)
+
+    def objection(self, record: Record) -> str | None:
+        """Why the output that has this record will not do."""
+        if record.settings != self.settings:
+            return "its settings changed"
+        if self.redo_stale and not same_model(record.model, self.model):
+            return "another model made it"
+        if not record.contents:
+            old = ((posixpath.basename(location), self.stamps[location]) for location in self.item.inputs)
+            return None if record.stamps == storage.fingerprint(*old) else "its files changed"
+        if record.contents != self.contents and (self.contents or record.stamps != self.fingerprint):
+            return "its files changed, unless they were only touched or moved"
+        return None
+
+
+def same_model(first: str, second: str) -> bool:
+    """Names end in the digest of the weights. Registering those anew makes nothing stale."""
+    return first.split()[-1] == second.split()[-1]
+
+
+def output_location(folder: str, id: str) -> str:
+    return storage.join(folder, f"{id}.mp4")
+
+
+def id_of(name: str) -> str:
+    """Version 1 kept `ID.json`, and version 2 keeps `ID.mp4/FINGERPRINT.json`."""
+    return posixpath.splitext(name.partition("/")[0])[0]
+
+
+def write_record(folder: str, id: str, record: Record) -> Record:
+    text = to_json(record)
+    name = f"{id}.mp4/{storage.fingerprint(text)}.json"
+    storage.write_bytes(storage.join(folder, FOLDER, name), text.encode())
+    return replace(record, name=name)
+
+
+def read_records(folder: str, name: str) -> list[Record]:
+    """None if another run has just removed the file."""
+    location = storage.join(folder, FOLDER, name)
+    try:
+        text = storage.read_bytes(location)
+    except UnusableFile:
+        return []
+    try:
+        return from_json(text, name)
+    except (ValueError, KeyError, TypeError) as error:
+        raise UnusableFile(location, "is damaged, or from a later lipsync") from error
+
+
+def remove_records(folder: str, records: Iterable[Record]) -> None:
+    for record in records:
+        storage.remove(storage.join(folder, FOLDER, record.name))
+
+
+def to_json(record: Record) -> str:
+    stored = {"format": FORMAT, "version": VERSION, **asdict(record)}
+    del stored["name"]
+    return json.dumps(stored)
+
+
+def from_json(text: str | bytes, name: str) -> list[Record]:
+    stored = json.loads(text)
+    kind = stored.pop("format"), stored.pop("version")
+    if kind == (FORMAT, 1):
+        return [
+            Record(
+                old["inputs"],
+                None,
+                {},
+                old["model"],
+                old["size"],
+                None,
+                None,
+                Figures(**old["dub"]),
+                name=name,
+            )
+            for old in stored["records"]
+        ]
+    if kind != (FORMAT, VERSION):
+        raise ValueError(kind)
+    return [Record(**{**stored, "figures": Figures(**stored["figures"])}, name=name)]
+
+
+def by_size(records: Sequence[Record], stamp: str) -> list[Record] | None:
+    """The records of an output, if its size is enough to tell them."""
+    fitting = [record for record in records if record.size == storage.size_in(stamp)]
+    return fitting if len({record.digest for record in fitting}) == 1 else None
+
+
+def records_of_output(folder: str, id: str, certain: bool = False) -> list[Record]:
+    """A fresh look. None if there is no output; an error if the catalog did not write it.
+
+    The output is read if it has to be `certain`, as before it is replaced.
+    """
+    output = output_location(folder, id)
+    stamp = _stamp_if_there(output)
+    names = [f"{id}.mp4/{name}" for name in storage.list_files(storage.join(folder, FOLDER, f"{id}.mp4"))]
+    if not stamp:
+        report = f"{output}.report.json"
+        if not names and storage.exists(report):
+            raise _foreign(report)
+        return []
+    names = [f"{id}.json", *(name for name in names if name.endswith(".json"))]
+    records = [record for name in names for record in read_records(folder, name)]
+    if (fitting := by_size(records, stamp)) and not certain:
+        return fitting
+    if fitting := [record for record in records if record.size == storage.size_in(stamp)]:
+        digest = storage.digest(output)
+        fitting = [r for r in fitting if r.digest == digest] or [r for r in fitting if not r.digest]
+    if fitting:
+        return fitting
+    if _stamp_if_there(output) != stamp:  # another run has just replaced it
+        return records_of_output(folder, id, certain)
+    raise _foreign(output)
+
+
+def _stamp_if_there(location: str) -> str | None:
+    return storage.stamp(location) if storage.exists(location) else None
+
+
+def _foreign(location: str) -> UnusableFile:
+    return UnusableFile(location, "is not a file that this catalog wrote", "move it away")

@@ -1,0 +1,95 @@
+"""A row's result, its flags, and the table of them all."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from operator import attrgetter
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipelines import storage
+from pipelines.catalog import records
+from pipelines.catalog.manifest import Item
+from pipelines.catalog.records import Figures, Record
+from pipelines.errors import UnusableFile
+
+TABLE = "results.parquet"
+STATUSES = ("dubbed", "kept", "stale", "failed")
+
+SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("id", "status", "video", "audio", "output", "model", "error")),
+        *((name, pa.int64()) for name in ("frames", "frames_dubbed", "frames_added")),
+        *((name, pa.float64()) for name in ("seconds", "share_dubbed", "sync")),
+        ("offset_ms", pa.int64()),
+        *((name, pa.float64()) for name in ("video_seconds", "sound_seconds")),
+        ("flags", pa.list_(pa.string())),
+    ],
+    metadata={"format": records.FORMAT, "version": str(records.VERSION)},
+)
+
+_MOST_OFFSET_MS, _MOST_LENGTH_DIFFERENCE = 100, 0.1
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    sync: float
+    share_dubbed: float
+
+    def flags(self, figures: Figures) -> list[str]:
+        """Why an output needs a look. They are not stored, so other thresholds need no new dubs."""
+        flags = []
+        if figures.sync is not None and figures.sync < self.sync:
+            flags.append(f"the lips do not follow the sound: sync {figures.sync:.2f}")
+        if abs(offset := figures.offset_ms or 0) > _MOST_OFFSET_MS:
+            flags.append(f"the sound is {abs(offset)} ms {'late' if offset > 0 else 'early'}")
+        if (share := figures.frames_dubbed / figures.frames) < self.share_dubbed:
+            flags.append(f"only {int(100 * share)}% of the frames are dubbed")
+        video, sound = figures.video_seconds, figures.sound_seconds
+        if video and sound and abs(sound - video) > _MOST_LENGTH_DIFFERENCE * video:
+            flags.append(f"the sound lasts {sound:.1f} s and the video {video:.1f} s")
+        return flags
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    item: Item
+    status: str
+    """`dubbed` in this run, `kept` from an earlier one, `stale` (kept, but by another model) or `failed`."""
+    output: str | None = None
+    record: Record | None = None
+    flags: Sequence[str] = ()
+    error: str | None = None
+
+
+def table_bytes(results: Sequence[Result]) -> bytes:
+    paths = {
+        **{name: name for name in ("status", "output", "error", "flags")},
+        **{name: f"item.{name}" for name in ("id", "video", "audio")},
+        **{field.name: f"record.figures.{field.name}" for field in fields(Figures)},
+        "model": "record.model",
+    }
+    columns = {
+        name: [attrgetter(path)(row) if row.record or "record" not in path else None for row in results]
+        for name, path in paths.items()
+    }
+    shares = zip(columns["frames_dubbed"], columns["frames"], strict=True)
+    columns["share_dubbed"] = [dubbed / frames if frames else None for dubbed, frames in shares]
+    pq.write_table(pa.Table.from_pydict(columns, SCHEMA), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def refuse_foreign_table(folder: str) -> None:
+    location = storage.join(folder, TABLE)
+    if not storage.exists(location):
+        return
+    try:
+        metadata = pq.read_schema(pa.BufferReader(storage.read_bytes(location))).metadata or {}
+    except pa.ArrowInvalid:
+        metadata = {}
+    ours = [{**SCHEMA.metadata, b"version": b"%d" % number} for number in range(1, records.VERSION + 1)]
+    if metadata not in ours:
+        raise UnusableFile(
+            location, "was not written by this version of lipsync", "move it, or choose another --out"
+        )

@@ -1,0 +1,124 @@
+"""A catalog run as the driver sees it: plan, dub, store the results, log them."""
+
+import pickle
+import sys
+import time
+import uuid
+from dataclasses import dataclass
+from functools import partial
+
+from lipsync_models.generator import Generator
+from pipelines import cluster, experiments, storage, workers
+from pipelines.catalog import page, planning, records, results
+from pipelines.catalog.dispatch import dub_items
+from pipelines.catalog.logbook import log_run
+from pipelines.catalog.manifest import PREFIX, Item, read_manifest
+from pipelines.catalog.request import Request
+from pipelines.catalog.results import Result, Thresholds
+from pipelines.catalog.studio import Studio
+from pipelines.catalog.worker import TRACKS, Assignment
+from pipelines.dubbing.engines import engine_loader, load_listener, load_weights
+from pipelines.errors import LipsyncError
+from pipelines.faces.model_files import load_face_models
+from pipelines.progress import progress_bar
+from pipelines.references import BUILT_IN
+
+
+@dataclass(frozen=True)
+class Finished:
+    results: list[Result]
+    """In the manifest's order."""
+    table: str
+    page: str
+    mlflow_run: str | None
+
+
+class Catalog:
+    """Making one checks the request and plans the work, and writes nothing."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._started, self._run = request, time.time(), uuid.uuid4().hex
+        self._folder = storage.absolute(request.out)
+        cluster.refuse_disposable(self._folder)
+        experiments.refuse_disposable_store()
+        manifest = storage.patiently(read_manifest, request.manifest, request.options)
+        for name in manifest.lookalikes:
+            print(f"The column {name} is ignored; a setting would be named {PREFIX}{name}", file=sys.stderr)
+        self.items = manifest.items
+        self._refuse_foreign_files()
+        self.model = load_weights(request.model)  # once, so that an alias cannot move within a run
+        self.plan = planning.make_plan(self.items, self._folder, self.model.name, request.redo_stale)
+
+    def run(self) -> Finished:
+        if self.plan.todo:
+            self._dub([item for item in self.items if item.id in self.plan.todo])
+        rows = [self.result(item) for item in self.items]
+        request, manifest = self._request, storage.absolute(self._request.manifest)
+        facts = {"Folder": self._folder, "Manifest": manifest, "Model": self.model.name}
+        files = {
+            results.TABLE: results.table_bytes(rows),
+            page.PAGE: page.page_bytes(rows, self._folder, facts, request.link_base),
+        }
+        self._refuse_foreign_files()  # hours may have passed
+        for name, content in files.items():
+            storage.patiently(storage.write_bytes, storage.join(self._folder, name), content)
+        storage.patiently(planning.write_index, self._folder, self.plan.done.values())
+        parameters = {
+            "manifest": manifest,
+            "out": self._folder,
+            "reference": request.model or BUILT_IN,
+            "model": self.model.name,
+            "min_sync": request.min_sync,
+            "min_dubbed": request.min_dubbed,
+        }
+        mlflow_run = log_run(rows, parameters, files, self._started)
+        table, report = (storage.join(self._folder, name) for name in files)
+        return Finished(rows, table, report, mlflow_run)
+
+    def result(self, item: Item) -> Result:
+        """Of a row that is not still to be dubbed."""
+        if not (record := self.plan.done.get(item.id)):
+            return Result(item, "failed", error=self.plan.failed[item.id])
+        earlier = "kept" if records.same_model(record.model, self.model.name) else "stale"
+        flags = Thresholds(self._request.min_sync, self._request.min_dubbed).flags(record.figures)
+        output = records.output_location(self._folder, item.id)
+        return Result(item, "dubbed" if record.run == self._run else earlier, output, record, flags)
+
+    def _refuse_foreign_files(self) -> None:
+        storage.patiently(results.refuse_foreign_table, self._folder)
+        storage.patiently(page.refuse_foreign_page, self._folder)
+
+    def _dub(self, items: list[Item]) -> None:
+        request, folder, saved = self._request, self._folder, self._request.face_models
+        studio = partial(
+            Studio, engine_loader(self.model, saved), load_face_models(saved), load_listener(saved).in_blocks
+        )
+        assignment = Assignment(
+            folder, self.model.name, request.redo_stale, self._run, pickle.dumps(studio), request.time_limit
+        )
+        per_gpu = request.workers_per_gpu if isinstance(self.model.network, Generator) else 0
+        with cluster.connect(), progress_bar("Dubbing", len(items), "videos") as bar:
+            storage.patiently(cluster.require_durable, folder)
+            experiments.require_durable_store()
+            for place in (folder, storage.join(folder, TRACKS)):
+                storage.remove_abandoned_drafts(place)
+            for item, outcome in dub_items(
+                items, assignment, workers.slots(len(items), request.workers, per_gpu)
+            ):
+                if isinstance(outcome, LipsyncError):
+                    self.plan.failed[item.id] = str(outcome)
+                else:
+                    self.plan.done[item.id] = outcome
+                bar.update()
+        self._confirm(items)
+
+    def _confirm(self, items: list[Item]) -> None:
+        """A node that joined after the first check may have written to a disk of its own."""
+        if storage.is_local(self._folder):
+            for item in items:
+                output = records.output_location(self._folder, item.id)
+                if item.id in self.plan.done and not storage.exists(output):
+                    del self.plan.done[item.id]
+                    self.plan.failed[item.id] = (
+                        f"{output}: was written to a disk that other nodes do not share"
+                    )

@@ -1,0 +1,81 @@
+"""All of a catalog's work that decodes users' files. It runs in a process that may be lost."""
+
+import base64
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from pipelines import storage
+from pipelines.catalog.inspection import inspect
+from pipelines.catalog.records import Figures
+from pipelines.catalog.worker import Made
+from pipelines.dubbing import limits
+from pipelines.dubbing.engine import Engine
+from pipelines.dubbing.options import Options
+from pipelines.dubbing.survey import surveying
+from pipelines.dubbing.turns import Hear
+from pipelines.dubbing.video import Dubber
+from pipelines.errors import UnusableFile
+from pipelines.faces.model_files import FaceModels
+from pipelines.faces.networks import FaceNetworks
+from pipelines.faces.track_file import FaceTracks
+from pipelines.media.container import open_media
+from pipelines.media.video import Video
+from pipelines.progress import progress_bar
+
+_REVIEWS_KEPT = 3
+_USUAL_BYTES_PER_SECOND = 500_000
+
+
+class Studio:
+    def __init__(self, load_engine: Callable[[], Engine], face_models: FaceModels, hear: Hear) -> None:
+        engine = load_engine()  # now, when no time limit applies
+        self._dubber = Dubber(lambda: engine, face_models, hear=hear)
+        self._networks, self._hear = FaceNetworks(face_models), hear
+
+    def measure(self, location: str) -> float:
+        """Only the head of the file is fetched."""
+        with storage.open_file(location, block_size=2**18) as file, open_media(Path(location), file) as media:
+            return (media.duration or 0) / 1e6 or (media.size or 0) / _USUAL_BYTES_PER_SECOND
+
+    def track(self, video: Path, tracks: Path) -> None:
+        silent = partial(progress_bar, unit="frames", shown=False)
+        with (
+            _temporary_files_beside(tracks),
+            surveying(limits.check_video(Video.open(video)), tracks, self._networks, silent) as survey,
+        ):
+            survey()
+
+    def dub(self, video: Path, audio: Path, outfile: Path, options: Options) -> Made:
+        try:
+            FaceTracks.open(tracks := Path(str(options.tracks)))
+        except (UnusableFile, FileNotFoundError):
+            tracks.unlink(missing_ok=True)  # they can be made again
+        with _temporary_files_beside(outfile), self._dubber.drafting(video, audio, outfile, options) as draft:
+            found = inspect(draft, self._networks, self._hear)
+        report = draft.report
+        longest = sorted(report.review, key=lambda review: review.start - review.end)[:_REVIEWS_KEPT]
+        figures = Figures(
+            report.frames,
+            report.frames_dubbed,
+            report.frames_added,
+            report.seconds,
+            found.sync,
+            found.offset_ms,
+            report.video_seconds,
+            report.sound_seconds,
+        )
+        review = sorted((review.start, review.end, review.reason) for review in longest)
+        return Made(figures, review, base64.b64encode(found.strip).decode(), tracked=not report.tracks_reused)
+
+
+@contextmanager
+def _temporary_files_beside(path: Path) -> Iterator[None]:
+    """There the worker removes them, even if this process is killed."""
+    usual, tempfile.tempdir = tempfile.tempdir, str(path.parent)
+    try:
+        yield
+    finally:
+        tempfile.tempdir = usual

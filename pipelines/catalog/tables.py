@@ -1,0 +1,123 @@
+"""Reading some columns of a table as text, from CSV, TSV, JSON Lines or Parquet."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipelines import storage
+from pipelines.errors import LipsyncError, UnusableFile, one_line
+
+_DELIMITERS = ",;\t"
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    """All of them, in lower case."""
+    rows: list[tuple[str, dict[str, str]]]
+    """Where each is, such as `line 3`, and those of its wanted cells that are not empty."""
+
+
+def read_table(location: str, needed: Sequence[str], wanted: Callable[[str], bool]) -> Table:
+    suffix = PurePosixPath(location).suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise UnusableFile(location, "is a workbook", "save the sheet as CSV in UTF-8")
+    if suffix in (".jsonl", ".ndjson"):
+        columns, rows = _json_lines(location)
+    elif suffix in (".parquet", ".pq"):
+        columns, rows = _parquet(location, wanted)
+    else:
+        columns, rows = _delimited(location, needed)
+    if missing := [column for column in needed if column not in columns]:
+        raise LipsyncError(f"{location}: has no column {missing[0]!r}")
+    if doubled := [column for column in columns if wanted(column) and columns.count(column) > 1]:
+        raise LipsyncError(f"{location}: has the column {doubled[0]!r} twice")
+    texts = (
+        (where, {name: text for name, cell in row if wanted(name) and (text := _text(cell))})
+        for where, row in rows
+        if any(_text(cell) for _, cell in row)
+    )
+    return Table(columns, list(texts))
+
+
+_Rows = Iterator[tuple[str, list[tuple[str, object]]]]
+
+
+def _delimited(location: str, needed: Sequence[str]) -> tuple[list[str], _Rows]:
+    """The header may stand under a title. The delimiter is the one that makes it a header."""
+    text = storage.read_text(location)
+    for delimiter in _DELIMITERS:
+        lines = _lines(location, text, delimiter)
+        for _, cells in lines:
+            if set(needed) <= set(header := list(map(_name, cells))):
+                return header, _under(header, lines, location)
+    raise LipsyncError(f"{location}: needs a header row that names the columns {', '.join(needed)}")
+
+
+def _lines(location: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The last one is empty, unless a quote that is never closed has swallowed it."""
+    reader = csv.reader(io.StringIO(text + "\n\n", newline=""), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise LipsyncError(f"{location}, line {line}: {error}; is a quote never closed?") from error
+
+
+def _under(header: list[str], lines: Iterator[tuple[int, list[str]]], location: str) -> _Rows:
+    line, cells = 0, list[str]()
+    for line, cells in lines:
+        if any(map(_text, cells[len(header) :])):
+            raise LipsyncError(
+                f"{location}, line {line}: more cells than the header has; "
+                "put quotes round a cell with a comma in it"
+            )
+        yield f"line {line}", list(zip(header, cells, strict=False))
+    if cells:
+        raise LipsyncError(f"{location}, line {line}: a quote is never closed")
+
+
+def _json_lines(location: str) -> tuple[list[str], _Rows]:
+    rows = []
+    for number, line in enumerate(io.StringIO(storage.read_text(location), newline=None), start=1):
+        where = f"line {number}"
+        try:
+            row = json.loads(
+                line.strip() or "{}", parse_int=str, parse_float=str, parse_constant=lambda _: ""
+            )
+        except json.JSONDecodeError as error:
+            raise LipsyncError(f"{location}, {where}: is not one JSON object ({error.msg})") from error
+        if not isinstance(row, dict):
+            raise LipsyncError(f"{location}, {where}: is not one JSON object")
+        if len(set(map(_name, row))) < len(row):
+            raise LipsyncError(f"{location}, {where}: has a key twice")
+        rows.append((where, [(_name(key), value) for key, value in row.items()]))
+    return list(dict.fromkeys(name for _, row in rows for name, _ in row)), iter(rows)
+
+
+def _parquet(location: str, wanted: Callable[[str], bool]) -> tuple[list[str], _Rows]:
+    try:
+        file = pq.ParquetFile(pa.BufferReader(storage.read_bytes(location)))
+        names = file.schema_arrow.names
+        table = file.read([name for name in names if wanted(_name(name))], use_threads=False)
+        cells = [column.cast(pa.string()).to_pylist() for column in table.columns]
+    except pa.ArrowException as error:
+        raise UnusableFile(location, "not a Parquet table of text and numbers", one_line(error)) from error
+    header = list(map(_name, table.column_names))
+    rows = enumerate(zip(*cells, strict=True), start=1)
+    return list(map(_name, names)), ((f"row {n}", list(zip(header, row, strict=True))) for n, row in rows)
+
+
+def _name(cell: str) -> str:
+    return cell.strip().lower()
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else str(cell).strip()

@@ -1,0 +1,101 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pipelines import storage
+from pipelines.catalog.manifest import Item, read_manifest
+from pipelines.dubbing.options import LABEL, Options
+from pipelines.errors import LipsyncError
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="m.csv", **defaults):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_manifest(str(tmp_path / name), Options(**defaults))
+
+    return read
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), buffer := pa.BufferOutputStream())
+    return buffer.getvalue().to_pybytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("m.csv", "id,video,audio\n007,v/é 1.mp4,../a.wav\n"),
+        ("m.csv", "\ufeffID;Video;Audio\r\n;;\r\n007;v/é 1.mp4;../a.wav\r\n;;\r\n"),
+        ("m.tsv", "Spring catalog\n\naudio\tnotes\tid\tvideo\n../a.wav\ta, b\t007\tv\\é 1.mp4"),
+        ("m.txt", "id\tvideo\taudio\r\n007\tv/é 1.mp4\t../a.wav\r\n".encode("utf-16")),
+        ("m.csv", 'id, video, audio,\n007, "v/é 1.mp4", ../a.wav ,\n'),
+        ("m.jsonl", '\ufeff{"ID": "007", "video": "v/é 1.mp4", "audio": "../a.wav", "x": [1]}\r\n\r\n'),
+        (
+            "m.PARQUET",
+            parquet(Id=["007", None], video=["v/é 1.mp4", None], audio=["../a.wav", ""], x=[[1], []]),
+        ),
+    ],
+)
+def test_a_manifest_reads_the_same_however_it_was_saved(name, content, read, tmp_path):
+    assert read(content, name).items == [Item("007", f"{tmp_path}/v/é 1.mp4", f"{tmp_path.parent}/a.wav")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("m.csv", "id,video,audio,Option_Quality,option_subtitles\n7,v,a,23.0,No"),
+        ("m.jsonl", '{"id": 7, "video": "v", "audio": "a", "option_quality": 23, "option_subtitles": false}'),
+        (
+            "m.parquet",
+            parquet(id=[7], video=["v"], audio=["a"], option_quality=[23.0], option_subtitles=[False]),
+        ),
+    ],
+)
+def test_numbers_and_truths_mean_the_same_in_every_format(name, content, read):
+    (item,) = read(content, name).items
+    assert (item.id, item.options) == ("7", Options(quality=23, subtitles=False))
+
+
+def test_a_rows_settings_go_before_the_commands_and_a_bad_one_fails_that_row(read, tmp_path):
+    manifest = read(
+        "id,video,audio,option_length,option_label,option_speech,label\n"
+        "a,v,s,,,,final\nb,v,s,Cut,TRUE,de.wav\nc,v,s,pad\nd,v",
+        length="loop",
+    )
+    plain, particular, bad, empty = manifest.items
+    assert plain.options == Options(length="loop")
+    assert particular.options == Options(length="cut", label=LABEL, speech=f"{tmp_path}/de.wav")
+    assert bad.problem.startswith("line 4: the length must be one of")
+    assert empty.problem == "line 5: its audio cell is empty"
+    assert manifest.lookalikes == ["label"]
+
+
+def test_paths_are_relative_to_a_remote_manifest_too():
+    storage.write_bytes("memory://bucket/lists/m.csv", b"id,video,audio\na,../v.mp4,s3://other/a.wav")
+    assert read_manifest("memory://bucket/lists/m.csv").items == [
+        Item("a", "memory://bucket/v.mp4", "s3://other/a.wav")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("m.csv", "id,video,audio\na,v,s\nA,v,s", "line 3: the id 'A' is already used on line 2"),
+        ("m.csv", "id,video,audio\n../a,v,s", "cannot name a file"),
+        ("m.csv", "id,video,audio\n,v,s", "the id is empty"),
+        ("m.csv", "id,video,audio\na,v, part 2,s", "more cells than the header"),
+        ("m.csv", 'id,video,audio,notes\na,v,s,"so\nb,v,s,\n', "line 2: a quote is never closed"),
+        ("m.csv", "id,video,audio,Audio\na,v,s,t", "the column 'audio' twice"),
+        ("m.csv", "id,video,audio,option_lenght\na,v,s,cut", "'option_lenght' is not one of the settings"),
+        ("m.csv", b"id,video,audio\n\xe9,v,s", "not UTF-8"),
+        ("m.csv", "id,video,audio\n", "no rows"),
+        ("m.jsonl", '{"id": "a", "video": "v", "audio": "s"}\n[1]', "line 2: is not one JSON object"),
+        ("m.jsonl", '{"id": "a", "video": "v"}', "has no column 'audio'"),
+        ("m.parquet", "id,video,audio", "not a Parquet table"),
+        ("m.xlsx", "PK", "save the sheet as CSV"),
+    ],
+)
+def test_what_is_ambiguous_or_unsafe_is_refused(name, content, message, read):
+    with pytest.raises(LipsyncError, match=message):
+        read(content, name)

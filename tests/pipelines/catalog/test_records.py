@@ -1,0 +1,155 @@
+"""What is done again and what is left alone. Workers and plans need no Ray for that."""
+
+import json
+import os
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from pipelines import storage
+from pipelines.catalog import planning
+from pipelines.catalog.manifest import Item
+from pipelines.catalog.studio import Studio
+from pipelines.catalog.worker import Assignment, Track, Worker
+from pipelines.dubbing.engines import engine_loader, load_weights
+from pipelines.dubbing.options import Options
+from tests.support import read_frames, tone, untrained, write_media
+
+
+@pytest.fixture(scope="module")
+def workers(tmp_path_factory, face_models, listener):
+    """By the name of their model."""
+    folder, workers = tmp_path_factory.mktemp("workers"), {}
+    for seed, name in enumerate(("old", "new")):
+        engine = engine_loader(load_weights(str(untrained(folder / name, seed=seed))))
+        studio = pickle.dumps(partial(Studio, engine, face_models, listener.in_blocks))
+        workers[name] = Worker(Assignment(str(folder / "out"), name, False, "run", studio, 60))
+    return workers
+
+
+@pytest.fixture
+def out(workers):
+    folder = workers["old"].assignment.folder
+    storage.remove(folder)
+    return folder
+
+
+@pytest.fixture
+def item(talker, tmp_path):
+    video, audio = (
+        write_media(tmp_path / "v.mp4", talker[:8]),
+        write_media(tmp_path / "a.wav", sound=tone(0.3)),
+    )
+    return Item("talk", str(video), str(audio))
+
+
+def plan(item, out, model="old", redo_stale=False):
+    found = planning.make_plan([item], out, model, redo_stale)
+    return "done" if found.done else {**found.todo, **found.failed}[item.id]
+
+
+def contents(out):
+    return {name: storage.read_bytes(f"{out}/{name}") for name in storage.list_files(out)}
+
+
+def test_a_row_is_redone_only_if_something_of_its_own_changed(workers, out, item):
+    assert plan(item, out) == "new"
+    workers["old"](item)
+    assert plan(item, out) == plan(item, out, "new") == "done"
+    assert plan(item, out, "new", redo_stale=True) == "another model made it"
+    assert plan(replace(item, options=Options(quality=30)), out) == "its settings changed"
+    first = storage.read_bytes(f"{out}/talk.mp4")
+    write_media(Path(item.audio), sound=tone(0.3) / 2)
+    assert plan(item, out).startswith("its files changed")
+    workers["old"](item)
+    assert (plan(item, out), storage.read_bytes(f"{out}/talk.mp4") != first) == ("done", True)
+    assert len(storage.list_files(f"{out}/.records")) == len(storage.list_files(f"{out}/.tracks")) == 1
+    os.remove(f"{out}/talk.mp4")
+    assert plan(item, out) == "its output is gone"
+
+
+def test_files_that_were_only_moved_or_touched_replace_nothing_even_under_a_new_model(workers, out, item):
+    workers["old"](item)
+    approved = storage.stamp(f"{out}/talk.mp4")
+    moved = replace(item, video=shutil.copy(item.video, f"{item.video}.mp4"))
+    os.utime(item.audio, (0, 0))
+    assert workers["new"](moved).model == "old"
+    assert (plan(moved, out), storage.stamp(f"{out}/talk.mp4")) == ("done", approved)
+
+
+def test_a_failed_redo_keeps_the_old_output(workers, out, item):
+    workers["old"](item)
+    before = contents(out)
+    storage.write_bytes(item.audio, b"<html>")
+    assert str(workers["old"](item)).startswith(f"{item.audio}: not readable")
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("edit", [lambda video: video + b"!", lambda video: video[:-1] + b"!"])
+def test_an_output_that_someone_edited_is_never_overwritten(edit, workers, out, item):
+    workers["old"](item)
+    storage.write_bytes(f"{out}/talk.mp4", edit(storage.read_bytes(f"{out}/talk.mp4")))
+    before = contents(out)
+    outcome = workers["old"](replace(item, options=Options(quality=30)))
+    assert str(outcome).startswith(f"{out}/talk.mp4: is not a file that this catalog wrote")
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("last_written", [".json", ".report.json", ".mp4"])
+def test_a_redo_that_is_killed_at_any_step_leaves_a_whole_output_and_needs_no_unlocking(
+    last_written, workers, out, item, monkeypatch
+):
+    workers["old"](item)
+    changed = replace(item, options=Options(quality=30))
+
+    def dying(write, location_of):
+        def die(*arguments):
+            write(*arguments)
+            if location_of(*arguments).endswith(last_written):
+                raise SystemExit
+
+        return die
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(storage, "upload", dying(storage.upload, lambda _, location: location))
+        patch.setattr(storage, "write_bytes", dying(storage.write_bytes, lambda location, _: location))
+        workers["old"](changed)
+    assert len(read_frames(f"{out}/talk.mp4")[1]) == 8
+    assert plan(changed, out) == ("done" if last_written == ".mp4" else "its settings changed")
+    workers["old"](changed)
+    assert plan(changed, out) == "done"
+
+
+def test_two_runs_at_once_leave_an_output_that_is_on_record(workers, out, item):
+    with ThreadPoolExecutor(2) as runs:
+        made = list(runs.map(lambda worker: worker(item), workers.values()))
+    (record,) = planning.make_plan([item], out, "old", False).done.values()
+    assert record.digest == storage.digest(f"{out}/talk.mp4")
+    assert record.name in [each.name for each in made]
+
+
+def test_every_language_uses_the_same_tracks_and_damaged_ones_are_made_again(workers, out, item):
+    def tracks_reused(id):
+        workers["old"](replace(item, id=id))
+        return json.loads(storage.read_bytes(f"{out}/{id}.mp4.report.json"))["tracks_reused"]
+
+    workers["old"](Track(item.video))
+    assert tracks_reused("de")
+    (name,) = storage.list_files(f"{out}/.tracks")
+    storage.write_bytes(f"{out}/.tracks/{name}", b"PK")
+    assert [tracks_reused("fr"), tracks_reused("es")] == [False, True]
+
+
+def test_the_index_stands_in_for_records_and_may_be_damaged(workers, out, item):
+    record = workers["old"](item)
+    storage.write_bytes(f"{out}/.records/index.gz", b"?")
+    assert plan(item, out) == "done"
+    storage.write_bytes(f"{out}/.records/{record.name}", b"?")
+    assert plan(item, out).endswith("is damaged, or from a later lipsync")
+    planning.write_index(out, [record])
+    assert plan(item, out) == "done"

@@ -1,0 +1,122 @@
+import os
+import shutil
+from pathlib import Path
+
+import av
+import mlflow
+import pyarrow.parquet as pq
+import pytest
+
+from jobs.cli import main
+from pipelines import experiments, storage
+from tests.support import free_port, read_frames, tone, untrained, write_media
+
+AWKWARD = "-épisode 1; $(final) [v2].MP4"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Gives the exit status, and the table's rows by id."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*options):
+        status = main(["dub-catalog", "m.csv", "--out", "out", *map(str, options)])
+        table = pq.read_table("out/results.parquet").to_pylist() if "--dry-run" not in options else []
+        return status, {row["id"]: row for row in table}
+
+    return run
+
+
+def manifest(*rows):
+    Path("m.csv").write_text("\n".join(["id,video,audio", *rows]))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("embedded_ray")
+def test_bad_rows_fail_alone_and_nothing_is_done_twice_or_overwritten(run, talker, tmp_path, capsys):
+    write_media(tmp_path / AWKWARD, talker[:10])
+    write_media(tmp_path / "longer.mp4", talker[:20], options={"crf": "40"})
+    write_media(tmp_path / "de.wav", sound=tone(0.4))
+    Path("broken.mp4").write_text("<html>")
+    os.mkfifo("silent.mp4")
+    Path("hangs.mp4").write_text("ffconcat version 1.0\nfile silent.mp4\n")
+    bad = [f"{name},{name}.mp4,de.wav" for name in ("gone", "broken", "hangs")]
+    manifest(f"007,{AWKWARD},de.wav", "longer,longer.mp4,de.wav", *bad, f"theirs,{AWKWARD},de.wav")
+    storage.write_bytes("out/theirs.mp4", b"someone's only copy")
+    old, new = untrained(tmp_path / "old"), untrained(tmp_path / "new", seed=1)
+
+    status, table = run("--model", old, "--workers", 1, "--time-limit", 3)
+    assert (status, [row["status"] for row in table.values()]) == (1, ["dubbed"] * 2 + ["failed"] * 4)
+    assert table["gone"]["error"].endswith("gone.mp4: no such file")
+    assert "broken.mp4: not readable" in table["broken"]["error"]
+    assert "no progress for 3 s" in table["hangs"]["error"]
+    assert Path("out/theirs.mp4").read_text() == "someone's only copy"
+    assert len(read_frames("out/007.mp4")[1]) == table["007"]["frames_dubbed"] == 10
+    assert os.path.getmtime("out/longer.mp4") < os.path.getmtime("out/007.mp4")
+    client, run_id = mlflow.MlflowClient(experiments.store_uri()), capsys.readouterr().out.split()[-1]
+    logged = client.get_run(run_id).data
+    assert [logged.metrics[name] for name in ("dubbed", "failed", "flagged")] == [2, 4, 2]
+    assert logged.params["model"] == table["007"]["model"]
+    with av.open(client.download_artifacts(run_id, "samples/flagged-1-007.mp4", str(tmp_path))) as sample:
+        assert sample.metadata["comment"].startswith("Synthetic")
+        assert len(list(sample.decode(video=0))) == 10
+
+    manifest(f"007,{AWKWARD},de.wav", bad[0])
+    approved = Path("out/007.mp4").read_bytes()
+    status, table = run("--model", old)
+    assert (status, table["007"]["status"]) == (1, "kept")
+    manifest(f"007,{AWKWARD},de.wav")
+    status, table = run("--model", new)
+    assert (status, table["007"]["status"], len(table["007"]["flags"])) == (0, "stale", 1)
+    assert Path("out/007.mp4").read_bytes() == approved
+    assert run("--model", new, "--redo", "stale")[1]["007"]["status"] == "dubbed"
+    assert Path("out/007.mp4").read_bytes() != approved
+
+
+@pytest.fixture
+def released(run, tmp_path):
+    """A catalog as version 1 stored it, with stand-ins for its media."""
+    shutil.copytree(Path(__file__).with_name("catalog-1"), tmp_path / "out")
+    for name, size in (("v.mp4", 10), ("a.wav", 20), ("out/talk.mp4", 30)):
+        Path(name).write_bytes(bytes(size))
+        os.utime(name, (1e9, 1e9))
+    manifest("talk,v.mp4,a.wav")
+
+
+@pytest.mark.usefixtures("released")
+def test_a_catalog_of_version_1_is_kept_whole(run):
+    for _ in range(2):
+        status, table = run()
+        row = table["talk"]
+        assert (status, row["status"], row["frames_dubbed"], row["sync"], row["flags"]) == (
+            0,
+            "stale",
+            75,
+            None,
+            [],
+        )
+
+
+@pytest.mark.usefixtures("released")
+def test_a_dry_run_lists_the_work_and_writes_nothing(run, tmp_path, capsys):
+    manifest("talk,v.mp4,a.wav", "talk fr,v.mp4,a.wav", "gone,v.mp4,b.wav")
+    before = storage.list_files(str(tmp_path))
+    assert run("--dry-run")[0] == 1
+    assert capsys.readouterr().out.startswith("would dub talk fr: new\n1 to dub, 1 stale, 1 failed")
+    assert storage.list_files(str(tmp_path)) == before
+
+
+@pytest.mark.usefixtures("released")
+def test_results_are_stored_although_mlflow_is_down(run, monkeypatch, capsys):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    assert (run()[0], Path("out/report.html").exists()) == (0, True)
+    assert "this run is not in MLflow" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["results.parquet", "report.html"])
+def test_a_table_or_page_of_someone_elses_is_not_overwritten(name, run, capsys):
+    manifest("talk,v.mp4,a.wav")
+    storage.write_bytes(f"out/{name}", b"mine")
+    assert run("--dry-run")[0] == 2
+    assert f"{name}: was not written by" in capsys.readouterr().err

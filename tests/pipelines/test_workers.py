@@ -1,0 +1,46 @@
+import os
+
+import pytest
+
+from pipelines import cluster
+from pipelines.workers import ATTEMPTS, Backlog, Slot, WorkerLost, run_on_workers, slots
+
+
+@pytest.mark.parametrize(
+    ("nodes", "asked", "expected"),
+    [
+        ([(0, 0), (4, 0), (2, 0)], {}, [Slot()] * 6),
+        ([(16, 0)], {"jobs": 3}, [Slot(5)] * 3),
+        ([(2, 0)], {"workers": 5}, [Slot()] * 5),
+        ([(8, 1)], {}, [Slot()] * 8),
+        ([(4, 2)], {"per_gpu": 4}, [Slot(1, 0.5)] * 4),
+        ([(6, 1), (2, 0)], {"per_gpu": 4}, [Slot(1, 0.25)] * 4 + [Slot()] * 4),
+    ],
+)
+def test_every_core_and_gpu_gets_work(nodes, asked, expected, monkeypatch):
+    monkeypatch.setattr(cluster, "node_resources", lambda: nodes)
+    assert slots(**{"jobs": 100, **asked}) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("embedded_ray")
+def test_heavy_jobs_go_first_on_one_thread_and_a_lost_worker_costs_at_most_its_job(tmp_path):
+    def work(job):
+        with open(tmp_path / job, "a") as tries:
+            if tries.write("x") and (job == "deadly" or (job == "unlucky" and tries.tell() == 1)):
+                tries.close()
+                os._exit(1)
+        import cv2
+
+        return cv2.getNumThreads()
+
+    backlog, results = Backlog(["deadly", "light"]), {}
+    backlog.add("unlucky", 5)
+    for job, result in run_on_workers(lambda: work, backlog, [Slot()]):
+        results[job] = result
+        if job == "unlucky":
+            backlog.add("follower", 5)
+    assert list(results) == ["unlucky", "follower", "deadly", "light"]
+    assert isinstance(results.pop("deadly"), WorkerLost)
+    assert set(results.values()) == {1}
+    assert [len((tmp_path / job).read_text()) for job in ("unlucky", "deadly")] == [2, ATTEMPTS]
