@@ -1,0 +1,128 @@
+"""What a catalog costs beyond its dubs, as whole processes.
+
+python benchmarks/catalog.py rate FOLDER [--clips 200]     beside the engine alone, on the same cores
+python benchmarks/catalog.py languages VIDEO SOUND         a second language beside the first
+python benchmarks/catalog.py planning [--rows 10000] [--at s3://BUCKET/FOLDER]     a run with nothing to do
+"""
+
+import argparse
+import json
+import os
+import sys
+import time
+import uuid
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from dubbing import measured
+
+from pipelines import storage
+from pipelines.overlap import side_by_side
+
+
+def catalog_command(folder: str, rows: list[tuple[object, object, object]]) -> list[str]:
+    lines = (json.dumps(dict(zip(("id", "video", "audio"), map(str, row), strict=True))) for row in rows)
+    storage.write_bytes(manifest := f"{folder}/manifest.jsonl", "\n".join(lines).encode())
+    return [sys.executable, "-m", "jobs.dub_catalog", manifest, "--out", f"{folder}/out"]
+
+
+@cache
+def dubber() -> Any:
+    from pipelines.api import load_dubber
+
+    return load_dubber()
+
+
+def dub_alone(video: Path, audio: Path, outfile: str) -> None:
+    dubber().dub(video, audio, outfile)
+
+
+def rate(args: argparse.Namespace, scratch: str) -> None:
+    """The engine alone is one process of one thread for each core: no Ray, scoring, records or MLflow."""
+    videos = sorted(Path(args.folder).absolute().glob("*.mp4"))[: args.clips]
+    sounds, names = videos[1:] + videos[:1], [video.stem for video in videos]
+    seconds, _ = measured(catalog_command(scratch, list(zip(names, videos, sounds, strict=True))))
+    os.environ.update(OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")
+    started = time.perf_counter()
+    with ProcessPoolExecutor(os.cpu_count(), get_context("spawn")) as pool:
+        list(pool.map(dub_alone, videos, sounds, [f"{scratch}/alone/{name}.mp4" for name in names]))
+    alone = time.perf_counter() - started
+    print(f"{len(videos)} clips: {alone:.1f} s with the engine alone, {seconds:.1f} s as a catalog")
+    print(f"the catalog has {alone / seconds:.1%} of the engine's rate")
+
+
+def languages(args: argparse.Namespace, scratch: str) -> None:
+    """The second is added to the manifest for a later run, so both pay for starting up."""
+    rows = [(name, Path(args.video).absolute(), Path(args.sound).absolute()) for name in ("first", "second")]
+    first, second = (measured([*catalog_command(scratch, rows[:n]), "--workers=1"])[0] for n in (1, 2))
+    print(f"first language: {first:.1f} s; second: {second:.1f} s, {1 - second / first:.1%} cheaper")
+
+
+def finish_rows(folder: str, rows: list[Any]) -> None:
+    """Stand-ins for finished rows: real records, and files of one byte."""
+    from pipelines.catalog import records
+    from pipelines.catalog.manifest import Item
+    from pipelines.dubbing.engines import load_weights
+
+    model, figures = load_weights().name, records.Figures(75, 75, 0, 1.0, 0.7, 0, 3.0, 3.0)
+
+    def put(location: str) -> None:
+        fs, path = storage.filesystem(location)
+        fs.pipe_file(path, b"0")
+
+    def finish(row: Any) -> None:
+        item = Item(*row)
+        for location in (item.audio, output := f"{folder}/out/{item.id}.mp4", f"{output}.report.json"):
+            put(location)
+        order = records.Order(item, {each: storage.stamp(each) for each in item.inputs}, model, False)
+        digest, strip = uuid.uuid4().hex * 2, "A" * 20_000
+        record = records.Record(
+            order.fingerprint, digest[:16], {}, model, 1, digest, digest[:32], figures, [], strip
+        )
+        records.write_record(f"{folder}/out", item.id, record)
+
+    side_by_side(put, list({video for _, video, _ in rows}))
+    side_by_side(finish, rows)
+
+
+def planning(args: argparse.Namespace, scratch: str) -> None:
+    folder = args.at or scratch
+    rows: list[Any] = [
+        (
+            f"lecture-{n // 4}-{n % 4}",
+            f"{folder}/videos/{n // 4}.mp4",
+            f"{folder}/language-{n % 4}/{n // 4}.wav",
+        )
+        for n in range(args.rows)
+    ]
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # a child's peak would count this one's memory
+        pool.submit(finish_rows, folder, rows).result()
+    command = catalog_command(folder, rows)
+    for name in ("after a killed run, which left no index", "after a finished run"):
+        print("{} rows, {}: {:.1f} s, {:.0f} MB at most".format(args.rows, name, *measured(command)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    commands = parser.add_subparsers(required=True)
+    for benchmark, arguments in (
+        (rate, {"folder": {}, "--clips": {"type": int, "default": 200}}),
+        (languages, {"video": {}, "sound": {}}),
+        (planning, {"--rows": {"type": int, "default": 10_000}, "--at": {}}),
+    ):
+        command = commands.add_parser(benchmark.__name__)
+        command.set_defaults(run=benchmark)
+        for name, settings in arguments.items():
+            command.add_argument(name, **settings)
+    args = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        os.environ["LIPSYNC_HOME"] = scratch
+        args.run(args, scratch)
+
+
+if __name__ == "__main__":
+    main()
