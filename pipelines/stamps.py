@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from pipelines import storage
-from pipelines.errors import UnusableFile, one_line
+from pipelines.errors import one_line
 from pipelines.overlap import side_by_side
 
 _WORTH_A_LISTING = 20  # files in one folder
@@ -45,5 +45,4 @@ class Stamps(dict[str, str]):
         try:
             self[location] = storage.patiently(storage.stamp, location)
         except Exception as error:  # each storage client has errors of its own
-            named = isinstance(error, UnusableFile) or location in one_line(error)
-            self._problems[location] = one_line(error) if named else f"{location}: {one_line(error)}"
+            self._problems[location] = one_line(error)

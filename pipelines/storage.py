@@ -55,9 +55,20 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
         raise LipsyncError(f"{location}: {error}") from error
 
 
+@contextmanager
+def _naming(location: str) -> Iterator[None]:
+    """S3 says only "Forbidden"."""
+    try:
+        yield
+    except PermissionError as error:
+        cause = error.strerror or f"{error}; check the credentials and their rights"
+        raise PermissionError(errno.EACCES, cause, location) from error
+
+
 def exists(location: str) -> bool:
     fs, path = filesystem(location)
-    return bool(fs.exists(path))
+    with _naming(location):
+        return bool(fs.exists(path))
 
 
 def is_folder(location: str) -> bool:
@@ -86,7 +97,8 @@ def open_file(location: str, block_size: int | None = None) -> BinaryIO:
     """A remote one is fetched `block_size` bytes at a time, by default tens of megabytes."""
     fs, path = filesystem(location)
     try:
-        return fs.open(path, "rb", block_size=block_size)
+        with _naming(location):
+            return fs.open(path, "rb", block_size=block_size)
     except FileNotFoundError as error:
         raise UnusableFile(location, "no such file") from error
     except IsADirectoryError as error:
@@ -127,7 +139,8 @@ def stamp(location: str) -> str:
     """A string that changes when the file does."""
     fs, path = filesystem(location)
     try:
-        info = fs.info(os.path.realpath(path) if is_local(location) else path)
+        with _naming(location):
+            info = fs.info(os.path.realpath(path) if is_local(location) else path)
     except (FileNotFoundError, NotADirectoryError) as error:
         raise UnusableFile(location, "no such file") from error
     if info["type"] != "file":
@@ -211,7 +224,8 @@ def publishing(location: str) -> Iterator[Path]:
 
 def download(location: str, path: Path) -> None:
     fs, remote = filesystem(location)
-    fs.get_file(remote, str(path))
+    with _naming(location):
+        fs.get_file(remote, str(path))
 
 
 def upload(path: Path, location: str) -> None:
@@ -221,7 +235,8 @@ def upload(path: Path, location: str) -> None:
             shutil.copyfile(path, draft)
     else:
         fs, remote = filesystem(location)
-        fs.put_file(str(path), remote)
+        with _naming(location):
+            fs.put_file(str(path), remote)
 
 
 def patiently(operation: Callable[..., Outcome], *arguments: object) -> Outcome:

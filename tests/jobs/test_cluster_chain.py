@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,19 @@ from pipelines import cluster, storage
 from tests.support import BIN, ROOT, free_port, read_frames, read_sound, run, server
 
 pytestmark = pytest.mark.slow
+
+# As `ray.cluster_utils` adds one. `ray start` joins only nodes that listen beyond loopback.
+SECOND_NODE = """
+import signal, sys
+from ray._private import node, parameter
+settings = parameter.RayParams(
+    gcs_address=sys.argv[1], dashboard_agent_listen_port=int(sys.argv[2]), node_ip_address="127.0.0.1",
+    num_cpus=1, object_store_memory=2**29, node_manager_port=0, min_worker_port=0, max_worker_port=0,
+)
+running = node.Node(settings)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+signal.pause()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -108,8 +122,7 @@ def test_a_catalog_survives_the_loss_of_a_node(head, tracking_uri, footage, tmp_
     rows = {f"{v} {a}": f"{v}.mp4,{a}.mp4" for v in videos for a in languages}
     manifest = "id,video,audio\n" + "\n".join(f"{id},{files}" for id, files in rows.items())
     storage.write_bytes("s3://bucket/in/all.csv", manifest.encode())
-    command = [BIN / "ray", "start", "--block", f"--address={head.address}", "--node-ip-address=127.0.0.1"]
-    command += ["--num-cpus=1", f"--dashboard-agent-listen-port={(agent := free_port())}"]
+    command = [sys.executable, "-c", SECOND_NODE, head.address, agent := free_port()]
 
     with (
         ThreadPoolExecutor(1) as background,
