@@ -121,6 +121,8 @@ def main() -> None:
     args = parser.parse_args()
     with TemporaryDirectory() as scratch:
         os.environ["LIPSYNC_HOME"] = scratch
+        # As on any night but the first, the MLflow store is there already.
+        measured([sys.executable, "-c", "from pipelines.experiments import *\nwith using_store(): pass"])
         args.run(args, scratch)
 
 

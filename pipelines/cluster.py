@@ -20,6 +20,8 @@ from pipelines.errors import LipsyncError, one_line
 EMBEDDED_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps the node on 127.0.0.1, on Linux too
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_enable_worker_prestart": "0",  # they would lack our workers' environment, and never be used
+    "RAY_prestart_worker_first_driver": "0",
     "RAY_PROMETHEUS_HOST": "DISABLED",
     "RAY_GRAFANA_HOST": "DISABLED",
     "GLOO_SOCKET_IFNAME": "lo" if os.uname().sysname == "Linux" else "lo0",
@@ -30,7 +32,7 @@ EMBEDDED_ENVIRONMENT = {
 @contextmanager
 def connect() -> Iterator[None]:
     """Join the cluster at `RAY_ADDRESS`, or else run a private one on loopback."""
-    address = os.environ.get("RAY_ADDRESS") or "local"
+    address = _address()
     if address == "local":
         os.environ.update(EMBEDDED_ENVIRONMENT)
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
@@ -62,6 +64,10 @@ def connect() -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+
+
+def _address() -> str:
+    return os.environ.get("RAY_ADDRESS") or "local"
 
 
 def probe_free_home(folder: Path) -> str:
@@ -113,6 +119,8 @@ def require_visible(location: str) -> None:
 
 
 def require_on_every_node(name: str, visible: Callable[[], bool]) -> None:
+    if _address() == "local":
+        return
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 

@@ -1,7 +1,7 @@
 """Watching and hearing a finished dub, from its own file, as a viewer would."""
 
 from array import array
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import cv2
@@ -10,7 +10,7 @@ import numpy as np
 from lipsync_models.timing import SPEECH_RATE
 from pipelines.dubbing.turns import Hear
 from pipelines.dubbing.video import Draft
-from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, agreement
+from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, agreement, correlation_in_step
 from pipelines.faces import mouths
 from pipelines.faces.networks import FaceNetworks, Region
 from pipelines.faces.track_file import landmarks_of
@@ -21,6 +21,8 @@ from pipelines.media.video import Video
 from pipelines.speech.spoken import Speech
 
 _STRETCH_SECONDS, _LEAST_SPEECH_SECONDS = 30, 5
+_SECONDS_BETWEEN_LOOKS = 0.065  # every other frame, at 25 and at 30 fps
+_MEASURED_AT_ONCE = 250
 _SURE_OF_OFFSET = 0.15
 _TILES, _TILE_PIXELS, _JPEG_QUALITY = 8, 112, 70
 
@@ -28,7 +30,7 @@ _TILES, _TILE_PIXELS, _JPEG_QUALITY = 8, 112, 70
 @dataclass(frozen=True)
 class Inspection:
     sync: float
-    """The confidence of the worst stretch, from 0 to 1."""
+    """How well the mouth agrees with the sound in the worst stretch, from 0 to 1."""
     offset_ms: int | None
     """The largest that some stretch is sure of."""
     strip: bytes
@@ -36,27 +38,41 @@ class Inspection:
 
 
 def inspect(draft: Draft, networks: FaceNetworks, hear: Hear) -> Inspection:
-    video, places = Video.open(draft.path), _dubbed_places(draft)[draft.frames]
-    pictured = np.linspace(0, len(places), 2 * _TILES + 1)[1::2].astype(int)
-    speakers = draft.cast.speakers[draft.frames]
+    video = Video.open(draft.path)
     tiles: list[np.ndarray] = []
-    times, shapes, runs = array("d"), array("f"), array("i")
-    run = 0
-    for index, (picture, (x, y, side, angle)) in enumerate(zip(video.pictures(), places, strict=True)):
-        region = Region(np.array([x, y]), side, angle) if side else None
-        tiles += [_tile(picture, region) for _ in range(np.count_nonzero(pictured == index))]
-        landmarks = networks.landmarks(picture, region) if region else None
-        run += landmarks is None or speakers[index] != speakers[index - 1]
-        if landmarks is not None:
-            times.append(float(picture.time))
-            shapes.extend(mouths.shapes_of(landmarks[None])[0])
-            runs.append(run)
-    with closing(Speech(Sound.open(draft.path, video.start))) as speech:
-        steps, seen = _at_steps(np.array(times), np.reshape(shapes, (-1, len(SHAPE_WEIGHTS))), np.array(runs))
+    steps, seen = _at_steps(*_watch(video, draft, networks, tiles))
+    sound = Sound.open(draft.path, video.start)
+    with ExitStack() as stack:
+        speech = draft.speech  # which has been listened to already, as a rule
+        if not speech.is_in_step_with(stack.enter_context(closing(Speech(sound, only_speech=True)))):
+            speech = stack.enter_context(closing(Speech(sound)))
         heard = hear(speech).take(steps, axis=0, mode="clip")
         sync, offset_ms = worst_stretch(seen, heard, speech.voiced_at(steps / SPEECH_RATE))
     _, strip = cv2.imencode(".jpg", np.hstack(tiles)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
     return Inspection(sync, offset_ms, strip.tobytes())
+
+
+def _watch(
+    video: Video, draft: Draft, networks: FaceNetworks, tiles: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Moments at which a dubbed mouth is measured, its shapes, and numbers for its unbroken showings."""
+    places, speakers = _dubbed_places(draft)[draft.frames], draft.cast.speakers[draft.frames]
+    pictured = np.linspace(0, len(places), 2 * _TILES + 1)[1::2].astype(int).tolist()
+    times, showings, shapes, waiting = array("d"), array("i"), [np.zeros((0, len(SHAPE_WEIGHTS)))], []
+    showing, due = 0, 0.0
+    for index, (picture, (x, y, side, angle)) in enumerate(zip(video.pictures(), places, strict=True)):
+        region = Region(np.array([x, y]), side, angle) if side else None
+        tiles += [_tile(picture, region) for _ in range(pictured.count(index))]
+        showing += speakers[index] != speakers[index - 1]
+        if region and picture.time >= due and (landmarks := networks.landmarks(picture, region)) is not None:
+            due = float(picture.time) + _SECONDS_BETWEEN_LOOKS
+            times.append(float(picture.time))
+            showings.append(showing)
+            waiting.append(landmarks)
+        if waiting and (len(waiting) == _MEASURED_AT_ONCE or index == len(places) - 1):
+            shapes.append(mouths.shapes_of(np.array(waiting)))
+            waiting.clear()
+    return np.array(times), np.concatenate(shapes), np.array(showings)
 
 
 def _dubbed_places(draft: Draft) -> np.ndarray:
@@ -87,18 +103,14 @@ def worst_stretch(seen: np.ndarray, heard: np.ndarray, voiced: np.ndarray) -> tu
         return 0.0, None
     stretches = np.array_split(np.arange(len(seen)), max(len(seen) // (_STRETCH_SECONDS * SPEECH_RATE), 1))
     enough = min(_LEAST_SPEECH_SECONDS * SPEECH_RATE, max(voiced[steps].sum() for steps in stretches))
-    found = [
-        agreement(
-            np.arange(len(steps)) / SPEECH_RATE,
-            seen[steps] * SHAPE_WEIGHTS,
-            heard[steps] * SHAPE_WEIGHTS,
-            SHAPE_STILLNESS,
-        )
-        for steps in stretches
-        if voiced[steps].sum() >= enough
-    ]
-    offsets = [each.offset_ms or 0 for each in found if each.confidence >= _SURE_OF_OFFSET]
-    return min(each.confidence for each in found), max(offsets, key=abs, default=None)
+    syncs, offsets = [], []
+    for steps in stretches:
+        if voiced[steps].sum() >= enough:
+            rows = seen[steps] * SHAPE_WEIGHTS, heard[steps] * SHAPE_WEIGHTS
+            syncs.append(correlation_in_step(*rows, SHAPE_STILLNESS))
+            best = agreement(np.arange(len(steps)) / SPEECH_RATE, *rows, SHAPE_STILLNESS)
+            offsets += [best.offset_ms or 0] * (best.confidence >= _SURE_OF_OFFSET)
+    return min(syncs), max(offsets, key=abs, default=None)
 
 
 def _tile(picture: Picture, face: Region | None) -> np.ndarray:

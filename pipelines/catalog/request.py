@@ -17,7 +17,7 @@ class Request:
     workers_per_gpu: int = 4  # most of a dub is decoding, tracking and encoding, on the CPU
     time_limit: float = 300
     """Seconds that a row may go without progress."""
-    min_sync: float = 0.2
+    min_sync: float = 0.5
     min_dubbed: float = 0.8
     link_base: str | None = None
     face_models: str | None = None

@@ -90,8 +90,9 @@ class Catalog:
 
     def _dub(self, items: list[Item]) -> None:
         request, folder, saved = self._request, self._folder, self._request.face_models
+        listener = load_listener(saved)
         studio = partial(
-            Studio, engine_loader(self.model, saved), load_face_models(saved), load_listener(saved).in_blocks
+            Studio, engine_loader(self.model, saved, listener), load_face_models(saved), listener.in_blocks
         )
         assignment = Assignment(
             folder, self.model.name, request.redo_stale, self._run, pickle.dumps(studio), request.time_limit

@@ -31,11 +31,17 @@ def load_weights(reference: str | None = None) -> Model[Generator | Lips]:
     return load_model(reference or BUILT_IN, Generator, Lips)
 
 
-def engine_loader(model: Model[Generator | Lips], face_models: str | None = None) -> Callable[[], Engine]:
-    """It holds all the weights. A driver can hand it to its workers, which so need no files."""
+def engine_loader(
+    model: Model[Generator | Lips], face_models: str | None = None, built_in: Listener | None = None
+) -> Callable[[], Engine]:
+    """It holds all the weights. A driver can hand it to its workers, which so need no files.
+
+    It shares the `built_in` listener if that is of the same model, and then a track is heard only once.
+    """
     if isinstance(model.network, Generator):
         return partial(Wav2LipEngine, model.network, model.name)
-    listener = Listener(model.network, load_speech_encoder(face_models))
+    if not (listener := built_in) or model.name != load_weights().name:
+        listener = Listener(model.network, load_speech_encoder(face_models))
     return partial(MorphEngine, listener, load_lip_mesh(face_models), model.name)
 
 

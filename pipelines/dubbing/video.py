@@ -49,6 +49,8 @@ class Draft(NamedTuple):
     """The index in the source of each of its frames."""
     tracks: FaceTracks
     cast: Cast
+    speech: Speech
+    """What drove the lips."""
 
 
 class Dubber:
@@ -160,7 +162,7 @@ class Dubber:
             stage_seconds={stage: round(spent, 2) for stage, spent in stages.items()},
             tracks_reused=survey.reused,
         )
-        return Draft(delivery.draft, result, frames, tracks, chosen)
+        return Draft(delivery.draft, result, frames, tracks, chosen, speech)
 
 
 def _own_voice(video: Video, stack: ExitStack) -> Speech | None:

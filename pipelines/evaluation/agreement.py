@@ -7,7 +7,7 @@ import numpy as np
 from lipsync_models.timing import SPEECH_RATE as RATE
 from pipelines.media.timing import between_rows, blurred
 
-FURTHEST_SECONDS = 0.7
+FURTHEST_SECONDS, UNNOTICED_SECONDS = 0.7, 0.06
 SHAPE_WEIGHTS = np.array([1, 0.5, 0.5, 0.25])  # opening, width, jaw, fullness
 SHAPE_STILLNESS = 0.005
 
@@ -55,6 +55,15 @@ def agreement(times: np.ndarray, seen: np.ndarray, heard: np.ndarray, stillness:
         round(float(confidence), 3),
         _curve(steps, mouth, shifted[best], stillness),
     )
+
+
+def correlation_in_step(seen: np.ndarray, heard: np.ndarray, stillness: float) -> float:
+    """For rows at the same steps: how well they agree as they are, give or take what nobody notices."""
+    reach = round(UNNOTICED_SECONDS * RATE)
+    mouth, sound = _detail(seen), np.pad(_detail(heard), ((reach, reach), (0, 0)))
+    shared = max(np.vdot(mouth, sound[shift:][: len(mouth)]) for shift in range(2 * reach + 1))
+    powers = [np.square(rows).sum() + len(mouth) * stillness**2 for rows in (mouth, sound)]
+    return round(max(float(shared / np.sqrt(np.prod(powers))), 0.0), 3)
 
 
 def _detail(rows: np.ndarray) -> np.ndarray:

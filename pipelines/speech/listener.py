@@ -13,7 +13,7 @@ from pipelines.speech.spoken import Speech
 _BLOCK = 32 * WINDOW  # in steps
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Listener:
     lips: Lips
     encoder: SpeechEncoder
@@ -24,13 +24,15 @@ class Listener:
 
     def in_blocks(self, speech: Speech) -> np.ndarray:
         """The same for a track of any length. Each block is heard with a window of its neighbours."""
+        if self in speech.movements:
+            return speech.movements[self]
         blocks = []
         for first in range(0, len(speech) // HOP + 1, _BLOCK):
             before = min(first, WINDOW)
             samples = speech[(first - before) * HOP : min((first + _BLOCK + WINDOW) * HOP, len(speech))]
             blocks.append(self(samples)[before:][:_BLOCK])
         # Beyond its end a table repeats its last row, which must be the mouth at rest.
-        return np.pad(np.concatenate(blocks), ((0, 1), (0, 0)))
+        return speech.movements.setdefault(self, np.pad(np.concatenate(blocks), ((0, 1), (0, 0))))
 
 
 def at_times(steps: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ STEPS_PER_SECOND = SAMPLE_RATE / _HOP
 
 _LOUDNESS, _MOST_GAIN = 0.18, 300.0
 _FAINTEST = 0.05  # of the loudness
+_CODING_NOISE = 0.12  # of the levels; a shift by one step changes them by more
 _SURE, _POSSIBLE = 0.5, 0.2
 # In steps.
 _SHORTEST_WORD = 3
@@ -36,8 +37,10 @@ class Speech:
         for block in sound.mono_blocks(SAMPLE_RATE):
             self._file.write(np.nan_to_num(block).tobytes())
         self._length = self._file.tell() // 4
+        self.movements: dict[object, np.ndarray] = {}
+        """What each listener made of it, which is worth keeping."""
         firsts = range(0, -(-self._length // _HOP), _AT_ONCE)
-        levels = np.concatenate([_levels(self._steps(first, _AT_ONCE)) for first in firsts])
+        self._levels = levels = np.concatenate([_levels(self._steps(first, _AT_ONCE)) for first in firsts])
         if only_speech:
             self.voiced = levels > _FAINTEST * _loudness(levels)
             self._gains = np.ones_like(levels)
@@ -62,6 +65,13 @@ class Speech:
 
     def voiced_at(self, times: np.ndarray) -> np.ndarray:
         return np.append(self.voiced, False).take((times * STEPS_PER_SECOND).astype(int), mode="clip")
+
+    def is_in_step_with(self, other: "Speech") -> bool:
+        """Whether another is the same track, but for lossy coding and silence at its end."""
+        steps = max(len(self._levels), len(other._levels))
+        own, its = (np.pad(each._levels, (0, steps - len(each._levels))) for each in (self, other))
+        differences, sums = np.add.reduceat([abs(own - its), own], range(0, steps, _AT_ONCE), axis=1)
+        return bool((differences <= _CODING_NOISE * sums).all())
 
     def close(self) -> None:
         self._file.close()
