@@ -51,10 +51,33 @@ class Backlog(Generic[Job]):
 
     def __init__(self, jobs: Iterable[Job] = (), weight: float = 0) -> None:
         self._seniorities = count(0, -1)
-        self.entries = sorted(_Entry(weight, next(self._seniorities), job) for job in jobs)
+        self._entries = sorted(_Entry(weight, next(self._seniorities), job) for job in jobs)
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
     def add(self, job: Job, weight: float) -> None:
-        insort(self.entries, _Entry(weight, next(self._seniorities), job))
+        insort(self._entries, _Entry(weight, next(self._seniorities), job))
+
+    def take(self, lightest: bool) -> _Entry[Job]:
+        return self._entries.pop(0 if lightest else -1)
+
+    def take_back(self, entry: _Entry[Job]) -> bool:
+        """One that lost its worker, unless that has happened too often."""
+        entry.losses += 1
+        if entry.losses < ATTEMPTS:
+            insort(self._entries, entry)
+        return entry.losses < ATTEMPTS
+
+
+@dataclass
+class _Post(Generic[Job]):
+    """A slot, and whichever actor holds it now."""
+
+    slot: Slot
+    actor: Any = None
+    entry: _Entry[Job] | None = None
+    failed_starts: int = 0
 
 
 def run_on_workers(
@@ -68,48 +91,49 @@ def run_on_workers(
     from ray.exceptions import RayError, RayTaskError
 
     maker, actors = ray.put(make_worker), ray.remote(_Actor)  # a model then travels once to each node
-    calls: dict[Any, tuple[Any, Slot, _Entry[Job] | None]] = {}
-    idle: list[tuple[Any, Slot]] = []
-    failed_starts, any_gpu = 0, any(slot.gpus for slot in places)
+    posts, any_gpu = [_Post[Job](slot) for slot in places], any(slot.gpus for slot in places)
+    calls: dict[Any, _Post[Job]] = {}
+    idle: list[_Post[Job]] = []
 
-    def start(slot: Slot) -> None:
-        actor = actors.options(num_cpus=slot.cpus, num_gpus=slot.gpus).remote(slot)
-        calls[actor.start.remote(maker)] = actor, slot, None
+    def fill(post: _Post[Job]) -> None:
+        post.actor = actors.options(num_cpus=post.slot.cpus, num_gpus=post.slot.gpus).remote(post.slot)
+        calls[post.actor.start.remote(maker)] = post
 
     try:
-        for slot in places:
-            start(slot)
-        while backlog.entries or any(entry for _, _, entry in calls.values()):
-            idle.sort(key=lambda worker: worker[1].gpus)
-            while idle and backlog.entries:
-                actor, slot = idle.pop()
+        for post in posts:
+            fill(post)
+        while backlog or any(post.entry for post in posts):
+            idle.sort(key=lambda post: post.slot.gpus)
+            while idle and backlog:
+                post = idle.pop()
                 # Beside GPUs, a worker without one would be the last to finish a heavy job.
-                taken = backlog.entries.pop(0 if any_gpu and not slot.gpus else -1)
-                calls[actor.run.remote(taken.job)] = actor, slot, taken
+                post.entry = backlog.take(lightest=any_gpu and not post.slot.gpus)
+                calls[post.actor.run.remote(post.entry.job)] = post
             (call,), _ = ray.wait(list(calls))
-            actor, slot, entry = calls.pop(call)
+            post = calls.pop(call)
+            entry, post.entry = post.entry, None
             try:
                 result = ray.get(call)
-            except RayTaskError as error:
-                raise LipsyncError(one_line(error)) from error
             except RayError as error:
-                ray.kill(actor)
-                start(slot)
-                if not entry:
-                    if (failed_starts := failed_starts + 1) == ATTEMPTS * len(places):
-                        raise LipsyncError(f"Ray's workers die as they start: {one_line(error)}") from error
-                elif (losses := entry.losses + 1) < ATTEMPTS:
-                    insort(backlog.entries, _Entry(entry.weight, entry.seniority, entry.job, losses))
-                else:
-                    yield entry.job, WorkerLost(f"its worker was lost {losses} times: {one_line(error)}")
+                if entry and isinstance(error, RayTaskError):
+                    raise LipsyncError(one_line(error)) from error
+                ray.kill(post.actor)
+                post.failed_starts += not entry
+                if post.failed_starts < ATTEMPTS:
+                    fill(post)
+                elif not calls and not idle:
+                    raise LipsyncError(f"no worker could start: {one_line(error)}") from error
+                if entry and not backlog.take_back(entry):
+                    yield entry.job, WorkerLost(f"its worker was lost {ATTEMPTS} times: {one_line(error)}")
                 continue
-            failed_starts = 0
-            idle.append((actor, slot))
+            post.failed_starts = 0
+            idle.append(post)
             if entry:
                 yield entry.job, result
     finally:
-        for actor, *_ in [*calls.values(), *idle]:
-            ray.kill(actor)
+        for post in posts:
+            if post.actor:
+                ray.kill(post.actor)
 
 
 class _Actor:

@@ -1,6 +1,7 @@
 """A catalog's manifest: which videos get which sounds, with which settings."""
 
 import posixpath
+import re
 import unicodedata
 from configparser import ConfigParser
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ SETTINGS = ("speech", "speaker", "length", "codec", "quality", "keep_original_so
 PREFIX = "option_"
 
 _LONGEST_ID = 200  # bytes; file names end at 255
+_NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _TRUTHS = ConfigParser.BOOLEAN_STATES
 _DEFAULTS = Options()
 
@@ -64,8 +66,9 @@ def read_manifest(location: str, defaults: Options = _DEFAULTS) -> Manifest:
         # Such ids are one and the same file on macOS and Windows.
         if (first := seen.setdefault(unicodedata.normalize("NFC", id).casefold(), place)) != place:
             raise LipsyncError(f"{location}, {place}: the id {id!r} is already used on {first}")
-        item = Item(id, _resolve(video, folder), _resolve(audio, folder))
+        item = Item(id, "", "")
         try:
+            item = Item(id, _resolve(video, folder), _resolve(audio, folder))
             if not video or not audio:
                 raise LipsyncError(f"its {'audio' if video else 'video'} cell is empty")
             settings = ((column.removeprefix(PREFIX), text) for column, text in row.items())
@@ -95,8 +98,7 @@ def _setting(name: str, text: str, folder: str) -> Any:
 def _check_id(id: str, where: str) -> None:
     if not id:
         raise LipsyncError(f"{where}: the id is empty")
-    unwritable = any(letter in "/\\" or unicodedata.category(letter) in ("Cc", "Cs") for letter in id)
-    if unwritable or id.startswith(".") or len(id.encode()) > _LONGEST_ID:
+    if _NOT_TEXT.search(id) or set(id) & set("/\\") or id.startswith(".") or len(id.encode()) > _LONGEST_ID:
         raise LipsyncError(
             f"{where}: the id {id!r} cannot name a file; "
             f"use no slash, line break or leading dot, and at most {_LONGEST_ID} bytes"
@@ -106,6 +108,8 @@ def _check_id(id: str, where: str) -> None:
 def _resolve(path: str, folder: str) -> str:
     if not path:
         return ""
+    if _NOT_TEXT.search(path):
+        raise LipsyncError(f"the path {path!r} has a line break or a control character in it")
     if "://" in path or path.startswith(("/", "~/")):
         return storage.absolute(path)
     scheme, separator, base = folder.rpartition("://")

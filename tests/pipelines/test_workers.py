@@ -3,6 +3,7 @@ import os
 import pytest
 
 from pipelines import cluster
+from pipelines.errors import LipsyncError
 from pipelines.workers import ATTEMPTS, Backlog, Slot, WorkerLost, run_on_workers, slots
 
 
@@ -44,3 +45,10 @@ def test_heavy_jobs_go_first_on_one_thread_and_a_lost_worker_costs_at_most_its_j
     assert isinstance(results.pop("deadly"), WorkerLost)
     assert set(results.values()) == {1}
     assert [len((tmp_path / job).read_text()) for job in ("unlucky", "deadly")] == [2, ATTEMPTS]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("embedded_ray")
+def test_workers_that_cannot_start_end_the_run_with_the_cause():
+    with pytest.raises(LipsyncError, match="no worker could start: ZeroDivisionError"):
+        list(run_on_workers(lambda: 1 / 0, Backlog(["job"]), [Slot()]))

@@ -60,14 +60,19 @@ def test_numbers_and_truths_mean_the_same_in_every_format(name, content, read):
 def test_a_rows_settings_go_before_the_commands_and_a_bad_one_fails_that_row(read, tmp_path):
     manifest = read(
         "id,video,audio,option_length,option_label,option_speech,label\n"
-        "a,v,s,,,,final\nb,v,s,Cut,TRUE,de.wav\nc,v,s,pad\nd,v",
+        "a,v,s,,,,final\nb,v,s,Cut,TRUE,de.wav\nc,v,s,pad\nd,v\ne,v\x1b[2J,s",
         length="loop",
     )
-    plain, particular, bad, empty = manifest.items
+    plain, particular, bad, empty, escape = manifest.items
     assert plain.options == Options(length="loop")
     assert particular.options == Options(length="cut", label=LABEL, speech=f"{tmp_path}/de.wav")
     assert bad.problem.startswith("line 4: the length must be one of")
     assert empty.problem == "line 5: its audio cell is empty"
+    assert (escape.video, "control character" in escape.problem, escape.problem.isprintable()) == (
+        "",
+        True,
+        True,
+    )
     assert manifest.lookalikes == ["label"]
 
 
