@@ -15,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -31,28 +32,49 @@ def catalog_command(folder: str, rows: list[tuple[object, object, object]]) -> l
 
 
 @cache
-def dubber() -> Any:
-    from pipelines.api import load_dubber
+def tools() -> Any:
+    from pipelines.dubbing.engines import engine_loader, load_listener, load_weights
+    from pipelines.dubbing.video import Dubber
+    from pipelines.faces.model_files import load_face_models
+    from pipelines.faces.networks import FaceNetworks
 
-    return load_dubber()
+    listener, models = load_listener(), load_face_models()
+    return Dubber(engine_loader(load_weights(), None, listener), models), FaceNetworks(models), listener
 
 
-def dub_alone(video: Path, audio: Path, outfile: str) -> None:
-    dubber().dub(video, audio, outfile)
+def dub_and_score(video: Path, audio: Path, outfile: str) -> float:
+    """Returns the seconds that scoring took."""
+    from pipelines.catalog.inspection import inspect
+
+    dubber, networks, listener = tools()
+    with dubber.drafting(video, audio, outfile) as draft:
+        started = time.perf_counter()
+        inspect(draft, networks, listener.in_blocks)
+        return time.perf_counter() - started
+
+
+def bare_loop(videos: list[Path], sounds: list[Path], folder: str) -> tuple[float, float]:
+    """Seconds without scoring and with it, on one process of one thread for each core."""
+    started, cores = time.perf_counter(), os.cpu_count() or 1
+    with ProcessPoolExecutor(cores, get_context("spawn")) as pool:
+        scoring = sum(pool.map(dub_and_score, videos, sounds, [f"{folder}/{video.name}" for video in videos]))
+    seconds = time.perf_counter() - started
+    return seconds - scoring / cores, seconds
 
 
 def rate(args: argparse.Namespace, scratch: str) -> None:
-    """The engine alone is one process of one thread for each core: no Ray, scoring, records or MLflow."""
+    """The bare loop has no Ray, records or MLflow. It runs before and after, because machines drift."""
     videos = sorted(Path(args.folder).absolute().glob("*.mp4"))[: args.clips]
     sounds, names = videos[1:] + videos[:1], [video.stem for video in videos]
-    seconds, _ = measured(catalog_command(scratch, list(zip(names, videos, sounds, strict=True))))
     os.environ.update(OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")
-    started = time.perf_counter()
-    with ProcessPoolExecutor(os.cpu_count(), get_context("spawn")) as pool:
-        list(pool.map(dub_alone, videos, sounds, [f"{scratch}/alone/{name}.mp4" for name in names]))
-    alone = time.perf_counter() - started
-    print(f"{len(videos)} clips: {alone:.1f} s with the engine alone, {seconds:.1f} s as a catalog")
-    print(f"the catalog has {alone / seconds:.1%} of the engine's rate")
+    before = bare_loop(videos, sounds, f"{scratch}/before")
+    seconds, _ = measured(catalog_command(scratch, list(zip(names, videos, sounds, strict=True))))
+    after = bare_loop(videos, sounds, f"{scratch}/after")
+    print(f"{len(videos)} clips as a catalog: {seconds:.1f} s")
+    for name, *both in zip(("the engine alone", "the engine and scoring"), before, after, strict=True):
+        print(
+            f"{name}: {both[0]:.1f} and {both[1]:.1f} s; the catalog has {mean(both) / seconds:.1%} of its rate"
+        )
 
 
 def languages(args: argparse.Namespace, scratch: str) -> None:
