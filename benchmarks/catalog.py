@@ -72,9 +72,7 @@ def rate(args: argparse.Namespace, scratch: str) -> None:
     after = bare_loop(videos, sounds, f"{scratch}/after")
     print(f"{len(videos)} clips as a catalog: {seconds:.1f} s")
     for name, *both in zip(("the engine alone", "the engine and scoring"), before, after, strict=True):
-        print(
-            f"{name}: {both[0]:.1f} and {both[1]:.1f} s; the catalog has {mean(both) / seconds:.1%} of its rate"
-        )
+        print(f"{name}: {both[0]:.1f} and {both[1]:.1f} s; catalog: {mean(both) / seconds:.1%} of its rate")
 
 
 def languages(args: argparse.Namespace, scratch: str) -> None:

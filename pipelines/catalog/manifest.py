@@ -5,6 +5,7 @@ import re
 import unicodedata
 from configparser import ConfigParser
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
@@ -48,11 +49,11 @@ class Manifest:
 
 def read_manifest(location: str, defaults: Options = _DEFAULTS) -> Manifest:
     """Paths are relative to the manifest, and a row's settings go before the `defaults`."""
-    table = read_table(location, COLUMNS, wanted=lambda name: name in COLUMNS or name.startswith(PREFIX))
+    known = [PREFIX + name for name in SETTINGS]
+    table = read_table(location, COLUMNS, wanted={*COLUMNS, *known})
     for column in table.columns:
-        if column.startswith(PREFIX) and column.removeprefix(PREFIX) not in SETTINGS:
-            known = ", ".join(PREFIX + name for name in SETTINGS)
-            raise LipsyncError(f"{location}: {column!r} is not one of the settings {known}")
+        if column not in known and (meant := get_close_matches(column, known, 1, cutoff=0.85)):
+            raise LipsyncError(f"{location}: the column {column!r} is no setting; is {meant[0]} meant?")
     folder = storage.parent(location)
 
     @cache

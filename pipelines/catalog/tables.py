@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -18,12 +18,12 @@ _DELIMITERS = ",;\t"
 
 class Table(NamedTuple):
     columns: list[str]
-    """All of them, in lower case."""
+    """All of them, in lower case and with underscores between words."""
     rows: list[tuple[str, dict[str, str]]]
     """Where each is, such as `line 3`, and those of its wanted cells that are not empty."""
 
 
-def read_table(location: str, needed: Sequence[str], wanted: Callable[[str], bool]) -> Table:
+def read_table(location: str, needed: Sequence[str], wanted: Collection[str]) -> Table:
     suffix = PurePosixPath(location).suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UnusableFile(location, "is a workbook", "save the sheet as CSV in UTF-8")
@@ -35,10 +35,10 @@ def read_table(location: str, needed: Sequence[str], wanted: Callable[[str], boo
         columns, rows = _delimited(location, needed)
     if missing := [column for column in needed if column not in columns]:
         raise LipsyncError(f"{location}: has no column {missing[0]!r}")
-    if doubled := [column for column in columns if wanted(column) and columns.count(column) > 1]:
+    if doubled := [column for column in columns if column in wanted and columns.count(column) > 1]:
         raise LipsyncError(f"{location}: has the column {doubled[0]!r} twice")
     texts = (
-        (where, {name: text for name, cell in row if wanted(name) and (text := _text(cell))})
+        (where, {name: text for name, cell in row if name in wanted and (text := _text(cell))})
         for where, row in rows
         if any(_text(cell) for _, cell in row)
     )
@@ -102,11 +102,11 @@ def _json_lines(location: str) -> tuple[list[str], _Rows]:
     return list(dict.fromkeys(name for _, row in rows for name, _ in row)), iter(rows)
 
 
-def _parquet(location: str, wanted: Callable[[str], bool]) -> tuple[list[str], _Rows]:
+def _parquet(location: str, wanted: Collection[str]) -> tuple[list[str], _Rows]:
     try:
         file = pq.ParquetFile(pa.BufferReader(storage.read_bytes(location)))
         names = file.schema_arrow.names
-        table = file.read([name for name in names if wanted(_name(name))], use_threads=False)
+        table = file.read([name for name in names if _name(name) in wanted], use_threads=False)
         cells = [column.cast(pa.string()).to_pylist() for column in table.columns]
     except pa.ArrowException as error:
         raise UnusableFile(location, "not a Parquet table of text and numbers", one_line(error)) from error
@@ -116,7 +116,7 @@ def _parquet(location: str, wanted: Callable[[str], bool]) -> tuple[list[str], _
 
 
 def _name(cell: str) -> str:
-    return cell.strip().lower()
+    return "_".join(cell.lower().replace("-", " ").split())
 
 
 def _text(cell: object) -> str:

@@ -44,7 +44,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(name, content, read, tmp
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("m.csv", "id,video,audio,Option_Quality,option_subtitles\n7,v,a,23.0,No"),
+        ("m.csv", "id,video,audio,Option Quality,option_subtitles,Option B\n7,v,a,23.0,No,x"),
         ("m.jsonl", '{"id": 7, "video": "v", "audio": "a", "option_quality": 23, "option_subtitles": false}'),
         (
             "m.parquet",
@@ -92,7 +92,7 @@ def test_paths_are_relative_to_a_remote_manifest_too():
         ("m.csv", "id,video,audio\na,v, part 2,s", "more cells than the header"),
         ("m.csv", 'id,video,audio,notes\na,v,s,"so\nb,v,s,\n', "line 2: a quote is never closed"),
         ("m.csv", "id,video,audio,Audio\na,v,s,t", "the column 'audio' twice"),
-        ("m.csv", "id,video,audio,option_lenght\na,v,s,cut", "'option_lenght' is not one of the settings"),
+        ("m.csv", "id,video,audio,option_lenght\na,v,s,cut", "is option_length meant"),
         ("m.csv", b"id,video,audio\n\xe9,v,s", "not UTF-8"),
         ("m.csv", "id,video,audio\n", "no rows"),
         ("m.jsonl", '{"id": "a", "video": "v", "audio": "s"}\n[1]', "line 2: is not one JSON object"),
