@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
 
+import numpy as np
 from tqdm import tqdm
 
 from pipelines import storage
@@ -33,12 +34,16 @@ class Survey:
     reused: bool
 
     def last_shot(self) -> range:
-        """Its frames. A moment of black at the very end is no shot, and a dissolve begins one."""
+        """Its frames. A moment of black at the very end is no shot, and one begins after a dissolve."""
         times, stop = self.tracks.times, len(self.tracks.times)
         faceless = max(int(person.frames[-1]) for person in self.people) + 1
         if faceless in self.tracks.shot_starts and times[-1] - times[faceless] < _SHORTEST_SHOT_SECONDS:
             stop = faceless
-        dissolves = [int(person.frames[0]) for person in self.people if person.dissolves_in]
+        dissolves = [
+            int(person.frames[np.argmin(person.seen["unclear"] | person.hidden)])
+            for person in self.people
+            if person.dissolves_in
+        ]
         return range(max(start for start in self.tracks.shot_starts + dissolves if start < stop), stop)
 
 

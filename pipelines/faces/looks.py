@@ -33,8 +33,8 @@ DISSOLVE_SECONDS = 0.4
 _VIEW_SIZE, _BLACK = 64, 16.0
 _STEADY_SECONDS, _LATER_SECONDS, _STEP_SECONDS = 1.5, 0.5, 0.12
 # Mean differences of tones.
-_ALIKE_AT_ONCE, _ALIKE_LATER, _CHANGED = 0.06, 0.1, 0.21
-_SAME_FEATURES = 0.88  # their correlation
+_ALIKE_AT_ONCE, _ALIKE_LATER, _TURNED, _CHANGED = 0.06, 0.1, 0.15, 0.21
+_SAME_FEATURES, _OTHER_FEATURES = 0.88, 0.7  # their correlation
 
 
 class Change(NamedTuple):
@@ -67,13 +67,15 @@ def changes(colours: np.ndarray, times: np.ndarray) -> list[Change]:
     tones = tones_of(colours[:, UPPER_FACE])
     middles = np.unique(np.searchsorted(times[:-1], np.arange(times[0], times[-1], _STEP_SECONDS)))
     reach = [-_STEADY_SECONDS, -DISSOLVE_SECONDS, DISSOLVE_SECONDS, _STEADY_SECONDS]
-    sides = np.zeros((len(middles), 2, *tones.shape[1:]))
-    for pair, (a, b, c, d) in zip(sides, np.searchsorted(times, times[middles, None] + reach), strict=True):
+    differences, likenesses = np.zeros(len(middles)), np.ones(len(middles))
+    for index, (a, b, c, d) in enumerate(np.searchsorted(times, times[middles, None] + reach)):
         if min(b - a, d - c) >= 3:
-            pair[:] = np.median(tones[a:b], axis=0), np.median(tones[c:d], axis=0)
-    differences, found = np.abs(sides[:, 0] - sides[:, 1]).mean(axis=(1, 2)), []
-    for span in spans(differences > _CHANGED):
-        middle = round(np.average(range(span.start, span.stop), weights=differences[span] - _CHANGED))
-        alike = np.corrcoef(sides[middle].mean(axis=2))[0, 1] > _SAME_FEATURES
-        found.append(Change(int(middles[middle]), another_face=not alike))
+            sides = np.array([np.median(tones[a:b], axis=0), np.median(tones[c:d], axis=0)])
+            differences[index] = np.abs(sides[0] - sides[1]).mean()
+            if differences[index] > _TURNED:
+                likenesses[index] = np.nan_to_num(np.corrcoef(sides.mean(axis=2))[0, 1], nan=1)
+    excess, found = np.maximum(differences / _CHANGED, (1 - likenesses) / (1 - _OTHER_FEATURES)) - 1, []
+    for span in spans(excess > 0):
+        middle = round(np.average(range(span.start, span.stop), weights=excess[span]))
+        found.append(Change(int(middles[middle]), another_face=bool(likenesses[middle] < _SAME_FEATURES)))
     return found

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pipelines.faces import looks
 from pipelines.faces.people import people_in
 from pipelines.faces.track_file import FaceTracks, landmarks_of, write_tracks
 from pipelines.faces.tracking import Moment, follow_faces
@@ -35,6 +36,12 @@ def test_a_dissolve_brings_another_person_and_a_change_of_light_does_not(people,
     assert not np.r_[first.hidden[:25], second.hidden[-25:]].any()
     (person,) = people((talker * (1 - share / 2)).astype(np.uint8))
     assert not person.hidden.any()
+
+
+def test_other_features_in_much_the_same_colours_are_another_face():
+    first, second = np.random.default_rng(0).integers(100, 160, (2, 1, looks.POINTS, 1)).repeat(3, axis=3)
+    (change,) = looks.changes(np.vstack([first] * 60 + [second] * 60), np.arange(120) / 25)
+    assert change == (pytest.approx(60, abs=3), True)
 
 
 def test_a_cover_counts_on_its_way_in_and_out(people, talker):
