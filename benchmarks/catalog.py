@@ -98,11 +98,9 @@ def finish_rows(folder: str, rows: list[Any]) -> None:
         item = Item(*row)
         for location in (item.audio, output := f"{folder}/out/{item.id}.mp4", f"{output}.report.json"):
             put(location)
-        order = records.Order(item, {each: storage.stamp(each) for each in item.inputs}, model, False)
+        order = records.Order(item, {each: storage.stamp(each) for each in item.inputs}, model, False, 0)
         digest, strip = uuid.uuid4().hex * 2, "A" * 20_000
-        record = records.Record(
-            order.fingerprint, digest[:16], {}, model, 1, digest, digest[:32], figures, [], strip
-        )
+        record = records.Record(order.fingerprint, digest[:16], {}, model, 1, digest, 1.0, figures, [], strip)
         records.write_record(f"{folder}/out", item.id, record)
 
     side_by_side(put, list({video for _, video, _ in rows}))

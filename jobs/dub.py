@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from jobs import command, dub_options
-from pipelines.dubbing.options import CODECS, Options
+from pipelines.dubbing.options import CODECS, Options, report_location
 from pipelines.progress import clock
 
 if TYPE_CHECKING:
@@ -32,7 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from pipelines.api import load_dubber
-    from pipelines.dubbing.report import report_location
 
     if args.compare is True:
         args.compare = args.outfile.removesuffix(PurePosixPath(args.outfile).suffix) + ".compare.mp4"

@@ -1,7 +1,6 @@
 """Dub every row of a manifest that is new, on Ray."""
 
 import argparse
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from jobs import command, dub_options
 from pipelines.catalog.request import Request
+from pipelines.dubbing.options import MP4_CODECS
 
 if TYPE_CHECKING:
     from pipelines.catalog.results import Result
@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument_group("for rows that do not say otherwise").add_argument
     dub_options.add_what_is_dubbed(add)
-    dub_options.add_what_is_written(add, codecs=("h264", "hevc"))
+    dub_options.add_what_is_written(add, MP4_CODECS)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -82,16 +82,14 @@ def _dry_run(catalog: "Catalog") -> int:
     todo = catalog.plan.todo
     for item in catalog.items:
         if item.id in todo:
-            print(f"would dub {item.id}: {todo[item.id]}")
+            verb = "check" if item.id in catalog.plan.to_read else "dub"
+            print(f"would {verb} {item.id}: {todo[item.id]}")
     settled = [catalog.result(item) for item in catalog.items if item.id not in todo]
-    return _summarise(settled, f"{len(todo)} to dub", ending=f", with {catalog.model.name}")
+    return _summarise(settled, f"{len(todo)} to do", ending=f", with {catalog.model.name}")
 
 
 def _summarise(results: Sequence["Result"], *first: str, ending: str) -> int:
     counts = Counter(result.status for result in results)
-    for result in results:
-        if result.error:
-            print(f"failed {result.item.id}: {result.error}", file=sys.stderr)
     print(", ".join([*first, *(f"{count} {status}" for status, count in counts.items())]) + ending)
     if flagged := sum(bool(result.flags) for result in results):
         print(f"  {flagged} flagged for review")

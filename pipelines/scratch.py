@@ -1,35 +1,30 @@
 """Temporary folders that do not pile up on a node whose workers get killed."""
 
 import fcntl
-import os
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_PREFIX = "lipsync-scratch-"
-_SECONDS_TO_LOCK = 60
+_PREFIX, _LOCK = "lipsync-scratch-", "in-use"
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """It is locked while in use, so an old one that is not has lost its process."""
-    for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with suppress(OSError):
-            if time.time() - other.stat().st_mtime > _SECONDS_TO_LOCK:
-                with _locked(other):
-                    shutil.rmtree(other)
-    with tempfile.TemporaryDirectory(prefix=_PREFIX) as name, _locked(Path(name)):
+    sweep()
+    with (
+        tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as name,
+        Path(name, "new").open("w") as lock,
+    ):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        Path(lock.name).rename(Path(name, _LOCK))
         yield Path(name)
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(descriptor)
+def sweep() -> None:
+    """A folder whose lock is free has lost its process."""
+    for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError), (path / _LOCK).open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(path)

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import posixpath
+import re
 import shutil
 import time
 import uuid
@@ -50,7 +51,8 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
         return fsspec.filesystem("file", auto_mkdir=True), absolute(location)
     try:
         # Other processes write to the same folders, so a cached listing would be wrong.
-        return fsspec.url_to_fs(location, use_listings_cache=False)
+        fs, path = fsspec.url_to_fs(re.sub("::(?!.*://)", "\0", location), use_listings_cache=False)
+        return fs, path.replace("\0", "::")  # in a name, fsspec would take that for a chain of filesystems
     except (ValueError, ImportError) as error:
         raise LipsyncError(f"{location}: {error}") from error
 
@@ -147,7 +149,8 @@ def stamp(location: str) -> str:
         raise UnusableFile(
             location, "is a folder, not a file" if info["type"] == "directory" else "not a file"
         )
-    return _stamp(info)
+    # Two files that swap names may differ in nothing else.
+    return f"{_stamp(info)}|{os.stat(path).st_ctime_ns}" if is_local(location) else _stamp(info)
 
 
 def stamps_in(folder: str) -> dict[str, str]:
@@ -235,8 +238,11 @@ def upload(path: Path, location: str) -> None:
             shutil.copyfile(path, draft)
     else:
         fs, remote = filesystem(location)
-        with _naming(location):
-            fs.put_file(str(path), remote)
+        try:
+            with _naming(location):
+                fs.put_file(str(path), remote)
+        except FileNotFoundError as error:
+            raise UnusableFile(location, "cannot be written", str(error)) from error
 
 
 def patiently(operation: Callable[..., Outcome], *arguments: object) -> Outcome:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pipelines import storage
 from pipelines.catalog.tables import read_table
-from pipelines.dubbing.options import LABEL, Options
+from pipelines.dubbing.options import LABEL, MP4_CODECS, Options
 from pipelines.errors import LipsyncError
 
 COLUMNS = ("id", "video", "audio")
@@ -58,7 +58,7 @@ def read_manifest(location: str, defaults: Options = _DEFAULTS) -> Manifest:
 
     @cache
     def options(*cells: tuple[str, str]) -> Options:
-        return replace(defaults, **{name: _setting(name, text, folder) for name, text in cells})
+        return replace(defaults, **{name: _setting(name, text, folder, defaults) for name, text in cells})
 
     items, seen = [], dict[str, str]()
     for place, row in table.rows:
@@ -81,19 +81,21 @@ def read_manifest(location: str, defaults: Options = _DEFAULTS) -> Manifest:
     return Manifest(items, [column for column in table.columns if column in SETTINGS])
 
 
-def _setting(name: str, text: str, folder: str) -> Any:
+def _setting(name: str, text: str, folder: str, defaults: Options) -> Any:
     word = text.lower().removesuffix(".0")  # as a column of numbers with gaps is often saved
     if name == "speech":
         return _resolve(text, folder)
     if name == "label":
-        return (LABEL if _TRUTHS[word] else None) if word in _TRUTHS else text
+        return (defaults.label or LABEL if _TRUTHS[word] else None) if word in _TRUTHS else text
     if name == "quality":
         return int(word) if word.isdecimal() else text
     if name in ("keep_original_sound", "subtitles"):
         if word not in _TRUTHS:
             raise LipsyncError(f"{PREFIX}{name} must be yes or no, not {text!r}")
         return _TRUTHS[word]
-    return word
+    if name == "codec" and word not in MP4_CODECS:
+        raise LipsyncError(f"the codec must be {' or '.join(MP4_CODECS)}, not {text!r}")
+    return None if (name, word) == ("speaker", "auto") else word
 
 
 def _check_id(id: str, where: str) -> None:

@@ -11,7 +11,7 @@ from pipelines import storage
 from pipelines.catalog import records
 from pipelines.catalog.manifest import Item
 from pipelines.catalog.records import Order, Record
-from pipelines.errors import UnusableFile, one_line
+from pipelines.errors import one_line
 from pipelines.overlap import side_by_side
 from pipelines.stamps import Stamps
 
@@ -27,19 +27,26 @@ class Plan:
     """Why."""
     done: dict[str, Record]
     failed: dict[str, str]
+    to_read: set[str]
+    """Rows whose inputs must be read: to see if they changed, or because version 1 kept no digests."""
 
 
-def make_plan(items: Sequence[Item], folder: str, model: str, redo_stale: bool) -> Plan:
+def make_plan(items: Sequence[Item], folder: str, model: str, redo_stale: bool, run: float) -> Plan:
     # Outputs are listed before records, which are written before them.
     outputs = Stamps((records.output_location(folder, item.id) for item in items), trust_listings=True)
     known = _known_records(folder, {item.id for item in items})
     stamps = Stamps(location for item in items for location in item.inputs if not item.problem)
-    plan = Plan({}, {}, {})
+    plan = Plan({}, {}, {}, set())
 
     def decide(item: Item, present: list[Record]) -> None:
-        order = Order(item, stamps, model, redo_stale)
+        order = Order(item, stamps, model, redo_stale, run)
         if record := order.met_by(present):
             plan.done[item.id] = replace(record, strip="")
+            if not record.contents:
+                plan.to_read.add(item.id)
+        elif records.PERHAPS_TOUCHED in map(order.objection, present):
+            plan.todo[item.id] = records.PERHAPS_TOUCHED
+            plan.to_read.add(item.id)
         elif present:
             plan.todo[item.id] = str(order.objection(present[0]))
         else:
@@ -76,7 +83,7 @@ def _known_records(folder: str, ids: set[str]) -> dict[str, list[Record]]:
     listed = storage.patiently(storage.list_files, storage.join(folder, records.FOLDER))
     unread = {name for name in listed if name.endswith(".json") and records.id_of(name) in ids}
     known: dict[str, list[Record]] = defaultdict(list)
-    with suppress(UnusableFile, OSError, EOFError, ValueError):
+    with suppress(Exception):  # missing or damaged, it only costs time
         index = gzip.decompress(storage.read_bytes(storage.join(folder, records.FOLDER, _INDEX)))
         for name, text in map(json.loads, index.splitlines()):
             if name in unread:

@@ -6,17 +6,23 @@ is killed and however many run at once, and nothing needs a lock.
 
 import json
 import posixpath
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from pipelines import storage
 from pipelines.catalog.manifest import Item
-from pipelines.dubbing.options import Options
+from pipelines.dubbing.options import Options, report_location
 from pipelines.errors import UnusableFile
+from pipelines.media import DEFAULT_QUALITY
 
 FORMAT, VERSION = "lipsync-catalog", 2
 FOLDER = ".records"
+PERHAPS_TOUCHED = "its files changed, or were only touched or moved"
+
+# Version 1 had no settings. These ask for what it did.
+_AS_IN_VERSION_1 = {"speaker": "largest", "quality": 19, "codec": "h264", "subtitles": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +49,8 @@ class Record:
     size: int
     digest: str | None
     """Of the output."""
-    run: str | None
+    run: float
+    """When the run that made it read its manifest."""
     figures: Figures
     review: list[tuple[float, float, str]] = field(default_factory=list)
     strip: str = ""
@@ -60,6 +67,7 @@ class Order:
     stamps: Mapping[str, str]
     model: str
     redo_stale: bool
+    run: float
     contents: str | None = None
     """Known only once the inputs have been read."""
 
@@ -73,7 +81,9 @@ class Order:
         return {
             name: value
             for name, value in vars(self.item.options).items()
-            if name != "speech" and value != getattr(Options, name)
+            if name != "speech"
+            and value != getattr(Options, name)
+            and (name, value) != ("quality", DEFAULT_QUALITY)
         }
 
     def met_by(self, records: Iterable[Record]) -> Record | None:
@@ -81,16 +91,22 @@ class Order:
 
     def objection(self, record: Record) -> str | None:
         """Why the output that has this record will not do."""
-        if record.settings != self.settings:
+        if self.run < record.run < time.time():  # a run with a later manifest has overtaken this one
+            return None
+        if record.settings != self.settings and (
+            record.contents or not self.settings.items() <= _AS_IN_VERSION_1.items()
+        ):
             return "its settings changed"
         if self.redo_stale and not same_model(record.model, self.model):
             return "another model made it"
         if not record.contents:
-            old = ((posixpath.basename(location), self.stamps[location]) for location in self.item.inputs)
+            old = (
+                (posixpath.basename(each), self.stamps[each].partition("|")[0]) for each in self.item.inputs
+            )
             return None if record.stamps == storage.fingerprint(*old) else "its files changed"
-        if record.contents != self.contents and (self.contents or record.stamps != self.fingerprint):
-            return "its files changed, unless they were only touched or moved"
-        return None
+        if self.contents:
+            return None if record.contents == self.contents else "its files changed"
+        return None if record.stamps == self.fingerprint else PERHAPS_TOUCHED
 
 
 def same_model(first: str, second: str) -> bool:
@@ -150,7 +166,7 @@ def from_json(text: str | bytes, name: str) -> list[Record]:
                 old["model"],
                 old["size"],
                 None,
-                None,
+                0,
                 Figures(**old["dub"]),
                 name=name,
             )
@@ -173,15 +189,12 @@ def records_of_output(folder: str, id: str, certain: bool = False) -> list[Recor
     The output is read if it has to be `certain`, as before it is replaced.
     """
     output = output_location(folder, id)
-    stamp = _stamp_if_there(output)
-    names = [f"{id}.mp4/{name}" for name in storage.list_files(storage.join(folder, FOLDER, f"{id}.mp4"))]
+    stamp, names = _stamp_if_there(output), _names(folder, id)
     if not stamp:
-        report = f"{output}.report.json"
-        if not names and storage.exists(report):
-            raise _foreign(report)
+        if not names and storage.exists(report := report_location(output)):
+            raise foreign(report)
         return []
-    names = [f"{id}.json", *(name for name in names if name.endswith(".json"))]
-    records = [record for name in names for record in read_records(folder, name)]
+    records = [record for name in (f"{id}.json", *names) for record in read_records(folder, name)]
     if (fitting := by_size(records, stamp)) and not certain:
         return fitting
     if fitting := [record for record in records if record.size == storage.size_in(stamp)]:
@@ -189,14 +202,19 @@ def records_of_output(folder: str, id: str, certain: bool = False) -> list[Recor
         fitting = [r for r in fitting if r.digest == digest] or [r for r in fitting if not r.digest]
     if fitting:
         return fitting
-    if _stamp_if_there(output) != stamp:  # another run has just replaced it
+    if (_stamp_if_there(output), _names(folder, id)) != (stamp, names):  # another run is at work here
         return records_of_output(folder, id, certain)
-    raise _foreign(output)
+    raise foreign(output)
+
+
+def _names(folder: str, id: str) -> list[str]:
+    files = storage.list_files(storage.join(folder, FOLDER, f"{id}.mp4"))
+    return [f"{id}.mp4/{name}" for name in files if name.endswith(".json")]
 
 
 def _stamp_if_there(location: str) -> str | None:
     return storage.stamp(location) if storage.exists(location) else None
 
 
-def _foreign(location: str) -> UnusableFile:
-    return UnusableFile(location, "is not a file that this catalog wrote", "move it away")
+def foreign(location: str) -> UnusableFile:
+    return UnusableFile(location, "was edited, or not written by this catalog", "move it away to dub its row")

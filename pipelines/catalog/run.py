@@ -1,14 +1,16 @@
 """A catalog run as the driver sees it: plan, dub, store the results, log them."""
 
+import os
 import pickle
 import sys
 import time
-import uuid
 from dataclasses import dataclass
 from functools import partial
 
+from tqdm import tqdm
+
 from lipsync_models.generator import Generator
-from pipelines import cluster, experiments, storage, workers
+from pipelines import cluster, experiments, scratch, storage, workers
 from pipelines.catalog import page, planning, records, results
 from pipelines.catalog.dispatch import dub_items
 from pipelines.catalog.logbook import log_run
@@ -18,7 +20,7 @@ from pipelines.catalog.results import Result, Thresholds
 from pipelines.catalog.studio import Studio
 from pipelines.catalog.worker import TRACKS, Assignment
 from pipelines.dubbing.engines import engine_loader, load_listener, load_weights
-from pipelines.errors import LipsyncError
+from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.faces.model_files import load_face_models
 from pipelines.progress import progress_bar
 from pipelines.references import BUILT_IN
@@ -37,7 +39,7 @@ class Catalog:
     """Making one checks the request and plans the work, and writes nothing."""
 
     def __init__(self, request: Request) -> None:
-        self._request, self._started, self._run = request, time.time(), uuid.uuid4().hex
+        self._request, self._started = request, time.time()
         self._folder = storage.absolute(request.out)
         cluster.refuse_disposable(self._folder)
         experiments.refuse_disposable_store()
@@ -47,11 +49,18 @@ class Catalog:
         self.items = manifest.items
         self._refuse_foreign_files()
         self.model = load_weights(request.model)  # once, so that an alias cannot move within a run
-        self.plan = planning.make_plan(self.items, self._folder, self.model.name, request.redo_stale)
+        self.plan = planning.make_plan(
+            self.items, self._folder, self.model.name, request.redo_stale, self._started
+        )
+        for id, error in self.plan.failed.items():
+            _tell(id, error)
 
     def run(self) -> Finished:
-        if self.plan.todo:
-            self._dub([item for item in self.items if item.id in self.plan.todo])
+        if waiting := self.plan.todo.keys() | self.plan.to_read:
+            try:
+                self._dub([item for item in self.items if item.id in waiting])
+            finally:
+                scratch.sweep()
         rows = [self.result(item) for item in self.items]
         request, manifest = self._request, storage.absolute(self._request.manifest)
         facts = {"Folder": self._folder, "Manifest": manifest, "Model": self.model.name}
@@ -82,9 +91,11 @@ class Catalog:
         earlier = "kept" if records.same_model(record.model, self.model.name) else "stale"
         flags = Thresholds(self._request.min_sync, self._request.min_dubbed).flags(record.figures)
         output = records.output_location(self._folder, item.id)
-        return Result(item, "dubbed" if record.run == self._run else earlier, output, record, flags)
+        return Result(item, "dubbed" if record.run == self._started else earlier, output, record, flags)
 
     def _refuse_foreign_files(self) -> None:
+        if os.path.isfile(self._folder):
+            raise UnusableFile(self._folder, "is a file, not a folder")
         storage.patiently(results.refuse_foreign_table, self._folder)
         storage.patiently(page.refuse_foreign_page, self._folder)
 
@@ -95,7 +106,12 @@ class Catalog:
             Studio, engine_loader(self.model, saved, listener), load_face_models(saved), listener.in_blocks
         )
         assignment = Assignment(
-            folder, self.model.name, request.redo_stale, self._run, pickle.dumps(studio), request.time_limit
+            folder,
+            self.model.name,
+            request.redo_stale,
+            self._started,
+            pickle.dumps(studio),
+            request.time_limit,
         )
         per_gpu = request.workers_per_gpu if isinstance(self.model.network, Generator) else 0
         with cluster.connect(), progress_bar("Dubbing", len(items), "videos") as bar:
@@ -103,11 +119,10 @@ class Catalog:
             experiments.require_durable_store()
             for place in (folder, storage.join(folder, TRACKS)):
                 storage.remove_abandoned_drafts(place)
-            for item, outcome in dub_items(
-                items, assignment, workers.slots(len(items), request.workers, per_gpu)
-            ):
+            places = workers.slots(len(items), request.workers, per_gpu)
+            for item, outcome in dub_items(items, self.plan, assignment, places):
                 if isinstance(outcome, LipsyncError):
-                    self.plan.failed[item.id] = str(outcome)
+                    self._fail(item, str(outcome))
                 else:
                     self.plan.done[item.id] = outcome
                 bar.update()
@@ -120,6 +135,13 @@ class Catalog:
                 output = records.output_location(self._folder, item.id)
                 if item.id in self.plan.done and not storage.exists(output):
                     del self.plan.done[item.id]
-                    self.plan.failed[item.id] = (
-                        f"{output}: was written to a disk that other nodes do not share"
-                    )
+                    self._fail(item, f"{output}: was written to a disk that other nodes do not share")
+
+    def _fail(self, item: Item, error: str) -> None:
+        self.plan.failed[item.id] = error
+        _tell(item.id, error)
+
+
+def _tell(id: str, error: str) -> None:
+    """At once, because a run that is stopped writes no page."""
+    tqdm.write(f"failed {id}: {error}", sys.stderr)

@@ -4,8 +4,9 @@ import csv
 import io
 import json
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,6 +15,7 @@ from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile, one_line
 
 _DELIMITERS = ",;\t"
+_LONGEST_HEADER = 100_000  # the reader refuses a cell that is much longer
 
 
 class Table(NamedTuple):
@@ -27,7 +29,7 @@ def read_table(location: str, needed: Sequence[str], wanted: Collection[str]) ->
     suffix = PurePosixPath(location).suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UnusableFile(location, "is a workbook", "save the sheet as CSV in UTF-8")
-    if suffix in (".jsonl", ".ndjson"):
+    if suffix in (".jsonl", ".ndjson", ".json"):
         columns, rows = _json_lines(location)
     elif suffix in (".parquet", ".pq"):
         columns, rows = _parquet(location, wanted)
@@ -50,38 +52,30 @@ _Rows = Iterator[tuple[str, list[tuple[str, object]]]]
 
 def _delimited(location: str, needed: Sequence[str]) -> tuple[list[str], _Rows]:
     """The header may stand under a title. The delimiter is the one that makes it a header."""
-    text = storage.read_text(location)
+    lines = io.StringIO(storage.read_text(location), newline="").readlines()
     for delimiter in _DELIMITERS:
-        lines = _lines(location, text, delimiter)
-        for _, cells in lines:
-            if set(needed) <= set(header := list(map(_name, cells))):
-                return header, _under(header, lines, location)
+        split = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+        for number, line in enumerate(lines, start=1):
+            if set(needed) <= set(header := list(map(_name, next(split([line[:_LONGEST_HEADER]]))))):
+                return header, _under(header, lines, number, split, location)
     raise LipsyncError(f"{location}: needs a header row that names the columns {', '.join(needed)}")
 
 
-def _lines(location: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The last one is empty, unless a quote that is never closed has swallowed it."""
-    reader = csv.reader(io.StringIO(text + "\n\n", newline=""), delimiter=delimiter, skipinitialspace=True)
-    line = 1
+def _under(header: list[str], lines: list[str], skipped: int, split: Any, location: str) -> _Rows:
+    reader, line = split(lines[skipped:]), skipped + 1
     try:
         for cells in reader:
-            yield line, cells
-            line = reader.line_num + 1
+            if len(own := lines[line - 1 : skipped + reader.line_num]) > 1:
+                next(split(own, strict=True))  # or a stray quote would swallow the rows after it
+            if any(map(_text, cells[len(header) :])):
+                raise LipsyncError(
+                    f"{location}, line {line}: more cells than the header has; "
+                    "put quotes round a cell with a comma in it"
+                )
+            yield f"line {line}", list(zip(header, cells, strict=False))
+            line += len(own)
     except csv.Error as error:
-        raise LipsyncError(f"{location}, line {line}: {error}; is a quote never closed?") from error
-
-
-def _under(header: list[str], lines: Iterator[tuple[int, list[str]]], location: str) -> _Rows:
-    line, cells = 0, list[str]()
-    for line, cells in lines:
-        if any(map(_text, cells[len(header) :])):
-            raise LipsyncError(
-                f"{location}, line {line}: more cells than the header has; "
-                "put quotes round a cell with a comma in it"
-            )
-        yield f"line {line}", list(zip(header, cells, strict=False))
-    if cells:
-        raise LipsyncError(f"{location}, line {line}: a quote is never closed")
+        raise LipsyncError(f"{location}, line {line}: a quote is never closed ({error})") from error
 
 
 def _json_lines(location: str) -> tuple[list[str], _Rows]:

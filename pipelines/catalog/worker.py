@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipelines import storage
 from pipelines.catalog import records
 from pipelines.catalog.manifest import Item
 from pipelines.catalog.records import Figures, Order, Record
+from pipelines.dubbing.options import report_location
 from pipelines.errors import LipsyncError, one_line
 from pipelines.isolation import Isolated
 from pipelines.scratch import scratch_folder
@@ -20,10 +22,16 @@ TRACKS = ".tracks"
 
 
 @dataclass(frozen=True)
-class Measure:
-    """Gives a video's length in seconds."""
+class Assess:
+    """Measures a video, and finds out which of its doubtful rows need no dub after all."""
 
     video: str
+    doubtful: list[Item]
+
+
+class Assessment(NamedTuple):
+    seconds: float
+    settled: dict[str, Record]
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class Track:
     video: str
 
 
-Job = Measure | Track | Item
+Job = Assess | Track | Item
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Assignment:
     folder: str
     model: str
     redo_stale: bool
-    run: str
+    run: float
     studio: bytes
     """What makes one, pickled: this process has no use for torch."""
     time_limit: float
@@ -64,46 +72,65 @@ class Worker:
         self._studio = Isolated(assignment.studio, assignment.time_limit)
         self._studio.start()
 
-    def __call__(self, job: Job) -> float | Record | LipsyncError | None:
+    def __call__(self, job: Job) -> Assessment | Record | LipsyncError | None:
         """A failure is a result, not an exception."""
         try:
-            if isinstance(job, Measure):
-                return self._studio.call("measure", job.video)
             with _desk() as desk:
+                if isinstance(job, Assess):
+                    return self._assess(job, desk)
                 return self._dub(job, desk) if isinstance(job, Item) else self._track(job.video, desk)
         except Exception as error:  # each storage client has errors of its own
             return LipsyncError(one_line(error))
 
-    def _track(self, location: str, desk: "_Desk") -> Any:
-        video = desk.fetch(location)
-        saved = self._tracks_location(storage.digest(str(video)))
-        if not patiently(storage.exists, saved):
-            self._studio.call("track", video, tracks := desk.place_for(saved))
+    def _assess(self, job: Assess, desk: "_Desk") -> Assessment:
+        """Whatever goes wrong here does so again when the row is dubbed, and is reported then."""
+        settled, seconds = {}, 0.0
+        for item in job.doubtful:
+            with suppress(Exception):
+                if record := self._look_up(item, desk)[1]:
+                    settled[item.id] = record
+        with suppress(LipsyncError):
+            seconds = self._studio.call("measure", job.video)
+        return Assessment(seconds, settled)
+
+    def _track(self, video: str, desk: "_Desk") -> Any:
+        if not patiently(storage.exists, saved := self._tracks_location(video, desk)):
+            self._studio.call("track", desk.fetch(video), tracks := desk.place_for(saved))
             patiently(storage.upload, tracks, saved)
 
     def _dub(self, item: Item, desk: "_Desk") -> Record:
-        # The plan may be hours old. Stamps are taken first, so that a file that changes meanwhile is noticed.
-        stamps = Stamps(item.inputs)
+        order, record = self._look_up(item, desk)  # the plan may be hours old
+        return record or replace(self._make(order, desk), strip="")
+
+    def _look_up(self, item: Item, desk: "_Desk") -> tuple[Order, Record | None]:
+        """What a row asks for, and the record of an output that is just that. It is brought up to date."""
+        stamps = Stamps(item.inputs)  # first, so that a file that changes from now on is noticed
         if problem := stamps.problem(item.inputs):
             raise LipsyncError(problem)
-        order = Order(item, stamps, self.assignment.model, self.assignment.redo_stale)
+        order = Order(item, stamps, self.assignment.model, self.assignment.redo_stale, self.assignment.run)
         present = patiently(records.records_of_output, self._folder, item.id)
-        if record := order.met_by(present):
-            return replace(record, strip="")
-        inputs = [desk.fetch(location) for location in item.inputs]
-        digests = [storage.digest(str(path)) for path in inputs]
-        order = replace(order, contents=storage.fingerprint(digests))
-        if record := order.met_by(present):
-            record = patiently(
-                records.write_record, self._folder, item.id, replace(record, stamps=order.fingerprint)
-            )
-            self._forget(present, but=record)
-        else:
-            record = self._make(order, inputs, self._tracks_location(digests[0]), desk)
-        return replace(record, strip="")
+        if (record := order.met_by(present)) and record.contents:
+            return order, replace(record, strip="")
+        order = replace(order, contents=storage.fingerprint([desk.digest(each) for each in item.inputs]))
+        if not (record := order.met_by(present)):
+            return order, None
+        record = replace(
+            record,
+            stamps=order.fingerprint,
+            contents=order.contents,
+            settings=order.settings,
+            digest=record.digest or patiently(storage.digest, records.output_location(self._folder, item.id)),
+        )
+        record = patiently(records.write_record, self._folder, item.id, record)
+        self._forget(present, but=record)
+        return order, replace(record, strip="")
 
-    def _make(self, order: Order, inputs: list[Path], saved_tracks: str, desk: "_Desk") -> Record:
+    def _make(self, order: Order, desk: "_Desk") -> Record:
         id, output = order.item.id, records.output_location(self._folder, order.item.id)
+        inputs, saved_tracks = (
+            map(desk.fetch, order.item.inputs),
+            self._tracks_location(order.item.video, desk),
+        )
         video, audio, speech, *_ = *inputs, None
         tracks, draft = desk.place_for(saved_tracks), desk.place_for(output)
         if patiently(storage.exists, saved_tracks):
@@ -127,19 +154,33 @@ class Worker:
             review=made.review,
             strip=made.strip,
         )
-        record = patiently(records.write_record, self._folder, id, record)
-        # The video comes last: until it is there the row counts as not done, and all this is written again.
-        patiently(storage.upload, Path(f"{draft}.report.json"), f"{output}.report.json")
-        patiently(storage.upload, draft, output)
+        record = self._publish(draft, id, record)
         self._forget(replaced, but=record)
+        return record
+
+    def _publish(self, draft: Path, id: str, record: Record) -> Record:
+        """The video comes last: until it is there the row is not done, and all this is written again."""
+        output = records.output_location(self._folder, id)
+        report = report_location(output)
+        old_report = patiently(storage.read_bytes, report) if patiently(storage.exists, report) else b""
+        if old_report and b'"frames_dubbed"' not in old_report:
+            raise records.foreign(report)
+        record = patiently(records.write_record, self._folder, id, record)
+        patiently(storage.upload, Path(report_location(draft)), report)
+        try:
+            patiently(storage.upload, draft, output)
+        except Exception:
+            if old_report:
+                storage.write_bytes(report, old_report)
+            raise
         return record
 
     def _forget(self, superseded: list[Record], but: Record) -> None:
         with suppress(Exception):  # they do no harm, and the row is done
             records.remove_records(self._folder, (old for old in superseded if old.name != but.name))
 
-    def _tracks_location(self, digest: str) -> str:
-        return storage.join(self._folder, TRACKS, f"{digest}.npz")
+    def _tracks_location(self, video: str, desk: "_Desk") -> str:
+        return storage.join(self._folder, TRACKS, f"{desk.digest(video)}.npz")
 
 
 class _Desk:
@@ -148,13 +189,17 @@ class _Desk:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.locations: dict[Path, str] = {}
+        self.fetch, self.digest = cache(self._fetch), cache(self._digest)
 
     def place_for(self, location: str) -> Path:
         path = self._folder / f"{len(self.locations)}{Path(location).suffix}"
         self.locations[path] = location
         return path
 
-    def fetch(self, location: str) -> Path:
+    def _digest(self, location: str) -> str:
+        return storage.digest(str(self.fetch(location)))
+
+    def _fetch(self, location: str) -> Path:
         if storage.is_local(location):
             return Path(location)
         patiently(storage.download, location, path := self.place_for(location))

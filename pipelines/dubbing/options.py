@@ -9,8 +9,13 @@ from pipelines.errors import LipsyncError
 Location = str | os.PathLike[str]
 
 LENGTHS = ("bounce", "loop", "cut")
-CODECS = ("h264", "hevc", "prores", "ffv1")
+MP4_CODECS = ("h264", "hevc")
+CODECS = (*MP4_CODECS, "prores", "ffv1")
 LABEL = "AI-dubbed"
+
+
+def report_location(outfile: Location) -> str:
+    return f"{os.fspath(outfile)}.report.json"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,11 @@
 """What a dub came to, and where in it a person should look."""
 
 import json
-import os
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from pipelines.dubbing.casting import Cast, Fate
-from pipelines.dubbing.options import Location
 from pipelines.dubbing.survey import Survey
 from pipelines.dubbing.timeline import Timeline
 from pipelines.spans import spans
@@ -64,10 +62,6 @@ class Report:
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2) + "\n"
-
-
-def report_location(outfile: Location) -> str:
-    return f"{os.fspath(outfile)}.report.json"
 
 
 def faces(survey: Survey, cast: Cast) -> list[Face]:

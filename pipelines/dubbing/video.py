@@ -15,7 +15,7 @@ from pipelines.dubbing import limits, report
 from pipelines.dubbing.casting import Cast, Fate, cast
 from pipelines.dubbing.delivery import Delivery
 from pipelines.dubbing.engine import Engine
-from pipelines.dubbing.options import Location, Options
+from pipelines.dubbing.options import Location, Options, report_location
 from pipelines.dubbing.painting import frames_at_once, painted
 from pipelines.dubbing.report import Face, Report
 from pipelines.dubbing.survey import surveying
@@ -87,7 +87,7 @@ class Dubber:
         self, face: Location, audio: Location, outfile: Location, options: Options = _DEFAULTS
     ) -> Iterator[Draft]:
         """Gives the finished video as a draft, which becomes `outfile` when the block ends."""
-        report_file = report.report_location(outfile)
+        report_file = report_location(outfile)
         limits.check_outputs(
             [outfile, report_file, options.compare, options.tracks], inputs=[face, audio, options.speech]
         )

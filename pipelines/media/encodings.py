@@ -5,6 +5,7 @@ from fractions import Fraction
 from pathlib import PurePosixPath
 
 from pipelines.errors import UnusableFile
+from pipelines.media import DEFAULT_QUALITY
 from pipelines.media.container import thread_budget
 from pipelines.media.layout import Layout
 
@@ -26,7 +27,7 @@ _CODECS = {
     "ffv1": _Codec("ffv1", (".mkv",), 16, for_editing=True),
 }
 # A rate factor alone gives up on grain. The cap on the quantiser keeps it, and with it 40 dB.
-_CRF, _COARSEST_QUANTISER = 18, 17
+_COARSEST_QUANTISER = 17
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ class Encoding:
         if codec == "prores":
             chroma, bits, full_range = max(chroma, "422"), 10, False
         elif (
-            (quality or _CRF) > _CRF and not source.first_field and not any(n % 2 for n in source.stored_size)
+            (quality or DEFAULT_QUALITY) > DEFAULT_QUALITY
+            and not source.first_field
+            and not any(n % 2 for n in source.stored_size)
         ):
             chroma = "420"  # a small file is for passing on, and this plays anywhere
         elif source.first_field and source.stored_size[1] % 4 and codec == "h264":
@@ -90,9 +93,9 @@ def _options(codec: str, quality: int | None, source: Layout, chroma: str) -> di
         return {"profile": "4444" if chroma == "444" else "hq"}
     if codec == "ffv1":
         return {"level": "3", "g": "1"}
-    crf = quality or _CRF
+    crf = quality or DEFAULT_QUALITY
     # With so many bits to spend, searching harder gains little.
-    options = {"crf": str(crf), "preset": "superfast" if crf <= _CRF else "veryfast"}
+    options = {"crf": str(crf), "preset": "superfast" if crf <= DEFAULT_QUALITY else "veryfast"}
     if codec == "h264":
         coarsest = _COARSEST_QUANTISER + 6 * (source.colour.bits - 8)  # x264's scale grows with the depth
         coarsest -= 2 * (chroma == "444")  # sharp colour has more to lose
@@ -103,7 +106,7 @@ def _options(codec: str, quality: int | None, source: Layout, chroma: str) -> di
         faithful = [f"qpmax={_COARSEST_QUANTISER}", "cbqpoffs=-3", "crqpoffs=-3"]
         key, parameters = "x265-params", _hdr_parameters(source, "master-display", "max-cll")
         parameters += ["log-level=none", f"pools={thread_budget()}"]
-    return {**options, key: ":".join(parameters + (faithful if crf <= _CRF else []))}
+    return {**options, key: ":".join(parameters + (faithful if crf <= DEFAULT_QUALITY else []))}
 
 
 def _hdr_parameters(source: Layout, display_key: str, light_key: str) -> list[str]:

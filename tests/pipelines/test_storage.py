@@ -48,7 +48,7 @@ def test_only_abandoned_drafts_are_swept(tmp_path):
 
 
 def test_many_stamps_are_those_of_single_files(folder):
-    files = [storage.join(folder, f"é [{number}].wav") for number in range(25)]
+    files = [storage.join(folder, f"é::[{number}].wav") for number in range(25)]
     for number, location in enumerate(files):
         storage.write_bytes(location, bytes(number))
     stamps = Stamps([*files, missing := storage.join(folder, "gone.wav"), folder])
@@ -72,7 +72,6 @@ def test_only_scratch_folders_without_a_process_are_swept(tmp_path, monkeypatch)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with scratch_folder() as busy:
         (abandoned := busy.with_name(f"{busy.name}-of-a-killed-worker")).mkdir()
-        for path in (busy, abandoned):
-            os.utime(path, (0, 0))
+        (abandoned / "in-use").touch()
         with scratch_folder() as new:
             assert set(tmp_path.iterdir()) == {busy, new}

@@ -43,13 +43,13 @@ def test_a_good_dub_passes_and_its_strip_shows_the_face(inspect, talker):
 
 
 def test_an_undubbed_output_is_caught(inspect, talker):
-    assert inspect(talker)[0]
-    assert inspect([talker[0]] * 75)[0] == ["the lips do not follow the sound: sync 0.00"]
+    for frames in (talker, [talker[0]] * 75):
+        assert inspect(frames)[0][0].startswith("the lips do not follow the sound")
 
 
 @pytest.mark.parametrize(("seconds", "word"), [(0.16, "late"), (-0.3, "early")])
 def test_a_misaligned_output_is_caught(seconds, word, inspect):
-    (flag,), found = inspect(late_seconds=seconds)
+    (_, flag), found = inspect(late_seconds=seconds)
     assert flag.endswith(f"ms {word}")
     assert found.offset_ms == pytest.approx(1000 * seconds, abs=20)
 

@@ -29,6 +29,7 @@ def parquet(**columns):
         ("m.csv", "\ufeffID;Video;Audio\r\n;;\r\n007;v/é 1.mp4;../a.wav\r\n;;\r\n"),
         ("m.tsv", "Spring catalog\n\naudio\tnotes\tid\tvideo\n../a.wav\ta, b\t007\tv\\é 1.mp4"),
         ("m.txt", "id\tvideo\taudio\r\n007\tv/é 1.mp4\t../a.wav\r\n".encode("utf-16")),
+        ("m.csv", 'id;video;audio;notes\n"007";v/é 1.mp4;../a.wav;"two\n""lines"""\n'),
         ("m.csv", 'id, video, audio,\n007, "v/é 1.mp4", ../a.wav ,\n'),
         ("m.jsonl", '\ufeff{"ID": "007", "video": "v/é 1.mp4", "audio": "../a.wav", "x": [1]}\r\n\r\n'),
         (
@@ -91,6 +92,7 @@ def test_paths_are_relative_to_a_remote_manifest_too():
         ("m.csv", "id,video,audio\n,v,s", "the id is empty"),
         ("m.csv", "id,video,audio\na,v, part 2,s", "more cells than the header"),
         ("m.csv", 'id,video,audio,notes\na,v,s,"so\nb,v,s,\n', "line 2: a quote is never closed"),
+        ("m.csv", 'id,video,audio,notes\na,v,s,"so\nb,v,s,"x"\nc,v,s', "line 2: a quote is never closed"),
         ("m.csv", "id,video,audio,Audio\na,v,s,t", "the column 'audio' twice"),
         ("m.csv", "id,video,audio,option_lenght\na,v,s,cut", "is option_length meant"),
         ("m.csv", b"id,video,audio\n\xe9,v,s", "not UTF-8"),

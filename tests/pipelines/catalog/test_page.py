@@ -23,7 +23,7 @@ class Page(HTMLParser):
 
 
 def test_failures_and_flags_come_first_and_the_manifests_text_stays_text(tmp_path):
-    record = Record("", "", {}, "m", 0, "", "", Figures(10, 10, 0, 1, 0.7), [(1.5, 2, "no face")], "AAAA")
+    record = Record("", "", {}, "m", 0, "", 0, Figures(10, 10, 0, 1, 0.7), [(1.5, 2, "no face")], "AAAA")
 
     def row(id, **how):
         return Result(

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from pipelines import storage
 from pipelines.catalog import planning
 from pipelines.catalog.manifest import Item
 from pipelines.catalog.studio import Studio
-from pipelines.catalog.worker import Assignment, Track, Worker
+from pipelines.catalog.worker import Assess, Assignment, Track, Worker
 from pipelines.dubbing.engines import engine_loader, load_weights
 from pipelines.dubbing.options import Options
 from tests.support import read_frames, tone, untrained, write_media
@@ -25,10 +26,11 @@ from tests.support import read_frames, tone, untrained, write_media
 def workers(tmp_path_factory, face_models, listener):
     """By the name of their model."""
     folder, workers = tmp_path_factory.mktemp("workers"), {}
+    started = time.time()
     for seed, name in enumerate(("old", "new")):
         engine = engine_loader(load_weights(str(untrained(folder / name, seed=seed))))
         studio = pickle.dumps(partial(Studio, engine, face_models, listener.in_blocks))
-        workers[name] = Worker(Assignment(str(folder / "out"), name, False, "run", studio, 60))
+        workers[name] = Worker(Assignment(str(folder / "out"), name, False, started, studio, 60))
     return workers
 
 
@@ -49,7 +51,7 @@ def item(talker, tmp_path):
 
 
 def plan(item, out, model="old", redo_stale=False):
-    found = planning.make_plan([item], out, model, redo_stale)
+    found = planning.make_plan([item], out, model, redo_stale, time.time())
     return "done" if found.done else {**found.todo, **found.failed}[item.id]
 
 
@@ -96,7 +98,7 @@ def test_an_output_that_someone_edited_is_never_overwritten(edit, workers, out, 
     storage.write_bytes(f"{out}/talk.mp4", edit(storage.read_bytes(f"{out}/talk.mp4")))
     before = contents(out)
     outcome = workers["old"](replace(item, options=Options(quality=30)))
-    assert str(outcome).startswith(f"{out}/talk.mp4: is not a file that this catalog wrote")
+    assert str(outcome).startswith(f"{out}/talk.mp4: was edited")
     assert contents(out) == before
 
 
@@ -128,7 +130,7 @@ def test_a_redo_that_is_killed_at_any_step_leaves_a_whole_output_and_needs_no_un
 def test_two_runs_at_once_leave_an_output_that_is_on_record(workers, out, item):
     with ThreadPoolExecutor(2) as runs:
         made = list(runs.map(lambda worker: worker(item), workers.values()))
-    (record,) = planning.make_plan([item], out, "old", False).done.values()
+    (record,) = planning.make_plan([item], out, "old", False, time.time()).done.values()
     assert record.digest == storage.digest(f"{out}/talk.mp4")
     assert record.name in [each.name for each in made]
 
@@ -153,3 +155,34 @@ def test_the_index_stands_in_for_records_and_may_be_damaged(workers, out, item):
     assert plan(item, out).endswith("is damaged, or from a later lipsync")
     planning.write_index(out, [record])
     assert plan(item, out) == "done"
+
+
+def test_sounds_that_swap_names_are_noticed_and_a_default_spelled_out_is_no_change(
+    workers, out, item, tmp_path
+):
+    other = write_media(tmp_path / "b.wav", sound=tone(0.3) / 2)
+    shutil.copystat(item.audio, other)
+    workers["old"](item)
+    assert plan(replace(item, options=Options(quality=18)), out) == "done"
+    other.replace(item.audio)
+    assert plan(item, out).startswith("its files changed")
+    assert workers["old"](Assess(item.video, [item])).settled == {}
+
+
+def test_a_run_that_was_overtaken_leaves_the_later_ones_dub(workers, out, item, monkeypatch):
+    monkeypatch.setattr(workers["new"], "assignment", replace(workers["new"].assignment, run=time.time()))
+    corrected = workers["new"](replace(item, options=Options(quality=30)))
+    assert workers["old"](item).name == corrected.name
+    assert storage.digest(f"{out}/talk.mp4") == corrected.digest
+
+
+def test_a_video_that_cannot_be_stored_leaves_the_old_one_its_report(workers, out, item, monkeypatch):
+    workers["old"](item)
+    report, upload = storage.read_bytes(f"{out}/talk.mp4.report.json"), storage.upload
+    monkeypatch.setattr(
+        storage, "upload", lambda path, to: 1 / 0 if to.endswith(".mp4") else upload(path, to)
+    )
+    assert "ZeroDivisionError" in str(workers["old"](replace(item, options=Options(quality=30))))
+    assert storage.read_bytes(f"{out}/talk.mp4.report.json") == report
+    storage.write_bytes(f"{out}/talk.mp4.report.json", b"mine")
+    assert "report.json: was edited" in str(workers["old"](replace(item, options=Options(quality=30))))

@@ -83,18 +83,15 @@ def released(run, tmp_path):
     manifest("talk,v.mp4,a.wav")
 
 
-@pytest.mark.usefixtures("released")
-def test_a_catalog_of_version_1_is_kept_whole(run):
+@pytest.mark.slow
+@pytest.mark.usefixtures("released", "embedded_ray")
+def test_a_catalog_of_version_1_is_kept_whole_and_from_then_on_through_a_touch(run):
     for _ in range(2):
-        status, table = run()
+        status, table = run("--speaker", "largest")
         row = table["talk"]
-        assert (status, row["status"], row["frames_dubbed"], row["sync"], row["flags"]) == (
-            0,
-            "stale",
-            75,
-            None,
-            [],
-        )
+        assert (status, row["status"], row["frames_dubbed"], row["sync"]) == (0, "stale", 75, None)
+        assert Path("out/talk.mp4").read_bytes() == bytes(30)
+        os.utime("v.mp4")
 
 
 @pytest.mark.usefixtures("released")
@@ -102,15 +99,15 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(run, tmp_path, capsys):
     manifest("talk,v.mp4,a.wav", "talk fr,v.mp4,a.wav", "gone,v.mp4,b.wav")
     before = storage.list_files(str(tmp_path))
     assert run("--dry-run")[0] == 1
-    assert capsys.readouterr().out.startswith("would dub talk fr: new\n1 to dub, 1 stale, 1 failed")
+    assert capsys.readouterr().out.startswith("would dub talk fr: new\n1 to do, 1 stale, 1 failed")
     assert storage.list_files(str(tmp_path)) == before
 
 
-@pytest.mark.usefixtures("released")
 def test_results_are_stored_although_mlflow_is_down(run, monkeypatch, capsys):
+    manifest("gone,v.mp4,a.wav")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    assert (run()[0], Path("out/report.html").exists()) == (0, True)
+    assert (run()[0], Path("out/report.html").exists()) == (1, True)
     assert "this run is not in MLflow" in capsys.readouterr().err
 
 

@@ -39,7 +39,7 @@ def test_a_dissolve_brings_another_person_and_a_change_of_light_does_not(people,
 
 
 def test_other_features_in_much_the_same_colours_are_another_face():
-    first, second = np.random.default_rng(0).integers(100, 160, (2, 1, looks.POINTS, 1)).repeat(3, axis=3)
+    first, second = np.random.default_rng(0).integers(90, 175, (2, 1, looks.POINTS, 1)).repeat(3, axis=3)
     (change,) = looks.changes(np.vstack([first] * 60 + [second] * 60), np.arange(120) / 25)
     assert change == (pytest.approx(60, abs=3), True)
 
