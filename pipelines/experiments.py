@@ -8,14 +8,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-import mlflow
-from mlflow.entities import Metric
-from mlflow.exceptions import MlflowException
 from platformdirs import user_data_path
 
 from pipelines import chatter, cluster, storage
 from pipelines.errors import LipsyncError, one_line
+
+if TYPE_CHECKING:  # it takes seconds to import, which a plan need not pay
+    from mlflow import MlflowClient
 
 _SQLITE = "sqlite:///"
 
@@ -43,7 +44,10 @@ def require_durable_store() -> None:
 
 
 @contextmanager
-def using_store() -> Iterator[mlflow.MlflowClient]:
+def using_store() -> Iterator["MlflowClient"]:
+    import mlflow
+    from mlflow.exceptions import MlflowException
+
     if not chatter.wanted():
         for name in ("mlflow", "alembic", "urllib3"):
             logging.getLogger(name).setLevel(logging.ERROR)
@@ -60,11 +64,13 @@ def using_store() -> Iterator[mlflow.MlflowClient]:
 class Run:
     """An open MLflow run. If the store stops answering, the work goes on and says so once."""
 
-    def __init__(self, client: mlflow.MlflowClient, id: str) -> None:
+    def __init__(self, client: "MlflowClient", id: str) -> None:
         self._client, self.id = client, id
         self._retry_at = 0.0
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
+        from mlflow.entities import Metric
+
         now = int(time.time() * 1000)
         self._try("log_batch", [Metric(name, value, now, step) for name, value in metrics.items()])
 
@@ -93,14 +99,14 @@ class Run:
 def tracked_run(
     experiment: str, name: str, parameters: Mapping[str, object], started: float | None = None
 ) -> Iterator[Run]:
+    from mlflow.entities import Param
+
     with using_store() as client:
         start = int(1000 * (started or time.time()))
         run = Run(
             client, client.create_run(_experiment_id(client, experiment), start, run_name=name).info.run_id
         )
-        client.log_batch(
-            run.id, params=[mlflow.entities.Param(key, str(value)) for key, value in parameters.items()]
-        )
+        client.log_batch(run.id, params=[Param(key, str(value)) for key, value in parameters.items()])
     status = "FAILED"
     try:
         yield run
@@ -112,7 +118,9 @@ def tracked_run(
         run.end(status)
 
 
-def _experiment_id(client: mlflow.MlflowClient, name: str) -> str:
+def _experiment_id(client: "MlflowClient", name: str) -> str:
+    from mlflow.exceptions import MlflowException
+
     if not (experiment := client.get_experiment_by_name(name)):
         # Without a server, MLflow would put artifacts under whichever folder the command ran in.
         folder = _store_folder()
