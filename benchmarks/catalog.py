@@ -78,8 +78,10 @@ def rate(args: argparse.Namespace, scratch: str) -> None:
 def languages(args: argparse.Namespace, scratch: str) -> None:
     """The second is added to the manifest for a later run, so both pay for starting up."""
     rows = [(name, Path(args.video).absolute(), Path(args.sound).absolute()) for name in ("first", "second")]
-    first, second = (measured([*catalog_command(scratch, rows[:n]), "--workers=1"])[0] for n in (1, 2))
-    print(f"first language: {first:.1f} s; second: {second:.1f} s, {1 - second / first:.1%} cheaper")
+    commands = [measured([*catalog_command(scratch, rows[:n]), "--workers=1"])[0] for n in (1, 2)]
+    dubs = [json.loads(Path(scratch, f"out/{row[0]}.mp4.report.json").read_text())["seconds"] for row in rows]
+    for name, (first, second) in (("the dub", dubs), ("the whole command", commands)):
+        print(f"{name}: {first:.1f} s, then {second:.1f} s, which is {1 - second / first:.1%} cheaper")
 
 
 def finish_rows(folder: str, rows: list[Any]) -> None:

@@ -1,20 +1,18 @@
 """A catalog's worker. It fetches and stores; whatever decodes a file is left to its isolated studio."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipelines import storage
 from pipelines.catalog import records
+from pipelines.catalog.desk import Desk, clean_desk
 from pipelines.catalog.manifest import Item
 from pipelines.catalog.records import Figures, Order, Record
 from pipelines.dubbing.options import report_location
 from pipelines.errors import LipsyncError, one_line
 from pipelines.isolation import Isolated
-from pipelines.scratch import scratch_folder
 from pipelines.stamps import Stamps
 from pipelines.storage import patiently
 
@@ -75,14 +73,14 @@ class Worker:
     def __call__(self, job: Job) -> Assessment | Record | LipsyncError | None:
         """A failure is a result, not an exception."""
         try:
-            with _desk() as desk:
+            with clean_desk() as desk:
                 if isinstance(job, Assess):
                     return self._assess(job, desk)
                 return self._dub(job, desk) if isinstance(job, Item) else self._track(job.video, desk)
         except Exception as error:  # each storage client has errors of its own
             return LipsyncError(one_line(error))
 
-    def _assess(self, job: Assess, desk: "_Desk") -> Assessment:
+    def _assess(self, job: Assess, desk: Desk) -> Assessment:
         """Whatever goes wrong here does so again when the row is dubbed, and is reported then."""
         settled, seconds = {}, 0.0
         for item in job.doubtful:
@@ -93,16 +91,16 @@ class Worker:
             seconds = self._studio.call("measure", job.video)
         return Assessment(seconds, settled)
 
-    def _track(self, video: str, desk: "_Desk") -> Any:
+    def _track(self, video: str, desk: Desk) -> Any:
         if not patiently(storage.exists, saved := self._tracks_location(video, desk)):
             self._studio.call("track", desk.fetch(video), tracks := desk.place_for(saved))
             patiently(storage.upload, tracks, saved)
 
-    def _dub(self, item: Item, desk: "_Desk") -> Record:
+    def _dub(self, item: Item, desk: Desk) -> Record:
         order, record = self._look_up(item, desk)  # the plan may be hours old
         return record or replace(self._make(order, desk), strip="")
 
-    def _look_up(self, item: Item, desk: "_Desk") -> tuple[Order, Record | None]:
+    def _look_up(self, item: Item, desk: Desk) -> tuple[Order, Record | None]:
         """What a row asks for, and the record of an output that is just that. It is brought up to date."""
         stamps = Stamps(item.inputs)  # first, so that a file that changes from now on is noticed
         if problem := stamps.problem(item.inputs):
@@ -125,13 +123,10 @@ class Worker:
         self._forget(present, but=record)
         return order, replace(record, strip="")
 
-    def _make(self, order: Order, desk: "_Desk") -> Record:
+    def _make(self, order: Order, desk: Desk) -> Record:
         id, output = order.item.id, records.output_location(self._folder, order.item.id)
-        inputs, saved_tracks = (
-            map(desk.fetch, order.item.inputs),
-            self._tracks_location(order.item.video, desk),
-        )
-        video, audio, speech, *_ = *inputs, None
+        video, audio, speech, *_ = *map(desk.fetch, order.item.inputs), None
+        saved_tracks = self._tracks_location(order.item.video, desk)
         tracks, draft = desk.place_for(saved_tracks), desk.place_for(output)
         if patiently(storage.exists, saved_tracks):
             patiently(storage.download, saved_tracks, tracks)
@@ -179,41 +174,5 @@ class Worker:
         with suppress(Exception):  # they do no harm, and the row is done
             records.remove_records(self._folder, (old for old in superseded if old.name != but.name))
 
-    def _tracks_location(self, video: str, desk: "_Desk") -> str:
+    def _tracks_location(self, video: str, desk: Desk) -> str:
         return storage.join(self._folder, TRACKS, f"{desk.digest(video)}.npz")
-
-
-class _Desk:
-    """The local files of one job, and the locations that they stand for."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.locations: dict[Path, str] = {}
-        self.fetch, self.digest = cache(self._fetch), cache(self._digest)
-
-    def place_for(self, location: str) -> Path:
-        path = self._folder / f"{len(self.locations)}{Path(location).suffix}"
-        self.locations[path] = location
-        return path
-
-    def _digest(self, location: str) -> str:
-        return storage.digest(str(self.fetch(location)))
-
-    def _fetch(self, location: str) -> Path:
-        if storage.is_local(location):
-            return Path(location)
-        patiently(storage.download, location, path := self.place_for(location))
-        return path
-
-
-@contextmanager
-def _desk() -> Iterator[_Desk]:
-    with scratch_folder() as folder:
-        desk = _Desk(folder)
-        try:
-            yield desk
-        except LipsyncError as error:
-            message = str(error)
-            for path, location in desk.locations.items():
-                message = message.replace(str(path), location)
-            raise LipsyncError(message) from error
