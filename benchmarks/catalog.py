@@ -76,7 +76,11 @@ def rate(args: argparse.Namespace, scratch: str) -> None:
 
 
 def languages(args: argparse.Namespace, scratch: str) -> None:
-    """The second is added to the manifest for a later run, so both pay for starting up."""
+    """The second is added to the manifest for a later run, so both pay for starting up.
+
+    It runs on one core, which is what a worker has in a full catalog. A free one would hide the tracking.
+    """
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     rows = [(name, Path(args.video).absolute(), Path(args.sound).absolute()) for name in ("first", "second")]
     commands = [measured([*catalog_command(scratch, rows[:n]), "--workers=1"])[0] for n in (1, 2)]
     dubs = [json.loads(Path(scratch, f"out/{row[0]}.mp4.report.json").read_text())["seconds"] for row in rows]
