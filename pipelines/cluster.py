@@ -109,7 +109,8 @@ def require_durable(folder: str) -> None:
     marker = storage.join(folder, f".{uuid.uuid4().hex}.probe")
     storage.write_bytes(marker, b"")
     try:
-        require_on_every_node(folder, lambda: storage.exists(marker))
+        if _address() != "local" or not storage.is_local(folder):  # asking would start a process
+            require_on_every_node(folder, lambda: storage.exists(marker))
     finally:
         storage.remove(marker)
 
@@ -119,8 +120,6 @@ def require_visible(location: str) -> None:
 
 
 def require_on_every_node(name: str, visible: Callable[[], bool]) -> None:
-    if _address() == "local":
-        return
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
