@@ -22,7 +22,7 @@ from typing import Any
 from dubbing import measured
 
 from pipelines import storage
-from pipelines.overlap import side_by_side
+from pipelines.overlap import in_threads
 
 
 def catalog_command(folder: str, rows: list[tuple[object, object, object]]) -> list[str]:
@@ -109,8 +109,8 @@ def finish_rows(folder: str, rows: list[Any]) -> None:
         record = records.Record(order.fingerprint, digest[:16], {}, model, 1, digest, 1.0, figures, [], strip)
         records.write_record(f"{folder}/out", item.id, record)
 
-    side_by_side(put, list({video for _, video, _ in rows}))
-    side_by_side(finish, rows)
+    in_threads(put, list({video for _, video, _ in rows}))
+    in_threads(finish, rows)
 
 
 def planning(args: argparse.Namespace, scratch: str) -> None:

@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _remarks(report: "Report", options: Options) -> list[str]:
     lines = [f"{count} frames are passed through: {reason}" for reason, count in report.frames_passed.items()]
-    if 0 < report.frames_added < report.frames - 1:  # a still picture has nothing to bounce
+    if report.frames_added and report.video_seconds:  # a still picture has nothing to bounce
         lines.append(
             f"the sound outlasts the video, which {options.length}s for {report.frames_added} more frames"
         )

@@ -20,7 +20,7 @@ def ahead(items: Iterator[Item], count: int) -> Generator[Item, None, None]:
             yield item
 
 
-def side_by_side(request: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def in_threads(request: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """For work that mostly waits for storage."""
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
         parts = (items[first : first + _QUEUED] for first in range(0, len(items), _QUEUED))

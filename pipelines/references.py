@@ -1,6 +1,5 @@
 """Loading the model that a REF names: a run folder, a weight file, a URL, a registry entry or ours."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -53,5 +52,4 @@ def _read(path: Path, classes: tuple[type[Kind], ...], shown_as: str, prefix: st
         raise UnusableFile(
             shown_as, "the wrong kind of model", f"it holds the {found}; the {needed} is needed"
         )
-    with path.open("rb") as file:
-        return Model(network, f"{prefix}sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:12]}")
+    return Model(network, f"{prefix}sha256:{storage.digest(str(path))[:12]}")

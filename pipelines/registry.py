@@ -22,17 +22,8 @@ from pipelines.errors import LipsyncError, UnusableFile
 # What a registered model imports. It carries this project's own code with it.
 _REQUIREMENTS = (
     *("mlflow", "torch", "numpy", "safetensors", "pydantic", "av", "opencv-python-headless"),
-    *(
-        "ai-edge-litert",
-        "fsspec",
-        "s3fs",
-        "platformdirs",
-        "tqdm",
-        "pip",
-        "huggingface_hub",
-        "silero-vad",
-        "pillow",
-    ),
+    *("ai-edge-litert", "fsspec", "s3fs", "platformdirs", "tqdm", "pip", "huggingface_hub"),
+    *("silero-vad", "pillow"),
 )
 
 _DUBBING = ModelSignature(

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from pipelines import storage
 from pipelines.errors import one_line
-from pipelines.overlap import side_by_side
+from pipelines.overlap import in_threads
 
 _WORTH_A_LISTING = 20  # files in one folder
 
@@ -34,8 +34,8 @@ class Stamps(dict[str, str]):
                 )
                 folders[folder] = [] if trust_listings else folders[folder]
 
-        side_by_side(list_folder, [name for name, files in folders.items() if len(files) >= _WORTH_A_LISTING])
-        side_by_side(self._ask, [each for files in folders.values() for each in files if each not in self])
+        in_threads(list_folder, [name for name, files in folders.items() if len(files) >= _WORTH_A_LISTING])
+        in_threads(self._ask, [each for files in folders.values() for each in files if each not in self])
 
     def problem(self, locations: Iterable[str]) -> str | None:
         """Why the first of these that has no stamp has none."""

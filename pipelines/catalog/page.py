@@ -13,7 +13,7 @@ from pipelines import storage
 from pipelines.catalog import records
 from pipelines.catalog.results import Result
 from pipelines.errors import UnusableFile
-from pipelines.overlap import side_by_side
+from pipelines.overlap import in_threads
 from pipelines.progress import clock
 
 PAGE = "report.html"
@@ -51,7 +51,7 @@ def page_bytes(
         dubbed=dubbed,
         earlier=earlier,
         most=_MOST_IN_A_SECTION,
-        strips=dict(zip((row.item.id for row in pictured), side_by_side(strip, pictured), strict=True)),
+        strips=dict(zip((row.item.id for row in pictured), in_threads(strip, pictured), strict=True)),
         link=link,
         clock=clock,
     )

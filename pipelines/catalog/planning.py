@@ -12,7 +12,7 @@ from pipelines.catalog import records
 from pipelines.catalog.manifest import Item
 from pipelines.catalog.records import Order, Record
 from pipelines.errors import one_line
-from pipelines.overlap import side_by_side
+from pipelines.overlap import in_threads
 from pipelines.stamps import Stamps
 
 # Copies of the records in one file, to save reading each. Records never change, so it is never wrong.
@@ -69,7 +69,7 @@ def make_plan(items: Sequence[Item], folder: str, model: str, redo_stale: bool, 
             decide(item, present)
         else:
             unclear.append(item)
-    side_by_side(look_closer, unclear)
+    in_threads(look_closer, unclear)
     return plan
 
 
@@ -95,7 +95,7 @@ def _known_records(folder: str, ids: set[str]) -> dict[str, list[Record]]:
             return [replace(record, strip="") for record in records.read_records(folder, name)]
         return []
 
-    for found in side_by_side(read, list(unread)):
+    for found in in_threads(read, list(unread)):
         for record in found:
             known[records.id_of(record.name)].append(record)
     return known

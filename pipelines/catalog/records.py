@@ -179,8 +179,12 @@ def from_json(text: str | bytes, name: str) -> list[Record]:
 
 def by_size(records: Sequence[Record], stamp: str) -> list[Record] | None:
     """The records of an output, if its size is enough to tell them."""
-    fitting = [record for record in records if record.size == storage.size_in(stamp)]
+    fitting = _of_size(records, stamp)
     return fitting if len({record.digest for record in fitting}) == 1 else None
+
+
+def _of_size(records: Sequence[Record], stamp: str) -> list[Record]:
+    return [record for record in records if record.size == storage.size_in(stamp)]
 
 
 def records_of_output(folder: str, id: str, certain: bool = False) -> list[Record]:
@@ -197,7 +201,7 @@ def records_of_output(folder: str, id: str, certain: bool = False) -> list[Recor
     records = [record for name in (f"{id}.json", *names) for record in read_records(folder, name)]
     if (fitting := by_size(records, stamp)) and not certain:
         return fitting
-    if fitting := [record for record in records if record.size == storage.size_in(stamp)]:
+    if fitting := _of_size(records, stamp):
         digest = storage.digest(output)
         fitting = [r for r in fitting if r.digest == digest] or [r for r in fitting if not r.digest]
     if fitting:
