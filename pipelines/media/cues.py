@@ -1,0 +1,123 @@
+"""Reading the timed lines of a SubRip or WebVTT file."""
+
+import html
+import io
+import re
+from itertools import pairwise
+from operator import mul
+from typing import Any, NamedTuple
+
+import av
+
+from pipelines import storage
+from pipelines.errors import UnusableFile
+
+SUFFIXES = (".srt", ".vtt")
+
+# Looser than FFmpeg's, to notice the cues that it passes over. The second group is the text's first row.
+_TIMES = re.compile(r"(?m)^(.*\d *--> *-?\d+:.*|\d+:\d+:[\d:.,]+ *[^\w\s]*> *\d+:\d.*)(?=\n(.*))")
+_VOICE = re.compile(r"<v[ .][^<>]*>")
+# Only the tags that these formats have: "x <y and y> z" is words.
+_MARKUP = re.compile(
+    r"<r[tp]>.*?(?:</r[tp]>|(?=</ruby>))|<\d[\d:.]+>|\{\\[^{}]*\}|\{/?[biu]\}"
+    r"|</?(?:[bisu]|em|strong|c|ruby)(?:\.[^<>\s]*)?\s*>|</?(?:v|lang|font|span)(?:[ .][^<>]*)?>",
+    re.IGNORECASE,
+)
+_BREAK = re.compile(r"\n|\\N|<br\s*/?>")
+_UNSEEN = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u202a\u202b\u202c\ufeff"))
+_FLASH_SECONDS = 0.05
+_HABIT = 8  # so many cues that do the same are a way of showing text, not chance
+
+
+class Line(NamedTuple):
+    """Its times are in seconds."""
+
+    start: float
+    end: float
+    text: str
+
+
+class _Cue(NamedTuple):
+    start: float
+    end: float
+    rows: list[str]
+
+
+def read_lines(location: str) -> list[Line]:
+    """In order of time, as plain text. Two voices in one cue give two lines with the same times."""
+    cues = _unrolled(_cues(location))
+    lines = [Line(start, end, " ".join(rows)) for start, end, rows in cues if rows]
+    if not lines:
+        raise UnusableFile(location, "no subtitles in it", "expected SubRip or WebVTT cues with text")
+    return _one_at_a_time(lines)
+
+
+def _cues(location: str) -> list[_Cue]:
+    text = re.sub(r"\r*\n|\r", "\n", storage.read_text(location).replace("\ufeff", ""))
+    # A row of spaces ends a cue, but for the one with which YouTube begins them.
+    text = re.sub(r"(?m)(-->.*\n)[ \t]+\n(?=.*\S.*\n(?!.*-->))(?!.*-->)", r"\1", text + "\n")
+    content = "".join(row.strip() + "\n" for row in text.strip().split("\n"))
+    format = "webvtt" if content.startswith("WEBVTT") else "srt"
+    with av.open(io.BytesIO(content.encode()), format=format) as file:
+        packets: list[Any] = [packet for packet in file.demux() if packet.pts is not None]
+    _refuse_unread(location, content, {packet.pts for packet in packets if packet.duration >= 0})
+    return [
+        _Cue(packet.pts / 1000, (packet.pts + packet.duration) / 1000, _plain(voice))
+        for packet in packets
+        for voice in _voices(bytes(packet).decode())
+    ]
+
+
+def _refuse_unread(location: str, content: str, starts: set[int]) -> None:
+    """At a flaw FFmpeg says nothing: it stops, or takes the times for words."""
+    for times, words in _TIMES.findall(content):
+        numbers = map(int, reversed(re.findall(r"\d+", times.partition(">")[0])))
+        if words and sum(map(mul, numbers, (1, 1000, 60_000, 3_600_000))) not in starts:
+            raise UnusableFile(location, "a subtitle cannot be read", f'look at "{times}" and just above it')
+
+
+def _voices(text: str) -> list[str]:
+    return _VOICE.split(text) if len(set(_VOICE.findall(text))) > 1 else [text]
+
+
+def _plain(text: str) -> list[str]:
+    rows = (html.unescape(row).translate(_UNSEEN) for row in _BREAK.split(_MARKUP.sub("", text)))
+    return [" ".join(row.split()) for row in rows if row.strip()]
+
+
+def _unrolled(cues: list[_Cue]) -> list[_Cue]:
+    """Rolling captions show each row again, above the next one and in a flash between the two."""
+    pairs = list(pairwise(cues))
+    repeats = [_repeated_rows(before, cue) for before, cue in pairs]
+    echoes = [cue for (_, cue), repeated in zip(pairs, repeats, strict=True) if repeated]
+    if not any(map(_is_flash, echoes)) and not _is_habit(len(echoes), len(pairs)):
+        return cues  # people do say a thing twice
+    return cues[:1] + [
+        cue._replace(rows=cue.rows[repeated:]) for (_, cue), repeated in zip(pairs, repeats, strict=True)
+    ]
+
+
+def _repeated_rows(before: _Cue, cue: _Cue) -> int:
+    if cue.start - before.end > _FLASH_SECONDS:
+        return 0
+    most = len(cue.rows) if _is_flash(cue) else len(cue.rows) - 1
+    return next((count for count in range(most, 0, -1) if cue.rows[:count] == before.rows[-count:]), 0)
+
+
+def _is_flash(cue: _Cue) -> bool:
+    return cue.end - cue.start < _FLASH_SECONDS
+
+
+def _is_habit(count: int, chances: int) -> bool:
+    return count >= _HABIT and 2 * count > chances
+
+
+def _one_at_a_time(lines: list[Line]) -> list[Line]:
+    """Other rolling captions leave each line up while the next is spoken."""
+    lingering = [
+        at for at, (line, after) in enumerate(pairwise(lines)) if line.start < after.start < line.end
+    ]
+    if _is_habit(len(lingering), len(lines) - 1):
+        for at in lingering:
+            lines[at] = lines[at]._replace(end=lines[at + 1].start)
+    return lines

@@ -1,0 +1,124 @@
+import pytest
+
+from pipelines.errors import UnusableFile
+from pipelines.media.cues import Line, read_lines
+
+SUBRIP = """1
+00:00:03,000 --> 00:00:04,000
+42
+
+2
+00:00:01,000 --> 00:00:02,500 X1:1 X2:2 Y1:3 Y2:4
+{\\an8}<i>Café</i> &amp; <font color="red">x <y and y> z</font> in
+1984
+
+3
+00:00:04,000 --> 00:00:05,000
+
+4
+01:00:05,000 --> 01:00:06,000
+[Music] 7
+"""
+WEBVTT = """WEBVTT - a title
+Kind: captions
+
+STYLE
+::cue { color: red }
+
+opening
+00:01.000 --> 00:02.500 align:start
+<v Ann><c.loud>Café</c> &amp; x &lt;y and y&gt; z&nbsp;in
+1984
+
+NOTE these words
+are not spoken
+
+2
+00:03.000 --> 00:04.000
+42
+
+00:04.000 --> 00:05.000
+
+closing
+01:00:05.000 --> 01:00:06.000
+[Music] 7
+"""
+LINES = [Line(1, 2.5, "Café & x <y and y> z in 1984"), Line(3, 4, "42"), Line(3605, 3606, "[Music] 7")]
+SAVED = {
+    "clean": str.encode,
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": lambda text: text.replace("\n", "\r").encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "trailing spaces": lambda text: text.replace("\n", " \n").encode(),
+    "loose": lambda text: ("\n" + text.replace("\n\n", "\n\n\n").rstrip()).encode(),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        (tmp_path / "talk.srt").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_lines(str(tmp_path / "talk.srt"))
+
+    return read
+
+
+def webvtt(*cues):
+    return "WEBVTT\n\n" + "".join(f"00:{a:06.3f} --> 00:{b:06.3f}\n{text}\n\n" for a, b, text in cues)
+
+
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("text", [SUBRIP, WEBVTT], ids=["srt", "vtt"])
+def test_only_the_words_are_read_however_the_file_was_saved(read, text, saved):
+    assert read(SAVED[saved](text)) == LINES
+
+
+def test_rolling_captions_give_each_word_once_and_keep_what_was_said_twice(read):
+    rolling = webvtt(
+        (0, 2, " \nwe<00:00:00.500><c> choose</c>"),
+        (2, 2.01, "we choose\n "),
+        (2.01, 4, "we choose\nno"),
+        (4, 4.01, "no\n "),
+        (4.01, 5, "no\nno"),
+        (5, 5.01, " \n "),
+        (5.01, 6, " \nno"),
+    )
+    assert read(rolling) == [(0, 2, "we choose"), (2.01, 4, "no"), (4.01, 5, "no"), (5.01, 6, "no")]
+
+
+def test_captions_that_roll_without_a_flash_or_linger_give_one_line_at_a_time(read):
+    lines = [(n, n + 1, f"row {n}") for n in range(12)]
+    assert read(webvtt(lines[0], *((n, n + 1, f"row {n - 1}\nrow {n}") for n in range(1, 12)))) == lines
+    assert read(webvtt(*((n, min(n + 2, 12), f"row {n}") for n in range(12)))) == lines
+
+
+def test_ordinary_repeats_and_overlaps_stay(read):
+    lines = read(webvtt((0, 1, "No."), (1, 2, "No."), (2, 4, "No.\nNever."), (3, 5, "Why?")))
+    assert lines == [(0, 1, "No."), (1, 2, "No."), (2, 4, "No. Never."), (3, 5, "Why?")]
+
+
+def test_two_voices_in_a_cue_are_two_lines(read):
+    assert read(webvtt((0, 1, "<v A>Yes.\n<v B>No."))) == [(0, 1, "Yes."), (0, 1, "No.")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no subtitles"),
+        ("WEBVTT\n", "no subtitles"),
+        ("Just some words.", "no subtitles"),
+        (SUBRIP.encode("cp1252"), "not UTF-8"),
+        (SUBRIP.replace("01:00:05,000 -->", "01:00:05,000 ->"), "01:00:05,000 ->"),
+        (SUBRIP.replace("00:00:03,000", "00:03"), "00:03 -->"),
+        (SUBRIP.replace("01:00:06", "01:00:04"), "01:00:05,000 -->"),
+        (WEBVTT.replace("NOTE ", ""), "00:03.000 -->"),
+        (
+            WEBVTT.replace("42\n\n00:04.000 --> 00:05.000\n", "42\n00:04.000 --> 00:05.000\nx\n"),
+            "00:04.000 -->",
+        ),
+    ],
+    ids=range(9),
+)
+def test_a_flawed_file_is_refused_rather_than_read_in_part(read, content, cause):
+    with pytest.raises(UnusableFile, match=cause):
+        read(content)
