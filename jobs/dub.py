@@ -1,4 +1,4 @@
-"""Make the face in a video or picture speak a sound track."""
+"""Make the face in a video or picture speak a sound track or a text."""
 
 import argparse
 from pathlib import PurePosixPath
@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from jobs import command, dub_options
 from pipelines.dubbing.options import CODECS, Options, report_location
-from pipelines.progress import clock
+from pipelines.errors import LipsyncError
+from pipelines.progress import clock, clocks
 
 if TYPE_CHECKING:
-    from pipelines.api import Report
+    from pipelines.api import Report, Script
 
 _MOST_REVIEWS_SHOWN = 5
 
@@ -17,7 +18,11 @@ _MOST_REVIEWS_SHOWN = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--face", required=True, metavar="VIDEO_OR_IMAGE")
-    add("--audio", required=True, metavar="FILE", help="any file with a sound track")
+    one_of = parser.add_mutually_exclusive_group(required=True).add_argument
+    one_of("--audio", metavar="FILE", help="any file with a sound track")
+    one_of("--text", help="words to speak; the name of an .srt or .vtt file counts as --text-file")
+    one_of("--text-file", metavar="FILE", help="a .txt to speak, or an .srt or .vtt to speak at its times")
+    dub_options.add_voice(add)
     add("--outfile", required=True, metavar="FILE", help="an .mp4, .mov or .mkv to write")
     command.add_dubbing_model(parser)
     command.add_face_models(parser)
@@ -36,17 +41,32 @@ def run(args: argparse.Namespace) -> int:
     if args.compare is True:
         args.compare = args.outfile.removesuffix(PurePosixPath(args.outfile).suffix) + ".compare.mp4"
     options = dub_options.options_from(args)
+    audio = _what_is_heard(args)
     dubber = load_dubber(args.model, args.face_models, show_progress=True)
-    report = dubber.dub(args.face, args.audio, args.outfile, options)
+    report = dubber.dub(args.face, audio, args.outfile, options)
     print(
         f"Dubbed {report.frames_dubbed} of {report.frames} frames in {report.seconds:.1f} s: {args.outfile}"
     )
+    if report.voice:
+        print(f"Spoke {args.text_file or 'the text'} with the voice {report.voice}")
     for line in _remarks(report, options):
         print(f"  {line}")
     if args.compare:
         print(f"Comparison: {args.compare}")
     print(f"Report: {report_location(args.outfile)}")
     return command.DONE
+
+
+def _what_is_heard(args: argparse.Namespace) -> "str | Script":
+    from pipelines.speech.script import Script, names_subtitles
+
+    if args.audio is not None:
+        if args.voice:
+            raise LipsyncError("--voice speaks --text or --text-file; --audio is heard as it is")
+        return str(args.audio)
+    if args.text and names_subtitles(args.text, "--text-file"):
+        args.text, args.text_file = None, args.text.strip()
+    return Script(args.text, file=args.text_file, voice=args.voice)
 
 
 def _remarks(report: "Report", options: Options) -> list[str]:
@@ -57,6 +77,12 @@ def _remarks(report: "Report", options: Options) -> list[str]:
         )
     if report.frames_cut:
         lines.append(f"the video outlasts the sound, and {report.frames_cut} frames are cut")
+    if report.unfit_lines:
+        lines.append(f"warning: speech does not fit its subtitle's time at {clocks(report.unfit_lines)}")
+    if report.annotations_skipped:
+        lines.append(
+            f"subtitles with sound annotations, which are not read out: {report.annotations_skipped}"
+        )
     for review in report.review[:_MOST_REVIEWS_SHOWN]:
         lines.append(f"look at {clock(review.start)} to {clock(review.end)}: {review.reason}")
     if len(report.review) > _MOST_REVIEWS_SHOWN:

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("manifest", metavar="MANIFEST", help="CSV, TSV, JSON Lines or Parquet with id, video and audio")
+    add(
+        "manifest",
+        metavar="MANIFEST",
+        help="CSV, TSV, JSON Lines or Parquet with id, video, and audio or text",
+    )
     add("--out", required=True, metavar="FOLDER", help="gets ID.mp4, results.parquet and report.html")
     command.add_dubbing_model(parser)
     add("--redo", choices=["stale"], help="also replace outputs that another model made")
@@ -58,6 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where FOLDER is served (default: relative links)",
     )
     add = parser.add_argument_group("for rows that do not say otherwise").add_argument
+    dub_options.add_voice(add)
     dub_options.add_what_is_dubbed(add)
     dub_options.add_what_is_written(add, MP4_CODECS)
 

@@ -4,9 +4,19 @@ import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 
+from jobs.command import REF_HELP
 from pipelines.dubbing.options import LABEL, LENGTHS, Options
+from pipelines.speech.synthesis import DEFAULT_VOICE
 
 Add = Callable[..., object]
+
+
+def add_voice(add: Add) -> None:
+    add(
+        "--voice",
+        help=f"speaks the text: a Piper voice's name or .onnx file, or a trained voice, as {REF_HELP} "
+        f"(default: {DEFAULT_VOICE})",
+    )
 
 
 def add_what_is_dubbed(add: Add) -> None:

@@ -9,8 +9,10 @@ from pipelines.dubbing.report import Report
 from pipelines.dubbing.video import Dubber, hear_lazily
 from pipelines.errors import LipsyncError
 from pipelines.faces.model_files import load_face_models
+from pipelines.speech.script import Script
+from pipelines.speech.synthesis import load_voice
 
-__all__ = ["Dubber", "LipsyncError", "Options", "Report", "load_dubber"]
+__all__ = ["Dubber", "LipsyncError", "Options", "Report", "Script", "load_dubber", "load_voice"]
 
 
 def load_dubber(

@@ -1,7 +1,7 @@
 """Showing that work goes on, to people and to whatever watches for a hang."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -19,6 +19,10 @@ def pulse() -> None:
 def clock(seconds: float) -> str:
     minutes, tenths = divmod(round(seconds * 10), 600)
     return f"{minutes}:{tenths / 10:04.1f}"
+
+
+def clocks(times: Sequence[float], most: int = 5) -> str:
+    return ", ".join(map(clock, times[:most])) + (f" and {len(times) - most} more" if times[most:] else "")
 
 
 def progress_bar(label: str, total: float | None, unit: str, shown: bool = True) -> tqdm:

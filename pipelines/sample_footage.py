@@ -11,6 +11,7 @@ from pipelines import storage
 from pipelines.api import load_dubber
 from pipelines.errors import LipsyncError
 from pipelines.speech import voices
+from pipelines.speech.piper_voice import EXTRA
 
 # NASA's of Eileen Collins and the US Navy's of Grace Hopper, in the packages that carry them.
 _PORTRAITS = {
@@ -34,7 +35,7 @@ _PAUSE_SECONDS = 0.35
 
 def make_samples(folder: str) -> tuple[str, list[tuple[str, str]]]:
     """A folder of videos in which the portraits talk, and each portrait with a track for it to say."""
-    voice = voices.Voice(voices.WOMAN)
+    voice = voices.LabellingVoice(voices.WOMAN)
     portraits = [_copy_portrait(name, folder) for name in _PORTRAITS]
     dubber, videos = load_dubber(), storage.join(folder, "videos")
     for number, sentence in enumerate(_SENTENCES):
@@ -52,7 +53,7 @@ def portrait(name: str) -> bytes:
     try:
         return metadata.distribution(package).locate_file(path).read_bytes()  # type: ignore[attr-defined]
     except metadata.PackageNotFoundError as error:
-        raise LipsyncError(f"the sample portraits need {voices.EXTRA}") from error
+        raise LipsyncError(f"the sample portraits need {EXTRA}") from error
 
 
 def _copy_portrait(name: str, folder: str) -> str:
@@ -60,7 +61,7 @@ def _copy_portrait(name: str, folder: str) -> str:
     return location
 
 
-def _record(voice: voices.Voice, text: str, location: str) -> str:
+def _record(voice: voices.LabellingVoice, text: str, location: str) -> str:
     pause = round(_PAUSE_SECONDS * SAMPLE_RATE)
     sentences = [np.pad(utterance.pcm, (0, pause)) for utterance in voice.say(text)]
     with wave.open(content := io.BytesIO(), "wb") as file:

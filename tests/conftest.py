@@ -69,7 +69,7 @@ def listener():
 
 @pytest.fixture(scope="session")
 def voice():
-    return voices.Voice(voices.WOMAN)
+    return voices.LabellingVoice(voices.WOMAN)
 
 
 @pytest.fixture(scope="session")

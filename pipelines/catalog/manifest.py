@@ -1,4 +1,4 @@
-"""A catalog's manifest: which videos get which sounds, with which settings."""
+"""A catalog's manifest: which videos get which sounds or texts, with which settings."""
 
 import posixpath
 import re
@@ -10,11 +10,14 @@ from functools import cache
 from typing import Any
 
 from pipelines import storage
-from pipelines.catalog.tables import read_table
+from pipelines.catalog.tables import Table, read_table
 from pipelines.dubbing.options import LABEL, MP4_CODECS, Options
 from pipelines.errors import LipsyncError
+from pipelines.speech.script import is_timed, names_subtitles, tidied
+from pipelines.speech.synthesis import is_path
 
 COLUMNS = ("id", "video", "audio")
+SCRIPTS = ("text", "text_file")
 SETTINGS = ("speech", "speaker", "length", "codec", "quality", "keep_original_sound", "subtitles", "label")
 # A catalog has a `speaker`, `length` or `label` of its own, which must not end up in its videos.
 PREFIX = "option_"
@@ -34,10 +37,25 @@ class Item:
     options: Options = _DEFAULTS
     problem: str | None = None
     """What is wrong with its cells. That fails this row alone."""
+    text: str = ""
+    text_file: str = ""
+    """A row has one of these two, or `audio`."""
+    voice: str = ""
+    """What names it, or empty for the run's."""
+    voice_name: str = ""
+    """What it turned out to be, once it is loaded."""
+
+    @property
+    def speaks(self) -> bool:
+        return bool(self.text or self.text_file)
+
+    @property
+    def has_subtitles(self) -> bool:
+        return is_timed(self.text_file)
 
     @property
     def inputs(self) -> list[str]:
-        return [self.video, self.audio, *([str(self.options.speech)] if self.options.speech else [])]
+        return [str(each) for each in (self.video, self.audio, self.text_file, self.options.speech) if each]
 
 
 @dataclass(frozen=True)
@@ -49,11 +67,13 @@ class Manifest:
 
 def read_manifest(location: str, defaults: Options = _DEFAULTS) -> Manifest:
     """Paths are relative to the manifest, and a row's settings go before the `defaults`."""
-    known = [PREFIX + name for name in SETTINGS]
-    table = read_table(location, COLUMNS, wanted={*COLUMNS, *known})
-    for column in table.columns:
-        if column not in known and (meant := get_close_matches(column, known, 1, cutoff=0.85)):
-            raise LipsyncError(f"{location}: the column {column!r} is no setting; is {meant[0]} meant?")
+    names: tuple[str, ...] = SETTINGS
+    table = _read(location, COLUMNS, names)
+    # Where every row has a sound, such columns are the owner's own, and may hold anything.
+    if set(SCRIPTS) & set(table.columns) and not (
+        table.rows and all("audio" in row for _, row in table.rows)
+    ):
+        table = _read(location, (*COLUMNS, *SCRIPTS), names := (*SETTINGS, "voice"))
     folder = storage.parent(location)
 
     @cache
@@ -63,6 +83,7 @@ def read_manifest(location: str, defaults: Options = _DEFAULTS) -> Manifest:
     items, seen = [], dict[str, str]()
     for place, row in table.rows:
         id, video, audio = (row.pop(column, "") for column in COLUMNS)
+        words, script, voice = (row.pop(column, "") for column in (*SCRIPTS, f"{PREFIX}voice"))
         _check_id(id, f"{location}, {place}")
         # Such ids are one and the same file on macOS and Windows.
         if (first := seen.setdefault(unicodedata.normalize("NFC", id).casefold(), place)) != place:
@@ -70,15 +91,36 @@ def read_manifest(location: str, defaults: Options = _DEFAULTS) -> Manifest:
         item = Item(id, "", "")
         try:
             item = Item(id, _resolve(video, folder), _resolve(audio, folder))
-            if not video or not audio:
-                raise LipsyncError(f"its {'audio' if video else 'video'} cell is empty")
+            if not video or not (audio or tidied(words).strip() or script):
+                heard = [column for column in ("audio", *SCRIPTS) if column in table.columns]
+                raise LipsyncError(f"its {' or '.join(heard) if video else 'video'} cell is empty")
+            if not audio:
+                item = _with_script(item, words, script, voice, folder)
             settings = ((column.removeprefix(PREFIX), text) for column, text in row.items())
             items.append(replace(item, options=options(*settings)))
         except LipsyncError as error:
             items.append(replace(item, problem=f"{place}: {error}"))
     if not items:
         raise LipsyncError(f"{location}: has a header but no rows")
-    return Manifest(items, [column for column in table.columns if column in SETTINGS])
+    return Manifest(items, [column for column in table.columns if column in names])
+
+
+def _read(location: str, columns: tuple[str, ...], settings: tuple[str, ...]) -> Table:
+    known = [PREFIX + name for name in settings]
+    table = read_table(location, [("id",), ("video",), ("audio", *SCRIPTS)], wanted={*columns, *known})
+    for column in table.columns:
+        if column not in known and (meant := get_close_matches(column, known, 1, cutoff=0.85)):
+            raise LipsyncError(f"{location}: the column {column!r} is no setting; is {meant[0]} meant?")
+    return table
+
+
+def _with_script(item: Item, text: str, file: str, voice: str, folder: str) -> Item:
+    if text and file:
+        raise LipsyncError("it has both text and a text_file")
+    if names_subtitles(text, "the column text_file"):
+        text, file = "", text
+    voice = _resolve(voice, folder) if is_path(voice) else voice
+    return replace(item, text=tidied(text), text_file=_resolve(file, folder), voice=voice)
 
 
 def _setting(name: str, text: str, folder: str, defaults: Options) -> Any:

@@ -30,6 +30,11 @@ class Plan:
     to_read: set[str]
     """Rows whose inputs must be read: to see if they changed, or because version 1 kept no digests."""
 
+    def give_up(self, id: str, error: str) -> None:
+        del self.todo[id]
+        self.to_read.discard(id)
+        self.failed[id] = error
+
 
 def make_plan(items: Sequence[Item], folder: str, model: str, redo_stale: bool, run: float) -> Plan:
     # Outputs are listed before records, which are written before them.

@@ -17,7 +17,7 @@ from pipelines.dubbing.options import Options, report_location
 from pipelines.errors import UnusableFile
 from pipelines.media import DEFAULT_QUALITY
 
-FORMAT, VERSION = "lipsync-catalog", 2
+FORMAT, VERSION = "lipsync-catalog", 3
 FOLDER = ".records"
 PERHAPS_TOUCHED = "its files changed, or were only touched or moved"
 
@@ -27,7 +27,7 @@ _AS_IN_VERSION_1 = {"speaker": "largest", "quality": 19, "codec": "h264", "subti
 
 @dataclass(frozen=True, slots=True)
 class Figures:
-    """Version 1 had only the first four."""
+    """Version 1 had only the first four, and version 2 not the last two."""
 
     frames: int
     frames_dubbed: int
@@ -37,6 +37,8 @@ class Figures:
     offset_ms: int | None = None
     video_seconds: float | None = None
     sound_seconds: float | None = None
+    unfit_lines: list[float] | None = None
+    annotations_skipped: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,7 @@ class Record:
     """Some frames, as a JPEG in base 64."""
     name: str = ""
     """Of its file, within the folder of records."""
+    voice: str | None = None
 
 
 @dataclass(frozen=True)
@@ -78,9 +81,11 @@ class Order:
     @property
     def settings(self) -> dict[str, Any]:
         """Only those that are not defaults, so that a new option makes no output out of date."""
-        return {
+        item = self.item
+        script = {"text": storage.fingerprint(item.text), "voice": _digest_in(item.voice_name)}
+        return (script if item.speaks else {}) | {
             name: value
-            for name, value in vars(self.item.options).items()
+            for name, value in vars(item.options).items()
             if name != "speech"
             and value != getattr(Options, name)
             and (name, value) != ("quality", DEFAULT_QUALITY)
@@ -96,7 +101,9 @@ class Order:
         if record.settings != self.settings and (
             record.contents or not self.settings.items() <= _AS_IN_VERSION_1.items()
         ):
-            return "its settings changed"
+            keys = ("text", "voice")
+            changed = (key for key in keys if record.settings.get(key) != self.settings.get(key))
+            return f"its {next(changed, 'settings')} changed"
         if self.redo_stale and not same_model(record.model, self.model):
             return "another model made it"
         if not record.contents:
@@ -111,7 +118,11 @@ class Order:
 
 def same_model(first: str, second: str) -> bool:
     """Names end in the digest of the weights. Registering those anew makes nothing stale."""
-    return first.split()[-1] == second.split()[-1]
+    return _digest_in(first) == _digest_in(second)
+
+
+def _digest_in(name: str) -> str:
+    return name.rpartition(" ")[2]
 
 
 def output_location(folder: str, id: str) -> str:
@@ -119,7 +130,7 @@ def output_location(folder: str, id: str) -> str:
 
 
 def id_of(name: str) -> str:
-    """Version 1 kept `ID.json`, and version 2 keeps `ID.mp4/FINGERPRINT.json`."""
+    """Version 1 kept `ID.json`, and later ones keep `ID.mp4/FINGERPRINT.json`."""
     return posixpath.splitext(name.partition("/")[0])[0]
 
 
@@ -172,7 +183,7 @@ def from_json(text: str | bytes, name: str) -> list[Record]:
             )
             for old in stored["records"]
         ]
-    if kind != (FORMAT, VERSION):
+    if kind not in ((FORMAT, 2), (FORMAT, VERSION)):
         raise ValueError(kind)
     return [Record(**{**stored, "figures": Figures(**stored["figures"])}, name=name)]
 

@@ -21,3 +21,5 @@ class Request:
     min_dubbed: float = 0.8
     link_base: str | None = None
     face_models: str | None = None
+    voice: str | None = None
+    """For rows of text that name none."""

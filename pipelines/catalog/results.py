@@ -13,6 +13,7 @@ from pipelines.catalog import records
 from pipelines.catalog.manifest import Item
 from pipelines.catalog.records import Figures, Record
 from pipelines.errors import UnusableFile
+from pipelines.progress import clocks
 
 TABLE = "results.parquet"
 STATUSES = ("dubbed", "kept", "stale", "failed")
@@ -25,6 +26,9 @@ SCHEMA = pa.schema(
         ("offset_ms", pa.int64()),
         *((name, pa.float64()) for name in ("video_seconds", "sound_seconds")),
         ("flags", pa.list_(pa.string())),
+        *((name, pa.string()) for name in ("text", "text_file", "voice")),
+        ("unfit_lines", pa.list_(pa.float64())),
+        ("annotations_skipped", pa.int64()),
     ],
     metadata={"format": records.FORMAT, "version": str(records.VERSION)},
 )
@@ -37,7 +41,7 @@ class Thresholds:
     sync: float
     share_dubbed: float
 
-    def flags(self, figures: Figures) -> list[str]:
+    def flags(self, figures: Figures, subtitled: bool = False) -> list[str]:
         """Why an output needs a look. They are not stored, so other thresholds need no new dubs."""
         flags = []
         if figures.sync is not None and figures.sync < self.sync:
@@ -47,8 +51,12 @@ class Thresholds:
         if (share := figures.frames_dubbed / figures.frames) < self.share_dubbed:
             flags.append(f"only {int(100 * share)}% of the frames are dubbed")
         video, sound = figures.video_seconds, figures.sound_seconds
+        if subtitled and video and sound:
+            sound = max(sound, video)  # subtitles keep to the video's clock, however early they end
         if video and sound and abs(sound - video) > _MOST_LENGTH_DIFFERENCE * video:
             flags.append(f"the sound lasts {sound:.1f} s and the video {video:.1f} s")
+        if figures.unfit_lines:
+            flags.append(f"speech does not fit its subtitle's time at {clocks(figures.unfit_lines)}")
         return flags
 
 
@@ -66,9 +74,9 @@ class Result:
 def table_bytes(results: Sequence[Result]) -> bytes:
     paths = {
         **{name: name for name in ("status", "output", "error", "flags")},
-        **{name: f"item.{name}" for name in ("id", "video", "audio")},
+        **{name: f"item.{name}" for name in ("id", "video", "audio", "text", "text_file")},
         **{field.name: f"record.figures.{field.name}" for field in fields(Figures)},
-        "model": "record.model",
+        **{name: f"record.{name}" for name in ("model", "voice")},
     }
     columns = {
         name: [attrgetter(path)(row) if row.record or "record" not in path else None for row in results]

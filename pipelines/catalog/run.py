@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from lipsync_models.generator import Generator
 from pipelines import cluster, experiments, pages, scratch, storage, workers
-from pipelines.catalog import page, planning, records, results
+from pipelines.catalog import page, planning, records, results, scripts
 from pipelines.catalog.dispatch import dub_items
 from pipelines.catalog.logbook import log_run
 from pipelines.catalog.manifest import PREFIX, Item, read_manifest
@@ -46,12 +46,15 @@ class Catalog:
         manifest = storage.patiently(read_manifest, request.manifest, request.options)
         for name in manifest.lookalikes:
             print(f"The column {name} is ignored; a setting would be named {PREFIX}{name}", file=sys.stderr)
-        self.items = manifest.items
         self._refuse_foreign_files()
         self.model = load_weights(request.model)  # once, so that an alias cannot move within a run
+        self.items, self._voices = scripts.with_voices(manifest.items, request.voice)
         self.plan = planning.make_plan(
             self.items, self._folder, self.model.name, request.redo_stale, self._started
         )
+        to_speak = [item for item in self.items if item.speaks and item.id in self.plan.todo]
+        for id, problem in scripts.unspeakable(to_speak, self._voices).items():
+            self.plan.give_up(id, problem)
         for id, error in self.plan.failed.items():
             _tell(id, error)
 
@@ -89,7 +92,8 @@ class Catalog:
         if not (record := self.plan.done.get(item.id)):
             return Result(item, "failed", error=self.plan.failed[item.id])
         earlier = "kept" if records.same_model(record.model, self.model.name) else "stale"
-        flags = Thresholds(self._request.min_sync, self._request.min_dubbed).flags(record.figures)
+        thresholds = Thresholds(self._request.min_sync, self._request.min_dubbed)
+        flags = thresholds.flags(record.figures, item.has_subtitles)
         output = records.output_location(self._folder, item.id)
         return Result(item, "dubbed" if record.run == self._started else earlier, output, record, flags)
 
@@ -102,9 +106,9 @@ class Catalog:
     def _dub(self, items: list[Item]) -> None:
         request, folder, saved = self._request, self._folder, self._request.face_models
         listener = load_listener(saved)
-        studio = partial(
-            Studio, engine_loader(self.model, saved, listener), load_face_models(saved), listener.in_blocks
-        )
+        voices = [self._voices[name] for name in {item.voice_name for item in items if item.speaks}]
+        engine = engine_loader(self.model, saved, listener)
+        studio = partial(Studio, engine, load_face_models(saved), listener.in_blocks, voices)
         assignment = Assignment(
             folder,
             self.model.name,

@@ -2,8 +2,9 @@
 
 import base64
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -24,13 +25,22 @@ from pipelines.faces.track_file import FaceTracks
 from pipelines.media.container import open_media
 from pipelines.media.video import Video
 from pipelines.progress import progress_bar
+from pipelines.speech.script import Script
+from pipelines.speech.synthesis import Voice
 
 _REVIEWS_KEPT = 3
 _USUAL_BYTES_PER_SECOND = 500_000
 
 
 class Studio:
-    def __init__(self, load_engine: Callable[[], Engine], face_models: FaceModels, hear: Hear) -> None:
+    def __init__(
+        self,
+        load_engine: Callable[[], Engine],
+        face_models: FaceModels,
+        hear: Hear,
+        voices: Sequence[Voice] = (),
+    ) -> None:
+        self._voices = {voice.name: voice for voice in voices}
         engine = load_engine()  # now, when no time limit applies
         self._dubber = Dubber(lambda: engine, face_models, hear=hear)
         self._networks, self._hear = FaceNetworks(face_models), hear
@@ -48,7 +58,10 @@ class Studio:
         ):
             survey()
 
-    def dub(self, video: Path, audio: Path, outfile: Path, options: Options) -> Made:
+    def dub(self, video: Path, audio: Path | Script, outfile: Path, options: Options) -> Made:
+        """A script gives the name of one of this studio's voices."""
+        if isinstance(audio, Script):
+            audio = replace(audio, voice=self._voices[str(audio.voice)])
         try:
             FaceTracks.open(tracks := Path(str(options.tracks)))
         except (UnusableFile, FileNotFoundError):
@@ -66,6 +79,8 @@ class Studio:
             found.offset_ms,
             report.video_seconds,
             report.sound_seconds,
+            report.unfit_lines if report.voice else None,
+            report.annotations_skipped if report.voice else None,
         )
         review = sorted((review.start, review.end, review.reason) for review in longest)
         return Made(figures, review, base64.b64encode(found.strip).decode(), tracked=not report.tracks_reused)

@@ -17,6 +17,9 @@ from pipelines.errors import LipsyncError, UnusableFile, one_line
 _DELIMITERS = ",;\t"
 _LONGEST_HEADER = 100_000  # the reader refuses a cell that is much longer
 
+Needed = Sequence[tuple[str, ...]]
+"""Of each group, one column will do."""
+
 
 class Table(NamedTuple):
     columns: list[str]
@@ -25,7 +28,7 @@ class Table(NamedTuple):
     """Where each is, such as `line 3`, and those of its wanted cells that are not empty."""
 
 
-def read_table(location: str, needed: Sequence[str], wanted: Collection[str]) -> Table:
+def read_table(location: str, needed: Needed, wanted: Collection[str]) -> Table:
     suffix = PurePosixPath(location).suffix.lower()
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise UnusableFile(location, "is a workbook", "save the sheet as CSV in UTF-8")
@@ -35,8 +38,8 @@ def read_table(location: str, needed: Sequence[str], wanted: Collection[str]) ->
         columns, rows = _parquet(location, wanted)
     else:
         columns, rows = _delimited(location, needed)
-    if missing := [column for column in needed if column not in columns]:
-        raise LipsyncError(f"{location}: has no column {missing[0]!r}")
+    if missing := _missing(needed, columns):
+        raise LipsyncError(f"{location}: has no column {' or '.join(map(repr, missing[0]))}")
     if doubled := [column for column in columns if column in wanted and columns.count(column) > 1]:
         raise LipsyncError(f"{location}: has the column {doubled[0]!r} twice")
     texts = (
@@ -50,15 +53,20 @@ def read_table(location: str, needed: Sequence[str], wanted: Collection[str]) ->
 _Rows = Iterator[tuple[str, list[tuple[str, object]]]]
 
 
-def _delimited(location: str, needed: Sequence[str]) -> tuple[list[str], _Rows]:
+def _missing(needed: Needed, columns: list[str]) -> Needed:
+    return [group for group in needed if set(group).isdisjoint(columns)]
+
+
+def _delimited(location: str, needed: Needed) -> tuple[list[str], _Rows]:
     """The header may stand under a title. The delimiter is the one that makes it a header."""
     lines = io.StringIO(storage.read_text(location), newline="").readlines()
     for delimiter in _DELIMITERS:
         split = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
         for number, line in enumerate(lines, start=1):
-            if set(needed) <= set(header := list(map(_name, next(split([line[:_LONGEST_HEADER]]))))):
+            if not _missing(needed, header := list(map(_name, next(split([line[:_LONGEST_HEADER]]))))):
                 return header, _under(header, lines, number, split, location)
-    raise LipsyncError(f"{location}: needs a header row that names the columns {', '.join(needed)}")
+    names = ", ".join(" or ".join(group) for group in needed)
+    raise LipsyncError(f"{location}: needs a header row that names the columns {names}")
 
 
 def _under(header: list[str], lines: list[str], skipped: int, split: Any, location: str) -> _Rows:

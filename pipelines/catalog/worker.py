@@ -13,6 +13,7 @@ from pipelines.desk import Desk, clean_desk
 from pipelines.dubbing.options import report_location
 from pipelines.errors import LipsyncError, one_line
 from pipelines.isolation import Isolated
+from pipelines.speech.script import Script
 from pipelines.stamps import Stamps
 from pipelines.storage import patiently
 
@@ -124,14 +125,18 @@ class Worker:
         return order, replace(record, strip="")
 
     def _make(self, order: Order, desk: Desk) -> Record:
-        id, output = order.item.id, records.output_location(self._folder, order.item.id)
-        video, audio, speech, *_ = *map(desk.fetch, order.item.inputs), None
-        saved_tracks = self._tracks_location(order.item.video, desk)
+        item, id, output = order.item, order.item.id, records.output_location(self._folder, order.item.id)
+        video, audio, text_file, speech = (
+            desk.fetch(str(each)) if each else None
+            for each in (item.video, item.audio, item.text_file, item.options.speech)
+        )
+        heard = audio or Script(item.text or None, file=text_file, voice=item.voice_name)
+        saved_tracks = self._tracks_location(item.video, desk)
         tracks, draft = desk.place_for(saved_tracks), desk.place_for(output)
         if patiently(storage.exists, saved_tracks):
             patiently(storage.download, saved_tracks, tracks)
-        options = replace(order.item.options, speech=speech, tracks=tracks)
-        made = self._studio.call("dub", video, audio, draft, options)
+        options = replace(item.options, speech=speech, tracks=tracks)
+        made = self._studio.call("dub", video, heard, draft, options)
         if made.tracked:
             patiently(storage.upload, tracks, saved_tracks)
         replaced = patiently(records.records_of_output, self._folder, id, True)
@@ -148,6 +153,7 @@ class Worker:
             figures=made.figures,
             review=made.review,
             strip=made.strip,
+            voice=item.voice_name or None,
         )
         record = self._publish(draft, id, record)
         self._forget(replaced, but=record)

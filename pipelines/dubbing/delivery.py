@@ -34,15 +34,15 @@ class Delivery(ExitStack):
             container_format(name)
         refuse_undrawable(options.label or "")
 
-    def plan(self, video: Video, sound: Sound) -> None:
+    def plan(self, video: Video) -> None:
         """Refuse now what could not be written later."""
         options, self._video = self._options, video
         self._encoding = Encoding.choose(self._outfile, video.layout, options.codec, options.quality)
         if options.subtitles:
             refuse_unkeepable_subtitles(video, self._encoding.format)
-        self._sounds = [sound, _original_sound(video)] if options.keep_original_sound else [sound]
-        for each in self._sounds:
-            refuse_unkeepable_sound(each, self._encoding.format)
+        self._sounds = list[Sound]()
+        if options.keep_original_sound:
+            self.put_first(_original_sound(video))
         self.draft = self.enter_context(storage.publishing(self._outfile))
         if self._comparison:
             self._comparison_encoding = Encoding.choose(
@@ -50,9 +50,16 @@ class Delivery(ExitStack):
             )
             self._comparison_draft = self.enter_context(storage.publishing(self._comparison))
 
-    def write(self, shown: Iterable[Shown], seconds: float, model: str) -> tuple[np.ndarray, np.ndarray]:
+    def put_first(self, sound: Sound) -> None:
+        refuse_unkeepable_sound(sound, self._encoding.format)
+        self._sounds.insert(0, sound)
+
+    def write(
+        self, shown: Iterable[Shown], seconds: float, model: str, voice: str | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Returns the source's index, and the time, of each frame that was written."""
         mark, label = f"Synthetic: lips redrawn by lipsync ({model})", self._options.label
+        mark += f", and speech made from text ({voice})" if voice else ""
         contents = Contents(self._video, self._sounds, seconds, mark, self._options.subtitles)
         frames, times = array("i"), array("d")
         with ExitStack() as stack:

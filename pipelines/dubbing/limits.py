@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from pipelines import cluster, storage
 from pipelines.dubbing.options import Location
@@ -50,6 +49,6 @@ def check_sound(sound: Sound) -> Sound:
     return sound
 
 
-def check_duration(path: Path, seconds: float) -> None:
+def check_duration(path: Location, seconds: float) -> None:
     if seconds > MOST_HOURS * 3600:
         raise UnusableFile(str(path), "is too long", f"{seconds / 3600:.2f} hours; the limit is {MOST_HOURS}")

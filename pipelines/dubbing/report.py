@@ -1,7 +1,7 @@
 """What a dub came to, and where in it a person should look."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
@@ -59,6 +59,11 @@ class Report:
     seconds: float
     stage_seconds: dict[str, float]
     tracks_reused: bool
+    voice: str | None = None
+    """This and the rest are of a dub that was given a script."""
+    unfit_lines: list[float] = field(default_factory=list)
+    """The times of the subtitles that are heard late."""
+    annotations_skipped: int = 0
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2) + "\n"

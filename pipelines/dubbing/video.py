@@ -21,7 +21,8 @@ from pipelines.dubbing.report import Face, Report
 from pipelines.dubbing.survey import surveying
 from pipelines.dubbing.timeline import Timeline
 from pipelines.dubbing.turns import Hear
-from pipelines.errors import UnusableFile
+from pipelines.dubbing.voiceover import Voiceover, check_script, speaking
+from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.track_file import FaceTracks
@@ -29,7 +30,9 @@ from pipelines.media.sound import Sound
 from pipelines.media.video import Video
 from pipelines.overlap import ahead
 from pipelines.progress import counted, progress_bar
+from pipelines.speech.script import Script
 from pipelines.speech.spoken import Speech
+from pipelines.speech.synthesis import Voice, load_voice
 
 _DEFAULTS = Options()
 
@@ -65,10 +68,13 @@ class Dubber:
     ) -> None:
         """The engine is loaded during the first tracking, which hides the import of torch."""
         self._engine, self._hear = cache(load_engine), hear
+        self._default_voice = cache(load_voice)
         self._progress = partial(progress_bar, unit="frames", shown=show_progress)
         self._surveying = partial(surveying, networks=FaceNetworks(face_models), progress=self._progress)
 
-    def dub(self, face: Location, audio: Location, outfile: Location, options: Options = _DEFAULTS) -> Report:
+    def dub(
+        self, face: Location, audio: Location | Script, outfile: Location, options: Options = _DEFAULTS
+    ) -> Report:
         """Write `outfile`, and its report beside it. On any error, nothing is written."""
         with self.drafting(face, audio, outfile, options) as draft:
             return draft.report
@@ -84,13 +90,16 @@ class Dubber:
 
     @contextmanager
     def drafting(
-        self, face: Location, audio: Location, outfile: Location, options: Options = _DEFAULTS
+        self, face: Location, audio: Location | Script, outfile: Location, options: Options = _DEFAULTS
     ) -> Iterator[Draft]:
         """Gives the finished video as a draft, which becomes `outfile` when the block ends."""
         report_file = report_location(outfile)
-        limits.check_outputs(
-            [outfile, report_file, options.compare, options.tracks], inputs=[face, audio, options.speech]
-        )
+        inputs = [face, options.speech, *(audio.locations if isinstance(audio, Script) else [audio])]
+        limits.check_outputs([outfile, report_file, options.compare, options.tracks], inputs)
+        if options.speech and isinstance(audio, Script):
+            raise LipsyncError(
+                "a track that drives the lips (--speech) goes with a sound file, not with text"
+            )
         with (
             storage.publishing(report_file) as report_draft,
             Delivery(outfile, options) as delivery,
@@ -101,25 +110,42 @@ class Dubber:
                 return stack.enter_context(storage.local_copy(os.fspath(location)))
 
             video = limits.check_video(Video.open(fetched(face)))
-            sound = limits.check_sound(Sound.open(fetched(audio)))
+            delivery.plan(video)
+            if isinstance(audio, Script):
+                voiceover = self._speak(audio, stack)
+                sound = voiceover.sound
+            else:
+                voiceover, sound = None, limits.check_sound(Sound.open(fetched(audio)))
             driver = limits.check_sound(Sound.open(fetched(options.speech))) if options.speech else sound
-            delivery.plan(video, sound)
-            draft = self._dub(video, sound, driver, options, delivery, stack)
+            delivery.put_first(sound)
+            draft = self._dub(video, sound, driver, voiceover, options, delivery, stack)
             report_draft.write_text(draft.report.to_json())
             yield draft
+
+    def _speak(self, script: Script, stack: ExitStack) -> Voiceover:
+        voice = self._voice(script)
+        reading = check_script(script, voice)
+        self._engine()  # a wrong model fails now, and not after an hour of speech
+        return stack.enter_context(speaking(reading, voice, self._progress))
+
+    def _voice(self, script: Script) -> Voice:
+        if isinstance(script.voice, str | os.PathLike):
+            return load_voice(script.voice)
+        return script.voice or self._default_voice()
 
     def _dub(
         self,
         video: Video,
         sound: Sound,
         driver: Sound,
+        voiceover: Voiceover | None,
         options: Options,
         delivery: Delivery,
         stack: ExitStack,
     ) -> Draft:
         started = monotonic()
         await_survey = stack.enter_context(self._surveying(video, options.tracks))
-        speech = stack.enter_context(closing(Speech(driver, only_speech=bool(options.speech))))
+        speech = stack.enter_context(closing(Speech(driver, only_speech=bool(options.speech or voiceover))))
         seconds = speech.seconds if driver is sound else sound.measured_seconds()
         limits.check_duration(sound.path, seconds)
         prepare, voice = self._engine().listen(speech), _own_voice(video, stack)
@@ -142,8 +168,10 @@ class Dubber:
             closing(painted(video, tracks, chosen, timeline, prepare)) as painting,
             closing(ahead(painting, frames_at_once(video))) as shown,
         ):
-            frames, times = delivery.write(counted(shown, bar), timeline.seconds, self._engine().name)
+            makers = self._engine().name, voiceover.voice if voiceover else None
+            frames, times = delivery.write(counted(shown, bar), timeline.seconds, *makers)
         stages = {
+            **({"speaking": voiceover.seconds_taken} if voiceover else {}),
             "tracking_and_listening": surveyed - started,
             "painting_and_encoding": monotonic() - surveyed,
         }
@@ -162,6 +190,7 @@ class Dubber:
             stage_seconds={stage: round(spent, 2) for stage, spent in stages.items()},
             tracks_reused=survey.reused,
         )
+        result = voiceover.added_to(result) if voiceover else result
         return Draft(delivery.draft, result, frames, tracks, chosen, speech)
 
 

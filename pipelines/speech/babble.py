@@ -16,12 +16,12 @@ from pipelines import storage
 from pipelines.progress import progress_bar
 from pipelines.speech import hub, voices
 from pipelines.speech.encoder_file import WHISPER
-from pipelines.speech.voices import Utterance, Voice
+from pipelines.speech.voices import LabellingVoice, Utterance
 
 
 def babble(minutes: int) -> list[Utterance]:
     """Each minute is made once, and cached."""
-    utterances, voice_named = [], cache(Voice)
+    utterances, voice_named = [], cache(LabellingVoice)
     with progress_bar("Synthesising speech", minutes, "minutes") as bar:
         for minute in range(minutes):
             path = user_cache_path("lipsync") / "babble-1" / f"{minute}.parquet"
@@ -35,7 +35,7 @@ def babble(minutes: int) -> list[Utterance]:
     return utterances
 
 
-def _minute(voice: Voice, rng: np.random.Generator) -> Iterator[Utterance]:
+def _minute(voice: LabellingVoice, rng: np.random.Generator) -> Iterator[Utterance]:
     words, samples = _words(), 0
     zipf = 1 / (np.arange(len(words)) + 20)
     while samples < 60 * SAMPLE_RATE:

@@ -6,12 +6,10 @@ import cv2
 import numpy as np
 
 from lipsync_models import audio, visemes
-from pipelines.errors import LipsyncError
-from pipelines.speech import hub
+from pipelines.speech.piper_voice import fetch_files, import_piper
 
 WOMAN, MAN = "en/en_US/ljspeech/medium/en_US-ljspeech-medium", "en/en_US/john/medium/en_US-john-medium"
 LABEL_RATE = 100
-EXTRA = "the speech extra: run `pip install '.[speech]'` in a clone"
 
 _PROLONGING = "\N{MODIFIER LETTER TRIANGULAR COLON},.?!$"
 _QUIET, _SHORTEST_PAUSE_SECONDS, _LONGEST_CLOSURE_SECONDS = 0.04, 0.15, 0.08
@@ -25,14 +23,10 @@ class Utterance:
     """`LABEL_RATE` to the second."""
 
 
-class Voice:
+class LabellingVoice:
     def __init__(self, name: str) -> None:
-        try:
-            import piper
-        except ImportError as error:
-            raise LipsyncError(f"synthetic speech needs {EXTRA}") from error
-        model, config = (hub.fetch("rhasspy/piper-voices", name + end) for end in (".onnx", ".onnx.json"))
-        self._voice = piper.PiperVoice.load(model, config, include_alignments=True)
+        piper = import_piper()
+        self._voice = piper.PiperVoice.load(fetch_files(name), include_alignments=True)
         self._settings = piper.SynthesisConfig
 
     def say(self, text: str, slowness: float = 1.0) -> list[Utterance]:

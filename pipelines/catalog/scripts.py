@@ -1,0 +1,51 @@
+"""The driver's part in rows of text: loading their voices, and checking what they are to say."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pipelines import storage
+from pipelines.catalog.manifest import Item
+from pipelines.dubbing.voiceover import check_script
+from pipelines.errors import one_line
+from pipelines.overlap import in_threads
+from pipelines.speech.script import Script
+from pipelines.speech.synthesis import Voice, load_voice
+
+
+def with_voices(items: Sequence[Item], default: str | None) -> tuple[list[Item], dict[str, Voice]]:
+    """The items with the names of their voices, and the voices by name.
+
+    Each is loaded once, so that an alias cannot move within a run. One that the command names must load;
+    any other fails only its own rows.
+    """
+    loaded, problems = {default: load_voice(default)} if default else {}, {}
+    references = [item.voice or default or "" if item.speaks and not item.problem else None for item in items]
+    for reference in dict.fromkeys(references):
+        if reference is not None and reference not in loaded:
+            try:
+                loaded[reference] = storage.patiently(load_voice, reference)
+            except Exception as error:  # the registry and each storage client have errors of their own
+                problems[reference] = one_line(error)
+
+    def voiced(item: Item, reference: str | None) -> Item:
+        if reference is None:
+            return item
+        if reference in problems:
+            return replace(item, problem=problems[reference])
+        return replace(item, voice_name=loaded[reference].name)
+
+    return list(map(voiced, items, references)), {voice.name: voice for voice in loaded.values()}
+
+
+def unspeakable(items: Sequence[Item], voices: Mapping[str, Voice]) -> dict[str, str]:
+    """Why some of these rows of text cannot be spoken, by id."""
+
+    def problem(item: Item) -> str | None:
+        script = Script(item.text or None, file=item.text_file or None)
+        try:
+            storage.patiently(check_script, script, voices[item.voice_name])
+        except Exception as error:  # each storage client has errors of its own
+            return one_line(error)
+        return None
+
+    return {item.id: found for item, found in zip(items, in_threads(problem, items), strict=True) if found}
