@@ -24,7 +24,7 @@ Advance = Callable[[], object]
 _SAMPLE_BYTES, _BLOCK_BYTES = 2, 2**20
 _QUIET = 0.02  # of a sentence's peak
 # In seconds.
-_FADING, _BETWEEN_SENTENCES, _ROUND_PLAIN_TEXT, _UNNOTICED = 0.04, 0.3, 0.2, 0.1
+_FADING, _BETWEEN_SENTENCES, _CLOSING, _UNNOTICED = 0.04, 0.3, 0.2, 0.1
 
 
 class Spoken(NamedTuple):
@@ -54,13 +54,12 @@ def narrate(lines: list[Line], voice: Voice, path: Path, advance: Advance) -> li
             return file.tell() / rate
 
         for line, following in zip(lines, [*(line.start for line in lines[1:]), math.inf], strict=True):
-            timed = line.end < math.inf
-            start = rest_until(line.start if timed else _ROUND_PLAIN_TEXT)
+            start = rest_until(line.start)
             with _fitted(line.text, voice, min(line.end, following) - start, advance) as take:
                 while block := take.read(_BLOCK_BYTES):
                     file.writeframesraw(block)
             spoken.append(Spoken(line, start, file.tell() / rate))
-        rest_until(line.end if timed else spoken[-1].end + _ROUND_PLAIN_TEXT)
+        rest_until(line.end if line.end < math.inf else spoken[-1].end + _CLOSING)
     return spoken
 
 

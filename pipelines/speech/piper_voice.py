@@ -17,6 +17,7 @@ EXTRA = "the speech extra: run `pip install '.[speech]'` in a clone"
 
 _REPOSITORY = "rhasspy/piper-voices"
 _PEAK = 0.8
+_MOST_PHONEMES = 300
 
 
 def import_piper() -> ModuleType:
@@ -63,13 +64,22 @@ class PiperVoice:
         espeak.refuse_unspoken(text, self._config.espeak_voice, self._phonemes)
 
     def say(self, sentence: str, pace: float = 1.0) -> np.ndarray:
-        phonemes = list(self._phonemes(espeak.prepared(sentence, self._config.espeak_voice)))
+        pieces = self._pieces(espeak.prepared(sentence, self._config.espeak_voice))
+        shortening = pace**1.5  # lengths are rounded up, which takes some of it back
         # The model's noise cannot be seeded for each sentence, so it gets none.
         settings = import_piper().SynthesisConfig(
-            length_scale=self._config.length_scale / pace, noise_scale=0.0, noise_w_scale=0.0
+            length_scale=self._config.length_scale / shortening, noise_scale=0.0, noise_w_scale=0.0
         )
-        samples = self._piper.phoneme_ids_to_audio(self._piper.phonemes_to_ids(phonemes), settings)
+        ids = map(self._piper.phonemes_to_ids, pieces)
+        samples = np.concatenate([self._piper.phoneme_ids_to_audio(each, settings) for each in ids])
         return (samples * (_PEAK / max(np.abs(samples).max(), 0.01))).astype(np.float32)
+
+    def _pieces(self, text: str) -> list[list[str]]:
+        """Numbers make few characters long, and eSpeak drops the end of a long clause."""
+        if len(phonemes := self._phonemes(text)) <= _MOST_PHONEMES:
+            return [phonemes]
+        middle = text.rfind(" ", 0, len(text) // 2) + 1 or text.find(" ") + 1 or len(text) // 2
+        return self._pieces(text[:middle].strip()) + self._pieces(text[middle:])
 
     def _phonemes(self, sentence: str) -> list[str]:
         """As one sentence, although eSpeak ends one after the "Dr." of "Dr. Smith"."""

@@ -17,10 +17,11 @@ from pipelines.speech.sentences import sentences
 from pipelines.speech.synthesis import Voice
 
 _PLAIN = ".txt"
+_OPENING_SECONDS = 0.2  # the mouth moves before the sound starts
 # Hints for line breaks and for the direction of writing, which nobody sees or says.
 _UNSEEN = re.compile(r"[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 # Round brackets further on in a line hold words as a rule.
-_ANNOTATION = re.compile(r"\[[^\[\]]*\]|(?:^|(?<=^-)|(?<=- ))\([^()]*\)|[♪♫]+[^♪♫]*[♪♫]*")
+_ANNOTATION = re.compile(r"\[+[^\[\]]*\]+|(?:^|(?<=^-)|(?<=- ))\([^()]*\)|[♪♫]+[^♪♫]*[♪♫]*")
 _NEW_SPEAKER = re.compile(r">>+")
 
 
@@ -36,8 +37,8 @@ class Script:
     voice: Voice | str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
-        if (self.text is None) == (self.file is None) or not isinstance(self.text, str | None):
-            raise LipsyncError("a script is either text or a file")
+        if (self.text is None) != bool(self.file) or not isinstance(self.text, str | None):
+            raise LipsyncError("a script needs either text or the name of a file")
 
     @property
     def locations(self) -> list[str | os.PathLike[str]]:
@@ -75,7 +76,7 @@ def read_script(script: Script, voice: Voice) -> Reading:
         raise UnusableFile(location, "is not a script", f"name a {_PLAIN}, {' or '.join(cues.SUFFIXES)} file")
     else:
         text = storage.read_text(location) if script.text is None else script.text
-        reading = Reading([Line(0, math.inf, tidied(text))], [])
+        reading = Reading([Line(_OPENING_SECONDS, math.inf, tidied(text))], [])
     lines = [line for line in reading.lines if any(sentences(line.text))]
     if problem := _unspeakable(reading.lines, voice) if lines else "has no words to speak":
         raise UnusableFile(location or "the text", problem)

@@ -5,13 +5,25 @@ import subprocess
 import sys
 import time
 
+import av
 import numpy as np
 import pytest
 
 from jobs.cli import COMMANDS, main
 from lipsync_models.expert import Expert
 from pipelines.faces.model_files import load_face_models
-from tests.support import BIN, ROOT, dub_arguments, psnr, read_frames, run, tone, untrained, write_media
+from tests.support import (
+    BIN,
+    ROOT,
+    dub_arguments,
+    psnr,
+    read_frames,
+    read_sound,
+    run,
+    tone,
+    untrained,
+    write_media,
+)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -30,6 +42,10 @@ def test_every_command_is_also_a_module(name):
         ("dub --face a.mp4 --audio b.wav --outfile c.mp4 --model run", "generator.safetensors: no such file"),
         ("dub --face a.mp4 --audio b.wav --outfile c.gif --model run", "c.gif: cannot be written"),
         ("dub --face a.mp4 --audio b.wav --outfile c.mp4 --face-models run", "`lipsync face-models FOLDER`"),
+        ("dub --face a.mp4 --text talk.srt --outfile c.mp4", "talk.srt: no such file"),
+        ("dub --face a.mp4 --text talk.txt --outfile c.mp4", "give a file in --text-file"),
+        ("dub --face a.mp4 --text hi --speech b.wav --outfile c.mp4", "not with text"),
+        ("dub --face a.mp4 --audio b.wav --voice run --outfile c.mp4", "--voice speaks --text"),
         ("score page.pth --expert builtin:lips", "it holds the lips; the expert is needed"),
         ("dub-catalog page.pth --out out --model run", "page.pth: needs a header row"),
     ],
@@ -109,3 +125,22 @@ def test_dubbing_one_video_is_quiet_and_imports_no_cluster_library(footage, face
     assert done.stdout.startswith("Dubbed 75 of 75 frames")
     assert done.stdout.endswith("set()\n")
     assert "INFO" not in done.stderr
+
+
+def test_subtitles_are_spoken_at_their_times_without_a_cluster_library(
+    footage, face_models, listener, tmp_path
+):
+    (tmp_path / "talk.srt").write_text(
+        "1\n00:00:00,000 --> 00:00:00,500\n[Music]\n\n2\n00:00:01,000 --> 00:00:01,300\nMany more words\n"
+    )
+    needless = {"ray", "mlflow", "pyarrow", "pandas"}
+    script = f"import sys, jobs.cli; jobs.cli.main(); print({needless} & set(sys.modules))"
+    arguments = ["--face", footage / "grid/s1/swio1s.mp4", "--text", "talk.srt", "--outfile", "out.mp4"]
+    summary = run(sys.executable, "-c", script, "dub", *arguments, cwd=tmp_path).stdout
+    assert "warning: speech does not fit its subtitle's time at 0:01.0" in summary
+    assert "0:00.0 to 0:00.5: a sound annotation is not read out: '[Music]'" in summary
+    assert summary.endswith("set()\n")
+    rate, (sound,) = read_sound(tmp_path / "out.mp4")
+    assert 1 <= np.flatnonzero(abs(sound) > 0.05)[0] / rate < 1.15
+    with av.open(tmp_path / "out.mp4") as dub:
+        assert "speech made from text (piper ljspeech sha256:" in dub.metadata["comment"]

@@ -77,6 +77,33 @@ def test_a_rows_settings_go_before_the_commands_and_a_bad_one_fails_that_row(rea
     assert manifest.lookalikes == ["label"]
 
 
+def test_a_row_without_a_sound_speaks_its_text_or_its_file_in_its_voice(read, tmp_path):
+    heard, said, timed, filed, both, unsure, empty = read(
+        "id,video,audio,text,text_file,option_voice\n"
+        'a,v,s,notes,,mine\nb,v,,"Well,\r\nyes",,en_US-john-medium\nc,v,,de.SRT,,models:/me@best\n'
+        "d,v,,,de.txt,runs/me\ne,v,,Hi,de.txt\nf,v,,de.txt\ng,v"
+    ).items
+    assert heard == Item("a", f"{tmp_path}/v", f"{tmp_path}/s")
+    assert (said.text, said.voice, said.inputs) == ("Well,\nyes", "en_US-john-medium", [f"{tmp_path}/v"])
+    assert (timed.text, timed.text_file, timed.voice) == ("", f"{tmp_path}/de.SRT", "models:/me@best")
+    assert (filed.inputs[1], filed.voice) == (f"{tmp_path}/de.txt", f"{tmp_path}/runs/me")
+    assert "both text and a text_file" in both.problem
+    assert "looks like the name of a file" in unsure.problem
+    assert empty.problem == "line 9: its audio or text or text_file cell is empty"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("m.csv", "id,video,audio,text,Text,voice,option_choice\na,v,s,one.srt,two,alto,b"),
+        ("m.parquet", parquet(id=["a"], video=["v"], audio=["s"], text=[["one", "two"]])),
+    ],
+)
+def test_beside_sounds_a_text_column_is_the_owners_own(name, content, read, tmp_path):
+    manifest = read(content, name)
+    assert (manifest.items, manifest.lookalikes) == ([Item("a", f"{tmp_path}/v", f"{tmp_path}/s")], [])
+
+
 def test_paths_are_relative_to_a_remote_manifest_too():
     storage.write_bytes("memory://bucket/lists/m.csv", b"id,video,audio\na,../v.mp4,s3://other/a.wav")
     assert read_manifest("memory://bucket/lists/m.csv").items == [

@@ -30,11 +30,12 @@ def test_failures_and_flags_come_first_and_the_manifests_text_stays_text(tmp_pat
             Item(id, HOSTILE, "a.wav"), "dubbed", "", write_record(str(tmp_path), id, record), **how
         )
 
-    rows = [row("fine"), row(HOSTILE, flags=["late"]), Result(Item("bad", "", ""), "failed", error=HOSTILE)]
+    bad = Result(Item("bad", "", "", text=HOSTILE), "failed", error=HOSTILE)
+    rows = [row("fine"), row(HOSTILE, flags=["late"]), bad]
     page = Page(page_bytes(rows, str(tmp_path), {"Folder": HOSTILE}))
     assert "script" not in page.tags
     assert [text for text in page.texts if text in ("bad", "fine", "Late")] == ["bad", "Late", "fine"]
-    assert page.texts.count(HOSTILE) == 5
+    assert page.texts.count(HOSTILE) == 6
     assert all(address.startswith(("#", "./", "data:image/jpeg;base64,AAAA")) for address in page.addresses)
     assert "./javascript%3A%22%27%3E%3Cscript%3E%23%3F%7B%7B7%2A7%7D%7D.mp4#t=1.5" in page.addresses
     served = Page(page_bytes(rows, str(tmp_path), {}, "https://example.com/dubs/"))

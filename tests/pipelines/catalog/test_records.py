@@ -13,13 +13,16 @@ from pathlib import Path
 import pytest
 
 from pipelines import storage
-from pipelines.catalog import planning
+from pipelines.catalog import planning, results
 from pipelines.catalog.manifest import Item
 from pipelines.catalog.studio import Studio
 from pipelines.catalog.worker import Assess, Assignment, Track, Worker
 from pipelines.dubbing.engines import engine_loader, load_weights
 from pipelines.dubbing.options import Options
+from tests.hum import Hum
 from tests.support import read_frames, tone, untrained, write_media
+
+LOW, HIGH = Hum("hum sha256:1"), Hum("hum sha256:2")
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +32,7 @@ def workers(tmp_path_factory, face_models, listener):
     started = time.time()
     for seed, name in enumerate(("old", "new")):
         engine = engine_loader(load_weights(str(untrained(folder / name, seed=seed))))
-        studio = pickle.dumps(partial(Studio, engine, face_models, listener.in_blocks))
+        studio = pickle.dumps(partial(Studio, engine, face_models, listener.in_blocks, [LOW, HIGH]))
         workers[name] = Worker(Assignment(str(folder / "out"), name, False, started, studio, 60))
     return workers
 
@@ -73,6 +76,32 @@ def test_a_row_is_redone_only_if_something_of_its_own_changed(workers, out, item
     assert len(storage.list_files(f"{out}/.records")) == len(storage.list_files(f"{out}/.tracks")) == 1
     os.remove(f"{out}/talk.mp4")
     assert plan(item, out) == "its output is gone"
+
+
+def test_a_row_of_text_is_redone_when_its_words_its_file_or_its_voice_change(workers, out, item, tmp_path):
+    row = replace(item, audio="", text="Hi", voice_name=LOW.name)
+    assert workers["old"](row).voice == LOW.name
+    assert plan(row, out) == plan(replace(row, voice_name="models:/hum/7 sha256:1"), out) == "done"
+    assert plan(replace(row, text="Ho"), out) == "its text changed"
+    assert plan(replace(row, voice_name=HIGH.name), out) == "its voice changed"
+    (subtitles := tmp_path / "talk.srt").write_text("1\n00:00:00,100 --> 00:00:00,200\nToo long [sighs]\n")
+    row = replace(row, text="", text_file=str(subtitles))
+    figures = workers["old"](row).figures
+    assert (figures.unfit_lines, figures.annotations_skipped, plan(row, out)) == ([0.1], 1, "done")
+    subtitles.write_text(subtitles.read_text().replace("Too", "So"))
+    assert plan(row, out).startswith("its files changed")
+    assert workers["old"](Assess(row.video, [row])).settled == {}
+
+
+def test_a_record_of_version_2_is_kept_whole(workers, out, tmp_path):
+    shutil.copytree(Path(__file__).with_name("catalog-2"), out)
+    for name, size in ((tmp_path / "v.mp4", 10), (tmp_path / "a.wav", 20), (Path(out, "talk.mp4"), 30)):
+        name.write_bytes(bytes(size))
+    results.refuse_foreign_table(out)
+    item = Item("talk", str(tmp_path / "v.mp4"), str(tmp_path / "a.wav"), Options(length="cut"))
+    record = workers["new"](item)
+    assert (record.model, record.figures.sync, record.review) == ("old", 0.7, [[1, 2, "no face"]])
+    assert (plan(item, out), Path(out, "talk.mp4").read_bytes()) == ("done", bytes(30))
 
 
 def test_files_that_were_only_moved_or_touched_replace_nothing_even_under_a_new_model(workers, out, item):

@@ -28,7 +28,7 @@ def run(tmp_path, monkeypatch):
 
 
 def manifest(*rows):
-    Path("m.csv").write_text("\n".join(["id,video,audio", *rows]))
+    Path("m.csv").write_text("\n".join(["id,video,audio,text,option_voice", *rows]))
 
 
 @pytest.mark.slow
@@ -41,21 +41,25 @@ def test_bad_rows_fail_alone_and_nothing_is_done_twice_or_overwritten(run, talke
     os.mkfifo("silent.mp4")
     Path("hangs.mp4").write_text("ffconcat version 1.0\nfile silent.mp4\n")
     bad = [f"{name},{name}.mp4,de.wav" for name in ("gone", "broken", "hangs")]
-    manifest(f"007,{AWKWARD},de.wav", "longer,longer.mp4,de.wav", *bad, f"theirs,{AWKWARD},de.wav")
+    Path("late.srt").write_text("1\n00:00:00,200 --> 00:00:00,400\nFar too late\n")
+    good = [f"007,{AWKWARD},de.wav", "longer,longer.mp4,de.wav", "said,longer.mp4,,late.srt"]
+    manifest(*good, *bad, f"theirs,{AWKWARD},de.wav")
     storage.write_bytes("out/theirs.mp4", b"someone's only copy")
     old, new = untrained(tmp_path / "old"), untrained(tmp_path / "new", seed=1)
 
     status, table = run("--model", old, "--workers", 1, "--time-limit", 3)
-    assert (status, [row["status"] for row in table.values()]) == (1, ["dubbed"] * 2 + ["failed"] * 4)
+    assert (status, [row["status"] for row in table.values()]) == (1, ["dubbed"] * 3 + ["failed"] * 4)
     assert table["gone"]["error"].endswith("gone.mp4: no such file")
     assert "broken.mp4: not readable" in table["broken"]["error"]
     assert "no progress for 3 s" in table["hangs"]["error"]
+    assert (table["said"]["unfit_lines"], table["said"]["voice"].split()[0]) == ([0.2], "piper")
+    assert "speech does not fit its subtitle's time at 0:00.2" in table["said"]["flags"]
     assert Path("out/theirs.mp4").read_text() == "someone's only copy"
     assert len(read_frames("out/007.mp4")[1]) == table["007"]["frames_dubbed"] == 10
     assert os.path.getmtime("out/longer.mp4") < os.path.getmtime("out/007.mp4")
     client, run_id = mlflow.MlflowClient(experiments.store_uri()), capsys.readouterr().out.split()[-1]
     logged = client.get_run(run_id).data
-    assert [logged.metrics[name] for name in ("dubbed", "failed", "flagged")] == [2, 4, 2]
+    assert [logged.metrics[name] for name in ("dubbed", "failed", "flagged")] == [3, 4, 3]
     assert logged.params["model"] == table["007"]["model"]
     with av.open(client.download_artifacts(run_id, "samples/flagged-1-007.mp4", str(tmp_path))) as sample:
         assert sample.metadata["comment"].startswith("Synthetic")
@@ -101,6 +105,16 @@ def test_a_dry_run_lists_the_work_and_writes_nothing(run, tmp_path, capsys):
     assert run("--dry-run")[0] == 1
     assert capsys.readouterr().out.startswith("would dub talk fr: new\n1 to do, 1 stale, 1 failed")
     assert storage.list_files(str(tmp_path)) == before
+
+
+@pytest.mark.usefixtures("released")
+def test_text_and_voices_are_checked_before_any_work(run, capsys):
+    manifest("fine,v.mp4,,Hello", "odd,v.mp4,,Hello \N{SNOWMAN}", "mute,v.mp4,,Hello,gone.onnx")
+    assert run("--dry-run")[0] == 1
+    printed = capsys.readouterr()
+    assert printed.out.startswith("would dub fine: new\n1 to do, 2 failed")
+    assert "(snowman)" in printed.err and "gone.onnx: no such file" in printed.err
+    assert run("--dry-run", "--voice", "gone.onnx")[0] == 2
 
 
 def test_results_are_stored_although_mlflow_is_down(run, monkeypatch, capsys):
