@@ -12,15 +12,19 @@ from lipsync_models.discriminator import Discriminator, DiscriminatorConfig
 from lipsync_models.expert import Expert, ExpertConfig
 from lipsync_models.generator import Generator, GeneratorConfig
 from lipsync_models.lips import Lips, LipsConfig
+from lipsync_models.obamanet import ObamaNet, ObamaNetConfig
+from lipsync_models.reader import Reader, ReaderConfig
 
 FORMAT, VERSION = "lipsync-weights", 1
 
-Network = Expert | Generator | Discriminator | Lips
+Network = Expert | Generator | Discriminator | Lips | ObamaNet | Reader
 _KINDS: dict[str, tuple[Any, TypeAdapter[Any]]] = {
     "expert": (Expert, TypeAdapter(ExpertConfig)),
     "generator": (Generator, TypeAdapter(GeneratorConfig)),
     "discriminator": (Discriminator, TypeAdapter(DiscriminatorConfig)),
     "lips": (Lips, TypeAdapter(LipsConfig)),
+    "obamanet": (ObamaNet, TypeAdapter(ObamaNetConfig)),
+    "voice": (Reader, TypeAdapter(ReaderConfig)),
 }
 
 

@@ -6,12 +6,18 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from lipsync_models import audio
+from lipsync_models.timing import FPS
 from pipelines.dataset.schema import unpack_landmarks, unpack_mel
 from pipelines.dataset.store import Dataset, Shard
 from pipelines.faces import mouths
+from pipelines.faces.face import Face
+from pipelines.faces.keypoints import Keypoints
 from pipelines.faces.landmarks import mouth_opening
+from pipelines.faces.tracking import Sightings
 from pipelines.media.crop_clips import decode_crops
 from pipelines.overlap import in_threads
+from pipelines.speech.spoken import levelled
 
 COLUMNS = ("crops", "mel", "audio", "landmarks")
 
@@ -41,6 +47,15 @@ class Clip:
     @cached_property
     def pcm(self) -> np.ndarray:
         return self._values("audio")
+
+    @cached_property
+    def levelled_mel(self) -> np.ndarray:
+        """At the loudness that a dub gives every track."""
+        return audio.mel_spectrogram(levelled(self.pcm / np.float32(32768)))
+
+    @cached_property
+    def keypoints(self) -> Keypoints:
+        return Keypoints(Face(Sightings(np.arange(len(self)) / FPS, self._landmarks())))
 
     @cached_property
     def opening(self) -> np.ndarray:

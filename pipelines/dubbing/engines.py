@@ -6,8 +6,10 @@ from functools import partial
 
 from lipsync_models.generator import Generator
 from lipsync_models.lips import Lips
+from lipsync_models.obamanet import ObamaNet
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.morph.engine import MorphEngine
+from pipelines.dubbing.obamanet import ObamaNetEngine
 from pipelines.dubbing.wav2lip import Wav2LipEngine
 from pipelines.faces.model_files import load_lip_mesh
 from pipelines.references import BUILT_IN, Model, load_model
@@ -27,12 +29,14 @@ def load_listener(face_models: str | None = None) -> Listener:
     return Listener(load_model(BUILT_IN, Lips).network, load_speech_encoder(face_models))
 
 
-def load_weights(reference: str | None = None) -> Model[Generator | Lips]:
-    return load_model(reference or BUILT_IN, Generator, Lips)
+def load_weights(reference: str | None = None) -> Model[Generator | Lips | ObamaNet]:
+    return load_model(reference or BUILT_IN, Generator, Lips, ObamaNet)
 
 
 def engine_loader(
-    model: Model[Generator | Lips], face_models: str | None = None, built_in: Listener | None = None
+    model: Model[Generator | Lips | ObamaNet],
+    face_models: str | None = None,
+    built_in: Listener | None = None,
 ) -> Callable[[], Engine]:
     """It holds all the weights. A driver can hand it to its workers, which so need no files.
 
@@ -40,6 +44,8 @@ def engine_loader(
     """
     if isinstance(model.network, Generator):
         return partial(Wav2LipEngine, model.network, model.name)
+    if isinstance(model.network, ObamaNet):
+        return partial(ObamaNetEngine, model.network, model.name)
     if not (listener := built_in) or model.name != load_weights().name:
         listener = Listener(model.network, load_speech_encoder(face_models))
     return partial(MorphEngine, listener, load_lip_mesh(face_models), model.name)

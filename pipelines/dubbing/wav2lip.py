@@ -9,11 +9,9 @@ import torch
 from lipsync_models import audio
 from lipsync_models.generator import Generator
 from lipsync_models.layers import to_faces
-from pipelines import affine
+from pipelines.dubbing.crops import Crops
 from pipelines.dubbing.engine import Cue, LookAhead, Painter, Prepare, Take
-from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.landmarks import facing, mouth_opening
-from pipelines.faces.paste import match_colour, mouth_and_jaw_mask
 from pipelines.media.picture import Picture
 from pipelines.speech.spoken import Speech
 
@@ -31,28 +29,21 @@ class Wav2LipEngine:
 
     def _painter(self, speech: Speech, take: Take, look_ahead: LookAhead) -> Painter:
         config = self._generator.config
-        size = config.crop.size
-        transforms = crop_transforms(take, config.crop)
+        crops = Crops(take, config.crop)
         chosen = int(take.clear[reference_position(take.landmarks[take.clear])])
-        reference = next(look_ahead([chosen])).sample(transforms[chosen], size)
+        reference = crops.cut([Cue(next(look_ahead([chosen])), chosen)])
 
         def paint(cues: Sequence[Cue]) -> list[Picture]:
-            crops = np.stack([picture.sample(transforms[position], size) for picture, position in cues])
-            times = np.array([float(cue.picture.time) for cue in cues])
-            redrawn = self._redraw(crops, reference, mel_windows(speech, times + config.audio_offset))
-            painted = []
-            for (picture, position), crop, drawn in zip(cues, crops, redrawn, strict=True):
-                mask = mouth_and_jaw_mask(affine.apply(transforms[position], take.landmarks[position]), size)
-                painted.append(picture.blend(match_colour(drawn, crop, mask), mask, transforms[position]))
-            return painted
+            faces, times = crops.cut(cues), np.array([float(cue.picture.time) for cue in cues])
+            redrawn = self._redraw(faces, reference, mel_windows(speech, times + config.audio_offset))
+            return crops.pasted(cues, faces, redrawn)
 
         return paint
 
     @torch.inference_mode()
-    def _redraw(self, crops: np.ndarray, reference: np.ndarray, mels: np.ndarray) -> np.ndarray:
+    def _redraw(self, crops: np.ndarray, reference: np.ndarray, mels: np.ndarray) -> torch.Tensor:
         faces, references = (to_faces(torch.from_numpy(x).to(self._device)) for x in (crops, reference))
-        drawn = self._generator(faces, references.expand_as(faces), torch.from_numpy(mels).to(self._device))
-        return (drawn * 255).permute(0, 2, 3, 1).cpu().numpy()
+        return self._generator(faces, references.expand_as(faces), torch.from_numpy(mels).to(self._device))
 
 
 def mel_windows(speech: Speech, starts: np.ndarray) -> np.ndarray:

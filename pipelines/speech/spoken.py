@@ -42,7 +42,7 @@ class Speech:
         firsts = range(0, -(-self._length // _HOP), _AT_ONCE)
         self._levels = levels = np.concatenate([_levels(self._steps(first, _AT_ONCE)) for first in firsts])
         if only_speech:
-            self.voiced = levels > _FAINTEST * _loudness(levels)
+            self.voiced = levels > _FAINTEST * loudness(levels)
             self._gains = np.ones_like(levels)
         else:
             chances = np.concatenate([self._chances_of_speech(first) for first in firsts])
@@ -94,20 +94,24 @@ class Speech:
         # A detector that starts cold takes music for speech. The first block is its own lead-in.
         lead_in, block = self._steps(max(first - _LEAD_IN, 0), _LEAD_IN), self._steps(first, _AT_ONCE)
         samples = np.concatenate([lead_in, block])
-        return _detector().chances(samples * _gain(_levels(samples)))[len(lead_in) // _HOP :]
+        return _detector().chances(levelled(samples))[len(lead_in) // _HOP :]
+
+
+def levelled(samples: np.ndarray) -> np.ndarray:
+    return samples * _gain(_levels(samples))
 
 
 def _levels(samples: np.ndarray) -> np.ndarray:
-    return samples.reshape(-1, _HOP).std(axis=1)
+    return samples[: len(samples) // _HOP * _HOP].reshape(-1, _HOP).std(axis=1)
 
 
-def _loudness(levels: np.ndarray) -> float:
+def loudness(levels: np.ndarray) -> float:
     """Each moment is weighted by its own level, so that silence counts for nothing."""
     return float(levels @ levels) / max(float(levels.sum()), 1e-9)
 
 
 def _gain(levels: np.ndarray) -> float:
-    return _LOUDNESS / max(_loudness(levels), _LOUDNESS / _MOST_GAIN)
+    return _LOUDNESS / max(loudness(levels), _LOUDNESS / _MOST_GAIN)
 
 
 @cache

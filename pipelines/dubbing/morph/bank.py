@@ -6,8 +6,8 @@ import numpy as np
 
 from pipelines.dubbing.engine import LookAhead
 from pipelines.dubbing.morph.donor import Donor
-from pipelines.dubbing.morph.face import Face
 from pipelines.dubbing.morph.viterbi import cheapest_path
+from pipelines.faces.face import Face
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.media.colour import LUMA
 

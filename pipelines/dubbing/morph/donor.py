@@ -6,10 +6,10 @@ from itertools import product
 import numpy as np
 
 from pipelines import affine
-from pipelines.dubbing.morph.face import Face
 from pipelines.dubbing.morph.seam import seam_shifts
 from pipelines.dubbing.morph.warp import mouth_box
 from pipelines.faces import mouths
+from pipelines.faces.face import Face
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.media.patch import Patch
 from pipelines.media.picture import Picture

@@ -11,10 +11,10 @@ from pipelines.dubbing.engine import Cue, LookAhead, Painter, Prepare, Take
 from pipelines.dubbing.morph import shaping
 from pipelines.dubbing.morph.bank import Bank
 from pipelines.dubbing.morph.donor import Donor
-from pipelines.dubbing.morph.face import Face
 from pipelines.dubbing.morph.inside import Inside
 from pipelines.dubbing.morph.warp import Mesh, face_box, mouth_box
 from pipelines.faces import mouths
+from pipelines.faces.face import Face
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.paste import match_light
 from pipelines.media.patch import Patch

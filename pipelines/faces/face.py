@@ -1,4 +1,4 @@
-"""A tracked face as the morph engine sees it.
+"""A tracked face with its head held steady, as the engines that shape a mouth see it.
 
 Each frame has a view: the picture levelled, with its origin under the nose, in head sizes.
 """

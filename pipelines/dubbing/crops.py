@@ -1,0 +1,31 @@
+"""A take's face crops, for the engines that redraw them with a network."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from lipsync_models.crops import CropSpec
+from pipelines import affine
+from pipelines.dubbing.engine import Cue, Take
+from pipelines.faces.alignment import crop_transforms
+from pipelines.faces.paste import match_colour, mouth_and_jaw_mask
+from pipelines.media.picture import Picture
+
+
+class Crops:
+    def __init__(self, take: Take, crop: CropSpec) -> None:
+        self.transforms = crop_transforms(take, crop)
+        self._landmarks, self._size = take.landmarks, crop.size
+
+    def cut(self, cues: Sequence[Cue]) -> np.ndarray:
+        return np.stack([picture.sample(self.transforms[position], self._size) for picture, position in cues])
+
+    def pasted(self, cues: Sequence[Cue], crops: np.ndarray, redrawn: Tensor) -> list[Picture]:
+        """The pictures, with the mouths and jaws of what a network made of their crops."""
+        painted, faces = [], (redrawn * 255).permute(0, 2, 3, 1).cpu().numpy()
+        for (picture, position), crop, face in zip(cues, crops, faces, strict=True):
+            transform = self.transforms[position]
+            mask = mouth_and_jaw_mask(affine.apply(transform, self._landmarks[position]), self._size)
+            painted.append(picture.blend(match_colour(face, crop, mask), mask, transform))
+        return painted

@@ -1,0 +1,58 @@
+"""The engine that shapes a mouth with ObamaNet's LSTM, and paints it with its U-Net."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from lipsync_models import audio
+from lipsync_models.layers import to_faces
+from lipsync_models.obamanet import STEP_RATE, WINDOW_SECONDS, ObamaNet
+from pipelines import affine
+from pipelines.dubbing.crops import Crops
+from pipelines.dubbing.engine import Cue, LookAhead, Painter, Prepare, Take
+from pipelines.faces.face import Face
+from pipelines.faces.keypoints import Keypoints, sketched
+from pipelines.media.picture import Picture
+from pipelines.media.timing import between_rows
+from pipelines.speech.spoken import Speech
+
+
+class ObamaNetEngine:
+    def __init__(self, model: ObamaNet, model_name: str) -> None:
+        self.name = f"obamanet {model_name}"
+        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._model, self._basis = model.to(self._device).eval(), model.basis()
+
+    def listen(self, speech: Speech) -> Prepare:
+        return partial(self._painter, speech)
+
+    @torch.inference_mode()
+    def shapes(self, speech: Speech, times: np.ndarray) -> np.ndarray:
+        """The coefficients at some ascending times. Windows start at whole seconds, whichever those are."""
+        first, stop = math.floor(times[0]) - WINDOW_SECONDS, math.floor(times[-1]) + WINDOW_SECONDS + 2
+        mel = audio.mel_spectrogram(speech[first * audio.SAMPLE_RATE : stop * audio.SAMPLE_RATE])
+        steps = self._model.shaper.follow(torch.from_numpy(mel).to(self._device))
+        return between_rows(steps.cpu().numpy(), (times - first) * STEP_RATE)
+
+    def _painter(self, speech: Speech, take: Take, look_ahead: LookAhead) -> Painter:
+        config = self._model.config
+        crops, keypoints = Crops(take, config.crop), Keypoints(Face(take))
+        # One place on the head for the whole take: the source's own mouth sinks whenever it opens.
+        anchor = np.median(self._basis.reduce(keypoints.points[take.clear])[1], axis=0)
+
+        def paint(cues: Sequence[Cue]) -> list[Picture]:
+            shapes = self.shapes(speech, np.array([float(cue.picture.time) for cue in cues]))
+            faces, sketches = crops.cut(cues), []
+            for (_, position), face, points in zip(
+                cues, faces, self._basis.restore(shapes, anchor), strict=True
+            ):
+                outline = affine.apply(crops.transforms[position], keypoints.in_picture(points, position))
+                sketches.append(sketched(face, outline, config))
+            with torch.inference_mode():
+                painted = self._model.painter(to_faces(torch.from_numpy(np.stack(sketches)).to(self._device)))
+            return crops.pasted(cues, faces, painted)
+
+        return paint
