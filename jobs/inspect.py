@@ -55,6 +55,8 @@ def print_overview(figures: dict[str, Any]) -> None:
     )
     if offsets["corrected"]:
         print("  sound late by " + ", ".join(f"{ms} ms: {count}" for ms, count in offsets["by_ms"].items()))
+    if any((transcripts := figures["transcripts"]).values()):
+        print("Transcripts: {timed} videos timed, in {cues} cues; {untimed} untimed".format(**transcripts))
     if figures["rejects"]:
         print(f"Dropped, as listed in {figures['rejects_table']}:")
         print("   videos   seconds")

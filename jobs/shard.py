@@ -80,6 +80,8 @@ def run(args: argparse.Namespace) -> int:
         fate = "were removed" if args.prune else "stay, unless --prune is given"
         print(f"{result.gone} videos are gone or no longer listed; their rows {fate}")
     print_overview(overview(result.dataset))
+    for reject in result.transcript_faults[:_MOST_NAMED]:
+        print(f"{reject.source}: {reject.reason} ({reject.detail})", file=sys.stderr)
     for reject in result.unread[:_MOST_NAMED]:
         print(
             f"{reject.source} is left for the next run: {reject.detail}",

@@ -42,6 +42,10 @@ class Clip:
     def pcm(self) -> np.ndarray:
         return self._values("audio")
 
+    @property
+    def transcript(self) -> str:
+        return self._row["transcript"][0].as_py() or ""
+
     @cached_property
     def opening(self) -> np.ndarray:
         """How far the mouth is open in each frame."""

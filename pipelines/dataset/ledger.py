@@ -12,6 +12,9 @@ from pipelines.dataset.curation import Drop
 from pipelines.dataset.schema import Reject
 from pipelines.dataset.store import Dataset
 from pipelines.errors import UnusableFile
+from pipelines.media.cues import Line
+
+TRANSCRIPT_FAULT = "transcript: "
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +62,11 @@ class Entry:
     labels: Labels
     footage: Footage
     transcript_fault: str | None = None
+    """A reason, and perhaps a colon and a detail."""
     copy_of: str | None = None
     """The source whose rows it would repeat."""
+    lines: tuple[Line, ...] = ()
+    """Of its subtitles, on the clock of the source's sound."""
 
     @property
     def has_rows(self) -> bool:
@@ -82,6 +88,9 @@ _COLUMNS = pa.schema(
         **dict.fromkeys(("transcript_fault", "stamp", "digest", "curation"), _TEXT),
     }
 )
+_TIMED_COLUMNS = _COLUMNS.append(
+    pa.field("lines", pa.list_(pa.struct({"start": pa.float64(), "end": pa.float64(), "text": _TEXT})))
+)
 
 
 def read_ledger(dataset: Dataset) -> Ledger:
@@ -90,9 +99,9 @@ def read_ledger(dataset: Dataset) -> Ledger:
 
 
 def refuse_foreign_table(dataset: Dataset) -> None:
-    if (
-        storage.exists(location := dataset.path(store.SOURCES))
-        and tables.columns_of(location) != _COLUMNS.names
+    if storage.exists(location := dataset.path(store.SOURCES)) and tables.columns_of(location) not in (
+        _COLUMNS.names,
+        _TIMED_COLUMNS.names,
     ):
         raise UnusableFile(location, "was not written by lipsync", "move it away")
 
@@ -103,20 +112,28 @@ def rejects_beside(dataset: Dataset, ledger: Ledger) -> list[Reject]:
     return [reject for reject in dataset.rejects() if reject.source not in named]
 
 
+def fingerprint_of_lines(ledger: Ledger) -> str | None:
+    """None if there are none."""
+    timed = sorted((entry.labels.source, entry.lines) for entry in ledger.values() if entry.lines)
+    return storage.fingerprint(timed) if timed else None
+
+
 def tables_of(ledger: Ledger, others: Iterable[Reject]) -> dict[str, bytes]:
     """By file name. `others` are rejects that have no entry."""
     entries = sorted(ledger.values(), key=lambda entry: entry.labels.source)
     nested = map(_ENTRY.dump_python, entries)
     rejects = (reject for group in (*map(_rejects, entries), others) for reject in group)
+    columns = _TIMED_COLUMNS if any(entry.lines for entry in entries) else _COLUMNS
     return {
         store.REJECTS: tables.as_parquet(map(asdict, rejects), schema.REJECTS),
-        store.SOURCES: tables.as_parquet((row | row["labels"] | row["footage"] for row in nested), _COLUMNS),
+        store.SOURCES: tables.as_parquet((row | row["labels"] | row["footage"] for row in nested), columns),
     }
 
 
 def _rejects(entry: Entry) -> Iterator[Reject]:
     if entry.transcript_fault:
-        yield Reject(entry.labels.source, f"transcript: {entry.transcript_fault}", "the clips have none")
+        reason, _, detail = entry.transcript_fault.partition(": ")
+        yield Reject(entry.labels.source, TRANSCRIPT_FAULT + reason, detail or "the clips have none")
     if entry.copy_of:
         yield Reject(entry.labels.source, "copy of another video", entry.copy_of, entry.footage.frames)
         return

@@ -33,6 +33,13 @@ def contents_of(dataset: Dataset) -> tuple[list[Shard], Ledger]:
     return shards, ledger
 
 
+def videos_in(dataset: Dataset) -> list[Entry]:
+    """Those that have rows in this version."""
+    listed = {shard.name for shard in dataset.shards}
+    entries = contents_of(dataset)[1].values()
+    return [entry for entry in entries if entry.has_rows and entry.footage.rows[0].file in listed]
+
+
 def located(ledger: Ledger, sources: Sequence[Source]) -> Ledger:
     """With the entries of version 1 that are these sources moved to their locations."""
     namesakes = [(source, ledger[source.name]) for source in sources if source.name in ledger]
@@ -52,7 +59,8 @@ def located(ledger: Ledger, sources: Sequence[Source]) -> Ledger:
         entry = ledger[source.location]
         if entry.has_rows:  # a rejected one is looked at again
             footage = replace(entry.footage, digest=digest)
-            ledger[source.location] = replace(entry, stamp=source.stamp, footage=footage)
+            stamp = replace(source, subtitles=()).stamp  # version 1 read none
+            ledger[source.location] = replace(entry, stamp=stamp, footage=footage)
     return ledger
 
 

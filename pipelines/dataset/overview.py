@@ -9,12 +9,11 @@ from pipelines.dataset.curation import SURE_OFFSET
 from pipelines.dataset.ledger import Entry
 from pipelines.dataset.schema import SPLITS
 from pipelines.dataset.store import REJECTS, Dataset
+from pipelines.dataset.views import View
 
 
 def overview(dataset: Dataset) -> dict[str, Any]:
-    listed = {shard.name for shard in dataset.shards}
-    ledger = migration.contents_of(dataset)[1]
-    videos = [entry for entry in ledger.values() if entry.has_rows and entry.footage.rows[0].file in listed]
+    videos = migration.videos_in(dataset)
     counts, lost = Counter[str](), Counter[str]()
     for reject in dataset.rejects():
         counts[reject.reason] += 1
@@ -42,13 +41,18 @@ def overview(dataset: Dataset) -> dict[str, Any]:
         "rejected_frames": {reason: lost[reason] for reason, _ in counts.most_common()},
         "rejects_table": dataset.path(REJECTS),
         "offsets": _offsets(videos),
+        "transcripts": {
+            "timed": sum(bool(video.lines) for video in videos),
+            "untimed": sum(bool(video.labels.transcript) and not video.lines for video in videos),
+            "cues": sum(len(video.lines) for video in videos),
+        },
     }
 
 
 def doubts_about(dataset: Dataset) -> str:
     """For someone whose model does not learn."""
-    figures = overview(dataset)
-    offsets, train = figures["offsets"], figures["splits"]["train"]
+    figures = overview(dataset.whole if isinstance(dataset, View) else dataset)
+    offsets, frames = figures["offsets"], sum(shard.frames for shard in dataset.split("train"))
     videos = sum(split["videos"] for split in figures["splits"].values())
     facts = [
         f"{offsets[kind]} of its {videos} videos {what}"
@@ -59,7 +63,7 @@ def doubts_about(dataset: Dataset) -> str:
         if offsets[kind]
     ]
     facts += [f"its check {name} is off" for name in dataset.curation.unchecked]
-    facts.append(f"it has {train['hours'] * 60:.0f} minutes to train on")
+    facts.append(f"it has {frames / FPS / 60:.0f} minutes to train on")
     return f"Check the dataset on the page that `lipsync inspect` writes: {'; '.join(facts)}."
 
 

@@ -19,11 +19,13 @@ from pipelines.dataset import schema, store, tables
 from pipelines.dataset.curation import Curation, Drop, Findings
 from pipelines.dataset.ledger import Footage, Rows
 from pipelines.dataset.schema import Reject
-from pipelines.dataset.sources import Source, read_transcript
+from pipelines.dataset.sources import Source
 from pipelines.dataset.store import Dataset
+from pipelines.dataset.transcripts import words_of
 from pipelines.desk import Desk, clean_desk
 from pipelines.errors import LipsyncError, UnusableFile, one_line
 from pipelines.isolation import Isolated
+from pipelines.media.cues import Line
 from pipelines.overlap import in_threads
 from pipelines.scratch import scratch_folder
 
@@ -40,6 +42,7 @@ class Visit:
     digest: str
     footage: Footage | None = None
     """None if the dataset already has this content."""
+    lines: tuple[Line, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -107,16 +110,12 @@ class PartMaker:
         return part
 
     def _visit(self, source: Source, desk: Desk, writer: tables.ClipWriter, part: str) -> Visit | Reject:
-        transcript = fault = None
         try:
             digest = desk.digest(source.location)
-            try:
-                transcript = source.transcript and storage.patiently(read_transcript, source.transcript)
-            except UnusableFile as error:
-                fault = error.reason
+            transcript, lines, fault = storage.patiently(words_of, source)
         except (OSError, UnusableFile) as error:
             return Reject(source.name, UNREAD, one_line(error))
-        visit = Visit(source.location, source.stamp, transcript, fault, digest)
+        visit = Visit(source.location, source.stamp, transcript, fault, digest, lines=lines)
         if digest in self._known:
             return visit
         first, frames_before = writer.clips, writer.frames

@@ -5,7 +5,7 @@ from functools import partial
 
 from pipelines import cluster, pages, storage
 from pipelines.dataset import migration, packing, store
-from pipelines.dataset.ledger import Ledger, rejects_beside, tables_of
+from pipelines.dataset.ledger import Ledger, fingerprint_of_lines, rejects_beside, tables_of
 from pipelines.dataset.packing import Pack
 from pipelines.dataset.schema import SPLITS, Reject
 from pipelines.dataset.store import Dataset, Shard
@@ -28,7 +28,8 @@ def publish(
     packs = packing.plan_packs(ledger, kept, dataset.crop)
     storage.remove_abandoned_drafts(dataset.path(store.SHELVED))
     shards = sorted([*kept.values(), *_written(dataset, packs, workers)], key=lambda shard: shard.name)
-    return dataset.succeeded_by(shards, tables_of(packing.after_packing(ledger, kept, packs), rejects))
+    contents = tables_of(packing.after_packing(ledger, kept, packs), rejects)
+    return dataset.succeeded_by(shards, contents, fingerprint_of_lines(ledger))
 
 
 def compact(location: str, forget: bool = False, workers: int | None = None) -> tuple[Dataset, Dataset]:

@@ -36,8 +36,9 @@ def revised(
             labels = replace(
                 labels, split=splits.get(visit.digest, labels.split), transcript=visit.transcript
             )
+            footage = contents[visit.digest]
             entry = Entry(
-                source.location, visit.stamp, labels, contents[visit.digest], visit.transcript_fault
+                source.location, visit.stamp, labels, footage, visit.transcript_fault, lines=visit.lines
             )
         if entry:
             ledger[source.location] = _in_split(entry, source.split or entry.labels.split)

@@ -10,7 +10,7 @@ from lipsync_models.crops import CropSpec
 from pipelines import cluster, storage
 from pipelines.dataset import migration, packing, parts, store
 from pipelines.dataset.curation import TIME_LIMIT
-from pipelines.dataset.ledger import Footage, refuse_foreign_table, rejects_beside
+from pipelines.dataset.ledger import TRANSCRIPT_FAULT, Footage, refuse_foreign_table, rejects_beside
 from pipelines.dataset.parts import Part, Visit
 from pipelines.dataset.publishing import publish
 from pipelines.dataset.revision import revised, without_shards
@@ -49,6 +49,10 @@ class Sharded:
     gone: int
     """Videos of this folder that are no longer there, or no longer listed."""
     unread: list[Reject]
+
+    @property
+    def transcript_faults(self) -> list[Reject]:
+        return [reject for reject in self.dataset.rejects() if reject.reason.startswith(TRANSCRIPT_FAULT)]
 
 
 def shard(request: Request) -> Sharded:

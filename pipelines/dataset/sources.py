@@ -4,12 +4,13 @@ import hashlib
 import os
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from pipelines import storage
 from pipelines.dataset.schema import Reject
 from pipelines.errors import LipsyncError
+from pipelines.media import cues
 
 VIDEO_SUFFIXES = {
     *(".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
@@ -18,6 +19,7 @@ VIDEO_SUFFIXES = {
 HELD_OUT_SHARE = 0.05
 _LRS2_NOTES = re.compile(r"(\s+[A-Z]{2,})+$")  # such as NF and MV
 _TRANSCRIPT_SUFFIXES = (".align", ".txt")
+_LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}([-_][\w-]+)?", re.IGNORECASE)  # en, eng, pt-BR, en-orig
 # Each list's split, and the folder in which LRS2 keeps the clips that it names.
 _LISTS = {
     "train.txt": ("train", "main"),
@@ -38,10 +40,13 @@ class Source:
     transcript: str | None = None
     """Its location."""
     transcript_stamp: str | None = None
+    subtitles: tuple[tuple[str, str], ...] = ()
+    """The location and the stamp of each file that may be its own."""
 
     @property
     def stamp(self) -> str:
-        return f"{self.video_stamp} {self.transcript_stamp}"
+        timed = (f" {posixpath.basename(location)} {stamp}" for location, stamp in self.subtitles)
+        return f"{self.video_stamp} {self.transcript_stamp}" + "".join(timed)
 
     @property
     def size(self) -> int:
@@ -69,7 +74,7 @@ def find_sources(
     if lists and not splits:
         example = f": they name {missing[0].source}, and it holds {videos[0]}" if missing else ""
         raise LipsyncError(f"the lists in {lists} name no video in {folder}{example}")
-    sources = []
+    sources, subtitles = [], _subtitles_by_stem(stamps)
     for name in sorted(splits or videos):
         if (shown := os.fsencode(name).decode(errors="backslashreplace")) != name:
             missing.append(Reject(shown, "name is not UTF-8", "rename it"))
@@ -78,7 +83,9 @@ def find_sources(
         transcript = next(
             ((storage.join(folder, each), stamps[each]) for each in beside if each in stamps), ()
         )
-        sources.append(Source(storage.join(folder, name), name, splits.get(name), stamps[name], *transcript))
+        timed = tuple((storage.join(folder, each), stamps[each]) for each in subtitles.get(_stem(name), ()))
+        source = Source(storage.join(folder, name), name, splits.get(name), stamps[name], *transcript)
+        sources.append(replace(source, subtitles=timed))
     return sources, missing
 
 
@@ -88,16 +95,19 @@ def hashed_split(name: str) -> str:
     return {0: "val", 1: "test"}.get(bucket, "train")
 
 
-def read_transcript(location: str) -> str | None:
-    """The words of a GRID `.align`, an LRS2 `.txt` or a plain text file."""
-    text = storage.read_text(location).strip()
-    if location.endswith(".align"):
-        words = [word for line in text.splitlines() for word in line.split()[2:] if word not in ("sil", "sp")]
-    elif text.startswith("Text:"):
-        words = text.splitlines()[0].removeprefix("Text:").split()
-    else:
-        words = text.split()
-    return " ".join(words) or None
+def _subtitles_by_stem(files: dict[str, str]) -> dict[str, list[str]]:
+    """`talk.en.srt` is `talk`'s, unless there is a `talk.srt`, or a video called `talk.en`."""
+    videos = {_stem(name) for name in files if _is_video(name)}
+    plain: dict[str, list[str]] = {}
+    tagged: dict[str, list[str]] = {}
+    for name in files:
+        stem, suffix = posixpath.splitext(name)
+        if suffix.lower() in cues.SUFFIXES:
+            if stem in videos:
+                plain.setdefault(stem, []).append(name)
+            elif _LANGUAGE_TAG.fullmatch(posixpath.splitext(stem)[1]):
+                tagged.setdefault(_stem(stem), []).append(name)
+    return tagged | plain
 
 
 def _is_video(name: str) -> bool:

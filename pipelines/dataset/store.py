@@ -24,6 +24,8 @@ from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.overlap import in_threads
 
 FORMAT, VERSION = "lipsync-dataset", 2
+TIMED_VERSION = 3
+"""Of a dataset with timed lines, which a program that knows only version 2 would drop when it compacts."""
 INDEX, SOURCES, REJECTS, PAGE = "dataset.json", "sources.parquet", "rejects.parquet", "report.html"
 CLIPS, SHELVED, PARTS, VERSIONS = "clips", "shelved", "parts", "versions"
 _OUR_FILE = re.compile(r"[a-z]+-[0-9a-f]{16}\.parquet")
@@ -82,7 +84,7 @@ class Dataset:
     def _read(cls, location: str, path: str) -> "Dataset":
         try:
             index = json.loads(storage.read_text(path))
-            if index["format"] != FORMAT or index["version"] not in (1, VERSION):
+            if index["format"] != FORMAT or index["version"] not in (1, VERSION, TIMED_VERSION):
                 raise UnusableFile(
                     path, f"is a version {index['version']} {index['format']}", "upgrade lipsync"
                 )
@@ -115,10 +117,16 @@ class Dataset:
         """Whatever else lies there is not ours to read, move or delete."""
         return [name for name in storage.list_files(self.path(folder)) if _OUR_FILE.fullmatch(name)]
 
-    def succeeded_by(self, shards: list[Shard], contents: Mapping[str, bytes]) -> "Dataset":
-        """Publish the next version, with its tables. Writing the index is the moment at which it appears."""
-        fingerprint = storage.fingerprint(str(self.crop), [shard.name for shard in shards])
-        new = replace(self, fingerprint=fingerprint, shards=shards, version=VERSION, published=time.time())
+    def succeeded_by(
+        self, shards: list[Shard], contents: Mapping[str, bytes], lines: str | None = None
+    ) -> "Dataset":
+        """Publish the next version, with its tables. Writing the index is the moment at which it appears.
+
+        `lines` is a fingerprint of the timed lines, if there are any.
+        """
+        version, timed = (TIMED_VERSION, [lines]) if lines else (VERSION, [])
+        fingerprint = storage.fingerprint(str(self.crop), [shard.name for shard in shards], *timed)
+        new = replace(self, fingerprint=fingerprint, shards=shards, version=version, published=time.time())
         # A training run may have started on format version 1, which kept no index under its fingerprint.
         files = {self.path(VERSIONS, self.fingerprint, INDEX): self._index()} if self.version == 1 else {}
         files |= {new.path(name): content for name, content in contents.items()}  # copies, for people

@@ -70,7 +70,8 @@ class Share:
 
     def pools(self, start: Position, frames_each: int) -> Generator[tuple[ClipPool, Position], None, None]:
         """The pool for each batch, which uses so many frames, and where to start for the batch after it."""
-        capacity = self.pool_bytes // (3 * self.dataset.crop.size**2 + _OTHER_BYTES_PER_FRAME)
+        crop_bytes = 3 * self.dataset.crop.size**2 if "crops" in self.columns else 0
+        capacity = self.pool_bytes // (crop_bytes + _OTHER_BYTES_PER_FRAME)
         if sum(shard.frames for shard in self.dataset.split("train")) <= capacity * self.workers:
             pool = ClipPool(self._all_of_it())
             while True:

@@ -18,6 +18,8 @@ CLIPS_PER_GROUP = 16
 
 _ROWS_AT_ONCE = 8192
 _BYTES_PER_REQUEST = 2**22
+_BYTES_PER_GLANCE = 2**14  # or reading the small columns would fetch all the crops between them
+_SMALL_COLUMNS = {"first_frame", "frames", "source_frames"}
 
 
 class ClipWriter:
@@ -42,7 +44,8 @@ class ClipWriter:
 
 
 def read_clips(location: str, rows: range, columns: Sequence[str] | None = None) -> pa.Table:
-    with _opened(location) as file:
+    is_small = columns is not None and _SMALL_COLUMNS.issuperset(columns)
+    with _opened(location, _BYTES_PER_GLANCE if is_small else _BYTES_PER_REQUEST) as file:
         groups = range(rows.start // CLIPS_PER_GROUP, rows[-1] // CLIPS_PER_GROUP + 1)
         table = file.read_row_groups(groups, columns, use_threads=False)
         return table.slice(rows.start % CLIPS_PER_GROUP, len(rows))
@@ -73,8 +76,8 @@ def as_parquet(rows: Iterable[dict[str, Any]], columns: pa.Schema) -> bytes:
 
 
 @contextmanager
-def _opened(location: str) -> Iterator[pq.ParquetFile]:
-    with storage.open_file(location, _BYTES_PER_REQUEST) as file:
+def _opened(location: str, block_size: int = _BYTES_PER_REQUEST) -> Iterator[pq.ParquetFile]:
+    with storage.open_file(location, block_size) as file:
         try:
             # An Arrow thread that still holds a Python file aborts the process as it exits.
             yield pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)

@@ -58,7 +58,7 @@ def _cues(location: str) -> list[_Cue]:
     text = re.sub(r"(?m)(-->.*\n)[ \t]+\n(?=.*\S.*\n(?!.*-->))(?!.*-->)", r"\1", text + "\n")
     content = "".join(row.strip() + "\n" for row in text.strip().split("\n"))
     format = "webvtt" if content.startswith("WEBVTT") else "srt"
-    with av.open(io.BytesIO(content.encode()), format=format) as file:
+    with av.open(io.BytesIO(content.encode()), "r", format=format) as file:
         packets: list[Any] = [packet for packet in file.demux() if packet.pts is not None]
     _refuse_unread(location, content, {packet.pts for packet in packets if packet.duration >= 0})
     return [

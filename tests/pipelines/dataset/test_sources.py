@@ -2,7 +2,8 @@ from collections import Counter
 
 import pytest
 
-from pipelines.dataset.sources import find_sources, hashed_split, read_transcript, speaker_of
+from pipelines.dataset.sources import find_sources, hashed_split, speaker_of
+from pipelines.dataset.transcripts import read_transcript
 from pipelines.errors import LipsyncError
 
 

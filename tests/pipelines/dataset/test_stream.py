@@ -13,7 +13,7 @@ from pipelines.dataset.stream import USES_OF_A_FRAME, Position, Share, starting_
 from pipelines.dataset.tables import ClipWriter
 
 SIZES, FRAMES = (160, 16, 48, 32, 128), 20
-CLIPS, CLIP_BYTES = sum(SIZES), FRAMES * (3 * 96 * 96 + 7000)
+CLIPS, CLIP_BYTES = sum(SIZES), FRAMES * 7000  # no crops are read
 
 
 @pytest.fixture(scope="module")

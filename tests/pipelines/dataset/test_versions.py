@@ -17,7 +17,7 @@ from pipelines import storage
 from pipelines.dataset import packing, schema
 from pipelines.dataset.clips import read_clips
 from pipelines.dataset.curation import Findings
-from pipelines.dataset.ledger import Entry, Footage, Labels, Rows
+from pipelines.dataset.ledger import Entry, Footage, Labels, Rows, read_ledger
 from pipelines.dataset.overview import overview
 from pipelines.dataset.parts import PartMaker
 from pipelines.dataset.publishing import compact
@@ -331,6 +331,66 @@ def test_a_namesake_from_another_folder_does_not_replace_a_video_of_version_1(pr
     project.shard("a")
     project.shard("b")
     assert project.rows("split").keys() > {"c.mp4#0", "b/c.mp4#0"}
+
+
+def subrip(text, end=2):
+    return f"1\n00:00:01,000 --> 00:00:0{end},000\n{text}\n"
+
+
+def lines_in(dataset):
+    return {entry.labels.source: entry.lines for entry in read_ledger(dataset).values() if entry.lines}
+
+
+def test_a_dataset_of_version_2_keeps_its_fingerprint_until_it_gains_lines(project):
+    shutil.copytree(Path(__file__).with_name("dataset-2"), project.data)  # as 0.4.0 made it of these files
+    project.write(a__1_mp4="one more", a__1_txt="hello", a__2_mp4="two")
+    released = Dataset.open(project.data)
+    columns = pq.read_schema(released.path("sources.parquet"))
+    same = project.shard()
+    assert (same.fingerprint, same.version, same.shards) == (released.fingerprint, 2, released.shards)
+    assert pq.read_schema(same.path("sources.parquet")) == columns  # so 0.4.0 can still add to it
+    project.write(a__3_mp4="three", a__3_srt=subrip("Hi"))
+    grown = project.shard()
+    assert (grown.version, words(grown)) == (3, ["more", "one", "three", "two"])
+    assert words(Dataset.open(project.data, released.fingerprint)) == ["more", "one", "two"]
+    assert lines_in(compact(project.data)[1]) == {"3.mp4": ((1, 2, "Hi"),)}
+
+
+def test_subtitles_come_change_and_go_with_a_new_version_each_time_and_no_decoding(project, monkeypatch):
+    project.write(a__1_mp4="one", a__1_txt="untimed")
+    untimed = project.shard()
+    monkeypatch.delattr(WordsAsClips, "_examine")
+    monkeypatch.delattr(PartMaker, "_examine")
+    project.write(a__1_en_srt=subrip("<i>Timed</i>"))
+    timed = project.shard()
+    assert project.rows("transcript") == {"1.mp4#0": "Timed"}
+    project.write(a__1_en_srt=subrip("Timed", end=3))
+    retimed = project.shard()
+    assert retimed.shards == timed.shards and retimed.fingerprint != timed.fingerprint
+    assert (project.shard(), project.done) == (retimed, [])
+    assert lines_in(Dataset.open(project.data, timed.fingerprint)) == {"1.mp4": ((1, 2, "Timed"),)}
+    assert lines_in(retimed) == {"1.mp4": ((1, 3, "Timed"),)}
+    (project.folder / "a/1.en.srt").unlink()
+    assert project.shard().fingerprint == untimed.fingerprint
+
+
+def test_subtitles_beside_a_video_of_version_1_are_read_without_decoding_it(project, released):
+    project.write(a__c_srt=subrip("Hi"))
+    assert lines_in(project.shard()) == {"c.mp4": ((1, 2, "Hi"),)}
+    assert project.rows("frames")["c.mp4#0"] == 15
+
+
+def test_subtitles_that_compete_or_are_flawed_are_reported_and_cost_nothing_else(project):
+    project.write(**{f"a__{number}_mp4": str(number) for number in range(1, 6)}, a__5_en_mp4="six")
+    project.write(a__1_en_srt=subrip("Yes"), a__1_de_srt=subrip("Ja"), a__1_txt="untimed")
+    project.write(a__2_SRT=subrip("Yes"), a__2_de_srt=subrip("Ja"), a__5_en_srt=subrip("Yes"))
+    project.write(a__3_srt=subrip("Yes"), a__3_vtt="WEBVTT\n\n00:01.000 --> 00:02.000\nYes", a__4_srt="?")
+    result = project.plan().run()
+    assert lines_in(result.dataset).keys() == {"2.mp4", "3.mp4", "5.en.mp4"}
+    assert project.rows("transcript")["1.mp4#0"] == "untimed" and len(project.rows()) == 6
+    several, flawed = result.transcript_faults
+    assert several.reason == "transcript: several subtitle files"
+    assert "1.de.srt" in several.detail and "1.en.srt" in several.detail and "4.srt" in flawed.detail
 
 
 def test_the_page_shows_samples_and_takes_names_as_text(cartoons, tmp_path, capsys):

@@ -1,0 +1,85 @@
+"""One speaker's part of a dataset."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+from pipelines.dataset import migration
+from pipelines.dataset.ledger import Entry
+from pipelines.dataset.schema import SPLITS
+from pipelines.dataset.store import Dataset
+from pipelines.dataset.views import StoredClip, View, clips_of, gathered, with_val
+from pipelines.errors import LipsyncError
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection(View):
+    rows: Mapping[str, Sequence[StoredClip]] = field(repr=False)
+
+    def read(self, name: str, rows: range, columns: Sequence[str] | None = None) -> pa.Table:
+        clips = self.rows[name][rows.start : rows.stop]
+        return gathered(self.whole, [(clip.file, clip.row) for clip in clips], columns)
+
+
+def of_speaker(dataset: Dataset, speaker: str | None) -> Selection:
+    """None stands for the only one."""
+    speaker, videos = videos_of(dataset, speaker)
+    rows = {split: list[StoredClip]() for split in SPLITS}
+    for video, clips in zip(videos, clips_of(dataset, videos), strict=True):
+        rows[video.labels.split] += clips
+    return Selection.of(dataset, speaker, with_val(rows, f"clip of {speaker}"))
+
+
+def videos_of(dataset: Dataset, speaker: str | None) -> tuple[str, list[Entry]]:
+    """The speaker's name, and their videos as they are stored. Some of them are in train."""
+    videos = sorted(migration.videos_in(dataset), key=_place)
+    if not videos:
+        raise LipsyncError(f"{dataset.location} has no clips; `lipsync inspect` says why")
+    if speaker is None:
+        if len(names := {video.labels.speaker for video in videos}) > 1:
+            raise LipsyncError(
+                f"{dataset.location} has {len(names)} speakers; choose one with --speaker: {_choices(videos)}"
+            )
+        (speaker,) = names
+    own = [video for video in videos if speaker in (video.labels.speaker, _folder(video))]
+    if not own:
+        raise LipsyncError(f"{dataset.location} has no speaker {speaker!r}; it has {_choices(videos)}")
+    if "train" not in (splits := {video.labels.split for video in own}):
+        raise LipsyncError(
+            f"{speaker} has no train clips, only {' and '.join(sorted(splits))}; "
+            "list their videos in a train.txt, and run `lipsync shard` with --splits"
+        )
+    return speaker, own
+
+
+def _place(video: Entry) -> tuple[str, int]:
+    return video.footage.rows[0].file, video.footage.rows[0].first
+
+
+def _folder(video: Entry) -> str:
+    return PurePosixPath(video.location).parent.name
+
+
+def _choices(videos: Sequence[Entry]) -> str:
+    """The largest speakers, and the folder with the most videos that count as speakers of their own."""
+    frames = Counter[str]()
+    for video in videos:
+        frames[video.labels.speaker] += video.footage.frames
+    named = ", ".join(shlex.quote(name) for name, _ in frames.most_common(_MOST_NAMED))
+    if len(frames) > _MOST_NAMED:
+        named += f" and {len(frames) - _MOST_NAMED} smaller"
+    loose = {_folder(video) for video in videos if _folder(video) != video.labels.speaker}
+    for folder, count in Counter(name for name in map(_folder, videos) if name in loose).most_common(1):
+        if count > 1 and folder:
+            named += (
+                f". If all {count} videos in {folder} show one person, use --speaker {shlex.quote(folder)}"
+            )
+        elif count > 1:  # format version 1 recorded no folders
+            named += ". To take a folder of videos as one person, run `lipsync shard` on it once"
+    return named
