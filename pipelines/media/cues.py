@@ -16,6 +16,8 @@ SUFFIXES = (".srt", ".vtt")
 
 # Looser than FFmpeg's, to notice the cues that it passes over. The second group is the text's first row.
 _TIMES = re.compile(r"(?m)^(.*\d *--> *-?\d+:.*|\d+:\d+:[\d:.,]+ *[^\w\s]*> *\d+:\d.*)(?=\n(.*))")
+# A row of spaces ends a cue, but for the one with which YouTube begins them.
+_OPENING_SPACE = re.compile(r"(-->.*\n)[ \t]+\n(?=.*\S.*\n(?!.*-->))(?!NOTE\b|.*-->)")
 _VOICE = re.compile(r"<v[ .][^<>]*>")
 # Only the tags that these formats have: "x <y and y> z" is words.
 _MARKUP = re.compile(
@@ -53,9 +55,9 @@ def read_lines(location: str) -> list[Line]:
 
 
 def _cues(location: str) -> list[_Cue]:
-    text = re.sub(r"\r*\n|\r", "\n", storage.read_text(location).replace("\ufeff", ""))
-    # A row of spaces ends a cue, but for the one with which YouTube begins them.
-    text = re.sub(r"(?m)(-->.*\n)[ \t]+\n(?=.*\S.*\n(?!.*-->))(?!.*-->)", r"\1", text + "\n")
+    text = re.sub("[\0\ufeff]", "", storage.read_text(location))  # FFmpeg would stop at either
+    text = re.sub(r"\r*\n|\r", "\n", text)
+    text = _OPENING_SPACE.sub(r"\1", text + "\n")
     content = "".join(row.strip() + "\n" for row in text.strip().split("\n"))
     format = "webvtt" if content.startswith("WEBVTT") else "srt"
     with av.open(io.BytesIO(content.encode()), "r", format=format) as file:

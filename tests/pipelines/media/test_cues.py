@@ -86,6 +86,17 @@ def test_rolling_captions_give_each_word_once_and_keep_what_was_said_twice(read)
     assert read(rolling) == [(0, 2, "we choose"), (2.01, 4, "no"), (4.01, 5, "no"), (5.01, 6, "no")]
 
 
+def test_rolling_captions_that_were_converted_to_subrip(read):
+    cues = [("00,000", "02,000", "\nwe choose"), ("02,000", "02,010", "we choose\n ")]
+    cues += [
+        ("02,010", "04,000", "we choose\n1969"),
+        ("04,000", "04,010", " \n "),
+        ("04,010", "05,000", " \n7"),
+    ]
+    text = "".join(f"{n}\n00:00:{a} --> 00:00:{b}\n{rows}\n\n" for n, (a, b, rows) in enumerate(cues, 1))
+    assert read(text) == [(0, 2, "we choose"), (2.01, 4, "1969"), (4.01, 5, "7")]
+
+
 def test_captions_that_roll_without_a_flash_or_linger_give_one_line_at_a_time(read):
     lines = [(n, n + 1, f"row {n}") for n in range(12)]
     assert read(webvtt(lines[0], *((n, n + 1, f"row {n - 1}\nrow {n}") for n in range(1, 12)))) == lines
