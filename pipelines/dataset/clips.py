@@ -48,6 +48,10 @@ class Clip:
     def pcm(self) -> np.ndarray:
         return self._values("audio")
 
+    @property
+    def transcript(self) -> str:
+        return self._row["transcript"][0].as_py() or ""
+
     @cached_property
     def levelled_mel(self) -> np.ndarray:
         """At the loudness that a dub gives every track."""
