@@ -1,4 +1,4 @@
-"""Train the sync expert, the generator or the lips model."""
+"""Train the sync expert, the generator, the lips model, or one speaker's ObamaNet or voice."""
 
 import argparse
 from dataclasses import fields
@@ -8,7 +8,7 @@ from jobs import command
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     count, number = command.positive(int), command.positive(float)
-    parser.add_argument("model", choices=["expert", "generator", "lips"])
+    parser.add_argument("model", choices=["expert", "generator", "lips", "obamanet", "voice"])
     parser.add_argument("--data", required=True, metavar="DATASET", help="made by `lipsync shard`")
     parser.add_argument(
         "--out", required=True, metavar="RUN", help="the folder for weights and checkpoints; a rerun resumes"
@@ -42,7 +42,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="M",
         help="of speech that teaches the lips to shut on p, b and m (default: up to 30)",
     )
-    parser.add_argument("--batch-size", type=count, metavar="N", help="windows in a step, over all workers")
+    parser.add_argument(
+        "--speaker", metavar="NAME", help="whose obamanet or voice it is, if the dataset has several"
+    )
+    parser.add_argument(
+        "--language", metavar="CODE", help="in which a voice says numbers, such as de (default: en)"
+    )
+    parser.add_argument("--batch-size", type=count, metavar="N", help="samples in a step, over all workers")
     parser.add_argument("--learning-rate", type=number, metavar="RATE")
     parser.add_argument("--seed", type=command.whole_number, default=0)
     add = parser.add_argument_group("at scale").add_argument

@@ -18,7 +18,7 @@ FRAME_RATE = 100
 ENVELOPE, PITCH, APERIODICITY, VOICING = slice(0, 40), 40, 41, 42
 WIDTH = 43
 
-_PADDING, _START, _END, _FIRST_CHARACTER = range(4)
+_PADDING, _START, _END, _FIRST_CHARACTER = 0, 1, 2, 4
 _SLOWEST = 1.0  # characters a second
 _USUAL_SPEED = 15.0
 _NARROWEST = 0.3  # characters
@@ -40,7 +40,8 @@ class ReaderConfig:
     audio_features: str = FEATURES
 
     def encode(self, text: str) -> Tensor:
-        return torch.tensor([_START, *(self.alphabet.index(each) + _FIRST_CHARACTER for each in text), _END])
+        """A held-out line may have characters that the alphabet lacks. They all get the number before it."""
+        return torch.tensor([_START, *(self.alphabet.find(each) + _FIRST_CHARACTER for each in text), _END])
 
 
 class Reading(NamedTuple):

@@ -23,7 +23,7 @@ from pipelines.errors import LipsyncError, UnusableFile
 _REQUIREMENTS = (
     *("mlflow", "torch", "numpy", "safetensors", "pydantic", "av", "opencv-python-headless"),
     *("ai-edge-litert", "fsspec", "s3fs", "platformdirs", "tqdm", "pip", "huggingface_hub"),
-    *("silero-vad", "pillow"),
+    *("silero-vad", "pillow", "pyworld-prebuilt", "num2words"),
 )
 
 _DUBBING = ModelSignature(
@@ -33,6 +33,11 @@ _DUBBING = ModelSignature(
 _SIGNATURES = {
     "generator": _DUBBING,
     "lips": _DUBBING,
+    "obamanet": _DUBBING,
+    "voice": ModelSignature(
+        Schema([ColSpec("string", name) for name in ("text", "outfile")]),
+        Schema([ColSpec("string", "outfile"), ColSpec("double", "seconds")]),
+    ),
     "expert": ModelSignature(
         Schema(
             [

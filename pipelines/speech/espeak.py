@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from pipelines.errors import LipsyncError
+from pipelines.speech.synthesis import refuse_characters
 
 _SCRIPTS = {
     "ARABIC": ("ar", "fa", "ur"),
@@ -69,9 +69,4 @@ def refuse_unspoken(text: str, language: str, phonemes: Callable[[str], list[str
             or (name.startswith(own) and not category.startswith("S"))
         )
 
-    if refused := [each for each in dict.fromkeys(prepared(text, language)) if not is_spoken(each)]:
-        raise LipsyncError(f"the voice cannot speak {', '.join(map(_named, refused))}")
-
-
-def _named(character: str) -> str:
-    return f"{character!r} ({unicodedata.name(character, f'U+{ord(character):04X}').lower()})"
+    refuse_characters(each for each in dict.fromkeys(prepared(text, language)) if not is_spoken(each))

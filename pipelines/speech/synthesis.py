@@ -2,7 +2,11 @@
 
 import os
 import re
+import unicodedata
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol
+
+from pipelines.errors import LipsyncError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -28,6 +32,12 @@ class Voice(Protocol):
 
     def say(self, sentence: str, pace: float = 1.0) -> "np.ndarray":
         """Mono floats from -1 to 1, the same each time. A pace above 1 is faster."""
+
+
+def refuse_characters(characters: Iterable[str], why: str = "") -> None:
+    names = {each: unicodedata.name(each, f"U+{ord(each):04X}").lower() for each in characters}
+    if listed := ", ".join(f"{each!r} ({name})" for each, name in names.items()):
+        raise LipsyncError(f"the voice cannot speak {listed}{why}")
 
 
 def is_path(reference: str) -> bool:

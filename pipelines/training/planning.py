@@ -6,13 +6,16 @@ from typing import Any
 
 from torch import Tensor
 
-from lipsync_models import audio, weights
+from lipsync_models import weights
 from lipsync_models.discriminator import Discriminator
 from lipsync_models.expert import Expert
 from lipsync_models.generator import Generator
 from lipsync_models.lips import Lips
+from lipsync_models.obamanet import ObamaNet
+from lipsync_models.reader import Reader
 from pipelines import storage
-from pipelines.dataset.store import Dataset, UnknownVersion
+from pipelines.dataset.clips import Clip, spread_rows
+from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
 from pipelines.references import load_model, weight_file
 from pipelines.speech.babble import babble
@@ -23,17 +26,27 @@ from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.expert_task import ExpertRecipe
 from pipelines.training.generator_task import GeneratorRecipe
 from pipelines.training.lips_task import LipsRecipe
+from pipelines.training.material import open_dataset
+from pipelines.training.obamanet_task import ObamaNetRecipe, fit_basis
 from pipelines.training.plan import Plan
 from pipelines.training.request import Recipe, Request, expert_for, recipe_for, steps_of, synthetic_minutes
+from pipelines.training.voice_task import VoiceRecipe, usual_frame
 
-_NETWORKS = {ExpertRecipe: Expert, GeneratorRecipe: Generator, LipsRecipe: Lips}
+_NETWORKS = {
+    ExpertRecipe: Expert,
+    GeneratorRecipe: Generator,
+    LipsRecipe: Lips,
+    ObamaNetRecipe: ObamaNet,
+    VoiceRecipe: Reader,
+}
+_SURVEYED_CLIPS = 128
 
 
 def make_plan(
     request: Request, deadline: float | None, version: str | None = None, checkpoint: Checkpoint | None = None
 ) -> tuple[Plan, dict[str, Any]]:
     """The plan, on this version of the dataset, and the parameters that describe it."""
-    dataset, execution = open_dataset(request.data, version), request.execution()
+    dataset, execution = open_dataset(request, version), request.execution()
     recipe = recipe_for(request, dataset)
     provenance = {"preset": request.preset, "dataset_fingerprint": dataset.fingerprint}
     budget = Budget(steps_of(request, recipe), deadline, (request.minutes or 0) * 60 / 4)
@@ -46,6 +59,10 @@ def make_plan(
     expert = expert_for(request, dataset) if isinstance(recipe, GeneratorRecipe) else None
     if expert:
         make_task, provenance["expert"] = partial(make_task, expert.network), expert.name
+    if isinstance(recipe, ObamaNetRecipe):
+        make_task = partial(recipe.task, fit_basis(_surveyed(dataset), recipe.network))
+    if isinstance(recipe, VoiceRecipe):
+        make_task = partial(recipe.task, *usual_frame(_surveyed(dataset)))
     if isinstance(recipe, LipsRecipe):  # last, because making speech takes minutes
         minutes = synthetic_minutes(request, recipe)
         make_task = partial(recipe.task, load_speech_encoder(), _synthetic_speech(minutes))
@@ -89,23 +106,8 @@ def check_batch(request: Request, batch_size: int, workers: int, passes: int) ->
         )
 
 
-def open_dataset(location: str, version: str | None = None) -> Dataset:
-    try:
-        dataset = Dataset.open(location, version)
-    except UnknownVersion as error:
-        raise LipsyncError(
-            f"the data has changed: this run started on version {version}, and {error.path} {error.reason}; "
-            "name the dataset that it started on, or choose another --out (and --init to build on it)"
-        ) from error
-    if dataset.audio_features != audio.FEATURES:
-        raise LipsyncError(f"{location} holds the audio features {dataset.audio_features!r}; upgrade lipsync")
-    for split in ("train", "val"):
-        if not dataset.split(split):
-            raise LipsyncError(
-                f"{location} has no clips in its {split} split; "
-                f"add videos, or shard with --splits and a {split}.txt"
-            )
-    return dataset
+def _surveyed(dataset: Dataset) -> list[Clip]:
+    return [Clip(row, dataset.crop.size) for row in spread_rows(dataset, "train", _SURVEYED_CLIPS)]
 
 
 def _synthetic_speech(minutes: int) -> list[Utterance]:

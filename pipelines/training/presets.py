@@ -1,16 +1,22 @@
 """The recipes behind `--preset`."""
 
+import math
+
 from lipsync_models import architectures
 from lipsync_models.architectures import Architecture
 from lipsync_models.crops import CropSpec
 from lipsync_models.lips import LipsConfig
 from lipsync_models.losses import GeneratorLoss
+from lipsync_models.obamanet import ObamaNetConfig
+from lipsync_models.reader import ReaderConfig
 from pipelines.errors import LipsyncError
 from pipelines.training.augmentation import Augmentation
 from pipelines.training.expert_task import ExpertRecipe
 from pipelines.training.generator_task import GeneratorRecipe
 from pipelines.training.lips_task import LipsRecipe
+from pipelines.training.obamanet_task import ObamaNetRecipe
 from pipelines.training.task import Optimisation
+from pipelines.training.voice_task import VoiceRecipe
 
 _GENTLE = Augmentation(colour=0.5, shift=0.012)  # a small network has little to spare
 
@@ -58,6 +64,30 @@ def lips_recipe(preset: str) -> LipsRecipe:
     if preset != "small":
         raise LipsyncError(f"the lips model has one size, so there is no {preset} preset for it")
     return LipsRecipe(LipsConfig(), Optimisation(3e-3, (0.9, 0.98), decay=True), batch_size=8, steps=1_500)
+
+
+def obamanet_recipe(preset: str, crop: CropSpec) -> ObamaNetRecipe:
+    if preset == "small":
+        network, adam = ObamaNetConfig(crop, (24, 48, 64, 96)), Optimisation(3e-3, (0.9, 0.99), decay=True)
+        recipe = ObamaNetRecipe(network, adam, batch_size=16, steps=5_000, mouth_emphasis=10)
+    else:
+        network = ObamaNetConfig(crop, (64, 128, 256, 512, 512) + (512,) * (preset == "hd"))
+        recipe = ObamaNetRecipe(network, Optimisation(2e-4, (0.5, 0.999), decay=True), 32, steps=100_000)
+    if crop.size % (multiple := 2 ** len(network.channels)):
+        raise LipsyncError(
+            f"the {preset} preset needs crops of a multiple of {multiple} px, but the dataset holds {crop}; "
+            f"crops are never resized, so shard again with --crop-size {math.lcm(96, multiple)}"
+        )
+    return recipe
+
+
+def voice_recipe(preset: str) -> VoiceRecipe:
+    if preset == "hd":
+        raise LipsyncError("a voice has no hd preset; choose small or paper")
+    if preset == "small":
+        return VoiceRecipe(ReaderConfig(), Optimisation(3e-3, (0.9, 0.98), decay=True), 32, steps=3_000)
+    network = ReaderConfig(text_channels=256, attention_channels=256, decoder_channels=768, decoder_layers=2)
+    return VoiceRecipe(network, Optimisation(1e-3, (0.9, 0.98), decay=True), 32, steps=100_000)
 
 
 def _architecture(preset: str, crop: CropSpec) -> Architecture:

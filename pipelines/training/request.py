@@ -2,26 +2,33 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import safetensors.torch
 
 from lipsync_models.expert import Expert
+from lipsync_models.reader import Reader, ReaderConfig
 from lipsync_models.steps import OFF_SYNC_FRAMES
 from pipelines import storage
 from pipelines.dataset.extraction import SHORTEST_CLIP
+from pipelines.dataset.lines import Lines
 from pipelines.dataset.store import Dataset
 from pipelines.dataset.stream import POOL_BYTES
+from pipelines.dataset.views import View
 from pipelines.errors import LipsyncError
 from pipelines.references import BUILT_IN, Model, load_model
+from pipelines.speech.spelling import check_language
 from pipelines.training import presets
 from pipelines.training.execution import Execution
 from pipelines.training.expert_task import ExpertRecipe
 from pipelines.training.generator_task import GeneratorRecipe
 from pipelines.training.lips_task import LipsRecipe
+from pipelines.training.obamanet_task import ObamaNetRecipe
+from pipelines.training.voice_task import VoiceRecipe
 
-Recipe = ExpertRecipe | GeneratorRecipe | LipsRecipe
+Recipe = ExpertRecipe | GeneratorRecipe | LipsRecipe | ObamaNetRecipe | VoiceRecipe
 
 _MOST_SYNTHETIC_MINUTES, _STEPS_PER_SYNTHETIC_MINUTE = 30, 50
 _LONGEST_WINDOW = SHORTEST_CLIP - 2 * OFF_SYNC_FRAMES  # every window then has a negative in its clip
@@ -45,6 +52,8 @@ class Request:
     learning_rate: float | None = None
     seed: int = 0
     synthetic_minutes: int | None = None
+    speaker: str | None = None
+    language: str | None = None
     zero_stage: int | None = None
     precision: str | None = None
     accumulate: int | None = None
@@ -75,17 +84,47 @@ def settings_of(request: Request, dataset: Dataset) -> dict[str, Any]:
         "--no-gan": None if request.gan else "given",
         "--window": recipe.network.window if isinstance(recipe, ExpertRecipe) else None,
         "--synthetic-minutes": synthetic_minutes(request, recipe) if isinstance(recipe, LipsRecipe) else None,
+        "--speaker": dataset.speaker if isinstance(dataset, View) else None,
+        "--language": recipe.network.language if isinstance(recipe, VoiceRecipe) else None,
         "--precision": deciding.pop("precision"),
         **deciding,
     }
 
 
+def refuse_foreign_options(request: Request) -> None:
+    for option, is_given, models in (
+        ("--expert", request.expert, ["generator"]),
+        ("--no-gan", not request.gan, ["generator"]),
+        ("--window", request.window, ["expert"]),
+        ("--synthetic-minutes", request.synthetic_minutes is not None, ["lips"]),
+        ("--speaker", request.speaker is not None, ["obamanet", "voice"]),
+        ("--language", request.language, ["voice"]),
+    ):
+        if is_given and request.model not in models:
+            raise LipsyncError(
+                f"{option} is for training the {' or the '.join(models)}, not the {request.model}"
+            )
+
+
 def recipe_for(request: Request, dataset: Dataset) -> Recipe:
-    if request.model == "lips":
-        return _lips_recipe(request)
-    if request.synthetic_minutes is not None:
-        raise LipsyncError("--synthetic-minutes is for training the lips")
-    return (_expert_recipe if request.model == "expert" else _generator_recipe)(request, dataset)
+    recipe = _RECIPES[request.model](request, dataset)
+    optimisation = recipe.optimisation
+    return replace(
+        recipe,
+        batch_size=request.batch_size or recipe.batch_size,
+        optimisation=replace(optimisation, learning_rate=request.learning_rate or optimisation.learning_rate),
+    )
+
+
+def untaught_reader(request: Request) -> ReaderConfig:
+    """The preset's, with the characters and the language of `--init`, which cannot change."""
+    reader = presets.voice_recipe(request.preset).network
+    if not request.init:
+        return replace(reader, language=check_language(request.language or reader.language))
+    first = load_model(request.init, Reader).network.config
+    if request.language not in (None, first.language):
+        raise LipsyncError(f"{request.init} speaks {first.language}, and --language is {request.language}")
+    return replace(reader, alphabet=first.alphabet, language=first.language, longest_text=first.longest_text)
 
 
 def steps_of(request: Request, recipe: Recipe) -> int | None:
@@ -121,33 +160,32 @@ def _digest(expert: Expert) -> str:
 
 
 def _expert_recipe(request: Request, dataset: Dataset) -> ExpertRecipe:
-    if request.expert or not request.gan:
-        raise LipsyncError("--expert and --no-gan are for training the generator")
     recipe = presets.expert_recipe(request.preset, dataset.crop)
     window = request.window or recipe.network.window
     if window > _LONGEST_WINDOW:
         raise LipsyncError(f"the expert's window is at most {_LONGEST_WINDOW} frames, not {window}")
-    return replace(recipe, network=replace(recipe.network, window=window), **_overrides(request, recipe))
+    return replace(recipe, network=replace(recipe.network, window=window))
 
 
 def _generator_recipe(request: Request, dataset: Dataset) -> GeneratorRecipe:
-    if request.window:
-        raise LipsyncError("--window is the expert's setting; the generator takes it from --expert")
     recipe = presets.generator_recipe(request.preset, dataset.crop)
     loss = recipe.loss if request.gan else replace(recipe.loss, adversarial=0.0)
-    return replace(recipe, loss=loss, **_overrides(request, recipe))
+    return replace(recipe, loss=loss)
 
 
-def _lips_recipe(request: Request) -> LipsRecipe:
-    if request.expert or request.window or not request.gan:
-        raise LipsyncError("--expert, --window and --no-gan are not for training the lips")
-    recipe = presets.lips_recipe(request.preset)
-    return replace(recipe, **_overrides(request, recipe))
+def _voice_recipe(request: Request, lines: Dataset) -> VoiceRecipe:
+    reader, texts = untaught_reader(request), cast(Lines, lines).texts("train")
+    if not request.init:
+        reader = replace(
+            reader, alphabet="".join(sorted(set("".join(texts)))), longest_text=max(map(len, texts))
+        )
+    return replace(presets.voice_recipe(request.preset), network=reader)
 
 
-def _overrides(request: Request, recipe: Recipe) -> dict[str, Any]:
-    rate = request.learning_rate or recipe.optimisation.learning_rate
-    return {
-        "batch_size": request.batch_size or recipe.batch_size,
-        "optimisation": replace(recipe.optimisation, learning_rate=rate),
-    }
+_RECIPES: dict[str, Callable[[Request, Dataset], Recipe]] = {
+    "expert": _expert_recipe,
+    "generator": _generator_recipe,
+    "lips": lambda request, _: presets.lips_recipe(request.preset),
+    "obamanet": lambda request, dataset: presets.obamanet_recipe(request.preset, dataset.crop),
+    "voice": _voice_recipe,
+}

@@ -1,6 +1,7 @@
 """A training run as the driver sees it: checks, resuming, MLflow and the registry."""
 
 import posixpath
+import sys
 import time
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,8 @@ from pipelines.interrupts import deferred_interrupts
 from pipelines.references import weight_file
 from pipelines.training.checkpoint import Checkpoint, Standing
 from pipelines.training.crew import Crew
-from pipelines.training.planning import check_batch, make_plan, open_dataset
+from pipelines.training.material import open_dataset, remarks_on
+from pipelines.training.planning import check_batch, make_plan
 from pipelines.training.recorder import Recorder
 from pipelines.training.request import Request, settings_of
 from pipelines.training.run_folder import RunFolder, RunRecord
@@ -65,7 +67,7 @@ def _record_for(
     request: Request, folder: RunFolder, earlier: RunRecord | None, checkpoint: Checkpoint | None
 ) -> RunRecord:
     """Without a checkpoint there is nothing to lose, so other settings or data then start a new run."""
-    dataset = open_dataset(request.data, earlier.dataset_fingerprint if earlier and checkpoint else None)
+    dataset = open_dataset(request, earlier.dataset_fingerprint if earlier and checkpoint else None)
     new = RunRecord(settings_of(request, dataset), dataset.fingerprint)
     if earlier and checkpoint:
         earlier.refuse_changes(new.settings, folder.location)
@@ -80,6 +82,8 @@ def _train(
     kept_back = _SECONDS_TO_STOP + (_SECONDS_TO_REGISTER if request.register else 0)
     deadline = started + request.minutes * 60 * left - kept_back if request.minutes else None
     plan, parameters = make_plan(request, deadline, record.dataset_fingerprint, checkpoint)
+    for remark in remarks_on(plan.dataset):
+        print(remark, file=sys.stderr)
     with cluster.connect():
         from pipelines.training.recovery import Supervisor
 

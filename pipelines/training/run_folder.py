@@ -15,7 +15,7 @@ from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.report import Saved
 
 RECORD, CHECKPOINT, BEST, TEACHER = "run.json", "checkpoint.safetensors", "best", "teacher"
-_MODELS = ("expert", "generator", "lips")
+_MODELS = ("expert", "generator", "lips", "obamanet", "voice")
 _RAY_SCRATCH = re.compile(r"\.ray-[0-9a-f]{32}")
 
 

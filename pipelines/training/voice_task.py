@@ -89,7 +89,8 @@ def spoken_frames(pcm: np.ndarray) -> np.ndarray:
     hop = audio.SAMPLE_RATE // FRAME_RATE
     rows = pcm[: len(pcm) // hop * hop].reshape(-1, hop) / np.float32(32768)
     level = loudness(levels := rows.std(axis=1))
-    first, last = np.flatnonzero(levels >= _FAINTEST_WORD * level)[[0, -1]]
+    lasting = cv2.medianBlur(levels[None], 5)[0]  # a click of the lips is no word
+    first, last = np.flatnonzero(lasting >= min(_FAINTEST_WORD * level, lasting.max()))[[0, -1]]
     words = rows[max(first - _MARGIN_FRAMES, 0) : last + _MARGIN_FRAMES]
     return vocoder.analyse(words.ravel() * (_LOUDNESS / max(level, 1e-4)))
 

@@ -11,7 +11,8 @@ from pipelines.dataset.publishing import compact
 from pipelines.errors import LipsyncError
 from pipelines.training import loop, run
 from pipelines.training.checkpoint import Checkpoint
-from pipelines.training.planning import make_plan, open_dataset
+from pipelines.training.planning import make_plan
+from pipelines.training.material import open_dataset
 from pipelines.training.request import Request, settings_of
 from pipelines.training.run_folder import RunFolder, RunRecord
 from tests.support import cartoon_dataset, untrained
@@ -89,7 +90,7 @@ def test_changed_settings_are_refused_by_name_and_the_way_of_running_may_change(
 def test_a_run_resumes_on_the_version_that_it_started_with_and_on_no_other(stopped, cartoons, tmp_path):
     before, after = compact(stopped.data)
     assert resumed_record(stopped).dataset_fingerprint == before.fingerprint != after.fingerprint
-    assert open_dataset(stopped.data, before.fingerprint).shards == before.shards
+    assert open_dataset(stopped, before.fingerprint).shards == before.shards
     shutil.copytree(stopped.data, tmp_path / "moved")
     assert resumed_record(replace(stopped, data=str(tmp_path / "moved"))).mlflow_run == "id"
     compact(stopped.data, forget=True)

@@ -1,0 +1,76 @@
+"""The part of a dataset that a request trains on."""
+
+from functools import partial
+
+from lipsync_models import audio
+from lipsync_models.reader import ReaderConfig
+from lipsync_models.timing import FPS
+from pipelines.dataset.lines import Lines, as_lines
+from pipelines.dataset.selection import of_speaker
+from pipelines.dataset.store import Dataset, UnknownVersion
+from pipelines.dataset.views import View
+from pipelines.errors import LipsyncError
+from pipelines.speech.spelling import spelled
+from pipelines.speech.synthesis import refuse_characters
+from pipelines.training.request import Request, refuse_foreign_options, untaught_reader
+
+_MUCH_HELD_OUT = 0.25
+_FEW_WORDS = 1000
+
+
+def open_dataset(request: Request, version: str | None = None) -> Dataset:
+    refuse_foreign_options(request)
+    try:
+        dataset = Dataset.open(request.data, version)
+    except UnknownVersion as error:
+        raise LipsyncError(
+            f"the data has changed: this run started on version {version}, and {error.path} {error.reason}; "
+            "name the dataset that it started on, or choose another --out (and --init to build on it)"
+        ) from error
+    if dataset.audio_features != audio.FEATURES:
+        raise LipsyncError(
+            f"{request.data} holds the audio features {dataset.audio_features!r}; upgrade lipsync"
+        )
+    if request.model == "obamanet":
+        return of_speaker(dataset, request.speaker)
+    if request.model == "voice":
+        return as_lines(dataset, request.speaker, partial(_as_heard, untaught_reader(request)))
+    for split in ("train", "val"):
+        if not dataset.split(split):
+            raise LipsyncError(
+                f"{request.data} has no clips in its {split} split; "
+                f"add videos, or shard with --splits and a {split}.txt"
+            )
+    return dataset
+
+
+def remarks_on(dataset: Dataset) -> list[str]:
+    """What a user should know of one speaker's material, before hours are spent on it."""
+    if not isinstance(dataset, View):
+        return []
+    train, total = (
+        sum(shard.frames for shard in shards) for shards in (dataset.split("train"), dataset.shards)
+    )
+    remarks = [f"Learning from {train / FPS / 60:.1f} minutes of {dataset.speaker}"]
+    if train < (1 - _MUCH_HELD_OUT) * total:
+        remarks.append(
+            f"{1 - train / total:.0%} of the footage is held out; "
+            "to learn from more, name the videos in a train.txt, and shard with --splits"
+        )
+    if isinstance(dataset, Lines):
+        remarks += [f"Left out: {reason} ({count})" for reason, count in dataset.left_out.most_common()]
+        words = {word.strip(",.?!") for text in dataset.texts("train") for word in text.split()}
+        if len(words) < _FEW_WORDS:
+            remarks.append(f"The lines hold only {len(words)} different words; the voice will garble others")
+    return remarks
+
+
+def _as_heard(reader: ReaderConfig, text: str) -> str:
+    if set(text) & set("[("):
+        raise LipsyncError("words in brackets may not have been spoken")
+    text = spelled(text, reader.language)
+    refuse_characters(
+        (each for each in text if reader.alphabet and each not in reader.alphabet),
+        ", which --init has not learnt",
+    )
+    return text
