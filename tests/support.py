@@ -154,7 +154,7 @@ def head(opening=0.0):
 
 
 def cartoon_dataset(folder, size=96, frames=24, shards=(("train", 4), ("train", 4), ("val", 2))):
-    """A dataset of drawn faces whose mouths open as wide as their sound is loud."""
+    """A dataset of drawn faces whose mouths open as wide as their sound is loud. They say "m" and "a"."""
     rng, written, ledger = np.random.default_rng(0), [], {}
     (folder / "shelved").mkdir(parents=True)
     for number, (split, clips) in enumerate(shards):
@@ -176,9 +176,9 @@ def cartoon_dataset(folder, size=96, frames=24, shards=(("train", 4), ("train", 
                     -1,
                 )
             samples = rng.normal(0, 0.2, frames * 640) * np.repeat(loudness**3, 640)
-            source = f"{number}-{clip}"
+            source, words = f"{number}-{clip}", "".join("ma"[int(level > 0.5)] for level in loudness[::3])
             footage = Footage(source, "drawn", (Rows(name, clip, 1),), frames)
-            ledger[f"/{source}"] = Entry(f"/{source}", "", Labels(source, "cartoon", split, None), footage)
+            ledger[f"/{source}"] = Entry(f"/{source}", "", Labels(source, "cartoon", split, words), footage)
             names = {"id": f"{source}#0", "source": source, "speaker": "cartoon", "split": split}
             row = {
                 "crops": encode_crops(crops),

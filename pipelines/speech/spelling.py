@@ -70,6 +70,10 @@ def _amount(match: re.Match[str]) -> str:
     return f" {_number(whole)}{part}{scale} {unit}{'s' * (whole + part + scale != '1')} "
 
 
+def _decade(match: re.Match[str]) -> str:
+    return re.sub("y$", "ie", _number(match[0].rstrip("'s"), kind="year")) + "s"
+
+
 def _time(match: re.Match[str]) -> str:
     minutes = int(match[2])
     return f" {int(match[1])} " + ("o'clock" if not minutes else f"{'oh ' * (minutes < 10)}{minutes}")
@@ -77,6 +81,7 @@ def _time(match: re.Match[str]) -> str:
 
 # In this order. Each leaves its digits to those after it.
 _ENGLISH: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"\b([0-9]{2})?[1-9]0'?s\b", _decade),
     (r"(?<![\w.,$£€])(1[1-9]|20)[0-9]{2}(?![\w%]|[.,][0-9])", lambda year: _number(year[0], kind="year")),
     (r"(?<![0-9])[0-9]{1,3}(,[0-9]{3})+(?![0-9])", lambda number: number[0].replace(",", "")),
     (r"(?<![\w-])-(?=[$£€]?\.?[0-9])|\u2212", " minus "),

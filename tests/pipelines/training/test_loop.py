@@ -1,11 +1,13 @@
 import time
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
 from lipsync_models.expert import Expert
+from pipelines.api import load_voice
 from pipelines.dubbing.engines import load_dubbing_model
 from pipelines.errors import LipsyncError
 from pipelines.references import BUILT_IN
@@ -35,6 +37,32 @@ def test_the_lips_learn_from_footage_alone_and_the_result_dubs(cartoons, tmp_pat
     assert last.metrics["val_opening_correlation"] > 0.35
     (tmp_path / "lips.safetensors").write_bytes(last.saved.weight_files["lips"])
     assert load_dubbing_model(str(tmp_path)).engine().name.startswith("morph sha256:")
+
+
+def test_obamanet_learns_to_shape_and_to_paint_and_the_result_dubs(cartoons, tmp_path):
+    first, *_, last = reports("obamanet", cartoons, steps=40, batch_size=4)
+    assert last.metrics["val_opening_correlation"] > 0.5
+    assert last.metrics["val_variance_held"] > 0.99
+    assert last.metrics["val_l1"] < first.metrics["train_l1"] / 2
+    (tmp_path / "obamanet.safetensors").write_bytes(last.saved.weight_files["obamanet"])
+    assert load_dubbing_model(str(tmp_path)).engine().name.startswith("obamanet sha256:")
+
+
+def test_a_voice_learns_which_letter_is_loud_and_trains_on(tmp_path):
+    dataset = cartoon_dataset(tmp_path / "data", frames=15, shards=[("train", 24), ("val", 1)])
+    first, *_, last = reports("voice", dataset, steps=100, batch_size=8)
+    (tmp_path / "voice.safetensors").write_bytes(last.saved.weight_files["voice"])
+    voice = load_voice(tmp_path)
+    rising, falling = (np.array_split(voice.say(text), 2) for text in ("mmaaa", "aaamm"))
+    assert rising[1].std() / rising[0].std() > 1.5 * falling[1].std() / falling[0].std()
+    again = reports("voice", dataset, steps=1, batch_size=8, init=str(tmp_path))[0]
+    assert again.metrics["train_loss"] < 0.9 * first.metrics["train_loss"]
+
+
+@pytest.mark.parametrize("model", ["obamanet", "voice"])
+def test_one_speakers_models_take_steps_at_paper_size_in_bf16(cartoons, model):
+    first = reports(model, cartoons, steps=1, batch_size=1, preset="paper", precision="bf16")[0]
+    assert 0 < first.metrics["train_loss"] < 10
 
 
 def test_the_shipped_lips_know_the_visemes_of_synthetic_speech_and_train_on(cartoons):

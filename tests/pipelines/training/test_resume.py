@@ -11,8 +11,8 @@ from pipelines.dataset.publishing import compact
 from pipelines.errors import LipsyncError
 from pipelines.training import loop, run
 from pipelines.training.checkpoint import Checkpoint
-from pipelines.training.planning import make_plan
 from pipelines.training.material import open_dataset
+from pipelines.training.planning import make_plan
 from pipelines.training.request import Request, settings_of
 from pipelines.training.run_folder import RunFolder, RunRecord
 from tests.support import cartoon_dataset, untrained
@@ -39,14 +39,15 @@ def checkpoint_of(saved):
         ("expert", {"batch_size": 8, "accumulate": 2, "zero_stage": 2}),
         ("generator", {"batch_size": 2}),
         ("lips", {"batch_size": 2, "synthetic_minutes": 0}),
+        ("obamanet", {"batch_size": 6, "zero_stage": 3}),
+        ("voice", {"batch_size": 2, "zero_stage": 3}),
     ],
 )
 def test_a_run_that_stops_and_resumes_ends_with_the_same_bits(cartoons, tmp_path, model, settings):
     expert = str(untrained(tmp_path / "expert", Expert)) if model == "generator" else None
     # The pool holds three clips, so the position in the data matters.
-    request = Request(
-        model, cartoons.location, "unused", steps=9, expert=expert, loader_gib=0.002, **settings
-    )
+    pool = 0.0004 if model == "voice" else 0.002
+    request = Request(model, cartoons.location, "unused", steps=9, expert=expert, loader_gib=pool, **settings)
     plan, _ = make_plan(request, None)
     unbroken = checkpoint_of(saves(plan)[-1])
     # The adversarial term comes on between the two stops.

@@ -1,0 +1,56 @@
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+
+from lipsync_models import audio, weights
+from lipsync_models.crops import CropSpec
+from lipsync_models.mouth_basis import MouthBasis
+from lipsync_models.obamanet import COLUMNS_PER_STEP, ObamaNet, ObamaNetConfig, Shaper
+from lipsync_models.reader import Reader, ReaderConfig
+from pipelines.api import LipsyncError, Script, load_dubber
+from pipelines.dubbing.obamanet import ObamaNetEngine
+from pipelines.faces.face import Face
+from pipelines.faces.keypoints import Keypoints
+from pipelines.media.sound import Sound
+from pipelines.speech.spoken import Speech
+from tests.support import changed, psnr, read_frames
+
+
+def config(**changes):
+    torch.manual_seed(0)
+    return ObamaNetConfig(CropSpec(96), (8, 8), **changes)
+
+
+@pytest.mark.parametrize("delay", [0, 6])
+def test_a_shape_has_heard_just_as_far_ahead_as_the_delay(delay):
+    shaper, mel = Shaper(config(delay_steps=delay)).eval(), torch.zeros(200, audio.BANDS)
+    louder = mel.clone()
+    louder[50 * COLUMNS_PER_STEP :] = 2
+    with torch.no_grad():
+        differs = (shaper.follow(mel) - shaper.follow(louder)).abs().amax(dim=1) > 1e-6
+    assert len(differs) == 101
+    assert differs.nonzero()[0] == 50 - delay
+
+
+def test_shapes_do_not_depend_on_how_frames_are_batched(speech):
+    engine, times = ObamaNetEngine(ObamaNet(config()), ""), np.arange(200) * 1001 / 30_000
+    with closing(Speech(Sound.open(speech))) as spoken:
+        batches = [engine.shapes(spoken, part) for part in np.array_split(times, 23)]
+        np.testing.assert_allclose(np.concatenate(batches), engine.shapes(spoken, times), atol=1e-4)
+
+
+def test_a_trained_voice_and_face_speak_text_and_only_the_mouth_changes(tracks_of, plain, tmp_path):
+    model, reader = ObamaNet(config()), Reader(ReaderConfig("abcdeflnoptuw ", longest_text=30))
+    model.set_basis(MouthBasis.fit(Keypoints(Face(tracks_of(plain)[0])).points, 5))
+    for name, network in (("obamanet", model), ("voice", reader)):
+        (tmp_path / f"{name}.safetensors").write_bytes(weights.serialise(network))
+    dubber, out = load_dubber(tmp_path), tmp_path / "out.mp4"
+    with pytest.raises(LipsyncError, match="latin small letter z"):
+        dubber.dub(plain, Script("Place 0", voice=tmp_path), out)
+    report = dubber.dub(plain, Script("Place blue at F2, now.", voice=tmp_path), out)
+    before, after = read_frames(plain)[1], read_frames(out)[1]
+    assert (report.model.split()[0], report.voice.split()[0]) == ("obamanet", "char2wav")
+    assert changed(before, after).all()
+    assert psnr(before[:, :140], after[:, :140]) > 40

@@ -1,0 +1,76 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lipsync_models import audio
+from lipsync_models.reader import FRAME_RATE, Reader, ReaderConfig
+from pipelines.errors import LipsyncError
+from pipelines.speech import vocoder
+from pipelines.speech.trained_voice import TrainedVoice
+from pipelines.training.voice_task import spoken_frames
+
+
+def voice_of(alphabet, longest_text=12):
+    torch.manual_seed(0)
+    return TrainedVoice(Reader(ReaderConfig(alphabet, longest_text=longest_text)).eval(), "untrained")
+
+
+@pytest.mark.parametrize("urge", [-1e4, 0, 1e4])
+def test_reading_ends_however_the_attention_wants_to_move(urge):
+    reader = voice_of("ab").reader
+    torch.nn.init.constant_(reader.movement.bias, urge)
+    assert 0 < len(reader.read("abba")) <= 5.1 * FRAME_RATE
+
+
+def test_padding_a_batch_does_not_change_a_line():
+    reader, frames = voice_of("ab").reader, torch.randn(1, 40, 43)
+    text = reader.config.encode("abba")[None]
+    alone, padded = reader(text, frames), reader(torch.nn.functional.pad(text, (0, 9)), frames)
+    torch.testing.assert_close(alone, padded)
+    assert (alone.positions.diff() > 0).all()
+
+
+def test_letters_that_it_never_learnt_are_named():
+    voice = voice_of("acef ")
+    voice.check("A café, a face!".replace("é", "e"))
+    with pytest.raises(LipsyncError, match=r"'é' \(latin small letter e with acute\), which its transcripts"):
+        voice.check("a café")
+
+
+def test_marks_are_read_if_it_knows_them_and_are_pauses_if_not():
+    assert list(voice_of("ab ,?").phrases("Ab, ba?")) == ["ab, ba?"]
+    assert list(voice_of("ab ").phrases("Ab, ba?")) == ["ab", "ba"]
+
+
+@given(st.lists(st.text("ab", min_size=1, max_size=6), min_size=1), st.sampled_from([" ", ", "]))
+def test_a_long_sentence_is_cut_into_phrases_that_keep_every_word(words, joint):
+    phrases = list(VOICE.phrases(joint.join(words)))
+    assert " ".join(phrases).split() == words
+    assert max(map(len, phrases)) <= 12
+
+
+def test_it_says_the_same_in_a_worker_and_can_hurry():
+    samples = VOICE.say("ab, ba")
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(VOICE)).say("ab, ba"), samples)
+    assert len(VOICE.say("ab, ba", 1.25)) == pytest.approx(len(samples) / 1.25, rel=0.01)
+    assert abs(samples).max() <= 1
+
+
+def test_speech_survives_the_vocoder(sentence):
+    before, after = map(audio.mel_spectrogram, (sentence, vocoder.synthesise(vocoder.analyse(sentence))))
+    assert np.corrcoef(before.ravel(), after[: len(before)].ravel())[0, 1] > 0.93
+
+
+def test_a_line_is_learnt_alike_at_any_level_and_amid_any_silence(sentence):
+    pcm = (sentence[: len(sentence) // 160 * 160] * 30_000).astype(np.int16)
+    plain, quiet = spoken_frames(pcm), spoken_frames(np.pad(pcm // 4, 16_000))
+    assert len(plain) == len(quiet) < len(pcm) / 160
+    assert abs(plain - quiet)[:, 0].mean() < 0.1
+    assert np.isfinite(spoken_frames(pcm * 0)).all()
+
+
+VOICE = voice_of("ab ")
