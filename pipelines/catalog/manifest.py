@@ -24,6 +24,7 @@ PREFIX = "option_"
 
 _LONGEST_ID = 200  # bytes; file names end at 255
 _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _TRUTHS = ConfigParser.BOOLEAN_STATES
 _DEFAULTS = Options()
 
@@ -117,6 +118,8 @@ def _read(location: str, columns: tuple[str, ...], settings: tuple[str, ...]) ->
 def _with_script(item: Item, text: str, file: str, voice: str, folder: str) -> Item:
     if text and file:
         raise LipsyncError("it has both text and a text_file")
+    if half := _HALF_A_CHARACTER.search(text):  # JSON can hold one, and the table of results cannot
+        raise LipsyncError(f"its text has {half[0]!r}, which is half of a character")
     if names_subtitles(text, "the column text_file"):
         text, file = "", text
     voice = _resolve(voice, folder) if is_path(voice) else voice

@@ -90,6 +90,8 @@ def test_a_row_without_a_sound_speaks_its_text_or_its_file_in_its_voice(read, tm
     assert "both text and a text_file" in both.problem
     assert "looks like the name of a file" in unsure.problem
     assert empty.problem == "line 9: its audio or text or text_file cell is empty"
+    (cut_off,) = read('{"id": "a", "video": "v", "text": "Hi \\ud83d"}', "m.jsonl").items
+    assert (cut_off.text, "half of a character" in cut_off.problem) == ("", True)
 
 
 @pytest.mark.parametrize(
