@@ -19,14 +19,14 @@ from pipelines.training import presets
 from pipelines.training.obamanet_samples import heard
 from pipelines.training.obamanet_task import fit_basis, shape_metrics
 
-DELAY_STEPS = (0, 2, 4, 8, 12, 16)
+DELAY_STEPS = (0, 2, 4, 8, 16)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
     parser.add_argument("--speaker")
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=2500)
     args = parser.parse_args()
     dataset = of_speaker(Dataset.open(args.dataset), args.speaker)
     recipe, rng = presets.obamanet_recipe("small", dataset.crop), np.random.default_rng(0)

@@ -24,11 +24,11 @@ class ObamaNetConfig:
     """Of the U-Net's levels, each half the size of the last."""
     residuals: int = 0
     """Extra convolutions after each of its steps up."""
-    blank: tuple[float, float, float, float] = (0.17, 0.42, 0.83, 0.96)
+    blank: tuple[float, float, float, float] = (0.14, 0.3, 0.86, 0.96)
     """Left, top, right and bottom, as shares of the crop. A box that followed the mouth would betray it."""
     components: int = 5
     lstm_channels: int = 128
-    delay_steps: int = 8
+    delay_steps: int = 4
     """How late the LSTM answers, and so how much of what is coming it has heard."""
     audio_features: str = audio.FEATURES
 
@@ -69,13 +69,17 @@ class Shaper(nn.Module):
     def __init__(self, config: ObamaNetConfig) -> None:
         super().__init__()
         self.delay = config.delay_steps
-        self.entry = nn.Linear(COLUMNS_PER_STEP * audio.BANDS, config.lstm_channels)
-        self.lstm = nn.LSTM(config.lstm_channels, config.lstm_channels, batch_first=True)
-        self.exit = nn.Linear(config.lstm_channels, config.components)
+        width = config.lstm_channels
+        self.entry = nn.Sequential(
+            *(nn.Linear(COLUMNS_PER_STEP * audio.BANDS, 2 * width), nn.LayerNorm(2 * width), nn.GELU()),
+            *(nn.Linear(2 * width, width), nn.LayerNorm(width), nn.ReLU()),
+        )
+        self.lstm = nn.LSTM(width, width, batch_first=True)
+        self.exit = nn.Linear(width, config.components)
 
     def forward(self, mels: Tensor) -> Tensor:
         """From (batch, columns, 80), the coefficients of each step but the last `delay`."""
-        heard = self.entry(mels.reshape(len(mels), -1, COLUMNS_PER_STEP * audio.BANDS) / 2).relu()
+        heard = self.entry(mels.reshape(len(mels), -1, COLUMNS_PER_STEP * audio.BANDS) / 2)
         states, _ = self.lstm(dropout(heard, 0.1, self.training))
         return self.exit(dropout(states[:, self.delay :], 0.2, self.training))
 
