@@ -48,7 +48,9 @@ def main():
     processor = WhisperProcessor.from_pretrained(args.whisper)
 
     def heard(samples):
-        features = processor(np.pad(samples, SAMPLE_RATE // 4), sampling_rate=SAMPLE_RATE, return_tensors="pt")
+        features = processor(
+            np.pad(samples, SAMPLE_RATE // 4), sampling_rate=SAMPLE_RATE, return_tensors="pt"
+        )
         tokens = whisper.generate(features.input_features, language="en", max_new_tokens=60)
         return words(processor.decode(tokens[0], skip_special_tokens=True))
 

@@ -69,7 +69,7 @@ def lips_recipe(preset: str) -> LipsRecipe:
 def obamanet_recipe(preset: str, crop: CropSpec) -> ObamaNetRecipe:
     if preset == "small":
         network, adam = ObamaNetConfig(crop, (24, 48, 64, 96)), Optimisation(3e-3, (0.9, 0.99), decay=True)
-        recipe = ObamaNetRecipe(network, adam, batch_size=16, steps=5_000, mouth_emphasis=10)
+        recipe = ObamaNetRecipe(network, adam, batch_size=16, steps=6_000, mouth_emphasis=10)
     else:
         network = ObamaNetConfig(crop, (64, 128, 256, 512, 512) + (512,) * (preset == "hd"))
         recipe = ObamaNetRecipe(network, Optimisation(2e-4, (0.5, 0.999), decay=True), 32, steps=100_000)
