@@ -1,4 +1,4 @@
-"""Whisper's word error rate on a speaker's held-out lines: as recorded, through WORLD, and in a trained voice.
+"""Whisper's word error rate on held-out lines: as recorded, through WORLD, and in a trained voice.
 
 pip install transformers jiwer
 python benchmarks/voice.py DATASET VOICE [--speaker NAME] [--split val] [--whisper openai/whisper-small]
