@@ -9,7 +9,7 @@ from functools import partial
 
 from tqdm import tqdm
 
-from lipsync_models.generator import Generator
+from lipsync_models.lips import Lips
 from pipelines import cluster, experiments, pages, scratch, storage, workers
 from pipelines.catalog import page, planning, records, results, scripts
 from pipelines.catalog.dispatch import dub_items
@@ -117,7 +117,7 @@ class Catalog:
             pickle.dumps(studio),
             request.time_limit,
         )
-        per_gpu = request.workers_per_gpu if isinstance(self.model.network, Generator) else 0
+        per_gpu = 0 if isinstance(self.model.network, Lips) else request.workers_per_gpu
         with cluster.connect(), progress_bar("Dubbing", len(items), "videos") as bar:
             storage.patiently(cluster.require_durable, folder)
             experiments.require_durable_store()

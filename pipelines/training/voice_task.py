@@ -26,6 +26,7 @@ COLUMNS = ("audio", "transcript")
 _LOUDNESS = 0.12
 _FAINTEST_WORD = 0.12  # of the loudness
 _MARGIN_FRAMES = 12  # for the consonants that are fainter still
+_LENGTHS = 4
 _PICTURED_LINES = 4
 
 
@@ -56,10 +57,12 @@ class VoiceTask:
         self._reader.to(device)
 
     def sample(self, pool: ClipPool, count: int, rng: np.random.Generator) -> ReaderBatch:
-        """Each line starts up to a step late, so that steps do not always hold the same frames."""
-        return self._batch(
-            pool.draw(count, rng), rng.integers(self._reader.config.frames_per_step, size=count)
-        )
+        """A batch costs as much as its longest line, so its lines are of about one length.
+
+        Each starts up to a step late, so that steps do not always hold the same frames.
+        """
+        clips = sorted(pool.draw(_LENGTHS * count, rng), key=len)[count * rng.integers(_LENGTHS) :][:count]
+        return self._batch(clips, rng.integers(self._reader.config.frames_per_step, size=count))
 
     def step(self, learners: Mapping[str, Learner], batch: ReaderBatch, progress: float) -> dict[str, Tensor]:
         return reader_step(learners["voice"], batch)

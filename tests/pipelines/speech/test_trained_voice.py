@@ -6,9 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lipsync_models import audio
+from lipsync_models import audio, weights
 from lipsync_models.reader import FRAME_RATE, Reader, ReaderConfig
+from pipelines.api import load_voice
 from pipelines.errors import LipsyncError
+from pipelines.media.sound import Sound
 from pipelines.speech import vocoder
 from pipelines.speech.trained_voice import TrainedVoice
 from pipelines.training.voice_task import spoken_frames
@@ -17,6 +19,9 @@ from pipelines.training.voice_task import spoken_frames
 def voice_of(alphabet, longest_text=12):
     torch.manual_seed(0)
     return TrainedVoice(Reader(ReaderConfig(alphabet, longest_text=longest_text)).eval(), "untrained")
+
+
+VOICE = voice_of("ab ")
 
 
 @pytest.mark.parametrize("urge", [-1e4, 0, 1e4])
@@ -36,7 +41,7 @@ def test_padding_a_batch_does_not_change_a_line():
 
 def test_letters_that_it_never_learnt_are_named():
     voice = voice_of("acef ")
-    voice.check("A café, a face!".replace("é", "e"))
+    voice.check("A cafe, a face!")
     with pytest.raises(LipsyncError, match=r"'é' \(latin small letter e with acute\), which its transcripts"):
         voice.check("a café")
 
@@ -73,4 +78,22 @@ def test_a_line_is_learnt_alike_at_any_level_and_amid_any_silence(sentence):
     assert np.isfinite(spoken_frames(pcm * 0)).all()
 
 
-VOICE = voice_of("ab ")
+@pytest.mark.slow
+def test_a_registered_voice_speaks_by_its_alias_and_as_an_mlflow_model(tmp_path):
+    import mlflow
+
+    from pipelines import experiments, registry
+
+    (tmp_path / "voice.safetensors").write_bytes(weights.serialise(VOICE.reader))
+    with experiments.tracked_run("tests", "voice", {}) as run:
+        pass
+    registry.register(
+        str(tmp_path / "voice.safetensors"), "voice", run.id, registry.Registration("v", "best")
+    )
+    voice = load_voice("models:/v@best")
+    assert voice.name.startswith("char2wav models:/v/1 sha256:")
+    np.testing.assert_allclose(voice.say("ab"), VOICE.say("ab"), atol=1e-4)
+    with experiments.using_store():
+        model = mlflow.pyfunc.load_model("models:/v@best")
+    (seconds,) = model.predict({"text": ["Abba. Ba!"], "outfile": [str(tmp_path / "said.wav")]}).seconds
+    assert 0.5 < seconds < Sound.open(tmp_path / "said.wav").measured_seconds() < seconds + 0.3
