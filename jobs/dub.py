@@ -1,6 +1,7 @@
 """Make the face in a video or picture speak a sound track or a text."""
 
 import argparse
+import math
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -77,6 +78,8 @@ def _remarks(report: "Report", options: Options) -> list[str]:
         )
     if report.frames_cut:
         lines.append(f"the video outlasts the sound, and {report.frames_cut} frames are cut")
+    if options.length == "cut" and (lost := report.sound_seconds - (report.video_seconds or math.inf)) > 0.1:
+        lines.append(f"the sound outlasts the video, and its last {lost:.1f} s are cut")
     if report.unfit_lines:
         lines.append(f"warning: speech does not fit its subtitle's time at {clocks(report.unfit_lines)}")
     if report.annotations_skipped:

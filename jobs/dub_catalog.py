@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=command.positive(int),
         default=Request.workers_per_gpu,
         metavar="N",
-        help="for a Wav2Lip model (default: %(default)s)",
+        help="for Wav2Lip or ObamaNet (default: %(default)s)",
     )
     add(
         "--time-limit",

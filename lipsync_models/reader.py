@@ -4,7 +4,7 @@ Its attention is a window that slides along the text, as in Graves's handwriting
 forwards, and by no less than a set step, so reading always comes to an end.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -40,7 +40,7 @@ class ReaderConfig:
     audio_features: str = FEATURES
 
     def encode(self, text: str) -> Tensor:
-        """A held-out line may have characters that the alphabet lacks. They all get the number before it."""
+        """Characters that the alphabet lacks, as those of a held-out line may, share the number before it."""
         return torch.tensor([_START, *(self.alphabet.find(each) + _FIRST_CHARACTER for each in text), _END])
 
 
@@ -105,6 +105,16 @@ class Reader(nn.Module):
             frames, hidden = self._decode(window.state[:, None], window.seen[:, None], hidden)
             said.append(frames)
         return self._polished(torch.cat(said[1:], dim=1))[0] * self.spreads + self.means
+
+    def for_texts(self, config: ReaderConfig) -> "Reader":
+        """A copy that is ready to learn from other transcripts. The characters that it knows stay known."""
+        own = replace(
+            self.config, alphabet=config.alphabet, language=config.language, longest_text=config.longest_text
+        )
+        rows = [*range(_FIRST_CHARACTER), *self.config.encode(config.alphabet)[1:-1].tolist()]
+        reader = Reader(own)
+        reader.load_state_dict(self.state_dict() | {"characters.weight": self.characters.weight[rows]})
+        return reader
 
     def standardised(self, frames: Tensor) -> Tensor:
         return (frames - self.means) / self.spreads

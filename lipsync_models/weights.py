@@ -18,7 +18,7 @@ from lipsync_models.reader import Reader, ReaderConfig
 FORMAT, VERSION = "lipsync-weights", 1
 
 Network = Expert | Generator | Discriminator | Lips | ObamaNet | Reader
-_KINDS: dict[str, tuple[Any, TypeAdapter[Any]]] = {
+KINDS: dict[str, tuple[Any, TypeAdapter[Any]]] = {
     "expert": (Expert, TypeAdapter(ExpertConfig)),
     "generator": (Generator, TypeAdapter(GeneratorConfig)),
     "discriminator": (Discriminator, TypeAdapter(DiscriminatorConfig)),
@@ -33,7 +33,7 @@ class BadWeights(ValueError):
 
 
 def kind_of(cls: type) -> str:
-    return next(kind for kind, (known, _) in _KINDS.items() if known is cls)
+    return next(kind for kind, (known, _) in KINDS.items() if known is cls)
 
 
 def serialise(network: Network, **provenance: str) -> bytes:
@@ -43,7 +43,7 @@ def serialise(network: Network, **provenance: str) -> bytes:
         "format": FORMAT,
         "version": str(VERSION),
         "kind": kind,
-        "config": _KINDS[kind][1].dump_json(network.config).decode(),
+        "config": KINDS[kind][1].dump_json(network.config).decode(),
     }
     tensors = {
         name: tensor.detach().to("cpu", copy=True).contiguous()
@@ -62,9 +62,9 @@ def load(path: Path) -> Network:
         raise BadWeights("it is not a whole safetensors file") from error
     if header.get("format") != FORMAT:
         raise BadWeights("it was not written by lipsync")
-    if header.get("version") != str(VERSION) or header.get("kind") not in _KINDS:
+    if header.get("version") != str(VERSION) or header.get("kind") not in KINDS:
         raise BadWeights(f"it holds a version {header.get('version')} {header.get('kind')}; upgrade lipsync")
-    cls, adapter = _KINDS[header["kind"]]
+    cls, adapter = KINDS[header["kind"]]
     try:
         config = adapter.validate_json(header.get("config", ""))
         with torch.device("meta"):  # a header must not get to allocate what the file does not hold

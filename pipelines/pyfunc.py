@@ -12,7 +12,7 @@ from lipsync_models.expert import Expert
 from lipsync_models.layers import lower_half, to_faces
 from lipsync_models.reader import Reader
 from pipelines import storage
-from pipelines.api import Dubber, Script, load_dubber, load_voice
+from pipelines.api import Dubber, LipsyncError, Script, load_dubber, load_voice
 from pipelines.speech.narration import narrate
 from pipelines.speech.script import read_script
 
@@ -37,6 +37,8 @@ class LipsyncModel(mlflow.pyfunc.PythonModel):
     def _speak(self, rows: pd.DataFrame) -> pd.DataFrame:
         voice, results = load_voice(self._file), []
         for row in rows.itertuples():
+            if not row.outfile.lower().endswith(".wav"):
+                raise LipsyncError(f"{row.outfile}: a voice writes .wav files")
             with storage.publishing(row.outfile) as draft:
                 spoken = narrate(read_script(Script(row.text), voice).lines, voice, draft, lambda: None)
             results.append({"outfile": row.outfile, "seconds": spoken[-1].end})

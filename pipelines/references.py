@@ -36,7 +36,8 @@ def load_model(reference: str, *classes: type[Kind]) -> Model[Kind]:
             return _read(path, classes, reference, prefix=f"{version} ")
     location = reference
     if storage.is_folder(reference):
-        files = [weight_file(reference, weights.kind_of(cls)) for cls in classes]
+        # The other kinds come last, so that a run of the wrong one is named as such.
+        files = [weight_file(reference, kind) for kind in (*map(weights.kind_of, classes), *weights.KINDS)]
         location = next(filter(storage.exists, files), files[0])
     with storage.local_copy(location) as path:
         return _read(path, classes, location)

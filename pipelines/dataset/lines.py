@@ -46,6 +46,8 @@ class Lines(View):
     rows: Mapping[str, Sequence[_Line]] = field(repr=False)
     left_out: Counter[str]
     """Cues, and videos without any, by reason."""
+    first_complaint: str
+    """Of `spell`, with the text."""
 
     def texts(self, split: str) -> list[str]:
         return [line.text for line in self.rows[split]]
@@ -69,7 +71,13 @@ def as_lines(dataset: Dataset, speaker: str | None, spell: Callable[[str], str])
         rows[video.labels.split] += [_line(passage, clips, reach) for passage in find(video, clips)]
     if not rows["train"]:
         raise LipsyncError(f"{speaker} has no line to train on: {_why_none(find, any(rows.values()))}")
-    return Lines.of(dataset, speaker, with_val(rows, f"usable line of {speaker}"), left_out=find.left_out)
+    return Lines.of(
+        dataset,
+        speaker,
+        with_val(rows, f"usable line of {speaker}"),
+        left_out=find.left_out,
+        first_complaint=find.first_complaint,
+    )
 
 
 def _line(passage: Passage, clips: Sequence[StoredClip], reach: int) -> _Line:

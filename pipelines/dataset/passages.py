@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
+from textwrap import shorten
 from typing import NamedTuple
 
 from lipsync_models.timing import FPS, FRAME_MS
@@ -13,15 +14,15 @@ from pipelines.dataset.ledger import Entry
 from pipelines.dataset.views import StoredClip
 from pipelines.errors import LipsyncError
 from pipelines.media.cues import Line
+from pipelines.speech.sentences import ends_sentence
 
 _SHORTEST, _JOINED, _LONGEST = FPS // 5, 10 * FPS, 15 * FPS
 _ABUTTING = FPS // 2
 _SLACK = 2  # at a video's own ends, which correcting its offset trims
 _OVERLAP_SECONDS = 0.1  # less is careless timing
-_SENTENCE_END = re.compile(r"(?<!\bMr)(?<!\bMs)(?<!\bMrs)(?<!\bDr)(?<!\.\.)[.!?][\"'\u201d\u2019)\]]*$")
 # Subtitlers begin each person's words with a dash, chevrons or a name in capitals.
-_DASH, _NAME = r"[-\u2010\u2013\u2014]", r"\b[A-Z]{2,}:\s"
-_NEW_VOICE = re.compile(rf"{_DASH}|>>|{_NAME}")
+_DASH, _NAME = r"[-\u2010\u2013\u2014]", r"\b(?:[A-Z]+\.? ){0,2}[A-Z]{2,}:\s"
+_NEW_VOICE = re.compile(rf"^(?:(?:{_DASH}(?!\d)|>>+|{_NAME})\s*)+")
 _SEVERAL_VOICES = re.compile(rf"(?:^{_DASH}.*|[.!?])\s{_DASH}\s?[^\W\d]|\w.*>>\s*\w|[.!?]\s{_NAME}")
 
 NO_TRANSCRIPT = "no transcript"
@@ -85,9 +86,9 @@ class PassageFinder:
 
     def _spelled(self, text: str) -> str:
         try:
-            spelled = self.spell(text)
+            spelled = self.spell(_NEW_VOICE.sub("", text))
         except LipsyncError as error:
-            spelled, self.first_complaint = "", self.first_complaint or str(error)
+            spelled, self.first_complaint = "", self.first_complaint or f"{error}, in {shorten(text, 60)!r}"
         if not spelled:
             self.left_out[UNSPELLABLE] += 1
         return spelled
@@ -144,4 +145,4 @@ def _carries_on(joined: Sequence[Passage], cue: Passage) -> bool:
         and cue.start - last.stop <= _ABUTTING
         and cue.stop - joined[0].start <= _JOINED
     )
-    return fits and not _SENTENCE_END.search(last.text) and not _NEW_VOICE.match(cue.text)
+    return fits and not ends_sentence(last.text.split()[-1], cue.text) and not _NEW_VOICE.match(cue.text)

@@ -47,7 +47,8 @@ def videos_of(dataset: Dataset, speaker: str | None) -> tuple[str, list[Entry]]:
                 f"{dataset.location} has {len(names)} speakers; choose one with --speaker: {_choices(videos)}"
             )
         (speaker,) = names
-    own = [video for video in videos if speaker in (video.labels.speaker, _folder(video))]
+    speaker = speaker.rstrip("/")
+    own = [video for video in videos if speaker in (video.labels.speaker, *_folders(video))]
     if not own:
         raise LipsyncError(f"{dataset.location} has no speaker {speaker!r}; it has {_choices(videos)}")
     if "train" not in (splits := {video.labels.split for video in own}):
@@ -62,24 +63,26 @@ def _place(video: Entry) -> tuple[str, int]:
     return video.footage.rows[0].file, video.footage.rows[0].first
 
 
-def _folder(video: Entry) -> str:
-    return PurePosixPath(video.location).parent.name
+def _folders(video: Entry) -> tuple[str, ...]:
+    """The one that was sharded, and those between it and the video."""
+    depth, above = len(PurePosixPath(video.labels.source).parts), PurePosixPath(video.location).parts[:-1]
+    return above[-depth:] if len(above) >= depth else ()
 
 
 def _choices(videos: Sequence[Entry]) -> str:
-    """The largest speakers, and the folder with the most videos that count as speakers of their own."""
+    """The largest speakers, and the sharded folder that has the most videos."""
     frames = Counter[str]()
     for video in videos:
         frames[video.labels.speaker] += video.footage.frames
     named = ", ".join(shlex.quote(name) for name, _ in frames.most_common(_MOST_NAMED))
     if len(frames) > _MOST_NAMED:
         named += f" and {len(frames) - _MOST_NAMED} smaller"
-    loose = {_folder(video) for video in videos if _folder(video) != video.labels.speaker}
-    for folder, count in Counter(name for name in map(_folder, videos) if name in loose).most_common(1):
-        if count > 1 and folder:
+    roots = Counter(folder for video in videos for folder in _folders(video)[:1])
+    for folder, count in roots.most_common(1):
+        if count > 1:
             named += (
                 f". If all {count} videos in {folder} show one person, use --speaker {shlex.quote(folder)}"
             )
-        elif count > 1:  # format version 1 recorded no folders
-            named += ". To take a folder of videos as one person, run `lipsync shard` on it once"
+    if not roots:  # format version 1 recorded no folders
+        named += ". To take a folder of videos as one person, run `lipsync shard` on it once"
     return named

@@ -13,6 +13,8 @@ from pipelines import storage
 from pipelines.errors import UnusableFile
 
 SUFFIXES = (".srt", ".vtt")
+# Hints for line breaks and for the direction of writing, which nobody sees or says.
+UNSEEN = re.compile(r"[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 
 # Looser than FFmpeg's, to notice the cues that it passes over. The second group is the text's first row.
 _TIMES = re.compile(r"(?m)^(.*\d *--> *-?\d+:.*|\d+:\d+:[\d:.,]+ *[^\w\s]*> *\d+:\d.*)(?=\n(.*))")
@@ -26,7 +28,6 @@ _MARKUP = re.compile(
     re.IGNORECASE,
 )
 _BREAK = re.compile(r"\n|\\N|<br\s*/?>")
-_UNSEEN = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u202a\u202b\u202c\ufeff"))
 _FLASH_SECONDS = 0.05
 _HABIT = 8  # so many cues that do the same are a way of showing text, not chance
 
@@ -83,7 +84,7 @@ def _voices(text: str) -> list[str]:
 
 
 def _plain(text: str) -> list[str]:
-    rows = (html.unescape(row).translate(_UNSEEN) for row in _BREAK.split(_MARKUP.sub("", text)))
+    rows = (UNSEEN.sub("", html.unescape(row)) for row in _BREAK.split(_MARKUP.sub("", text)))
     return [" ".join(row.split()) for row in rows if row.strip()]
 
 

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+from pipelines.speech.quantities import in_english
 from pipelines.speech.synthesis import refuse_characters
 
 _SCRIPTS = {
@@ -40,18 +41,15 @@ _REWRITES = [
     (r"(?<=\w[?!])(?=\w)", " "),
     (r"(\d{15}|\w{30})(?=\w)", r"\1 "),
 ]
-_CURRENCIES = {"$": "dollar", "£": "pound", "€": "euro"}
-_AMOUNT = re.compile(r"([$£€])(\d+(?:[.,]\d+)*\b(?: (?:thousand|[mb]illion|trillion)\b)?)(?![.,]\d)")
 
 
 def prepared(text: str, language: str) -> str:
-    text = unicodedata.normalize("NFC", " ".join(text.split()))
+    text = unicodedata.normalize("NFC", text)
+    if language.partition("-")[0] == "en":
+        text = in_english(text)  # it would say "dollar five em"
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)
-    if language.partition("-")[0] != "en":
-        return text
-    # It would say "dollar five".
-    return _AMOUNT.sub(lambda sum: f"{sum[2]} {_CURRENCIES[sum[1]]}{'s' * (sum[2] != '1')}", text)
+    return " ".join(text.split())
 
 
 def refuse_unspoken(text: str, language: str, phonemes: Callable[[str], list[str]]) -> None:

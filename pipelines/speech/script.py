@@ -18,10 +18,10 @@ from pipelines.speech.synthesis import Voice
 
 _PLAIN = ".txt"
 _OPENING_SECONDS = 0.2  # the mouth moves before the sound starts
-# Hints for line breaks and for the direction of writing, which nobody sees or says.
-_UNSEEN = re.compile(r"[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
-# Round brackets further on in a line hold words as a rule.
-_ANNOTATION = re.compile(r"\[+[^\[\]]*\]+|(?:^|(?<=^-)|(?<=- ))\([^()]*\)|[♪♫]+[^♪♫]*[♪♫]*")
+# Round brackets within a sentence hold words as a rule.
+_ANNOTATION = re.compile(
+    r"\[+[^\[\]]*\]+|(?:^|(?<=^-)|(?<=- ))\([^()]*\)|(?<=[.!?] )\([^()]*\)$|[♪♫]+[^♪♫]*[♪♫]*"
+)
 _NEW_SPEAKER = re.compile(r">>+")
 
 
@@ -84,7 +84,7 @@ def read_script(script: Script, voice: Voice) -> Reading:
 
 
 def tidied(text: str) -> str:
-    rows = unicodedata.normalize("NFC", _UNSEEN.sub("", text)).splitlines()
+    rows = unicodedata.normalize("NFC", cues.UNSEEN.sub("", text)).splitlines()
     return "\n".join(" ".join(row.split()) for row in rows)
 
 

@@ -8,9 +8,11 @@ LONGEST = 200  # characters; a voice's memory grows with them
 _CLOSERS = "\"'\N{RIGHT SINGLE QUOTATION MARK}”»)]"
 _STOPS = tuple(".!?…।؟")
 _BEFORE_A_WORD = re.compile(
-    r"(?i:mr|mrs|ms|dr|prof|st|mt|sr|jr|rev|capt|lt|sgt|vs|cf|approx|e\.g|i\.e|z\.b|bzw)\.|[A-HJ-Z]\."
+    r"(?i:mr|mrs|ms|dr|prof|st|mt|sr|jr|rev|gen|sen|gov|capt|lt|sgt|vs|cf|approx|e\.g|i\.e|z\.b|bzw)\.|[A-HJ-Z]\."
 )
-_BEFORE_A_NUMBER = re.compile(r"(?i)(no|nr|figs?|eq|ch|vol|sec|pp?|ca|jan|feb|apr|aug|sept?|oct|nov|dec)\.")
+_BEFORE_A_NUMBER = re.compile(
+    r"(?i)(no|nr|figs?|eq|ch|vol|sec|pp?|ca|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)\."
+)
 _MAY_END_A_SENTENCE = re.compile(r"(?i)(etc|inc|ltd|corp|co|al|dept|usw)\.|([^\W\d]{1,2}\.){2,}")
 _ONLY_PUNCTUATION = re.compile(r"[\s.,;:!?¡¿…\"'«»()\[\]{}\u2010-\u201f-]*")
 
@@ -20,7 +22,7 @@ def sentences(text: str) -> Iterator[str]:
     for paragraph in re.split(r"\n\s*\n", text):
         words, first = paragraph.split(), 0
         for after, word in enumerate(words, start=1):
-            if after == len(words) or _ends_sentence(word, words[after]):
+            if after == len(words) or ends_sentence(word, words[after]):
                 yield from filter(_has_words, _shortened(" ".join(words[first:after])))
                 first = after
 
@@ -29,7 +31,7 @@ def _has_words(text: str) -> bool:
     return not _ONLY_PUNCTUATION.fullmatch(text)
 
 
-def _ends_sentence(word: str, following: str) -> bool:
+def ends_sentence(word: str, following: str) -> bool:
     bare = word.lstrip("\"'\N{LEFT SINGLE QUOTATION MARK}“«([")
     if not bare.rstrip(_CLOSERS).endswith(_STOPS) or _BEFORE_A_WORD.fullmatch(bare):
         return False

@@ -56,6 +56,8 @@ def load_voice(voice: str | os.PathLike[str] | None = None) -> Voice:
         )
     if reference.lower().endswith(".onnx"):
         return piper_voice.read_voice(reference)
+    if re.fullmatch(r"[a-z]{2,3}_[A-Z]{2}[\w-]*", reference) and not os.path.exists(reference):
+        raise LipsyncError(f"there is no voice {reference}; a Piper voice is named like {DEFAULT_VOICE}")
     from pipelines.speech.trained_voice import load_trained_voice  # imports torch
 
     return load_trained_voice(reference)

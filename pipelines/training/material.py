@@ -3,16 +3,15 @@
 from functools import partial
 
 from lipsync_models import audio
-from lipsync_models.reader import ReaderConfig
 from lipsync_models.timing import FPS
 from pipelines.dataset.lines import Lines, as_lines
+from pipelines.dataset.passages import UNSPELLABLE
 from pipelines.dataset.selection import of_speaker
 from pipelines.dataset.store import Dataset, UnknownVersion
 from pipelines.dataset.views import View
 from pipelines.errors import LipsyncError
 from pipelines.speech.spelling import spelled
-from pipelines.speech.synthesis import refuse_characters
-from pipelines.training.request import Request, refuse_foreign_options, untaught_reader
+from pipelines.training.request import Request, refuse_foreign_options
 
 _MUCH_HELD_OUT = 0.25
 _FEW_WORDS = 1000
@@ -34,7 +33,7 @@ def open_dataset(request: Request, version: str | None = None) -> Dataset:
     if request.model == "obamanet":
         return of_speaker(dataset, request.speaker)
     if request.model == "voice":
-        return as_lines(dataset, request.speaker, partial(_as_heard, untaught_reader(request)))
+        return as_lines(dataset, request.speaker, partial(_as_heard, request.spoken_language()))
     for split in ("train", "val"):
         if not dataset.split(split):
             raise LipsyncError(
@@ -52,25 +51,27 @@ def remarks_on(dataset: Dataset) -> list[str]:
         sum(shard.frames for shard in shards) for shards in (dataset.split("train"), dataset.shards)
     )
     remarks = [f"Learning from {train / FPS / 60:.1f} minutes of {dataset.speaker}"]
+    remarks[0] += (
+        f"; the dataset has {sum(shard.frames for shard in dataset.whole.shards) / FPS / 60:.1f} in all"
+    )
     if train < (1 - _MUCH_HELD_OUT) * total:
         remarks.append(
             f"{1 - train / total:.0%} of the footage is held out; "
             "to learn from more, name the videos in a train.txt, and shard with --splits"
         )
     if isinstance(dataset, Lines):
-        remarks += [f"Left out: {reason} ({count})" for reason, count in dataset.left_out.most_common()]
+        for reason, count in dataset.left_out.most_common():
+            example = f"; for one, {dataset.first_complaint}" * (
+                reason == UNSPELLABLE and bool(dataset.first_complaint)
+            )
+            remarks.append(f"Left out: {reason} ({count}){example}")
         words = {word.strip(",.?!") for text in dataset.texts("train") for word in text.split()}
         if len(words) < _FEW_WORDS:
             remarks.append(f"The lines hold only {len(words)} different words; the voice will garble others")
     return remarks
 
 
-def _as_heard(reader: ReaderConfig, text: str) -> str:
+def _as_heard(language: str, text: str) -> str:
     if set(text) & set("[("):
         raise LipsyncError("words in brackets may not have been spoken")
-    text = spelled(text, reader.language)
-    refuse_characters(
-        (each for each in text if reader.alphabet and each not in reader.alphabet),
-        ", which --init has not learnt",
-    )
-    return text
+    return spelled(text, language)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -42,7 +43,7 @@ class ObamaNetRecipe:
 
 class ObamaNetTask:
     def __init__(self, recipe: ObamaNetRecipe, basis: MouthBasis) -> None:
-        self._recipe, self._basis = recipe, basis
+        self._recipe = recipe
         self._model = ObamaNet(recipe.network)
         self._model.set_basis(basis)
         self.networks: Mapping[str, Network] = {"obamanet": self._model}
@@ -50,10 +51,12 @@ class ObamaNetTask:
         self.columns: Sequence[str] = ("crops", "audio", "landmarks")
         self.frames_per_sample = 2
 
+    @cached_property
+    def _basis(self) -> MouthBasis:
+        """Not before it is needed: `--init` and a checkpoint bring their own."""
+        return self._model.basis()
+
     def to(self, device: torch.device) -> None:
-        self._basis = (
-            self._model.basis()
-        )  # that of `--init`, if any: its coefficients mean nothing in another
         self._model.to(device)
 
     def sample(self, pool: ClipPool, count: int, rng: np.random.Generator) -> ObamaNetBatch:

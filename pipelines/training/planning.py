@@ -118,7 +118,7 @@ def _synthetic_speech(minutes: int) -> list[Utterance]:
 
 
 def _initial_weights(reference: str, recipe: Recipe, preset: str) -> dict[str, dict[str, Tensor]]:
-    wanted: list[tuple[Any, object]] = [(_NETWORKS[type(recipe)], recipe.network)]
+    wanted: list[tuple[Any, Any]] = [(_NETWORKS[type(recipe)], recipe.network)]
     # A run folder also holds the discriminator, and a fresh one would unsettle a trained generator.
     if (
         isinstance(recipe, GeneratorRecipe)
@@ -129,10 +129,14 @@ def _initial_weights(reference: str, recipe: Recipe, preset: str) -> dict[str, d
     initial = {}
     for cls, config in wanted:
         network = load_model(reference, cls).network
-        if network.config != config:
+        if isinstance(network, Reader):
+            network = network.for_texts(config)
+        theirs, ours = vars(network.config), vars(config)
+        if other := [name.replace("_", " ") for name in ours if theirs[name] != ours[name]]:
+            crops = f" ({theirs['crop']}, not {ours['crop']})" if "crop" in other else ""
             raise LipsyncError(
-                f"{reference} does not fit: its {weights.kind_of(cls)} has other layers, "
-                f"crops or another window than the {preset} preset has here"
+                f"{reference} does not fit: its {weights.kind_of(cls)} differs from the {preset} preset here "
+                f"in {', '.join(other)}{crops}"
             )
         initial[weights.kind_of(cls)] = network.state_dict()
     return initial

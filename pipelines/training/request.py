@@ -9,7 +9,7 @@ from typing import Any, cast
 import safetensors.torch
 
 from lipsync_models.expert import Expert
-from lipsync_models.reader import Reader, ReaderConfig
+from lipsync_models.reader import ReaderConfig
 from lipsync_models.steps import OFF_SYNC_FRAMES
 from pipelines import storage
 from pipelines.dataset.extraction import SHORTEST_CLIP
@@ -60,6 +60,9 @@ class Request:
     deepspeed: str | None = None
     checkpoint_minutes: float = 5
     loader_gib: float = POOL_BYTES / 2**30
+
+    def spoken_language(self) -> str:
+        return check_language(self.language or ReaderConfig.language)
 
     def execution(self) -> Execution:
         return Execution.parse(self.zero_stage, self.precision, self.accumulate, self.deepspeed)
@@ -116,17 +119,6 @@ def recipe_for(request: Request, dataset: Dataset) -> Recipe:
     )
 
 
-def untaught_reader(request: Request) -> ReaderConfig:
-    """The preset's, with the characters and the language of `--init`, which cannot change."""
-    reader = presets.voice_recipe(request.preset).network
-    if not request.init:
-        return replace(reader, language=check_language(request.language or reader.language))
-    first = load_model(request.init, Reader).network.config
-    if request.language not in (None, first.language):
-        raise LipsyncError(f"{request.init} speaks {first.language}, and --language is {request.language}")
-    return replace(reader, alphabet=first.alphabet, language=first.language, longest_text=first.longest_text)
-
-
 def steps_of(request: Request, recipe: Recipe) -> int | None:
     return request.steps or (None if request.minutes else recipe.steps)
 
@@ -174,12 +166,12 @@ def _generator_recipe(request: Request, dataset: Dataset) -> GeneratorRecipe:
 
 
 def _voice_recipe(request: Request, lines: Dataset) -> VoiceRecipe:
-    reader, texts = untaught_reader(request), cast(Lines, lines).texts("train")
-    if not request.init:
-        reader = replace(
-            reader, alphabet="".join(sorted(set("".join(texts)))), longest_text=max(map(len, texts))
-        )
-    return replace(presets.voice_recipe(request.preset), network=reader)
+    recipe, texts = presets.voice_recipe(request.preset), cast(Lines, lines).texts("train")
+    alphabet, longest = "".join(sorted(set("".join(texts)))), max(map(len, texts))
+    network = replace(
+        recipe.network, alphabet=alphabet, language=request.spoken_language(), longest_text=longest
+    )
+    return replace(recipe, network=network)
 
 
 _RECIPES: dict[str, Callable[[Request, Dataset], Recipe]] = {

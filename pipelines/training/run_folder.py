@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from lipsync_models.weights import KINDS
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.references import weight_file
@@ -15,7 +16,6 @@ from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.report import Saved
 
 RECORD, CHECKPOINT, BEST, TEACHER = "run.json", "checkpoint.safetensors", "best", "teacher"
-_MODELS = ("expert", "generator", "lips", "obamanet", "voice")
 _RAY_SCRATCH = re.compile(r"\.ray-[0-9a-f]{32}")
 
 
@@ -97,7 +97,7 @@ class RunFolder:
             storage.remove_abandoned_drafts(folder)
 
     def _holds_a_model(self, *inner: str) -> bool:
-        files = (weight_file(self._path(*inner), kind) for kind in _MODELS)
+        files = (weight_file(self._path(*inner), kind) for kind in KINDS)
         return any(map(storage.exists, (self._path(*inner, CHECKPOINT), *files)))
 
     def _path(self, *names: str) -> str:

@@ -120,14 +120,14 @@ def test_the_errors_say_whom_to_choose(tmp_path):
         video(tmp_path, name, in_clips(frames))
     dataset = sharded(tmp_path, train=["one", "two", "Ann B/1", "cy/1", "di/1"], test=["bob/1"])
     for speaker, message in {
-        None: "6 speakers.*--speaker: 'Ann B', two, one, .* and 1 smaller.*all 2 videos.*--speaker talks$",
+        None: "6 speakers.*--speaker: 'Ann B', two, one, .* and 1 smaller.*all 6 videos.*--speaker talks$",
         "ann": "no speaker 'ann'; it has 'Ann B'",
         "bob": "no train clips, only test",
         "cy": "only one clip",
     }.items():
         with pytest.raises(LipsyncError, match=message):
             of_speaker(dataset, speaker)
-    assert [len(clips_in(of_speaker(dataset, name))) for name in ("talks", "one")] == [5, 2]
+    assert [len(clips_in(of_speaker(dataset, name))) for name in ("talks/", "one")] == [17, 2]
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
@@ -173,7 +173,12 @@ def test_cues_are_joined_into_sentences_and_cut_in_pauses_and_bad_ones_are_count
         (400, 500, "and on"),
         (500, 600, "still"),
     ]
-    cues += [(600, 650, "- Me?"), (700, 760, "both"), (740, 800, "at once"), (800, 850, "- Yes.\n- No.")]
+    cues += [
+        (600, 650, ">> THE HOST: Me?"),
+        (700, 760, "both"),
+        (740, 800, "at once"),
+        (800, 850, "- Yes.\n- No."),
+    ]
     cues += [(900, 1400, "Endless."), (1500, 1502, "Oh."), (1900, 2000, "Early."), (2000, 2100, "Late.")]
     video(tmp_path, "talk", in_clips(2200), [*cues, (2190, 2300, "Beyond.")])
     lines = as_lines(sharded(tmp_path), None, spell)
@@ -183,7 +188,7 @@ def test_cues_are_joined_into_sentences_and_cut_in_pauses_and_bad_ones_are_count
         "wait": (230, 260),
         "on and on": (300, 500),
         "still": (500, 600),
-        "- Me?": (600, 650),
+        "Me?": (600, 650),
         "Early.": (1900, 2005),
         "Late.": (2005, 2095),
     }

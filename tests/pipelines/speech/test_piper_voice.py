@@ -54,6 +54,7 @@ def test_all_that_would_be_dropped_or_garbled_is_refused_by_name(piper):
         ("wait…what", "wait, what"),
         ("it is \u20135", "it is -5"),
         ("$1 or £2.5 million", "1 dollar or 2.5 million pounds"),
+        ("$5m in 1990-1995", "5 million dollars in nineteen ninety to nineteen ninety-five"),
         ("Dr. Smith", "Doctor Smith"),
     ],
 )

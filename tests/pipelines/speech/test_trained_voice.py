@@ -39,6 +39,12 @@ def test_padding_a_batch_does_not_change_a_line():
     assert (alone.positions.diff() > 0).all()
 
 
+def test_a_reader_for_other_texts_reads_the_old_letters_as_before():
+    wider = VOICE.reader.for_texts(ReaderConfig(" ?abc", longest_text=80)).eval()
+    assert (wider.config.alphabet, wider.config.longest_text) == (" ?abc", 80)
+    torch.testing.assert_close(wider.read("ab ba"), VOICE.reader.read("ab ba"))
+
+
 def test_letters_that_it_never_learnt_are_named():
     voice = voice_of("acef ")
     voice.check("A cafe, a face!")

@@ -62,7 +62,10 @@ def test_models_that_do_not_fit_are_refused(tmp_path, cartoons):
         make_plan(Request("generator", large.location, "run", "hd", expert=expert), None)
     with pytest.raises(LipsyncError, match="it holds the generator; the expert is needed"):
         make_plan(Request("generator", cartoons.location, "run", expert=generator), None)
-    with pytest.raises(LipsyncError, match="does not fit"):
+    untrained(tmp_path / "run" / "expert.safetensors", Expert)
+    with pytest.raises(LipsyncError, match="it holds the expert; the voice is needed"):
+        make_plan(Request("voice", cartoons.location, "unused", init=str(tmp_path / "run")), None)
+    with pytest.raises(LipsyncError, match=r"does not fit.* in face encoder, audio encoder"):
         make_plan(Request("expert", cartoons.location, "run", "paper", init=expert), None)
 
 
