@@ -36,14 +36,18 @@ def babble(minutes: int) -> list[Utterance]:
 
 
 def _minute(voice: LabellingVoice, rng: np.random.Generator) -> Iterator[Utterance]:
-    words, samples = _words(), 0
-    zipf = 1 / (np.arange(len(words)) + 20)
+    samples = 0
     while samples < 60 * SAMPLE_RATE:
-        chosen = rng.choice(words, rng.integers(5, 16), p=zipf / zipf.sum())
-        sentence = " ".join(word + "," * (rng.random() < 0.06) for word in chosen).rstrip(",")
-        for utterance in voice.say(sentence + rng.choice(list("..?!")), slowness=rng.uniform(0.8, 1.2)):
+        for utterance in voice.say(random_sentence(rng), slowness=rng.uniform(0.8, 1.2)):
             samples += len(utterance.pcm)
             yield utterance
+
+
+def random_sentence(rng: np.random.Generator) -> str:
+    zipf = 1 / (np.arange(len(_words())) + 20)
+    chosen = rng.choice(_words(), rng.integers(5, 16), p=zipf / zipf.sum())
+    sentence = " ".join(word + "," * (rng.random() < 0.06) for word in chosen).rstrip(",")
+    return sentence + str(rng.choice(list("..?!")))
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from itertools import pairwise
 
 from num2words import CONVERTER_CLASSES, num2words
@@ -38,7 +39,7 @@ def spelled(text: str, language: str) -> str:
         text = "".join(f" {_SYMBOLS[each]} " if each in _SYMBOLS else each for each in text)
     elif unclear := re.search(r"[0-9]+(?:[.,:][0-9]+| 000)|(?<!\w)-[0-9]+", text):
         raise LipsyncError(f"the voice cannot speak {unclear[0]!r}; write it in words")
-    text = re.sub(r"[0-9]+", lambda digits: f" {_number(digits[0], language)} ", text)
+    text = re.sub(r"([0-9]+)(?:-(?=[^\W\d]))?", lambda digits: f" {_number(digits[1], language)} ", text)
     for pattern, mark in _MARKS:
         text = re.sub(pattern, mark, text)
     text = " ".join(text.replace("\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}", "i").lower().split())
@@ -64,6 +65,7 @@ def _without_abbreviations_stops(text: str) -> str:
 
 
 def _number(digits: str, language: str) -> str:
-    if len(digits) > _LONGEST_NUMBER or (digits[0] == "0" and digits[1:]):
-        return " ".join(num2words(int(digit), lang=language) for digit in digits)
-    return str(num2words(int(digits), lang=language)).replace(",", "")
+    if len(digits) <= _LONGEST_NUMBER and digits[0] != "0":
+        with suppress(OverflowError):  # the words of some languages end sooner
+            return str(num2words(int(digits), lang=language)).replace(",", "")
+    return " ".join(num2words(int(digit), lang=language) for digit in digits)

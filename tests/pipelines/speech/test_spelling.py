@@ -35,7 +35,7 @@ from pipelines.speech.spelling import spelled
         ("1 000 000 had COVID-19", "one million had covid nineteen"),
         ("Dr. Lee of the U.S. army left at 9 p.m.", "dr lee of the u s army left at nine p m."),
         ("soft\xadware", "software"),
-        ("agent 007", "agent zero zero seven"),
+        ("5-year-old agent 007", "five year old agent zero zero seven"),
         ("the 1990s", "the nineteen nineties"),
         ("It was 5.Then 6", "it was five. then six"),
         (

@@ -1,0 +1,93 @@
+"""A dataset with an open vocabulary, and no pictures, to try `train voice` on.
+
+A Piper voice reads random words for train and val, and plain sentences for test.
+
+python benchmarks/read_aloud.py DATASET [--minutes M]
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from lipsync_models import audio
+from lipsync_models.crops import CropSpec
+from lipsync_models.timing import FPS
+from pipelines.api import load_voice
+from pipelines.dataset import schema
+from pipelines.dataset.ledger import Entry, Footage, Labels, Rows, tables_of
+from pipelines.dataset.store import SHELVED, Dataset, Shard
+from pipelines.dataset.tables import ClipWriter
+from pipelines.speech.babble import random_sentence
+
+SENTENCES = (
+    "The weather was cold this morning.",
+    "Please open the door and come in.",
+    "We will meet again next week to discuss the plan.",
+    "Thank you all for coming today.",
+    "Our team has worked very hard this year.",
+    "The children played in the park until dark.",
+    "I would like a cup of coffee with milk.",
+    "This course explains how computers store numbers.",
+    "She bought three books at the market.",
+    "It is important to read the instructions first.",
+    "The train leaves the station at seven.",
+    "People around the world need clean water.",
+    "Nobody knew the answer to his question.",
+    "They built a small house near the river.",
+    "Good morning and welcome to the program.",
+    "You can change these settings at any time.",
+    "The price of food has gone up again.",
+    "My brother works in a large hospital.",
+    "Let us look at another example.",
+    "The government announced a new policy on energy.",
+)
+
+
+def row_of(voice, labels):
+    samples = audio.stretched(voice.say(labels.transcript), audio.SAMPLE_RATE / voice.sample_rate)
+    samples = np.pad(samples, (0, -len(samples) % audio.SAMPLES_PER_FRAME))
+    frames = len(samples) // audio.SAMPLES_PER_FRAME
+    return {
+        **{name: getattr(labels, name) for name in ("source", "speaker", "split", "transcript")},
+        "id": labels.source,
+        "first_frame": 0,
+        "frames": frames,
+        "source_frames": frames,
+        "crops": b"",
+        "mel": [],
+        "landmarks": [],
+        "transforms": [],
+        "audio": (samples * 24_000).astype(np.int16),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("--minutes", type=float, default=60)
+    args = parser.parse_args()
+    voice, rng, shards, ledger = load_voice("en_US-john-medium"), np.random.default_rng(0), [], {}
+    (args.dataset / SHELVED).mkdir(parents=True)
+    babble = iter(lambda: random_sentence(rng), None)
+    for split, texts, minutes in (
+        ("train", babble, args.minutes),
+        ("val", babble, 1),
+        ("test", SENTENCES, 10),
+    ):
+        writer = ClipWriter(args.dataset / SHELVED / (name := f"{split}-{0:016}.parquet"))
+        for number, text in enumerate(texts):
+            row = row_of(voice, labels := Labels(source := f"{split}-{number}", "piper", split, text))
+            writer.add(pa.Table.from_pylist([row], schema.CLIPS))
+            footage = Footage(source, "read", (Rows(name, number, 1),), row["frames"])
+            ledger[source] = Entry(source, "", labels, footage)
+            if writer.frames >= minutes * 60 * FPS:
+                break
+        writer.finish()
+        shards.append(Shard(name, split, writer.clips, writer.frames))
+    Dataset(str(args.dataset), CropSpec()).succeeded_by(shards, tables_of(ledger, []))
+
+
+if __name__ == "__main__":
+    main()
