@@ -39,7 +39,7 @@ def test_every_command_is_also_a_module(name):
         ("shard nowhere data", "nowhere: no such folder"),
         ("inspect .", "not a dataset"),
         ("dub --face a.mp4 --audio b.wav --outfile c.mp4 --model page.pth", "page.pth: not a usable model"),
-        ("dub --face a.mp4 --audio b.wav --outfile c.mp4 --model run", "generator.safetensors: no such file"),
+        ("dub --face a.mp4 --audio b.wav --outfile c.mp4 --model run", "it holds the expert; the generator"),
         ("dub --face a.mp4 --audio b.wav --outfile c.gif --model run", "c.gif: cannot be written"),
         ("dub --face a.mp4 --audio b.wav --outfile c.mp4 --face-models run", "`lipsync face-models FOLDER`"),
         ("dub --face a.mp4 --text talk.srt --outfile c.mp4", "talk.srt: no such file"),
