@@ -51,7 +51,7 @@ def main():
         features = processor(
             np.pad(samples, SAMPLE_RATE // 4), sampling_rate=SAMPLE_RATE, return_tensors="pt"
         )
-        tokens = whisper.generate(features.input_features, language="en", max_new_tokens=60)
+        tokens = whisper.generate(features.input_features, language="en", max_length=64)
         return words(processor.decode(tokens[0], skip_special_tokens=True))
 
     said = [words(clip.transcript) for clip in clips]
