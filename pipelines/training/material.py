@@ -10,7 +10,7 @@ from pipelines.dataset.selection import of_speaker
 from pipelines.dataset.store import Dataset, UnknownVersion
 from pipelines.dataset.views import View
 from pipelines.errors import LipsyncError
-from pipelines.speech.spelling import spelled
+from pipelines.speech.spelling import PAUSES, spelled
 from pipelines.training.request import Request, refuse_foreign_options
 
 _MUCH_HELD_OUT = 0.25
@@ -47,27 +47,27 @@ def remarks_on(dataset: Dataset) -> list[str]:
     """What a user should know of one speaker's material, before hours are spent on it."""
     if not isinstance(dataset, View):
         return []
-    train, total = (
-        sum(shard.frames for shard in shards) for shards in (dataset.split("train"), dataset.shards)
+    train, own, whole = (
+        sum(shard.frames for shard in shards) / FPS / 60
+        for shards in (dataset.split("train"), dataset.shards, dataset.whole.shards)
     )
-    remarks = [f"Learning from {train / FPS / 60:.1f} minutes of {dataset.speaker}"]
-    remarks[0] += (
-        f"; the dataset has {sum(shard.frames for shard in dataset.whole.shards) / FPS / 60:.1f} in all"
-    )
-    if train < (1 - _MUCH_HELD_OUT) * total:
+    remarks = [f"Learning from {train:.1f} minutes of {dataset.speaker}; the dataset has {whole:.1f} in all"]
+    if (held_out := 1 - train / own) > _MUCH_HELD_OUT:
         remarks.append(
-            f"{1 - train / total:.0%} of the footage is held out; "
+            f"{held_out:.0%} of the footage is held out; "
             "to learn from more, name the videos in a train.txt, and shard with --splits"
         )
-    if isinstance(dataset, Lines):
-        for reason, count in dataset.left_out.most_common():
-            example = f"; for one, {dataset.first_complaint}" * (
-                reason == UNSPELLABLE and bool(dataset.first_complaint)
-            )
-            remarks.append(f"Left out: {reason} ({count}){example}")
-        words = {word.strip(",.?!") for text in dataset.texts("train") for word in text.split()}
-        if len(words) < _FEW_WORDS:
-            remarks.append(f"The lines hold only {len(words)} different words; the voice will garble others")
+    return remarks + (_remarks_on_lines(dataset) if isinstance(dataset, Lines) else [])
+
+
+def _remarks_on_lines(lines: Lines) -> list[str]:
+    examples = {UNSPELLABLE: f"; for one, {lines.first_complaint}"} if lines.first_complaint else {}
+    remarks = [
+        f"Left out: {why} ({count}){examples.get(why, '')}" for why, count in lines.left_out.most_common()
+    ]
+    words = {word.strip(PAUSES) for text in lines.texts("train") for word in text.split()}
+    if len(words) < _FEW_WORDS:
+        remarks.append(f"The lines hold only {len(words)} different words; the voice will garble others")
     return remarks
 
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from lipsync_models.expert import Expert
 from pipelines.errors import LipsyncError
 from pipelines.training.budget import Budget
+from pipelines.training.material import open_dataset, remarks_on
 from pipelines.training.planning import make_plan
 from pipelines.training.request import Request
 from pipelines.training.run import train
@@ -86,3 +87,9 @@ def test_whichever_limit_comes_first_ends_the_run():
 
 def test_a_slow_start_still_leaves_time_to_train():
     assert Budget(deadline=100, least_seconds=20).progress(1, 500, 505, 0) == 0.25
+
+
+def test_a_voice_says_what_it_learns_from_and_that_it_has_few_words(cartoons):
+    first, second = remarks_on(open_dataset(Request("voice", cartoons.location, "run")))
+    assert first == "Learning from 0.1 minutes of cartoon; the dataset has 0.2 in all"
+    assert "only 8 different words" in second
