@@ -4,14 +4,16 @@ INSTALLED := .venv/installed
 # The slowest files come first, and stay there.
 PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test quick lint pins
+# Most installed modules are never imported. The others are compiled when they first are, and must be kept.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test long quick lint pins
 
 install: $(INSTALLED)
 
 $(INSTALLED): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --requirement requirements.txt
-	-$(BIN)/python -m compileall -qq -j 0 .venv/lib  # as pip would, but on every core
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 
@@ -19,13 +21,16 @@ demo: $(INSTALLED)
 	$(BIN)/lipsync demo $${VIDEOS:+"$$VIDEOS"}
 
 test: $(INSTALLED)
-	$(BIN)/pytest -ra $(PARALLEL)
+	$(BIN)/pytest -ra -m "not long" $(PARALLEL)
+
+long: $(INSTALLED)
+	$(BIN)/pytest -ra -m long
 
 quick: $(INSTALLED)
 	$(BIN)/pytest -m "not slow" $(PARALLEL)
 
 # Idle threads would spin on the core that the other process needs.
-test quick: export OMP_WAIT_POLICY = PASSIVE
+test long quick: export OMP_WAIT_POLICY = PASSIVE
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

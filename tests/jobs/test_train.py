@@ -15,7 +15,7 @@ from pipelines import experiments
 from pipelines.training.checkpoint import Checkpoint
 from tests.support import BIN, kill_tree
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 def test_a_run_that_is_killed_and_then_terminated_ends_as_an_unbroken_one(

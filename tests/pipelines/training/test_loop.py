@@ -96,7 +96,9 @@ def test_a_nan_loss_stops_at_once(cartoons):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("preset", "size", "window"), [("paper", 96, 5), ("hd", 192, 2)])
+@pytest.mark.parametrize(
+    ("preset", "size", "window"), [("paper", 96, 5), pytest.param("hd", 192, 2, marks=pytest.mark.long)]
+)
 def test_the_large_presets_take_real_steps(tmp_path, preset, size, window):
     dataset = cartoon_dataset(tmp_path / "data", size, frames=15, shards=[("train", 1), ("val", 1)])
 
