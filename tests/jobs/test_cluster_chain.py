@@ -137,6 +137,7 @@ def test_the_chain_runs_as_jobs_and_its_gan_survives_the_loss_of_a_node(
     assert [point.value for point in client.get_metric_history(runs[1].info.run_id, "workers")] == [3, 1]
 
 
+@pytest.mark.long
 def test_a_catalog_survives_the_loss_of_a_node(head, tracking_uri, footage, tmp_path):
     videos, languages = ("bbaf2n", "bbaf3s", "bbaf4p"), ("swio1s", "bbaf2n", "bbaf3s")
     for name in {*videos, *languages}:
