@@ -67,8 +67,8 @@ def generator(preset: str, count: int) -> Step:
     networks, small = PRESETS[preset], preset == "small"
     frames, size = networks.expert.window + small, networks.generator.crop.size  # `small` adds a lone frame
     targets, poses, references = (pictures(count, frames, size, size) for _ in range(3))
-    mels, window_mels = torch.randn(count, frames, *MEL), torch.randn(count, *MEL)
-    batch = GeneratorBatch(targets, poses, references, mels, window_mels)
+    mels, window_mels = torch.randn(count, frames, *MEL), torch.randn(2, count, 1, *MEL)
+    batch = GeneratorBatch(targets, poses, references, mels, *window_mels)
     learners = AdamLearner(Generator(networks.generator)), AdamLearner(Discriminator(networks.discriminator))
     judge = Expert(networks.expert).requires_grad_(False).eval()
     return partial(generator_step, *learners, judge, batch, GeneratorLoss(hinged_sync=small), progress=1)

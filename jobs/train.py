@@ -23,7 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--minutes", type=number, metavar="M", help="end within this time, with the schedule completed"
     )
-    parser.add_argument("--expert", metavar="REF", help=f"the generator's frozen expert: {command.REF_HELP}")
+    parser.add_argument("--expert", metavar="REF", help=f"the generator's expert: {command.REF_HELP}")
+    parser.add_argument("--no-expert", action="store_true", help="train the generator with no sync loss")
+    parser.add_argument(
+        "--tune-expert", action="store_true", help="let the expert learn to reject the generator's faces"
+    )
     parser.add_argument(
         "--init", metavar="REF", help="start from these weights; builtin:lips is the shipped model"
     )

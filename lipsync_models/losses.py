@@ -45,6 +45,11 @@ def expert_loss(probabilities: Tensor, off_sync: Tensor) -> Tensor:
     return (surprise(probabilities.diagonal()).mean() + negatives) / 2
 
 
+def tuning_loss(in_sync: Tensor, off_sync: Tensor, drawn: Tensor) -> Tensor:
+    """The expert's own loss, with drawn faces as half of its negatives although their sound is right."""
+    return (surprise(in_sync).mean() + surprise(1 - torch.cat([off_sync, drawn])).mean()) / 2
+
+
 def off_sync_accuracy(probabilities: Tensor, off_sync: Tensor) -> Tensor:
     """The accuracy at a threshold of 0.5 on as many in-sync as off-sync pairs."""
     rejected = ((probabilities <= 0.5) & off_sync).sum() / off_sync.sum()

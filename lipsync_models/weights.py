@@ -52,11 +52,15 @@ def serialise(network: Network, **provenance: str) -> bytes:
     return safetensors.torch.save(tensors, header)
 
 
+def header_of(path: Path) -> dict[str, str]:
+    with safe_open(path, "pt") as file:
+        return file.metadata() or {}
+
+
 def load(path: Path) -> Network:
     """The network in a weight file, in eval mode. Nothing in the file is run."""
     try:
-        with safe_open(path, "pt") as file:
-            header = file.metadata() or {}
+        header = header_of(path)
         tensors = safetensors.torch.load(path.read_bytes())
     except SafetensorError as error:
         raise BadWeights("it is not a whole safetensors file") from error

@@ -1,5 +1,6 @@
 """Loading the model that a REF names: a run folder, a weight file, a URL, a registry entry or ours."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -19,6 +20,8 @@ class Model(Generic[Kind]):
     network: Kind
     name: str
     """The registry version, if it has one, and a digest. Never a path: outputs carry this name."""
+    lineage: frozenset[str] = frozenset()
+    """Marks of this file, of its run and of all that taught it. Models that share one are not independent."""
 
 
 def weight_file(run: str, kind: str) -> str:
@@ -53,4 +56,10 @@ def _read(path: Path, classes: tuple[type[Kind], ...], shown_as: str, prefix: st
         raise UnusableFile(
             shown_as, "the wrong kind of model", f"it holds the {found}; the {needed} is needed"
         )
-    return Model(network, f"{prefix}sha256:{storage.digest(str(path))[:12]}")
+    digest, header = f"sha256:{storage.digest(str(path))[:12]}", weights.header_of(path)
+    lineage = marks_in(f"{digest} {header.get('expert', '')} {header.get('lineage', '')}")
+    return Model(network, prefix + digest, lineage)
+
+
+def marks_in(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\b(?:sha256|run):[0-9a-f]{12,16}\b", text))

@@ -1,4 +1,4 @@
-"""Training the generator against a frozen expert and, with the GAN, a discriminator."""
+"""Training the generator against an expert and, with the GAN, a discriminator."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +21,7 @@ from pipelines.dataset.stream import ClipPool
 from pipelines.training.augmentation import Augmentation, jittered
 from pipelines.training.task import Optimisation, Validation, mean_terms, to_device
 
+_CONSECUTIVE = 5  # frames in a sample, however few the expert judges together
 _NEAREST_REFERENCE = 5  # frames; a nearer one would show the mouth that is asked for
 _VALIDATION_WINDOWS = 3
 _PICTURED_CLIPS = 10
@@ -46,77 +47,80 @@ class GeneratorRecipe:
     augmentation: Augmentation = field(default_factory=Augmentation)
     silenced_rests: float = 0.0
     """The share of pauses heard as digital silence, which dub tracks hold and recordings do not."""
+    expert_optimisation: Optimisation | None = None
+    """With it, the expert is not frozen: it learns to call drawn faces off sync."""
 
-    def task(self, expert: Expert) -> "GeneratorTask":
+    def task(self, expert: Expert | None) -> "GeneratorTask":
         return GeneratorTask(self, expert)
 
 
 class GeneratorTask:
-    def __init__(self, recipe: GeneratorRecipe, expert: Expert) -> None:
-        self._recipe = recipe
-        # Eval mode too: in train mode its BatchNorm statistics would follow the drawn faces.
-        self._expert = expert.requires_grad_(False).eval()
-        self._generator = Generator(recipe.network)
-        if recipe.hear_like_expert:
+    def __init__(self, recipe: GeneratorRecipe, expert: Expert | None) -> None:
+        self._recipe, self._generator = recipe, Generator(recipe.network)
+        self._expert = expert.eval() if expert else None
+        if expert and recipe.hear_like_expert:
             _copy_leading_layers(expert.audio_encoder, self._generator.audio_encoder)
-        critic = {"discriminator": Discriminator(recipe.discriminator)} if recipe.loss.adversarial else {}
-        self.networks: Mapping[str, Network] = {"generator": self._generator, **critic}
-        self.optimisation: Mapping[str, Optimisation] = {
-            "generator": recipe.optimisation,
-            "discriminator": recipe.discriminator_optimisation,
-        }
+        networks: dict[str, Network] = {"generator": self._generator}
+        optimisation = {"generator": recipe.optimisation, "discriminator": recipe.discriminator_optimisation}
+        if recipe.loss.adversarial:
+            networks["discriminator"] = Discriminator(recipe.discriminator)
+        if expert and recipe.expert_optimisation:
+            networks["expert"] = self._expert = Expert(expert.config).eval()
+            self._expert.load_state_dict(expert.state_dict())
+            optimisation["expert"] = recipe.expert_optimisation
+        self.networks: Mapping[str, Network] = networks
+        self.optimisation: Mapping[str, Optimisation] = optimisation
         self.columns: Sequence[str] = ("crops", "mel", "landmarks")
-        self.frames_per_sample = expert.config.window + recipe.lone_frames
+        self._consecutive = max(_CONSECUTIVE, expert.config.window if expert else 0)
+        self.frames_per_sample = self._consecutive + recipe.lone_frames
 
     def to(self, device: torch.device) -> None:
-        for network in (self._expert, *self.networks.values()):
+        for network in filter(None, (self._expert, *self.networks.values())):
             network.to(device)
 
     def sample(self, pool: ClipPool, count: int, rng: np.random.Generator) -> GeneratorBatch:
-        window, lone = self._expert.config.window, self._recipe.lone_frames
+        length, lone = self._consecutive, self._recipe.lone_frames
         samples = []
         for clip in pool.draw(count, rng):
-            first = int(rng.integers(len(clip) - window + 1))
-            parts = [self._varied(clip, first + np.arange(window), rng)]
+            first = int(rng.integers(len(clip) - length + 1))
+            parts = [self._varied(clip, first + np.arange(length), rng)]
             parts += [
                 self._varied(other, rng.integers(len(other), size=1), rng) for other in pool.draw(lone, rng)
             ]
-            samples.append((*map(np.concatenate, zip(*parts, strict=True)), self._window_mel(clip, first)))
+            samples.append((*map(np.concatenate, zip(*parts, strict=True)), *self._window_mels(clip, first)))
         return _batch(samples)
 
     def step(
         self, learners: Mapping[str, Learner], batch: GeneratorBatch, progress: float
     ) -> dict[str, Tensor]:
         generator, discriminator = learners["generator"], learners.get("discriminator")
-        terms = generator_step(generator, discriminator, self._expert, batch, self._recipe.loss, progress)
-        return terms | {"sync_weight": terms["loss"].new_tensor(self._recipe.loss.weights(progress)["sync"])}
+        loss, tuned = self._recipe.loss, learners.get("expert")
+        terms = generator_step(generator, discriminator, self._expert, batch, loss, progress, tuned)
+        return terms | {"sync_weight": terms["loss"].new_tensor(loss.weights(progress)["sync"])}
 
     def validate(self, clips: Sequence[Clip], device: torch.device) -> Validation:
         """As in dubbing: the reference is the clip's most closed mouth."""
-        config, window = self._recipe.network, self._expert.config.window
+        config, length = self._recipe.network, self._consecutive
         terms, columns = [], []
         for clip in clips:
             samples = []
-            for first in np.linspace(0, len(clip) - window, _VALIDATION_WINDOWS + 2)[1:-1].astype(int):
-                frames = first + np.arange(window)
-                references = clip.crops[[clip.opening.argmin()] * window]
+            for first in np.linspace(0, len(clip) - length, _VALIDATION_WINDOWS + 2)[1:-1].astype(int):
+                frames = first + np.arange(length)
+                references = clip.crops[[clip.opening.argmin()] * length]
                 real = clip.crops[frames]
                 samples.append(
-                    (real, real, references, self._mels(clip, frames), self._window_mel(clip, first))
+                    (real, real, references, self._mels(clip, frames), *self._window_mels(clip, first))
                 )
             batch = to_device(_batch(samples), device)
             faces, references, mels = batch.generator_inputs()
             drawn = self._generator(faces, references, mels)
             drawn_detail, real_detail = (fine_detail(lower_half(x)).abs().mean() for x in (drawn, faces))
-            mismatched = batch._replace(window_mels=batch.window_mels.roll(1, dims=0))
             terms.append(
                 {
                     "l1": losses.reconstruction_loss(
                         drawn, faces, self._recipe.loss.mouth_emphasis, config.drawn_from
                     ),
-                    "sync": sync_term(self._expert, drawn, faces, batch, hinged=False),
-                    "sync_of_real": sync_term(self._expert, faces, faces, batch, hinged=False),
-                    "sync_of_mismatched": sync_term(self._expert, faces, faces, mismatched, hinged=False),
+                    **(_sync_terms(self._expert, drawn, faces, batch) if self._expert else {}),
                     "detail": drawn_detail / real_detail.clamp(min=1e-6),
                 }
             )
@@ -124,7 +128,7 @@ class GeneratorTask:
         picture = (torch.cat(columns[:_PICTURED_CLIPS], dim=2) * 255).byte().permute(1, 2, 0)
         metrics = mean_terms(terms)
         return Validation(
-            metrics, metrics["l1"] + self._recipe.loss.sync * metrics["sync"], picture.cpu().numpy()
+            metrics, metrics["l1"] + self._recipe.loss.sync * metrics.get("sync", 0), picture.cpu().numpy()
         )
 
     def _varied(self, clip: Clip, frames: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
@@ -153,8 +157,21 @@ class GeneratorTask:
     def _mels(self, clip: Clip, frames: np.ndarray) -> np.ndarray:
         return audio.mel_windows(clip.mel, frames / FPS + self._recipe.network.audio_offset)
 
-    def _window_mel(self, clip: Clip, first: int) -> np.ndarray:
-        return audio.mel_windows(clip.mel, np.array(first / FPS + self._expert.config.audio_offset))
+    def _window_mels(self, clip: Clip, first: int) -> np.ndarray:
+        """For the expert's windows from this frame on, and for those half a clip away."""
+        config, starts = self._expert.config if self._expert else None, len(clip) - self._consecutive + 1
+        windows = np.arange(self._consecutive - config.window + 1 if config else 0)
+        frames = np.array([[first], [(first + starts // 2) % starts]]) + windows
+        return audio.mel_windows(clip.mel, frames / FPS + (config.audio_offset if config else 0))
+
+
+def _sync_terms(expert: Expert, drawn: Tensor, real: Tensor, batch: GeneratorBatch) -> dict[str, Tensor]:
+    mismatched = batch._replace(window_mels=batch.window_mels.roll(1, dims=0))
+    return {
+        "sync": sync_term(expert, drawn, real, batch, hinged=False),
+        "sync_of_real": sync_term(expert, real, real, batch, hinged=False),
+        "sync_of_mismatched": sync_term(expert, real, real, mismatched, hinged=False),
+    }
 
 
 def _copy_leading_layers(source: nn.Sequential, target: nn.Sequential) -> None:

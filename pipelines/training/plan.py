@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from lipsync_models.expert import Expert
 from pipelines.dataset.store import Dataset
 from pipelines.dataset.stream import POOL_BYTES
+from pipelines.references import Model
 from pipelines.training.budget import Budget
 from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.execution import Execution
@@ -27,5 +28,5 @@ class Plan:
     checkpoint_seconds: float = 300
     pool_bytes: int = POOL_BYTES
     loader_threads: int = 1
-    expert: Expert | None = None
+    expert: Model[Expert] | None = None
     """The one that `make_task` gives a generator."""

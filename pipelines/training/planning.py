@@ -17,7 +17,7 @@ from pipelines import storage
 from pipelines.dataset.clips import Clip, spread_rows
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
-from pipelines.references import load_model, weight_file
+from pipelines.references import Model, load_model, weight_file
 from pipelines.speech.babble import babble
 from pipelines.speech.encoder_file import load_speech_encoder
 from pipelines.speech.voices import Utterance
@@ -56,9 +56,10 @@ def make_plan(
         )
     check_batch(request, recipe.batch_size, request.workers or 1, execution.passes)
     make_task: Any = recipe.task
-    expert = expert_for(request, dataset) if isinstance(recipe, GeneratorRecipe) else None
-    if expert:
-        make_task, provenance["expert"] = partial(make_task, expert.network), expert.name
+    if expert := expert_for(request, dataset):
+        provenance["expert"] = expert.name
+    if isinstance(recipe, GeneratorRecipe):
+        make_task = partial(recipe.task, expert.network if expert else None)
     if isinstance(recipe, ObamaNetRecipe):
         make_task = partial(recipe.task, fit_basis(_surveyed(dataset), recipe.network))
     if isinstance(recipe, VoiceRecipe):
@@ -78,7 +79,7 @@ def make_plan(
         execution,
         request.checkpoint_minutes * 60,
         round(request.loader_gib * 2**30),
-        expert=expert.network if expert else None,
+        expert=expert,
     )
     settings = {
         key: value
@@ -94,6 +95,14 @@ def make_plan(
         "data": dataset.location,
         "steps": budget.steps,
     }
+
+
+def lineage_of(request: Request, dataset: Dataset, mark: str) -> list[str]:
+    """Of a new run with this mark. Its record keeps it, as `--init` may be gone when it resumes."""
+    cls: Any = _NETWORKS[type(recipe_for(request, dataset))]
+    start: Model[Any] | None = load_model(request.init, cls) if request.init else None
+    teachers = filter(None, (expert_for(request, dataset), start))
+    return sorted({f"run:{mark}"}.union(*(teacher.lineage for teacher in teachers)))
 
 
 def check_batch(request: Request, batch_size: int, workers: int, passes: int) -> None:

@@ -18,6 +18,8 @@ from pipelines.training.obamanet_task import ObamaNetRecipe
 from pipelines.training.task import Optimisation
 from pipelines.training.voice_task import VoiceRecipe
 
+EXPERT_TUNING = Optimisation(1e-4, (0.5, 0.999))  # the paper's, for a discriminator beside a generator
+
 _GENTLE = Augmentation(colour=0.5, shift=0.012)  # a small network has little to spare
 
 

@@ -47,6 +47,8 @@ class Request:
     init: str | None = None
     register: str | None = None
     gan: bool = True
+    no_expert: bool = False
+    tune_expert: bool = False
     window: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
@@ -71,7 +73,7 @@ class Request:
 def settings_of(request: Request, dataset: Dataset) -> dict[str, Any]:
     """What must stay the same when a run is resumed. Spelling out a default changes nothing."""
     recipe = recipe_for(request, dataset)
-    expert = _digest(expert_for(request, dataset).network) if request.model == "generator" else None
+    expert = expert_for(request, dataset)
     is_path = request.init and not request.init.startswith(("models:/", BUILT_IN))
     deciding = request.execution().deciding()
     return {
@@ -82,7 +84,8 @@ def settings_of(request: Request, dataset: Dataset) -> dict[str, Any]:
         "--batch-size": recipe.batch_size,
         "--learning-rate": recipe.optimisation.learning_rate,
         "--seed": request.seed,
-        "--expert": expert,
+        "--expert": _digest(expert.network) if expert else None,
+        "--tune-expert": "given" if request.tune_expert else None,
         "--init": storage.resolved(str(request.init)) if is_path else request.init,
         "--no-gan": None if request.gan else "given",
         "--window": recipe.network.window if isinstance(recipe, ExpertRecipe) else None,
@@ -97,6 +100,8 @@ def settings_of(request: Request, dataset: Dataset) -> dict[str, Any]:
 def refuse_foreign_options(request: Request) -> None:
     for option, is_given, models in (
         ("--expert", request.expert, ["generator"]),
+        ("--no-expert", request.no_expert, ["generator"]),
+        ("--tune-expert", request.tune_expert, ["generator"]),
         ("--no-gan", not request.gan, ["generator"]),
         ("--window", request.window, ["expert"]),
         ("--synthetic-minutes", request.synthetic_minutes is not None, ["lips"]),
@@ -123,7 +128,11 @@ def steps_of(request: Request, recipe: Recipe) -> int | None:
     return request.steps or (None if request.minutes else recipe.steps)
 
 
-def expert_for(request: Request, dataset: Dataset) -> Model[Expert]:
+def expert_for(request: Request, dataset: Dataset) -> Model[Expert] | None:
+    if request.no_expert and (request.expert or request.tune_expert):
+        raise LipsyncError("--no-expert goes with neither --expert nor --tune-expert")
+    if request.no_expert or request.model != "generator":
+        return None
     if not request.expert:
         raise LipsyncError("the generator learns from a sync expert: train one, and name it with --expert")
     expert = load_model(request.expert, Expert)
@@ -162,7 +171,11 @@ def _expert_recipe(request: Request, dataset: Dataset) -> ExpertRecipe:
 def _generator_recipe(request: Request, dataset: Dataset) -> GeneratorRecipe:
     recipe = presets.generator_recipe(request.preset, dataset.crop)
     loss = recipe.loss if request.gan else replace(recipe.loss, adversarial=0.0)
-    return replace(recipe, loss=loss)
+    return replace(
+        recipe,
+        loss=replace(loss, sync=0.0) if request.no_expert else loss,
+        expert_optimisation=presets.EXPERT_TUNING if request.tune_expert else None,
+    )
 
 
 def _voice_recipe(request: Request, lines: Dataset) -> VoiceRecipe:

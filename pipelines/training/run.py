@@ -14,7 +14,7 @@ from pipelines.references import weight_file
 from pipelines.training.checkpoint import Checkpoint, Standing
 from pipelines.training.crew import Crew
 from pipelines.training.material import open_dataset, remarks_on
-from pipelines.training.planning import check_batch, make_plan
+from pipelines.training.planning import check_batch, lineage_of, make_plan
 from pipelines.training.recorder import Recorder
 from pipelines.training.request import Request, settings_of
 from pipelines.training.run_folder import RunFolder, RunRecord
@@ -72,6 +72,9 @@ def _record_for(
     if earlier and checkpoint:
         earlier.refuse_changes(new.settings, folder.location)
         return earlier
+    new = replace(
+        new, lineage=lineage_of(request, dataset, storage.fingerprint(new.settings, dataset.fingerprint))
+    )
     return earlier if earlier and replace(earlier, mlflow_run="") == new else new
 
 
@@ -82,6 +85,7 @@ def _train(
     kept_back = _SECONDS_TO_STOP + (_SECONDS_TO_REGISTER if request.register else 0)
     deadline = started + request.minutes * 60 * left - kept_back if request.minutes else None
     plan, parameters = make_plan(request, deadline, record.dataset_fingerprint, checkpoint)
+    plan = replace(plan, provenance=plan.provenance | {"lineage": " ".join(record.lineage)})
     for remark in remarks_on(plan.dataset):
         print(remark, file=sys.stderr)
     with cluster.connect():
@@ -101,7 +105,9 @@ def _train(
         with experiments.tracked_run(EXPERIMENT, name, parameters, resume=record.mlflow_run) as run:
             folder.clear_leftovers()
             if plan.expert and not checkpoint:
-                folder.keep_expert(serialise(plan.expert))
+                folder.keep_expert(
+                    serialise(plan.expert.network, lineage=" ".join(sorted(plan.expert.lineage)))
+                )
             folder.write_record(record := replace(record, mlflow_run=run.id))
             with (
                 Recorder(plan, folder, run, request.model == "lips") as recorder,

@@ -27,14 +27,18 @@ class RunRecord:
     mlflow_run: str = ""
     registered: dict[str, str] = field(default_factory=dict)
     """Each `--register` that has been done, with its version."""
+    lineage: list[str] = field(default_factory=list)
+    """For the run's weight files: see `references.Model`."""
 
     def refuse_changes(self, settings: Mapping[str, Any], folder: str) -> None:
         def shown(value: object) -> str:
             return "not given" if value is None else str(value)
 
-        changed = [name for name, before in self.settings.items() if settings.get(name) != before]
+        changed = [
+            name for name in {**self.settings, **settings} if settings.get(name) != self.settings.get(name)
+        ]
         changes = [
-            f"{name} was {shown(self.settings[name])}, and is {shown(settings.get(name))}"
+            f"{name} was {shown(self.settings.get(name))}, and is {shown(settings.get(name))}"
             for name in (["the model"] if "the model" in changed else changed)
         ]
         if changes:

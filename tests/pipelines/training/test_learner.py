@@ -85,7 +85,11 @@ def networks_of(model):
     torch.manual_seed(0)
     if model == "expert":
         return [Expert(EXPERT)]
-    return [Generator(GENERATOR), Discriminator(DISCRIMINATOR)] if model == "generator" else [Lips(LIPS)]
+    if model.endswith("lips"):
+        return [Lips(LIPS)]
+    return [Generator(GENERATOR), Discriminator(DISCRIMINATOR), Expert(EXPERT)][
+        : 3 if model == "tuned" else 2
+    ]
 
 
 def one_pass(model, learners, progress):
@@ -93,16 +97,13 @@ def one_pass(model, learners, progress):
     if model == "expert":
         rows = torch.arange(8)
         expert_step(*learners, ExpertBatch(pictures(8, 5, 4, 8), torch.randn(8, *MEL), rows // 4, rows * 3))
-    elif model == "generator":
+    elif model in ("generator", "tuned"):
         faces = (pictures(2, 5, 8, 8) for _ in range(3))
-        batch = GeneratorBatch(*faces, torch.randn(2, 5, *MEL), torch.randn(2, *MEL))
-        generator_step(
-            *learners,
-            Expert(EXPERT).requires_grad_(False).eval(),
-            batch,
-            GeneratorLoss(adversarial_from=0.6),
-            progress,
-        )
+        batch = GeneratorBatch(*faces, torch.randn(2, 5, *MEL), *torch.randn(2, 2, 1, *MEL))
+        generator, discriminator, *tuned = learners
+        expert = tuned[0].network if tuned else Expert(EXPERT)
+        objective = GeneratorLoss(adversarial_from=0.6)
+        generator_step(generator, discriminator, expert, batch, objective, progress, *tuned)
     else:
         spoken = 2 if model == "lips" else 0  # without speech, the visemes' parameters get no gradients
         filmed = torch.randn(2, 9, WIDTH), torch.randn(2, 9, 4) / 20, torch.ones(2, 9)
@@ -169,7 +170,7 @@ def assert_learns_and_resumes(model, execution, expected):
     torch.testing.assert_close(under_deepspeed(model, execution, first)[-1], last, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("model", ["expert", "generator", "lips", "unspoken lips"])
+@pytest.mark.parametrize("model", ["expert", "generator", "tuned", "lips", "unspoken lips"])
 @pytest.mark.parametrize(("precision", "passes"), [("fp32", 2), ("bf16", 1)])
 def test_every_stage_learns_as_plain_pytorch_does_and_resumes_exactly(model, precision, passes):
     expected = plainly(model, Execution(0, precision, passes))

@@ -6,11 +6,15 @@ import pytest
 import safetensors.torch
 import torch
 
+from lipsync_models import architectures
 from lipsync_models.expert import Expert
 from pipelines.api import load_voice
+from pipelines.dataset.clips import held_out_clips
+from pipelines.dataset.stream import ClipPool
 from pipelines.dubbing.engines import load_dubbing_model
 from pipelines.errors import LipsyncError
 from pipelines.references import BUILT_IN
+from pipelines.training import presets
 from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.loop import train
 from pipelines.training.planning import make_plan
@@ -79,6 +83,42 @@ def test_plain_wav2lip_has_no_discriminator_and_init_carries_weights_on(cartoons
     (tmp_path / "g").write_bytes(first[-1].saved.weight_files["generator"])
     second = reports("generator", cartoons, steps=1, init=str(tmp_path / "g"), **settings)
     assert second[0].metrics["train_l1"] < 0.75 * first[0].metrics["train_l1"]
+
+
+def test_generators_meet_the_same_faces_whatever_their_expert(cartoons, tmp_path):
+    pool = ClipPool(held_out_clips(cartoons, "train", 4, 40))
+    recipe, batches = presets.generator_recipe("small", cartoons.crop), {}
+    for window in (None, 1, 3, 5):
+        expert = window and Expert(replace(architectures.small().expert, window=window))
+        batches[window] = recipe.task(expert).sample(pool, 4, np.random.default_rng(0))
+    assert [batch.window_mels.shape[1] for batch in batches.values()] == [0, 5, 3, 1]
+    for batch in batches.values():
+        torch.testing.assert_close(batch[:4], batches[5][:4], rtol=0, atol=0)
+    # A sound is centred on its window, so the middle window of each length hears the same.
+    assert torch.equal(batches[1].window_mels[:, 2], batches[5].window_mels[:, 0])
+    assert torch.equal(batches[3].window_mels[:, 1], batches[5].window_mels[:, 0])
+    assert not torch.equal(batches[5].off_sync_mels, batches[5].window_mels)
+
+
+def test_a_generator_learns_without_an_expert(cartoons):
+    first, *_, losses, last = reports(
+        "generator", cartoons, steps=20, batch_size=1, gan=False, no_expert=True
+    )
+    assert losses.metrics["train_loss"] == losses.metrics["train_l1"] < 0.9 * first.metrics["train_l1"]
+    assert not any("sync" in name for name in last.metrics)
+
+
+def test_a_tuned_expert_learns_to_reject_drawn_faces_and_keeps_its_statistics(cartoons, tmp_path):
+    original = untrained(tmp_path / "e", Expert)
+    settings = {"expert": str(original), "steps": 20, "batch_size": 1, "gan": False}
+    frozen, tuned = (
+        reports("generator", cartoons, tune_expert=tune, **settings)[-1] for tune in (False, True)
+    )
+    gaps = [last.metrics["val_sync"] - last.metrics["val_sync_of_real"] for last in (frozen, tuned)]
+    assert gaps[1] > gaps[0]
+    before, after = map(safetensors.torch.load, (original.read_bytes(), tuned.saved.weight_files["expert"]))
+    changed = {name.rpartition(".")[2] for name in before if not torch.equal(before[name], after[name])}
+    assert changed == {"weight", "bias"}
 
 
 def test_a_deadline_ends_the_run_with_the_schedule_completed(cartoons):
