@@ -16,6 +16,9 @@ COMMANDS = (
     "dub-catalog",
     "faces",
     "score",
+    "evaluate",
+    "promote",
+    "ablate",
     "demo",
     "face-models",
 )

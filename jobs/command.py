@@ -59,6 +59,11 @@ def add_face_models(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_scorers(add: Callable[..., object]) -> None:
+    add("--syncnet", metavar="FILE", help="your copy of syncnet_v2.model, for LSE-D and LSE-C")
+    add("--expert", metavar="REF", help=f"score with a trained expert: {REF_HELP}")
+
+
 def add_tracks(add: Callable[..., object]) -> None:
     add("--tracks", metavar="FILE", help="read the face tracks from here, or save them if it is not there")
 

@@ -2,42 +2,66 @@
 
 import argparse
 import json
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import Any
 
 from jobs import command
 
 _DOUBTFUL = 0.15
+_LSE = ("lse_d", "lse_c", "lse_offset_ms")
+_PARTIALITY = {
+    True: "",
+    False: ", which is not independent: it drove this dub, or taught the model that did",
+    None: "; the file does not say whether that taught the model that dubbed it",
+}
 _BARS, _MOST_BARS = "▁▂▃▄▅▆▇█", 60
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("video", metavar="VIDEO")
-    parser.add_argument("--expert", metavar="REF", help=f"score with a trained expert: {command.REF_HELP}")
+    command.add_scorers(parser.add_argument)
     parser.add_argument("--json", action="store_true", help="print JSON")
     command.add_face_models(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from pipelines.evaluation.lse import load_syncnet
+
     from pipelines.evaluation.critics import load_critic
     from pipelines.evaluation.scoring import score_video
     from pipelines.faces.model_files import load_face_models
     from pipelines.faces.networks import FaceNetworks
 
     critic = load_critic(args.expert, args.face_models)
-    scores = score_video(args.video, critic, FaceNetworks(load_face_models(args.face_models)), shown=True)
+    syncnet = load_syncnet(args.syncnet) if args.syncnet else None
+    networks = FaceNetworks(load_face_models(args.face_models))
+    scores = score_video(args.video, critic, networks, syncnet, shown=True)
     faces: list[dict[str, Any]] = [
-        {"start": face.start, "end": face.end, "box": face.box, **asdict(face.agreement)} for face in scores
+        {"start": face.start, "end": face.end, "box": face.box, **asdict(face.agreement)}
+        | (dict(zip(_LSE, astuple(face.lse) if face.lse else [None] * 3, strict=True)) if syncnet else {})
+        for face in scores.faces
     ]
     if args.json:
-        main = {key: faces[0][key] for key in ("offset_ms", "confidence")}
-        print(json.dumps({**main, "scorer": critic.name, "faces": faces}))
+        main = {key: faces[0][key] for key in ("offset_ms", "confidence", *(_LSE if syncnet else ()))}
+        scorers = {"scorer": critic.name, "independent": scores.independent}
+        print(
+            json.dumps(main | scorers | ({"lse_scorer": syncnet.name} if syncnet else {}) | {"faces": faces})
+        )
         return command.DONE
     for number, face in enumerate(faces):
         where = "at ({}, {})".format(*face["box"]) + " from {start:.1f} to {end:.1f} s".format(**face)
         print(f"{'Other face' if number else 'Main speaker'} {where}: {_verdict(face)}")
         if face["confidence"] >= _DOUBTFUL:
             print(f"  {_bars([value for _, value in face['curve']])}")
+        if face.get("lse_d") is not None:
+            print(
+                "  LSE-D {lse_d:.3f} and LSE-C {lse_c:.3f}, with the sound {lse_offset_ms} ms late".format(
+                    **face
+                )
+            )
+    print(f"Scored by {critic.name}{_PARTIALITY[scores.independent]}")
+    if syncnet:
+        print(f"LSE by {syncnet.name}")
     return command.DONE
 
 

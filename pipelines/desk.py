@@ -24,6 +24,12 @@ class Desk:
         self.locations[path] = location
         return path
 
+    def in_users_terms(self, message: str) -> str:
+        """With the locations in place of their local copies."""
+        for path, location in self.locations.items():
+            message = message.replace(str(path), location)
+        return message
+
     def _digest(self, location: str) -> str:
         return storage.digest(str(self.fetch(location)))
 
@@ -36,13 +42,9 @@ class Desk:
 
 @contextmanager
 def clean_desk() -> Iterator[Desk]:
-    """An error names the locations, not their local copies."""
     with scratch_folder() as folder:
         desk = Desk(folder)
         try:
             yield desk
         except LipsyncError as error:
-            message = str(error)
-            for path, location in desk.locations.items():
-                message = message.replace(str(path), location)
-            raise LipsyncError(message) from error
+            raise LipsyncError(desk.in_users_terms(str(error))) from error

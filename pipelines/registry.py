@@ -1,4 +1,4 @@
-"""The MLflow model registry: putting weights in, and getting them out."""
+"""The MLflow model registry: putting weights in, getting them out, and moving aliases."""
 
 import io
 import re
@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import mlflow
 import numpy as np
+from mlflow.entities import LoggedModelInput
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema, TensorSpec
 
@@ -92,23 +93,68 @@ def register(weight_file: str, kind: str, run_id: str, registration: Registratio
 @contextmanager
 def registered_weights(uri: str) -> Iterator[tuple[Path, str]]:
     """A version's weight file, and the URI with its alias resolved. None of its code is run."""
-    parts = re.fullmatch(r"models:/([^/@]+)(?:@([^/@]+)|/(\d+))", uri)
-    if not parts:
-        raise LipsyncError(f"{uri}: write models:/NAME@ALIAS or models:/NAME/VERSION")
-    name, alias, number = parts.groups()
+    version = resolved(uri)
     with TemporaryDirectory(prefix="lipsync-") as folder:
-        try:
-            with experiments.using_store() as client:
-                version = (
-                    client.get_model_version_by_alias(name, alias)
-                    if alias
-                    else client.get_model_version(name, number)
-                )
-                resolved = f"models:/{name}/{version.version}"
-                mlflow.artifacts.download_artifacts(resolved, dst_path=folder)
-        except LipsyncError as error:
-            raise UnusableFile(uri, "cannot be fetched", str(error)) from error
+        with _fetching(uri):
+            mlflow.artifacts.download_artifacts(version, dst_path=folder)
         files = list(Path(folder).glob("artifacts/*.safetensors"))
         if len(files) != 1:
             raise UnusableFile(uri, "not a usable model", "it was not registered by lipsync")
-        yield files[0], resolved
+        yield files[0], version
+
+
+def resolved(uri: str) -> str:
+    """The URI of the version that this one names now."""
+    name, alias, number = _parts(uri)
+    with _fetching(uri) as client:
+        found = (
+            client.get_model_version_by_alias(name, alias)
+            if alias
+            else client.get_model_version(name, number)
+        )
+    return f"models:/{name}/{found.version}"
+
+
+def name_in(uri: str) -> str:
+    return _parts(uri)[0]
+
+
+def holder_of(place: Registration) -> str | None:
+    with experiments.using_store() as client:
+        number = client.get_registered_model(place.name).aliases.get(place.alias)
+    return f"models:/{place.name}/{number}" if number else None
+
+
+def move_alias(place: Registration, holder: str | None, version: str) -> None:
+    """Only from the holder that was expected."""
+    if (now := holder_of(place)) != holder:
+        raise LipsyncError(
+            f"{place.alias} was given to {now or 'no version'} meanwhile; run the command again"
+        )
+    with experiments.using_store() as client:
+        client.set_registered_model_alias(place.name, place.alias, _parts(version)[2])
+
+
+def link_evaluation(version: str, run_id: str, benchmark: str) -> None:
+    """The run lists the version's model as an input, and the version names its latest run on that benchmark."""
+    name, _, number = _parts(version)
+    with experiments.using_store() as client:
+        client.set_model_version_tag(name, number, f"evaluation.{benchmark}", run_id)
+        model = client.get_model_version(name, number).source.removeprefix("models:/")
+        client.log_inputs(run_id, models=[LoggedModelInput(model)])
+
+
+def _parts(uri: str) -> tuple[str, ...]:
+    """The name, and either an alias or a number."""
+    if not (parts := re.fullmatch(r"models:/([^/@]+)(?:@([^/@]+)|/(\d+))", uri)):
+        raise LipsyncError(f"{uri}: write models:/NAME@ALIAS or models:/NAME/VERSION")
+    return parts.groups("")
+
+
+@contextmanager
+def _fetching(uri: str) -> Iterator[mlflow.MlflowClient]:
+    try:
+        with experiments.using_store() as client:
+            yield client
+    except LipsyncError as error:
+        raise UnusableFile(uri, "cannot be fetched", str(error)) from error

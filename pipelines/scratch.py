@@ -22,6 +22,16 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(name)
 
 
+@contextmanager
+def temporary_files_beside(path: Path) -> Iterator[None]:
+    """For an isolated process: in its worker's folder they are removed, even if it is killed."""
+    usual, tempfile.tempdir = tempfile.tempdir, str(path.parent)
+    try:
+        yield
+    finally:
+        tempfile.tempdir = usual
+
+
 def sweep() -> None:
     """A folder whose lock is free has lost its process."""
     for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):

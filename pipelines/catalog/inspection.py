@@ -10,7 +10,13 @@ import numpy as np
 from lipsync_models.timing import SPEECH_RATE
 from pipelines.dubbing.turns import Hear
 from pipelines.dubbing.video import Draft
-from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, agreement, correlation_in_step
+from pipelines.evaluation.agreement import (
+    SHAPE_STILLNESS,
+    SHAPE_WEIGHTS,
+    SURE_OF_OFFSET,
+    agreement,
+    correlation_in_step,
+)
 from pipelines.faces import mouths
 from pipelines.faces.networks import FaceNetworks, Region
 from pipelines.faces.track_file import landmarks_of
@@ -23,7 +29,6 @@ from pipelines.speech.spoken import Speech
 _STRETCH_SECONDS, _LEAST_SPEECH_SECONDS = 30, 5
 _SECONDS_BETWEEN_LOOKS = 0.065  # every other frame, at 25 and at 30 fps
 _MEASURED_AT_ONCE = 250
-_SURE_OF_OFFSET = 0.15
 _TILES, _TILE_PIXELS, _JPEG_QUALITY = 8, 112, 70
 
 
@@ -109,7 +114,7 @@ def worst_stretch(seen: np.ndarray, heard: np.ndarray, voiced: np.ndarray) -> tu
             rows = seen[steps] * SHAPE_WEIGHTS, heard[steps] * SHAPE_WEIGHTS
             syncs.append(correlation_in_step(*rows, SHAPE_STILLNESS))
             best = agreement(np.arange(len(steps)) / SPEECH_RATE, *rows, SHAPE_STILLNESS)
-            offsets += [best.offset_ms or 0] * (best.confidence >= _SURE_OF_OFFSET)
+            offsets += [best.offset_ms or 0] * (best.confidence >= SURE_OF_OFFSET)
     return min(syncs), max(offsets, key=abs, default=None)
 
 

@@ -67,6 +67,7 @@ class Catalog:
         rows = [self.result(item) for item in self.items]
         request, manifest = self._request, storage.absolute(self._request.manifest)
         facts = {"Folder": self._folder, "Manifest": manifest, "Model": self.model.name}
+        facts["Sync scored by"] = scorer = self._scorer()
         files = {
             results.TABLE: results.table_bytes(rows),
             page.PAGE: page.page_bytes(rows, self._folder, facts, request.link_base),
@@ -80,6 +81,7 @@ class Catalog:
             "out": self._folder,
             "reference": request.model or BUILT_IN,
             "model": self.model.name,
+            "scorer": scorer,
             "min_sync": request.min_sync,
             "min_dubbed": request.min_dubbed,
         }
@@ -96,6 +98,12 @@ class Catalog:
         flags = thresholds.flags(record.figures, item.has_subtitles)
         output = records.output_location(self._folder, item.id)
         return Result(item, "dubbed" if record.run == self._started else earlier, output, record, flags)
+
+    def _scorer(self) -> str:
+        lips = load_weights()
+        return f"lips {lips.name}" + " (not independent of this model)" * bool(
+            lips.lineage & self.model.lineage
+        )
 
     def _refuse_foreign_files(self) -> None:
         if os.path.isfile(self._folder):

@@ -1,9 +1,7 @@
 """All of a catalog's work that decodes users' files. It runs in a process that may be lost."""
 
 import base64
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,6 +23,7 @@ from pipelines.faces.track_file import FaceTracks
 from pipelines.media.container import open_media
 from pipelines.media.video import Video
 from pipelines.progress import progress_bar
+from pipelines.scratch import temporary_files_beside
 from pipelines.speech.script import Script
 from pipelines.speech.synthesis import Voice
 
@@ -53,7 +52,7 @@ class Studio:
     def track(self, video: Path, tracks: Path) -> None:
         silent = partial(progress_bar, unit="frames", shown=False)
         with (
-            _temporary_files_beside(tracks),
+            temporary_files_beside(tracks),
             surveying(limits.check_video(Video.open(video)), tracks, self._networks, silent) as survey,
         ):
             survey()
@@ -66,7 +65,7 @@ class Studio:
             FaceTracks.open(tracks := Path(str(options.tracks)))
         except (UnusableFile, FileNotFoundError):
             tracks.unlink(missing_ok=True)  # they can be made again
-        with _temporary_files_beside(outfile), self._dubber.drafting(video, audio, outfile, options) as draft:
+        with temporary_files_beside(outfile), self._dubber.drafting(video, audio, outfile, options) as draft:
             found = inspect(draft, self._networks, self._hear)
         report = draft.report
         longest = sorted(report.review, key=lambda review: review.start - review.end)[:_REVIEWS_KEPT]
@@ -84,13 +83,3 @@ class Studio:
         )
         review = sorted((review.start, review.end, review.reason) for review in longest)
         return Made(figures, review, base64.b64encode(found.strip).decode(), tracked=not report.tracks_reused)
-
-
-@contextmanager
-def _temporary_files_beside(path: Path) -> Iterator[None]:
-    """There the worker removes them, even if this process is killed."""
-    usual, tempfile.tempdir = tempfile.tempdir, str(path.parent)
-    try:
-        yield
-    finally:
-        tempfile.tempdir = usual

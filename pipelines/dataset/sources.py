@@ -17,7 +17,7 @@ VIDEO_SUFFIXES = {
     *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"),
 }
 HELD_OUT_SHARE = 0.05
-_LRS2_NOTES = re.compile(r"(\s+[A-Z]{2,})+$")  # such as NF and MV
+LRS2_NOTES = re.compile(r"(\s+[A-Z]{2,})+$")  # such as NF and MV
 _TRANSCRIPT_SUFFIXES = (".align", ".txt")
 _LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}([-_][\w-]+)?", re.IGNORECASE)  # en, eng, pt-BR, en-orig
 # Each list's split, and the folder in which LRS2 keeps the clips that it names.
@@ -138,7 +138,7 @@ def _listed_splits(videos: list[str], lists: str) -> tuple[dict[str, str], list[
             if not (entry := line.strip().replace("\\", "/").removeprefix("./")):
                 continue
             # LRS2 puts notes after a space, but other people's file names hold spaces.
-            names = (entry, _LRS2_NOTES.sub("", entry))
+            names = (entry, LRS2_NOTES.sub("", entry))
             spellings = [prefix + name for name in names for prefix in (f"{subfolder}/", "")]
             matches = next((named[name] for name in spellings if name in named), [])
             # Pointed at `main/` alone, the pretrain list's names are other clips' names too.

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipelines import storage
+from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Location, Options
 from pipelines.dubbing.painting import Shown
 from pipelines.errors import UnusableFile
@@ -55,12 +56,13 @@ class Delivery(ExitStack):
         self._sounds.insert(0, sound)
 
     def write(
-        self, shown: Iterable[Shown], seconds: float, model: str, voice: str | None
+        self, shown: Iterable[Shown], seconds: float, engine: Engine, voice: str | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns the source's index, and the time, of each frame that was written."""
-        mark, label = f"Synthetic: lips redrawn by lipsync ({model})", self._options.label
+        mark, label = f"Synthetic: lips redrawn by lipsync ({engine.name})", self._options.label
         mark += f", and speech made from text ({voice})" if voice else ""
-        contents = Contents(self._video, self._sounds, seconds, mark, self._options.subtitles)
+        lineage = " ".join(sorted(engine.lineage))
+        contents = Contents(self._video, self._sounds, seconds, mark, self._options.subtitles, lineage)
         frames, times = array("i"), array("d")
         with ExitStack() as stack:
             add = stack.enter_context(writing(self.draft, self._encoding, contents))

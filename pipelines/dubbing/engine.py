@@ -37,5 +37,9 @@ class Engine(Protocol):
     def name(self) -> str:
         """The engine and its model, as outputs and results record them."""
 
+    @property
+    def lineage(self) -> frozenset[str]:
+        """Its model's. Outputs carry it, so that a scorer can tell whether it is independent."""
+
     def listen(self, speech: Speech) -> Prepare:
         """Hear a track, and return what gets ready to make a face say it."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 from lipsync_models.generator import Generator
 from lipsync_models.lips import Lips
@@ -43,12 +44,12 @@ def engine_loader(
     It shares the `built_in` listener if that is of the same model, and then a track is heard only once.
     """
     if isinstance(model.network, Generator):
-        return partial(Wav2LipEngine, model.network, model.name)
+        return partial(Wav2LipEngine, cast(Model[Generator], model))
     if isinstance(model.network, ObamaNet):
-        return partial(ObamaNetEngine, model.network, model.name)
+        return partial(ObamaNetEngine, cast(Model[ObamaNet], model))
     if not (listener := built_in) or model.name != load_weights().name:
         listener = Listener(model.network, load_speech_encoder(face_models))
-    return partial(MorphEngine, listener, load_lip_mesh(face_models), model.name)
+    return partial(MorphEngine, cast(Model[Lips], model), listener, load_lip_mesh(face_models))
 
 
 def load_dubbing_model(reference: str | None = None, face_models: str | None = None) -> DubbingModel:

@@ -17,14 +17,15 @@ from pipelines.faces.face import Face
 from pipelines.faces.keypoints import Keypoints, sketched
 from pipelines.media.picture import Picture
 from pipelines.media.timing import between_rows
+from pipelines.references import Model
 from pipelines.speech.spoken import Speech
 
 
 class ObamaNetEngine:
-    def __init__(self, model: ObamaNet, model_name: str) -> None:
-        self.name = f"obamanet {model_name}"
+    def __init__(self, model: Model[ObamaNet]) -> None:
+        self.name, self.lineage = f"obamanet {model.name}", model.lineage
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self._model, self._basis = model.to(self._device).eval(), model.basis()
+        self._model, self._basis = model.network.to(self._device).eval(), model.network.basis()
 
     def listen(self, speech: Speech) -> Prepare:
         return partial(self._painter, speech)

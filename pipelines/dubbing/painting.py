@@ -11,7 +11,7 @@ import numpy as np
 from pipelines.dubbing.casting import Cast
 from pipelines.dubbing.engine import Cue, Painter, Prepare, Take
 from pipelines.dubbing.timeline import Timeline
-from pipelines.faces.track_file import FaceTracks, landmarks_of
+from pipelines.faces.track_file import FaceTracks
 from pipelines.media.picture import Picture
 from pipelines.media.video import Video
 
@@ -56,13 +56,10 @@ def painted(
 
 def _load(seen: np.ndarray, tracks: FaceTracks, cast: Cast) -> Take:
     frames = seen["frame"]
-    landmarks = [
-        landmarks_of(piece[(piece["track"] == seen["track"][0]) & np.isin(piece["frame"], frames)])
-        for piece in tracks.pieces(range(frames[0], frames[-1] + 1))
-    ]
+    landmarks = tracks.landmarks(seen["track"][0], frames)
     # A cover that comes or goes is partly there in the frames that fade.
     doubts = 2 * seen["unclear"] + (cast.strengths[frames] < 1)
-    return Take(tracks.times[frames], np.concatenate(landmarks), np.flatnonzero(doubts == doubts.min()))
+    return Take(tracks.times[frames], landmarks, np.flatnonzero(doubts == doubts.min()))
 
 
 class _Scout:

@@ -18,7 +18,7 @@ from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Location, Options, report_location
 from pipelines.dubbing.painting import frames_at_once, painted
 from pipelines.dubbing.report import Face, Report
-from pipelines.dubbing.survey import surveying
+from pipelines.dubbing.survey import Survey, surveying
 from pipelines.dubbing.timeline import Timeline
 from pipelines.dubbing.turns import Hear
 from pipelines.dubbing.voiceover import Voiceover, check_script, speaking
@@ -81,12 +81,18 @@ class Dubber:
 
     def faces(self, face: Location, tracks: Location | None = None) -> list[Face]:
         """The faces in a video, and how much of each a dub would change if no speaker is named."""
+        with self.casting(face, tracks) as (survey, chosen):
+            return report.faces(survey, chosen)
+
+    @contextmanager
+    def casting(self, face: Location, tracks: Location | None = None) -> Iterator[tuple[Survey, Cast]]:
+        """Who is in a video, and who would be dubbed."""
         limits.check_outputs([tracks], inputs=[face])
         with ExitStack() as stack:
             video = limits.check_video(Video.open(stack.enter_context(storage.local_copy(os.fspath(face)))))
             await_survey = stack.enter_context(self._surveying(video, tracks))
             voice, survey = _own_voice(video, stack), await_survey()
-            return report.faces(survey, cast(survey.people, survey.tracks, voice, None, self._hear))
+            yield survey, cast(survey.people, survey.tracks, voice, None, self._hear)
 
     @contextmanager
     def drafting(
@@ -168,7 +174,7 @@ class Dubber:
             closing(painted(video, tracks, chosen, timeline, prepare)) as painting,
             closing(ahead(painting, frames_at_once(video))) as shown,
         ):
-            makers = self._engine().name, voiceover.voice if voiceover else None
+            makers = self._engine(), voiceover.voice if voiceover else None
             frames, times = delivery.write(counted(shown, bar), timeline.seconds, *makers)
         stages = {
             **({"speaking": voiceover.seconds_taken} if voiceover else {}),

@@ -13,16 +13,17 @@ from pipelines.dubbing.crops import Crops
 from pipelines.dubbing.engine import Cue, LookAhead, Painter, Prepare, Take
 from pipelines.faces.landmarks import facing, mouth_opening
 from pipelines.media.picture import Picture
+from pipelines.references import Model
 from pipelines.speech.spoken import Speech
 
 _MARGIN_COLUMNS = 3  # a column hears further than its own hop
 
 
 class Wav2LipEngine:
-    def __init__(self, generator: Generator, model_name: str) -> None:
-        self.name = f"wav2lip {model_name}"
+    def __init__(self, model: Model[Generator]) -> None:
+        self.name, self.lineage = f"wav2lip {model.name}", model.lineage
         self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self._generator = generator.to(self._device).eval()
+        self._generator = model.network.to(self._device).eval()
 
     def listen(self, speech: Speech) -> Prepare:
         return partial(self._painter, speech)

@@ -1,1 +1,1 @@
-"""Measuring how well lips and sound agree."""
+"""Measuring one video: how well its lips and sound agree, and how a dub compares with its source."""

@@ -1,6 +1,6 @@
 """How well what is seen of a mouth agrees with what is heard, and at what offset."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from pipelines.media.timing import between_rows, blurred
 FURTHEST_SECONDS, UNNOTICED_SECONDS = 0.7, 0.06
 SHAPE_WEIGHTS = np.array([1, 0.5, 0.5, 0.25])  # opening, width, jaw, fullness
 SHAPE_STILLNESS = 0.005
+SURE_OF_OFFSET = 0.15  # the confidence from which an offset is to be trusted
 
 _TREND_SECONDS = 0.2  # slower changes say that someone speaks, but hardly when
 _CURVE_SECONDS, _CURVE_POINTS_PER_SECOND = 0.6, 5
@@ -76,14 +77,29 @@ def correlation_in_step(seen: np.ndarray, heard: np.ndarray, stillness: float) -
     return round(max(float(shared / np.sqrt(np.prod(powers))), 0.0), 3)
 
 
+def pooled_in_step(
+    mouths: Sequence[tuple[np.ndarray, np.ndarray]], heard: np.ndarray, stillness: float
+) -> float:
+    """The same for several mouths, each with its times. A longer one counts for more."""
+    parts = [_at_steps(times, seen) for times, seen in mouths]
+    each = [
+        correlation_in_step(seen, heard.take(steps, axis=0, mode="clip"), stillness) for steps, seen in parts
+    ]
+    return float(np.average(each, weights=[len(steps) for steps, _ in parts]))
+
+
 def details(
     times: np.ndarray, seen: np.ndarray, heard: np.ndarray, reach: int = 0
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The steps that `times` span, the quick changes seen in them, and those heard within `reach` of them."""
-    steps = np.arange(round(times[0] * RATE), round(times[-1] * RATE) + 1)
-    mouth = between_rows(seen, np.interp(steps / RATE, times, np.arange(len(times))))
+    steps, mouth = _at_steps(times, seen)
     sound = heard.take(np.arange(steps[0] - reach, steps[-1] + reach + 1), axis=0, mode="clip")
     return steps, _detail(mouth), _detail(sound)
+
+
+def _at_steps(times: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    steps = np.arange(round(times[0] * RATE), round(times[-1] * RATE) + 1)
+    return steps, between_rows(seen, np.interp(steps / RATE, times, np.arange(len(times))))
 
 
 def _detail(rows: np.ndarray) -> np.ndarray:

@@ -10,14 +10,14 @@ from lipsync_models import audio
 from lipsync_models.expert import Expert
 from lipsync_models.layers import to_faces
 from lipsync_models.lips import Lips
-from lipsync_models.speech_encoder import HOP, RATE
+from lipsync_models.speech_encoder import HOP, RATE, SpeechEncoder
 from lipsync_models.timing import FPS
 from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS
 from pipelines.faces import mouths
 from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.tracking import Track
 from pipelines.media.video import Video
-from pipelines.references import BUILT_IN, load_model
+from pipelines.references import BUILT_IN, Model, load_model
 from pipelines.speech.encoder_file import load_speech_encoder
 from pipelines.speech.listener import Listener
 
@@ -26,6 +26,7 @@ _AT_ONCE = 128
 
 class Critic(Protocol):
     name: str
+    lineage: frozenset[str]
     stillness: float
     """Changes smaller than this are noise."""
 
@@ -38,10 +39,8 @@ class Critic(Protocol):
 
 def load_critic(expert: str | None = None, face_models: str | None = None) -> Critic:
     if expert:
-        model = load_model(expert, Expert)
-        return ExpertCritic(model.network, f"expert {model.name}")
-    lips = load_model(BUILT_IN, Lips)
-    return ShapeCritic(Listener(lips.network, load_speech_encoder(face_models)), f"lips {lips.name}")
+        return ExpertCritic(load_model(expert, Expert))
+    return ShapeCritic(load_model(BUILT_IN, Lips), load_speech_encoder(face_models))
 
 
 class ShapeCritic:
@@ -49,11 +48,12 @@ class ShapeCritic:
 
     stillness = SHAPE_STILLNESS
 
-    def __init__(self, listener: Listener, name: str) -> None:
-        self._listener, self.name = listener, name
+    def __init__(self, lips: Model[Lips], encoder: SpeechEncoder) -> None:
+        self.listener = Listener(lips.network, encoder)
+        self.name, self.lineage = f"lips {lips.name}", lips.lineage
 
     def listen(self, speech: np.ndarray) -> np.ndarray:
-        return self._listener(speech) * SHAPE_WEIGHTS
+        return self.listener(speech) * SHAPE_WEIGHTS
 
     def watch(self, video: Video, tracks: Sequence[Track]) -> list[np.ndarray]:
         return [mouths.shapes_of(track.landmarks) * SHAPE_WEIGHTS for track in tracks]
@@ -64,8 +64,9 @@ class ExpertCritic:
 
     stillness = 0.02
 
-    def __init__(self, expert: Expert, name: str) -> None:
-        self._expert, self.name = expert, name
+    def __init__(self, expert: Model[Expert]) -> None:
+        self._expert = expert.network
+        self.name, self.lineage = f"expert {expert.name}", expert.lineage
 
     @torch.inference_mode()
     def listen(self, speech: np.ndarray) -> np.ndarray:

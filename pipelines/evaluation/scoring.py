@@ -1,18 +1,26 @@
 """Scoring every face of a video against the video's own sound."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from lipsync_models.audio import SAMPLE_RATE
 from pipelines import storage
 from pipelines.errors import UnusableFile
 from pipelines.evaluation.agreement import Agreement, agreement
 from pipelines.evaluation.critics import Critic
+from pipelines.evaluation.lse import Lse, LseScorer
 from pipelines.faces.landmarks import usual_box
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.tracking import Track, track_faces
+from pipelines.media.container import open_media
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
 from pipelines.progress import counted, progress_bar
+from pipelines.references import marks_in
+
+_LARGEST_CENTRED = 256  # LRS2's frames are 160 px square, LRS3's 224 and LRW's 256
 
 
 @dataclass(frozen=True)
@@ -22,31 +30,72 @@ class FaceScore:
     box: list[int]
     """Left, top, right and bottom, where the face usually is."""
     agreement: Agreement
+    lse: Lse | None
+
+
+@dataclass(frozen=True)
+class Scores:
+    faces: list[FaceScore]
+    """Of each face in each shot. The first is the main speaker's."""
+    independent: bool | None
+    """Whether the critic had no part in making the video, as far as its tags tell."""
 
 
 def score_video(
-    location: str, critic: Critic, networks: FaceNetworks, shown: bool = False
-) -> list[FaceScore]:
-    """A score for each face in each shot. The first is the main speaker's: the longest in agreement."""
+    location: str,
+    critic: Critic,
+    networks: FaceNetworks,
+    syncnet: LseScorer | None = None,
+    shown: bool = False,
+) -> Scores:
     with storage.local_copy(location) as path:
         video = Video.open(path)
-        heard = critic.listen(Sound.open(path, video.start).mono(SAMPLE_RATE))
+        speech = Sound.open(path, video.start).mono(SAMPLE_RATE)
         with progress_bar("Tracking", video.expected_frames, "frames", shown) as bar:
             tracks = track_faces(counted(video.pictures(), bar), networks).tracks
         if not tracks:
             raise UnusableFile(location, "no face found")
-        scores = [
-            _score(track, agreement(track.times, seen, heard, critic.stillness))
-            for track, seen in zip(tracks, critic.watch(video, tracks), strict=True)
-        ]
-    return sorted(scores, key=_prominence, reverse=True)
+        tracks, agreements = map(list, zip(*speakers_first(video, tracks, critic, speech), strict=True))
+        lses = lse_of(video, tracks, speech, syncnet) if syncnet else [None] * len(tracks)
+        return Scores(list(map(_score, tracks, agreements, lses)), _is_independent(critic, video))
 
 
-def _score(track: Track, found: Agreement) -> FaceScore:
-    box = usual_box(track.landmarks).round().astype(int)
-    return FaceScore(round(float(track.times[0]), 3), round(float(track.times[-1]), 3), box.tolist(), found)
+def speakers_first(
+    video: Video, tracks: Sequence[Track], critic: Critic, speech: np.ndarray
+) -> list[tuple[Track, Agreement]]:
+    """The first is the longest in agreement with the sound."""
+    heard = critic.listen(speech)
+    faces = [
+        (track, agreement(track.times, seen, heard, critic.stillness))
+        for track, seen in zip(tracks, critic.watch(video, tracks), strict=True)
+    ]
+    return sorted(faces, key=lambda face: _prominence(*face), reverse=True)
 
 
-def _prominence(face: FaceScore) -> tuple[float, bool, float]:
-    seconds, found = face.end - face.start, face.agreement
-    return found.confidence * seconds, found.offset_ms is not None, seconds * (face.box[3] - face.box[1])
+def lse_of(video: Video, tracks: Sequence[Track], speech: np.ndarray, syncnet: LseScorer) -> list[Lse | None]:
+    """For each track. As published, a clip like those of LRS and LRW is not cropped, and scored once."""
+    width, height = video.layout.stored_size
+    if width == height <= _LARGEST_CENTRED:
+        return [syncnet.of_whole_frame(video, speech), *[None] * (len(tracks) - 1)]
+    return syncnet.of_faces(video, tracks, speech)
+
+
+def _is_independent(critic: Critic, video: Video) -> bool | None:
+    with open_media(video.path) as container:
+        tags = {name.lower(): text for name, text in container.metadata.items()}
+    comment, lineage = tags.get("comment", ""), tags.get("keywords", "")
+    if critic.lineage & marks_in(f"{comment} {lineage}"):
+        return False
+    return (
+        None if marks_in(comment) and not lineage else True
+    )  # a dub that does not say what taught its model
+
+
+def _score(track: Track, found: Agreement, lse: Lse | None) -> FaceScore:
+    start, end = track.times[[0, -1]].round(3).tolist()
+    return FaceScore(start, end, usual_box(track.landmarks).round().astype(int).tolist(), found, lse)
+
+
+def _prominence(track: Track, found: Agreement) -> tuple[float, bool, float]:
+    seconds, (_, top, _, bottom) = float(np.ptp(track.times)), usual_box(track.landmarks)
+    return found.confidence * seconds, found.offset_ms is not None, seconds * (bottom - top)

@@ -54,6 +54,16 @@ class FaceTracks:
             for number in range(frames[0] // _FRAMES_IN_A_PIECE, frames[-1] // _FRAMES_IN_A_PIECE + 1):
                 yield archive[f"sightings-{number}"]
 
+    def landmarks(self, track: int, frames: np.ndarray) -> np.ndarray:
+        """Of one track, in some of its frames, which must ascend."""
+        pieces = self.pieces(range(frames[0], frames[-1] + 1))
+        return np.concatenate(
+            [
+                landmarks_of(piece[(piece["track"] == track) & np.isin(piece["frame"], frames)])
+                for piece in pieces
+            ]
+        )
+
 
 def landmarks_of(sightings: np.ndarray) -> np.ndarray:
     return sightings["offsets"] + sightings["centre"][..., None, :]

@@ -4,9 +4,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import torch
+
+from lipsync_models.expert import Expert
 from pipelines import storage
+from pipelines.dataset.store import Dataset
+from pipelines.references import load_model
+from pipelines.training import presets
 from pipelines.training.request import Request
 from pipelines.training.run import train
+from pipelines.training.validation import validation_clips
 
 
 @dataclass(frozen=True)
@@ -26,8 +33,8 @@ class Variant:
 class Outcome:
     name: str
     generator: str
-    expert: str | None
-    """As it was when the generator finished."""
+    accuracy: float | None
+    """Its expert's, as that was when the generator finished."""
 
 
 def train_variants(names: Sequence[str], common: Request, expert_steps: int | None) -> Iterator[Outcome]:
@@ -43,7 +50,18 @@ def train_variants(names: Sequence[str], common: Request, expert_steps: int | No
         request = replace(
             common, out=out, gan=False, expert=expert, no_expert=not expert, tune_expert=variant.tuned
         )
-        yield Outcome(name, _trained(f"the generator {name}", request), out if variant.tuned else expert)
+        _trained(f"the generator {name}", request)
+        yield Outcome(name, out, _accuracy(out if variant.tuned else expert, common) if expert else None)
+
+
+@torch.no_grad()
+def _accuracy(expert: str, common: Request) -> float:
+    """On the test split, or else on the val split."""
+    dataset, network = Dataset.open(common.data), load_model(expert, Expert).network
+    task = replace(presets.expert_recipe(common.preset, dataset.crop), network=network.config).task()
+    task.networks["expert"].eval().load_state_dict(network.state_dict())
+    clips = validation_clips(dataset, "test") or validation_clips(dataset, "val")
+    return task.validate(clips, torch.device("cpu")).metrics["accuracy"]
 
 
 def _trained(title: str, request: Request) -> str:

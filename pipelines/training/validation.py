@@ -9,7 +9,8 @@ import cv2
 import torch
 
 from lipsync_models import weights
-from pipelines.dataset.clips import held_out_clips
+from pipelines.dataset.clips import Clip, held_out_clips
+from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
 from pipelines.training.checkpoint import Checkpoint, Standing, Validated
 from pipelines.training.plan import Plan
@@ -23,16 +24,17 @@ _FEWEST_STEPS_UNVALIDATED, _MOST_STEPS_UNVALIDATED = 20, 5_000
 _HELD_OUT_CLIPS, _HELD_OUT_FRAMES = 64, 100
 
 
+def validation_clips(dataset: Dataset, split: str) -> list[Clip]:
+    return held_out_clips(dataset, split, _HELD_OUT_CLIPS, _HELD_OUT_FRAMES)
+
+
 class Validator:
     def __init__(self, plan: Plan, task: Task, device: torch.device) -> None:
         """Make it before the learners: it needs plain networks, and ZeRO shares theirs out."""
         self._plan, self._task, self._device = plan, deepcopy(task), device
         for network in self._task.networks.values():
             network.eval()
-        self._clips = {
-            split: held_out_clips(plan.dataset, split, _HELD_OUT_CLIPS, _HELD_OUT_FRAMES)
-            for split in ("val", "test")
-        }
+        self._clips = {split: validation_clips(plan.dataset, split) for split in ("val", "test")}
         self._latest, self._best = plan.start.standing.latest, plan.start.standing.best
         self.closing_seconds = 0.0
         """How long the end will take, which validates on both splits."""

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from lipsync_models.interior import Interior
+from lipsync_models.lips import Lips
 from pipelines.dubbing.engine import Cue, LookAhead, Painter, Prepare, Take
 from pipelines.dubbing.morph import shaping
 from pipelines.dubbing.morph.bank import Bank
@@ -19,6 +20,7 @@ from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.paste import match_light
 from pipelines.media.patch import Patch
 from pipelines.media.picture import Picture
+from pipelines.references import Model
 from pipelines.speech.listener import Listener, at_times
 from pipelines.speech.spoken import Speech
 
@@ -31,8 +33,8 @@ _FADED_IN = 0.85
 class MorphEngine:
     """It runs on the CPU: its networks are too small for a GPU to matter."""
 
-    def __init__(self, listener: Listener, lip_mesh: bytes, model_name: str) -> None:
-        self.name = f"morph {model_name}"
+    def __init__(self, model: Model[Lips], listener: Listener, lip_mesh: bytes) -> None:
+        self.name, self.lineage = f"morph {model.name}", model.lineage
         self._listener, self._lip_mesh = listener, LipMesh(lip_mesh)
 
     def listen(self, speech: Speech) -> Prepare:

@@ -14,6 +14,7 @@ from pipelines.dubbing.obamanet import ObamaNetEngine
 from pipelines.faces.face import Face
 from pipelines.faces.keypoints import Keypoints
 from pipelines.media.sound import Sound
+from pipelines.references import Model
 from pipelines.speech.spoken import Speech
 from tests.support import changed, psnr, read_frames
 
@@ -35,7 +36,7 @@ def test_a_shape_has_heard_just_as_far_ahead_as_the_delay(delay):
 
 
 def test_shapes_do_not_depend_on_how_frames_are_batched(speech):
-    engine, times = ObamaNetEngine(ObamaNet(config()), ""), np.arange(200) * 1001 / 30_000
+    engine, times = ObamaNetEngine(Model(ObamaNet(config()), "")), np.arange(200) * 1001 / 30_000
     with closing(Speech(Sound.open(speech))) as spoken:
         batches = [engine.shapes(spoken, part) for part in np.array_split(times, 23)]
         np.testing.assert_allclose(np.concatenate(batches), engine.shapes(spoken, times), atol=1e-4)

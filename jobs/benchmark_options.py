@@ -1,0 +1,55 @@
+"""The options that say what a benchmark is, for `evaluate`, `promote` and `ablate`."""
+
+import argparse
+from dataclasses import fields
+
+from jobs import command
+from pipelines.benchmark.request import Request
+
+
+def add_benchmark(parser: argparse.ArgumentParser, default_pairs: str | None = None) -> None:
+    add = parser.add_argument_group("the benchmark").add_argument
+    add(
+        "--pairs",
+        action="append",
+        required=not default_pairs,
+        metavar="LIST",
+        help="a list of pairs; a list of videos, or a dataset, whose test videos each get another's sound; "
+        "or a folder of videos that keep their own. Each --pairs is a category"
+        + (f" (default: {default_pairs})" if default_pairs else ""),
+    )
+    add("--videos", metavar="FOLDER", help="where the listed files are (default: beside the list)")
+    add(
+        "--first-column",
+        choices=["video", "audio"],
+        help="default: video if names have extensions, as in ReSyncED, and else audio, as in LRS and LRW",
+    )
+    add("--seed", type=command.whole_number, default=Request.seed, help="default: %(default)s")
+    add = parser.add_argument_group("scorers").add_argument
+    command.add_scorers(add)
+    add(
+        "--frechet",
+        nargs="+",
+        choices=["dinov2", "fid", "none"],
+        default=Request.frechet,
+        help="which distances of picture quality (default: dinov2); fid needs the extra of that name",
+    )
+    add("--dinov2", metavar="FOLDER", help="a copy of facebook/dinov2-small, in place of the download")
+    add("--inception", metavar="FILE", help="a copy of FID's weights, in place of the download")
+    command.add_face_models(parser)
+    add = parser.add_argument_group("workers").add_argument
+    add(
+        "--workers", type=command.positive(int), metavar="N", help="that evaluate (default: one for each CPU)"
+    )
+    add(
+        "--time-limit",
+        type=command.positive(float),
+        default=Request.time_limit,
+        metavar="SECONDS",
+        help="a pair fails after so long without progress (default: %(default)s)",
+    )
+
+
+def request_from(args: argparse.Namespace) -> Request:
+    given = {field.name: getattr(args, field.name) for field in fields(Request)}
+    return Request(**given | {"frechet": [*args.frechet, *["fid"] * bool(args.inception)]})

@@ -1,0 +1,46 @@
+"""Move a registry alias to a candidate, if a benchmark shows it to be no worse than the holder."""
+
+import argparse
+
+from jobs import benchmark_options, command
+from jobs.evaluate import print_evaluation
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("candidate", metavar="CANDIDATE", help="models:/NAME/VERSION or models:/NAME@ALIAS")
+    add("--alias", required=True, help="the alias of NAME to move, such as champion")
+    add(
+        "--out", required=True, metavar="FOLDER", help="the evaluation's; what it already holds is not redone"
+    )
+    add(
+        "--ignore", nargs="+", default=[], metavar="FIGURE", help="figures that the candidate may be worse in"
+    )
+    add("--dry-run", action="store_true", help="evaluate and decide, but move nothing")
+    benchmark_options.add_benchmark(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from pipelines.benchmark.promotion import UNDECIDED, promote
+
+    decision = promote(
+        args.candidate, args.alias, benchmark_options.request_from(args), args.ignore, args.dry_run
+    )
+    if not decision.evaluation:
+        print(f"{decision.candidate} is {args.alias} already")
+        return command.DONE
+    print_evaluation(decision.evaluation)
+    print()
+    for check in decision.checks:
+        print(f"{check.verdict:9}  {check.category} {check.figure}: {check.detail}")
+    if not decision.passed:
+        advice = "; more videos may decide" * any(check.verdict == UNDECIDED for check in decision.checks)
+        print(f"Not promoted: {args.alias} stays with {decision.holder or 'no version'}{advice}")
+        return command.SOME_FAILED
+    verb = "Would promote" if args.dry_run else "Promoted"
+    print(f"{verb} {decision.candidate} to {args.alias}, in place of {decision.holder or 'no version'}")
+    return command.DONE
+
+
+if __name__ == "__main__":
+    command.main(__name__)

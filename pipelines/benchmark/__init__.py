@@ -1,0 +1,1 @@
+"""Comparing models on a list of pairs: `evaluate`, `promote` and `ablate`."""

@@ -1,0 +1,88 @@
+"""All of a benchmark's work that decodes users' files. It runs in a process that may be lost."""
+
+import wave
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from lipsync_models.audio import SAMPLE_RATE
+from pipelines.benchmark.records import Trial, record_bytes
+from pipelines.dubbing import report
+from pipelines.dubbing.engine import Engine, Prepare
+from pipelines.dubbing.options import Options
+from pipelines.dubbing.turns import Hear
+from pipelines.dubbing.video import Dubber
+from pipelines.errors import UnusableFile
+from pipelines.evaluation.judge import SHORTEST_TRACK, Findings, Judge, Panel, Speaker
+from pipelines.faces.tracking import Track
+from pipelines.media.video import Video
+from pipelines.scratch import temporary_files_beside
+from pipelines.speech.spoken import Speech
+
+_SILENT_SECONDS = 2
+
+
+class IdleEngine:
+    """Draws nothing. Its dubs pass through the same encoder as the others, and so show what that costs."""
+
+    name, lineage = "undubbed", frozenset[str]()
+
+    def listen(self, speech: Speech) -> Prepare:
+        return lambda take, look_ahead: lambda cues: [cue.picture for cue in cues]
+
+
+class Examiner:
+    def __init__(self, engines: Mapping[str, Callable[[], Engine]], panel: Panel, hear: Hear) -> None:
+        self._dubbers = {key: Dubber(load, panel.face_models, hear=hear) for key, load in engines.items()}
+        self._judge = Judge(panel)
+        # A video's trials come together, and so do those of one sound.
+        self._speaker, self._truth = lru_cache(1)(self._find_speaker), lru_cache(1)(self._judge.truth)
+
+    def examine(self, trial: Trial, video: Path, audio: Path | None, tracks: Path, dub: Path) -> bytes:
+        """The trial's record. It writes `dub`, and `tracks` if they are not there."""
+        with temporary_files_beside(dub):
+            return record_bytes(self._findings(trial, self._speaker(video, tracks), audio, tracks, dub))
+
+    def _findings(
+        self, trial: Trial, speaker: Speaker, audio: Path | None, tracks: Path, dub: Path
+    ) -> Findings:
+        if not trial.system:
+            return self._judge.of_real(speaker, trial.views or {})
+        sound = audio or _silence(dub.with_suffix(".wav"), speaker.tracks[0].times[0] + _SILENT_SECONDS)
+        # Cut, so that every frame of a dub is the source's frame of the same number.
+        options = Options(length="cut", tracks=tracks, subtitles=False)
+        dubbed = self._dubbers[trial.system].dub(speaker.video.path, sound, dub, options)
+        if not (source := speaker.within(dubbed.frames)).tracks:
+            raise UnusableFile(
+                str(sound), "ends too soon", f"{SHORTEST_TRACK} frames of the speaker are needed"
+            )
+        if not audio:
+            return self._judge.of_silent_dub(dub, source)
+        return self._judge.of_dub(
+            dub, source, self._truth(audio) if trial.has_truth else None, trial.views or {}
+        )
+
+    def _find_speaker(self, video: Path, tracks: Path) -> Speaker:
+        """Whoever a dub would change, which no engine has a say in. Covered moments in a take count too."""
+        with next(iter(self._dubbers.values())).casting(video, tracks) as (survey, cast):
+            if not cast.takes:
+                raise UnusableFile(str(video), "no face to dub", report.why_nothing(cast))
+            found = []
+            for take in cast.takes:
+                frames = np.arange(take["frame"][0], take["frame"][-1] + 1)
+                landmarks = survey.tracks.landmarks(take["track"][0], frames)
+                found.append(Track(survey.tracks.times[frames], landmarks, int(frames[0])))
+        if not (speaker := Speaker(Video.open(video), found).within(len(survey.tracks.times))).tracks:
+            raise UnusableFile(
+                str(video), "is too short", f"{SHORTEST_TRACK} frames of the speaker are needed"
+            )
+        return speaker
+
+
+def _silence(path: Path, seconds: float) -> Path:
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        file.writeframes(bytes(2 * round(seconds * SAMPLE_RATE)))
+    return path

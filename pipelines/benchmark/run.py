@@ -1,0 +1,122 @@
+"""An evaluation as the driver sees it: plan, try, store the results, log them."""
+
+import json
+import pickle
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from pipelines import cluster, experiments, scratch, storage, workers
+from pipelines.benchmark import page
+from pipelines.benchmark.examiner import Examiner, IdleEngine
+from pipelines.benchmark.logbook import log_run
+from pipelines.benchmark.pairs import read_categories
+from pipelines.benchmark.planning import Entry, make_plan
+from pipelines.benchmark.records import DUBS, RECORDS, read_record
+from pipelines.benchmark.request import Request
+from pipelines.benchmark.results import FORMAT, ROWS, SUMMARY, Results, Row
+from pipelines.benchmark.systems import UNDUBBED, System, load_panel, scorers_of
+from pipelines.benchmark.worker import Job, Worker
+from pipelines.dubbing.engines import engine_loader, load_listener
+from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.overlap import in_threads
+from pipelines.progress import progress_bar
+
+LISTS = "pairs"
+
+_MARK = ".evaluation.json"
+_WORKERS_PER_GPU = 4  # most of the work is decoding, tracking and encoding, on the CPU
+
+
+@dataclass(frozen=True)
+class Finished:
+    results: Results
+    folder: str
+    fingerprint: str
+    mlflow_run: str | None
+
+
+class Benchmark:
+    """Making one checks the request, and writes nothing."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._folder = request, storage.absolute(request.out)
+        cluster.refuse_disposable(self._folder)
+        experiments.refuse_disposable_store()
+        storage.patiently(self._refuse_foreign_files)
+        self._categories = read_categories(request)
+        for category in self._categories:
+            print(f"{category.name}: {len(category.pairs)} pairs, {category.origin}", file=sys.stderr)
+        self._panel = load_panel(request)
+
+    def run(self, systems: Sequence[System]) -> Finished:
+        started, folder = time.time(), self._folder
+        plan = make_plan(self._categories, systems, self._panel)
+        lists = {f"{LISTS}/{each.name}.txt": each.as_list().encode() for each in self._categories}
+        self._write({_MARK: json.dumps(FORMAT).encode(), **lists})
+        jobs = storage.patiently(plan.jobs, folder)
+        errors = self._try(jobs, systems) if jobs else {}
+        rows = in_threads(partial(self._row, errors), plan.entries)
+        results = Results(rows, systems, scorers_of(self._panel))
+        files = results.files({"benchmark": plan.fingerprint})
+        files |= page.page_files(results, self._categories, folder, plan.fingerprint)
+        self._write(files)
+        parameters = {"out": folder, "benchmark": plan.fingerprint, "pairs": " ".join(self._request.pairs)}
+        return Finished(
+            results, folder, plan.fingerprint, log_run(results, parameters, files | lists, started)
+        )
+
+    def _try(self, jobs: list[Job], systems: Sequence[System]) -> dict[str, str]:
+        """The errors, by the key of their trial."""
+        request, folder, errors = self._request, self._folder, dict[str, str]()
+        listener, needed = (
+            load_listener(request.face_models),
+            {trial.system for job in jobs for trial in job.trials},
+        )
+        engines = {
+            system.key: engine_loader(system.model, request.face_models, listener)
+            for system in systems
+            if system.model and system.key in needed
+        }
+        examiner = partial(Examiner, {UNDUBBED: IdleEngine, **engines}, self._panel, listener.in_blocks)
+        make_worker = partial(Worker, folder, pickle.dumps(examiner), request.time_limit)
+        with cluster.connect(), progress_bar("Evaluating", len(jobs), "videos") as bar:
+            storage.patiently(cluster.require_durable, folder)
+            experiments.require_durable_store()
+            for part in (RECORDS, DUBS):
+                storage.remove_abandoned_drafts(storage.join(folder, part))
+            places = workers.slots(len(jobs), request.workers, _WORKERS_PER_GPU)
+            for job, outcome in workers.run_on_workers(make_worker, workers.Backlog(jobs), places):
+                lost = isinstance(outcome, LipsyncError)
+                errors |= {trial.key: str(outcome) for trial in job.trials} if lost else outcome
+                bar.update()
+        scratch.sweep()
+        return errors
+
+    def _row(self, errors: Mapping[str, str], entry: Entry) -> Row:
+        system, trials = entry.system, entry.trials
+        names = entry.category, entry.pair.video.name, entry.pair.audio.name, system.label
+        row = partial(Row, *names, system.model.name if system.model else None)
+        if error := entry.error or next((errors[trial.key] for trial in trials if trial.key in errors), None):
+            return row(error=error)
+        records = [read_record(self._folder, trial) for trial in trials]
+        figures = {key: value for record in records for key, value in record.figures.items()}
+        return row(trials[0].dub, figures=figures, features=records[0].features)
+
+    def _write(self, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            location = storage.join(self._folder, name)
+            if not any(storage.same_file(location, given) for given in self._request.pairs):
+                storage.patiently(storage.write_bytes, location, content)
+
+    def _refuse_foreign_files(self) -> None:
+        if storage.exists(self._folder) and not storage.is_folder(self._folder):
+            raise UnusableFile(self._folder, "is a file, not a folder")
+        if not storage.exists(storage.join(self._folder, _MARK)):
+            for name in (ROWS, SUMMARY, page.PAGE, page.CLIPS, LISTS, RECORDS, DUBS):
+                if storage.exists(location := storage.join(self._folder, name)):
+                    raise UnusableFile(
+                        location, "is not part of an evaluation", "move it, or choose another --out"
+                    )

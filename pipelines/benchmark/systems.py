@@ -1,0 +1,93 @@
+"""What a benchmark compares, and the networks that score it."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lipsync_models.generator import Generator
+from lipsync_models.lips import Lips
+from lipsync_models.obamanet import ObamaNet
+from pipelines import storage
+from pipelines.benchmark import figures
+from pipelines.benchmark.request import Request
+from pipelines.dubbing.engines import load_weights
+from pipelines.evaluation.critics import load_critic
+from pipelines.evaluation.judge import Panel
+from pipelines.evaluation.lenses import load_dinov2, load_inception
+from pipelines.evaluation.lse import load_syncnet
+from pipelines.faces.model_files import load_face_models
+from pipelines.references import BUILT_IN, Model
+
+REAL, UNDUBBED = "real", "undubbed"
+
+
+@dataclass(frozen=True)
+class System:
+    label: str
+    model: Model[Generator | Lips | ObamaNet] | None = None
+
+    @property
+    def key(self) -> str:
+        """The same weights have the same key, however they were named."""
+        return self.model.name.rpartition(" ")[2] if self.model else self.label
+
+    @property
+    def version(self) -> str | None:
+        """Its URI in the registry, if it came from there."""
+        return (self.model.name.rpartition(" ")[0] or None) if self.model else None
+
+
+@dataclass(frozen=True)
+class Scorer:
+    name: str
+    lineage: frozenset[str] = frozenset()
+
+    def is_independent_of(self, system: System) -> bool:
+        return not (system.model and self.lineage & system.model.lineage)
+
+
+def load_systems(references: Sequence[str]) -> list[System]:
+    """The real videos, the undubbed ones and each model, whose label is the shortest that tells it apart."""
+    models = {}
+    for reference in references:
+        system = System("", load_weights(reference))
+        name = (
+            "built-in" if reference == BUILT_IN else storage.absolute(reference).removesuffix(".safetensors")
+        )
+        models[system.version.removeprefix("models:/") if system.version else name] = system
+    taken = [REAL, UNDUBBED, *models]
+    named = (
+        System(name if each.version else _tail(name, taken), each.model) for name, each in models.items()
+    )
+    return [System(REAL), System(UNDUBBED), *named]
+
+
+def load_panel(request: Request) -> Panel:
+    loaders = {
+        "dinov2": lambda: load_dinov2(request.dinov2),
+        "fid": lambda: load_inception(request.inception),
+    }
+    return Panel(
+        syncnet=load_syncnet(request.syncnet) if request.syncnet else None,
+        expert=load_critic(request.expert) if request.expert else None,
+        lips=load_critic(face_models=request.face_models),
+        face_models=load_face_models(request.face_models),
+        lenses=[load() for name, load in loaders.items() if name in request.frechet],
+    )
+
+
+def scorers_of(panel: Panel) -> dict[str, Scorer]:
+    """By `Figure.measured_by`."""
+    critics = {figures.LIPS: panel.lips, figures.EXPERT: panel.expert}
+    return {
+        **{name: Scorer(name) for name in (figures.MESH, figures.PIXELS)},
+        **{role: Scorer(critic.name, critic.lineage) for role, critic in critics.items() if critic},
+        **({figures.SYNCNET: Scorer(panel.syncnet.name)} if panel.syncnet else {}),
+        **{lens.key: Scorer(lens.name) for lens in panel.lenses},
+    }
+
+
+def _tail(location: str, everyone: Sequence[str]) -> str:
+    parts, others = location.split("/"), [f"/{name}" for name in everyone if name != location]
+    tails = (posixpath.join(*parts[-count:]) for count in range(1, len(parts) + 1))
+    return next((tail for tail in tails if not any(other.endswith(f"/{tail}") for other in others)), location)

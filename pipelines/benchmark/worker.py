@@ -1,0 +1,46 @@
+"""A benchmark's worker. It fetches and stores; whatever decodes a file is left to its isolated examiner."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipelines import storage
+from pipelines.benchmark.records import Trial
+from pipelines.desk import Desk, clean_desk
+from pipelines.errors import one_line
+from pipelines.isolation import Isolated
+from pipelines.storage import patiently
+
+
+@dataclass(frozen=True)
+class Job:
+    video: str
+    trials: list[Trial]
+
+
+class Worker:
+    def __init__(self, folder: str, examiner: bytes, time_limit: float) -> None:
+        """`examiner` makes one, and is pickled: this process has no use for torch."""
+        self._folder, self._examiner = folder, Isolated(examiner, time_limit)
+        self._examiner.start()
+
+    def __call__(self, job: Job) -> dict[str, str]:
+        """The errors, by the key of their trial."""
+        errors = {}
+        with clean_desk() as desk:
+            tracks = desk.place_for("tracks.npz")
+            for trial in job.trials:
+                try:
+                    self._try(trial, job.video, tracks, desk)
+                except Exception as error:  # each storage client has errors of its own
+                    errors[trial.key] = desk.in_users_terms(one_line(error))
+        return errors
+
+    def _try(self, trial: Trial, video: str, tracks: Path, desk: Desk) -> None:
+        """The record comes last: until it is there, the trial is not done."""
+        kept_at = storage.join(self._folder, trial.dub or "silent.mp4")
+        dub, audio = desk.place_for(kept_at), desk.fetch(trial.audio) if trial.audio else None
+        record = self._examiner.call("examine", trial, desk.fetch(video), audio, tracks, dub)
+        if trial.dub:
+            patiently(storage.upload, dub, kept_at)
+        dub.unlink(missing_ok=True)
+        patiently(storage.write_bytes, storage.join(self._folder, trial.record), record)
