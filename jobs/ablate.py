@@ -1,4 +1,4 @@
-"""Run the paper's ablation: generators taught by experts of 1, 3 and 5 frames, frozen or tuned, or by none."""
+"""The paper's ablation: generators taught by experts of 1, 3 and 5 frames, frozen or tuned, or by none."""
 
 import argparse
 import json

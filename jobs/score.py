@@ -25,9 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.evaluation.lse import load_syncnet
-
     from pipelines.evaluation.critics import load_critic
+    from pipelines.evaluation.lse import load_syncnet
     from pipelines.evaluation.scoring import score_video
     from pipelines.faces.model_files import load_face_models
     from pipelines.faces.networks import FaceNetworks

@@ -136,7 +136,7 @@ def move_alias(place: Registration, holder: str | None, version: str) -> None:
 
 
 def link_evaluation(version: str, run_id: str, benchmark: str) -> None:
-    """The run lists the version's model as an input, and the version names its latest run on that benchmark."""
+    """The run lists the model as an input, and the version names its latest run on that benchmark."""
     name, _, number = _parts(version)
     with experiments.using_store() as client:
         client.set_model_version_tag(name, number, f"evaluation.{benchmark}", run_id)

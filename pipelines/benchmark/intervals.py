@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from lipsync_models.frechet import frechet_distance
 from scipy.special import stdtrit
+
+from lipsync_models.frechet import frechet_distance
 
 FEWEST_VIDEOS = 10
 """For a Fréchet distance. The frames of fewer are too alike, however many they are."""

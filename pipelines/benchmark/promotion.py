@@ -101,8 +101,8 @@ def _verdict(results: Results, category: str, figure: Figure, *systems: System) 
         return UNDECIDED, "one video cannot tell"
     low, high = interval
     verdict = WORSE if low > _NEGLIGIBLE * margin else UNDECIDED if high > margin else NO_WORSE
-    places = figure.decimals + 1
+    shown = (f"{value:+z.{figure.decimals + 1}f}" for value in (loss.value, low, high))
     return (
         verdict,
-        f"loses {loss.value:+.{places}f} ({low:+.{places}f} to {high:+.{places}f}); the margin is {margin:.3g}",
+        "loses {} ({} to {}); the margin is {:.3g}".format(*shown, margin),
     )

@@ -26,7 +26,9 @@ _SUMMARY = pa.schema(
         **dict.fromkeys(("category", "system", "figure"), _TEXT),
         **dict.fromkeys(("value", "low", "high"), _NUMBER),
         **dict.fromkeys(("pairs", "failed"), pa.int32()),
-        "scorer": _TEXT, "independent": pa.bool_(), "refused": _TEXT,
+        "scorer": _TEXT,
+        "independent": pa.bool_(),
+        "refused": _TEXT,
     }
 )
 

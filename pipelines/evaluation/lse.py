@@ -47,8 +47,8 @@ class LseScorer:
 
     def __init__(self, network: torch.nn.Module, sha256: str) -> None:
         self._network = network
-        self.name = f"syncnet sha256:{sha256[:12]}"
-        self.is_published = sha256 == syncnet.PUBLISHED_SHA256
+        caveat = "" if sha256 == syncnet.PUBLISHED_SHA256 else " (not the published weights)"
+        self.name = f"syncnet sha256:{sha256[:12]}{caveat}"
 
     def of_faces(self, video: Video, tracks: Sequence[Track], speech: np.ndarray) -> list[Lse | None]:
         """Each track, cropped, against the sound of its own time."""
