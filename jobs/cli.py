@@ -16,6 +16,8 @@ COMMANDS = (
     "dub-catalog",
     "faces",
     "score",
+    "study",
+    "tally",
     "demo",
     "face-models",
 )
