@@ -51,5 +51,4 @@ def add_benchmark(parser: argparse.ArgumentParser, default_pairs: str | None = N
 
 
 def request_from(args: argparse.Namespace) -> Request:
-    given = {field.name: getattr(args, field.name) for field in fields(Request)}
-    return Request(**given | {"frechet": [*args.frechet, *["fid"] * bool(args.inception)]})
+    return Request(**{field.name: getattr(args, field.name) for field in fields(Request)})

@@ -19,6 +19,8 @@ COMMANDS = (
     "evaluate",
     "promote",
     "ablate",
+    "study",
+    "tally",
     "demo",
     "face-models",
 )

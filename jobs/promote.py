@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.benchmark.promotion import UNDECIDED, promote
+    from pipelines.benchmark.promotion import WORSE, promote
 
     decision = promote(
         args.candidate, args.alias, benchmark_options.request_from(args), args.ignore, args.dry_run
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     for check in decision.checks:
         print(f"{check.verdict:9}  {check.category} {check.figure}: {check.detail}")
     if not decision.passed:
-        advice = "; more videos may decide" * any(check.verdict == UNDECIDED for check in decision.checks)
+        advice = "; more videos may decide" * all(check.verdict != WORSE for check in decision.checks)
         print(f"Not promoted: {args.alias} stays with {decision.holder or 'no version'}{advice}")
         return command.SOME_FAILED
     verb = "Would promote" if args.dry_run else "Promoted"

@@ -15,7 +15,7 @@ from pipelines.dataset.store import INDEX, Dataset
 from pipelines.errors import LipsyncError
 
 _GAP = re.compile(r"\s*[,;\t]\s*|\s+")
-_HEADERS = {("video", "audio"): "video", ("audio", "video"): "audio"}
+_HEADERS: dict[tuple[str, ...], str] = {("video", "audio"): "video", ("audio", "video"): "audio"}
 _SPLIT_FOLDERS = ("main/", "test/")  # of LRS2 and LRS3
 
 
@@ -100,7 +100,7 @@ class _Folder:
         entry = _plain(cell)
         if posixpath.isabs(entry) or not storage.is_local(entry):
             return File(entry, entry if storage.exists(entry) and not storage.is_folder(entry) else "")
-        for name in (prefix + entry for prefix in ("", f"{category}/", *_SPLIT_FOLDERS)):
+        for name in (prefix + entry for prefix in (f"{category}/", "", *_SPLIT_FOLDERS)):
             if len(matches := [name] if name in self._names else self._videos.get(name, [])) > 1:
                 raise LipsyncError(f"{entry} may be {' or '.join(matches)}; write its extension in the list")
             if matches:

@@ -15,6 +15,7 @@ from pipelines.errors import LipsyncError
 NO_WORSE, WORSE, UNDECIDED, LEFT_OUT = "no worse", "worse", "undecided", "left out"
 
 _NEGLIGIBLE = 0.25  # of a margin
+_OF_SYNC = ("lse_d", "lse_c", "follow", "sync", "expert_sync")
 
 
 @dataclass(frozen=True)
@@ -63,28 +64,29 @@ def compare(
 ) -> Iterator[Check]:
     """Against the undubbed videos, which stand in for no holder, a candidate need only fail no more."""
     for category in results.categories:
-        pairs = list(
-            zip(results.of(category, holder.label), results.of(category, candidate.label), strict=True)
-        )
-        lost = [new for old, new in pairs if new.error and not old.error]
-        if lost:
+        old, new = (results.of(category, system.label) for system in (holder, candidate))
+        if lost := [ours for theirs, ours in zip(old, new, strict=True) if ours.error and not theirs.error]:
             yield Check(category, "failures", WORSE, f"fails {len(lost)} more, such as: {lost[0].error}")
-        elif all(new.error for _, new in pairs):
+        elif all(row.error for row in new):
             yield Check(category, "failures", UNDECIDED, "every pair failed")
-        for figure, _ in results.table(category) if holder.label != UNDUBBED else ():
-            scorer = results.scorers[figure.measured_by]
-            if not figure.ideal:
-                continue
-            if figure.key in ignored:
-                yield Check(category, figure.key, LEFT_OUT, "as asked")
-            elif not all(map(scorer.is_independent_of, (holder, candidate))):
-                yield Check(category, figure.key, LEFT_OUT, f"{scorer.name} is not independent")
-            else:
-                yield Check(category, figure.key, *_verdict(results, category, figure, holder, candidate))
+        elif holder.label != UNDUBBED:
+            checks = [
+                Check(category, figure.key, LEFT_OUT, "as asked")
+                if figure.key in ignored
+                else Check(category, figure.key, *_verdict(results, category, figure, holder, candidate))
+                for figure, _ in results.table(category)
+                if figure.ideal
+            ]
+            if all(check.verdict == LEFT_OUT for check in checks if check.figure in _OF_SYNC):
+                advice = "nothing independent measures it; add --syncnet, or pairs whose sound has a face"
+                checks.append(Check(category, "lip sync", UNDECIDED, advice))
+            yield from checks
 
 
 def _verdict(results: Results, category: str, figure: Figure, *systems: System) -> tuple[str, str]:
     assert figure.ideal
+    if not all(map((scorer := results.scorers[figure.measured_by]).is_independent_of, systems)):
+        return LEFT_OUT, f"{scorer.name} is not independent"
     pairs = zip(*(results.of(category, system.label) for system in systems), strict=True)
     both = [pair for pair in pairs if all(row.has(figure) for row in pair)]
     if not both and not figure.is_frechet:

@@ -20,7 +20,7 @@ from pipelines.benchmark.results import FORMAT, ROWS, SUMMARY, Results, Row
 from pipelines.benchmark.systems import UNDUBBED, System, load_panel, scorers_of
 from pipelines.benchmark.worker import Job, Worker
 from pipelines.dubbing.engines import engine_loader, load_listener
-from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.errors import UnusableFile
 from pipelines.overlap import in_threads
 from pipelines.progress import progress_bar
 
@@ -89,8 +89,7 @@ class Benchmark:
                 storage.remove_abandoned_drafts(storage.join(folder, part))
             places = workers.slots(len(jobs), request.workers, _WORKERS_PER_GPU)
             for job, outcome in workers.run_on_workers(make_worker, workers.Backlog(jobs), places):
-                lost = isinstance(outcome, LipsyncError)
-                errors |= {trial.key: str(outcome) for trial in job.trials} if lost else outcome
+                errors |= outcome if isinstance(outcome, dict) else {t.key: str(outcome) for t in job.trials}
                 bar.update()
         scratch.sweep()
         return errors

@@ -63,16 +63,13 @@ def load_systems(references: Sequence[str]) -> list[System]:
 
 
 def load_panel(request: Request) -> Panel:
-    loaders = {
-        "dinov2": lambda: load_dinov2(request.dinov2),
-        "fid": lambda: load_inception(request.inception),
-    }
+    lenses = (("dinov2", load_dinov2, request.dinov2), ("fid", load_inception, request.inception))
     return Panel(
         syncnet=load_syncnet(request.syncnet) if request.syncnet else None,
         expert=load_critic(request.expert) if request.expert else None,
         lips=load_critic(face_models=request.face_models),
         face_models=load_face_models(request.face_models),
-        lenses=[load() for name, load in loaders.items() if name in request.frechet],
+        lenses=[load(copy) for name, load, copy in lenses if copy or name in request.frechet],
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from statistics import fmean
 
 import cv2
 import numpy as np
@@ -46,7 +47,7 @@ class Fidelity:
     def figures(self) -> dict[str, float]:
         figures = {"sharpness": _ratio(self._details), "flicker": _ratio(self._jerks)}
         if self._errors:
-            figures["outside_db"] = -10 * math.log10(max(np.mean(self._errors), 10 ** (-_BEST_DB / 10)))
+            figures["outside_db"] = -10 * math.log10(max(fmean(self._errors), 10 ** (-_BEST_DB / 10)))
         return figures
 
     def _begin(self, track: Track) -> None:

@@ -47,7 +47,7 @@ class Lens(Protocol):
 
 def load_dinov2(location: str | None = None) -> Lens:
     """From the hub, or from a folder that has the model's config.json and model.safetensors."""
-    advice = f"; copy its {' and '.join(_DINOV2_FILES)} into a folder, and name that"
+    advice = f"; copy its {' and '.join(_DINOV2_FILES)} into a folder, and name that in --dinov2"
     config, weights = (
         storage.join(location, name) if location else str(hub.fetch(DINOV2, name, advice))
         for name in _DINOV2_FILES
@@ -170,7 +170,7 @@ def _fetch_inception(url: str) -> str:
             torch.hub.download_url_to_file(url, str(path), _STANDARD_INCEPTION, progress=False)
         except Exception as error:  # urllib, http and torch each have their own
             raise LipsyncError(
-                f"cannot fetch FID's Inception weights ({one_line(error)}); get {url} and name your copy"
+                f"cannot fetch FID's Inception weights ({one_line(error)}); get {url} and name it in --inception"
             ) from error
     return str(path)
 

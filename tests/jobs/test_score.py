@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 from jobs.cli import main
+from lipsync_models import weights
 from lipsync_models.expert import Expert
+from pipelines.api import load_dubber
+from pipelines.references import load_model
 from tests.support import untrained, write_media
+from tests.syncnet import random_syncnet
 
 
 @pytest.fixture
@@ -46,3 +50,27 @@ def test_an_untrained_expert_finds_no_agreement(score, other_talker, sentence, t
 def test_a_video_without_sound_is_refused(talker, tmp_path, capsys, face_models):
     assert main(["score", str(write_media(tmp_path / "mute.mp4", talker[:5]))]) == 2
     assert "mute.mp4: has no sound" in capsys.readouterr().err
+
+
+def test_lse_comes_with_its_offset_and_its_scorer(score, other_talker, sentence, tmp_path):
+    found = score(other_talker[:22], sentence, "--syncnet", random_syncnet(tmp_path / "syncnet_v2.model"))
+    assert found["lse_d"] > 0 and found["lse_c"] >= 0 and found["lse_offset_ms"] % 40 == 0
+    assert found["lse_scorer"].endswith("(not the published weights)")
+    assert found["independent"] is True
+
+
+def test_a_scorer_that_drove_a_dub_or_taught_its_model_is_not_independent(talker, sentence, tmp_path, capsys):
+    face = write_media(tmp_path / "face.mp4", talker[:10], sentence[None, :6400])
+    teacher, stranger = (untrained(tmp_path / name, Expert, seed) for seed, name in enumerate("ab"))
+    network = weights.load(untrained(pupil := tmp_path / "pupil"))
+    pupil.write_bytes(weights.serialise(network, lineage=" ".join(load_model(str(teacher), Expert).lineage)))
+
+    def independent(dub, *options):
+        assert main(["score", str(tmp_path / dub), "--json", *map(str, options)]) == 0
+        return json.loads(capsys.readouterr().out)["independent"]
+
+    load_dubber().dub(face, face, tmp_path / "morph.mp4")
+    assert (independent("morph.mp4"), independent("morph.mp4", "--expert", teacher)) == (False, True)
+    for dub in ("drawn.mp4", "drawn.mov", "drawn.mkv"):
+        load_dubber(pupil).dub(face, face, tmp_path / dub)
+        assert [independent(dub, "--expert", expert) for expert in (teacher, stranger)] == [False, True]

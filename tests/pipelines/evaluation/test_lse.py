@@ -187,9 +187,9 @@ def test_too_little_picture_or_sound_has_no_score():
 
 def test_a_scorer_is_named_by_its_file_and_knows_the_published_one(weights):
     scorer = load_syncnet(str(weights))
-    assert scorer.name == f"syncnet sha256:{hashlib.sha256(weights.read_bytes()).hexdigest()[:12]}"
-    assert not scorer.is_published
-    assert LseScorer(Loudness(), PUBLISHED_SHA256).is_published
+    digest = hashlib.sha256(weights.read_bytes()).hexdigest()
+    assert scorer.name == f"syncnet sha256:{digest[:12]} (not the published weights)"
+    assert LseScorer(Loudness(), PUBLISHED_SHA256).name == f"syncnet sha256:{PUBLISHED_SHA256[:12]}"
 
 
 def test_a_file_that_would_run_code_is_refused_and_not_run(tmp_path):
