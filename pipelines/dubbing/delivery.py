@@ -61,8 +61,9 @@ class Delivery(ExitStack):
         """Returns the source's index, and the time, of each frame that was written."""
         mark, label = f"Synthetic: lips redrawn by lipsync ({engine.name})", self._options.label
         mark += f", and speech made from text ({voice})" if voice else ""
-        lineage = " ".join(sorted(engine.lineage))
-        contents = Contents(self._video, self._sounds, seconds, mark, self._options.subtitles, lineage)
+        if forebears := sorted(each for each in engine.lineage if each not in engine.name):
+            mark += f"; lineage {' '.join(forebears)}"
+        contents = Contents(self._video, self._sounds, seconds, mark, self._options.subtitles)
         frames, times = array("i"), array("d")
         with ExitStack() as stack:
             add = stack.enter_context(writing(self.draft, self._encoding, contents))

@@ -170,7 +170,7 @@ def _fetch_inception(url: str) -> str:
             torch.hub.download_url_to_file(url, str(path), _STANDARD_INCEPTION, progress=False)
         except Exception as error:  # urllib, http and torch each have their own
             raise LipsyncError(
-                f"cannot fetch FID's Inception weights ({one_line(error)}); get {url} and name it in --inception"
+                f"cannot fetch FID's Inception weights ({one_line(error)}); get {url} for --inception"
             ) from error
     return str(path)
 

@@ -9,7 +9,7 @@ from lipsync_models.audio import SAMPLE_RATE
 from pipelines import storage
 from pipelines.errors import UnusableFile
 from pipelines.evaluation.agreement import Agreement, agreement
-from pipelines.evaluation.critics import Critic
+from pipelines.evaluation.critics import Critic, ExpertCritic
 from pipelines.evaluation.lse import Lse, LseScorer
 from pipelines.faces.landmarks import usual_box
 from pipelines.faces.networks import FaceNetworks
@@ -82,13 +82,13 @@ def lse_of(video: Video, tracks: Sequence[Track], speech: np.ndarray, syncnet: L
 
 def _is_independent(critic: Critic, video: Video) -> bool | None:
     with open_media(video.path) as container:
-        tags = {name.lower(): text for name, text in container.metadata.items()}
-    comment, lineage = tags.get("comment", ""), tags.get("keywords", "")
-    if critic.lineage & marks_in(f"{comment} {lineage}"):
+        comment = next((text for name, text in container.metadata.items() if name.lower() == "comment"), "")
+    if critic.lineage & marks_in(comment):
         return False
-    return (
-        None if marks_in(comment) and not lineage else True
-    )  # a dub that does not say what taught its model
+    is_untraceable = (
+        isinstance(critic, ExpertCritic) and "(wav2lip " in comment and "; lineage " not in comment
+    )
+    return None if is_untraceable else True
 
 
 def _score(track: Track, found: Agreement, lse: Lse | None) -> FaceScore:

@@ -40,7 +40,6 @@ class Contents:
     """Where all of these are cut off."""
     comment: str
     subtitles: bool = True
-    keywords: str = ""
 
 
 def refuse_unkeepable_sound(sound: Sound, format: str) -> None:
@@ -59,8 +58,7 @@ def writing(path: Path, encoding: Encoding, contents: Contents) -> Iterator[Call
             av.open(str(path), "w", format=encoding.format, container_options=options)
         )
         timecode = source.streams.video[0].metadata.get("timecode") or source.metadata.get("timecode")
-        tags = {"title": source.metadata.get("title"), "timecode": timecode}
-        tags |= {"comment": contents.comment, "keywords": contents.keywords}
+        tags = {"title": source.metadata.get("title"), "timecode": timecode, "comment": contents.comment}
         target.metadata.update({key: value for key, value in tags.items() if value})
         copy_chapters(source, target, like.start, contents.seconds)
         video = _VideoTrack(target, encoding, like)

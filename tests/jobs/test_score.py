@@ -63,6 +63,7 @@ def test_a_scorer_that_drove_a_dub_or_taught_its_model_is_not_independent(talker
     face = write_media(tmp_path / "face.mp4", talker[:10], sentence[None, :6400])
     teacher, stranger = (untrained(tmp_path / name, Expert, seed) for seed, name in enumerate("ab"))
     network = weights.load(untrained(pupil := tmp_path / "pupil"))
+    load_dubber(pupil).dub(face, face, tmp_path / "untraceable.mp4")
     pupil.write_bytes(weights.serialise(network, lineage=" ".join(load_model(str(teacher), Expert).lineage)))
 
     def independent(dub, *options):
@@ -71,6 +72,7 @@ def test_a_scorer_that_drove_a_dub_or_taught_its_model_is_not_independent(talker
 
     load_dubber().dub(face, face, tmp_path / "morph.mp4")
     assert (independent("morph.mp4"), independent("morph.mp4", "--expert", teacher)) == (False, True)
+    assert independent("untraceable.mp4", "--expert", teacher) is None
     for dub in ("drawn.mp4", "drawn.mov", "drawn.mkv"):
         load_dubber(pupil).dub(face, face, tmp_path / dub)
         assert [independent(dub, "--expert", expert) for expert in (teacher, stranger)] == [False, True]

@@ -41,7 +41,7 @@ def stamps():
 @pytest.mark.usefixtures("embedded_ray", "clips")
 def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promoted(tmp_path, capsys):
     good = registered(_BUILT_IN_FILE, "lips", "dubber")
-    bad = registered(untrained(tmp_path / "grey"), "generator", "dubber@challenger")
+    bad = registered(untrained(tmp_path / "grey.safetensors"), "generator", "dubber@challenger")
     listed = Path("list.txt").read_text()
     Path("broken.mp4").write_text("<html>")
     Path("list.txt").write_text(f"{listed}broken.mp4 b.mp4\nb.mp4 gone.wav\n")
