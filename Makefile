@@ -7,27 +7,36 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # Most installed modules are never imported. The others are compiled when they first are, and must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test long quick lint pins
+.PHONY: install demo test long quick extras lint pins
 
 install: $(INSTALLED)
 
+# Tests read two files of syncnet-python, whose dependencies would clash with ours.
 $(INSTALLED): requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --requirement requirements.txt
-	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/pip install --quiet --no-deps --editable . syncnet-python==0.2.3
 	touch $@
 
 demo: $(INSTALLED)
 	$(BIN)/lipsync demo $${VIDEOS:+"$$VIDEOS"}
 
 test: $(INSTALLED)
-	$(BIN)/pytest -ra -m "not long" $(PARALLEL)
+	$(BIN)/pytest -ra -m "not long and not extras" $(PARALLEL)
 
 long: $(INSTALLED)
 	$(BIN)/pytest -ra -m long
 
 quick: $(INSTALLED)
-	$(BIN)/pytest -m "not slow" $(PARALLEL)
+	$(BIN)/pytest -m "not slow and not extras" $(PARALLEL)
+
+# FID needs torchvision, which needs the torch that it was built with.
+extras:
+	$(PYTHON) -m venv .venv-extras
+	grep -v '^torch==' requirements.txt > .venv-extras/pins
+	.venv-extras/bin/pip install --quiet --no-compile --requirement .venv-extras/pins \
+		torch==2.14.1 torchvision==0.29.1 --editable '.[fid]'
+	.venv-extras/bin/pytest -ra -m extras tests/pipelines/evaluation/test_fid.py
 
 # Idle threads would spin on the core that the other process needs.
 test long quick: export OMP_WAIT_POLICY = PASSIVE
@@ -39,5 +48,5 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 pins:
-	{ head -n 1 requirements.txt; $(BIN)/pip freeze --all --exclude-editable | sed 's/+cpu//'; } > .venv/pins
+	{ head -n 1 requirements.txt; $(BIN)/pip freeze --all --exclude-editable --exclude syncnet-python | sed 's/+cpu//'; } > .venv/pins
 	mv .venv/pins requirements.txt

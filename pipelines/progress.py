@@ -43,8 +43,13 @@ def progress_bar(label: str, total: float | None, unit: str, shown: bool = True)
     )
 
 
-def counted(items: Iterable[Item], bar: tqdm) -> Iterator[Item]:
+def pulsing(items: Iterable[Item]) -> Iterator[Item]:
     for item in items:
         yield item
-        bar.update()
         pulse()
+
+
+def counted(items: Iterable[Item], bar: tqdm) -> Iterator[Item]:
+    for item in pulsing(items):
+        yield item
+        bar.update()

@@ -74,11 +74,11 @@ class Examiner:
                 frames = np.arange(take["frame"][0], take["frame"][-1] + 1)
                 landmarks = survey.tracks.landmarks(take["track"][0], frames)
                 found.append(Track(survey.tracks.times[frames], landmarks, int(frames[0])))
-        if not (speaker := Speaker(Video.open(video), found).within(len(survey.tracks.times))).tracks:
+        if not (found := [track for track in found if len(track) >= SHORTEST_TRACK]):
             raise UnusableFile(
                 str(video), "is too short", f"{SHORTEST_TRACK} frames of the speaker are needed"
             )
-        return speaker
+        return self._judge.speaker(Video.open(video), found)
 
 
 def _silence(path: Path, seconds: float) -> Path:

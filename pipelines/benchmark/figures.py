@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-MESH, PIXELS, LIPS, EXPERT, SYNCNET = "face mesh", "pixels", "lips", "expert", "syncnet"
+MESH, PIXELS, LIPS, EXPERT, SYNCNET = "landmarks", "pixels", "lips", "expert", "syncnet"
 """Who measures. A Fréchet distance is measured by the lens of its own key."""
 
 

@@ -15,7 +15,7 @@ from pipelines.evaluation.critics import load_critic
 from pipelines.evaluation.judge import Panel
 from pipelines.evaluation.lenses import load_dinov2, load_inception
 from pipelines.evaluation.lse import load_syncnet
-from pipelines.faces.model_files import load_face_models
+from pipelines.faces.model_files import load_face_models, load_lip_mesh
 from pipelines.references import BUILT_IN, Model
 
 REAL, UNDUBBED = "real", "undubbed"
@@ -69,6 +69,7 @@ def load_panel(request: Request) -> Panel:
         expert=load_critic(request.expert) if request.expert else None,
         lips=load_critic(face_models=request.face_models),
         face_models=load_face_models(request.face_models),
+        lip_mesh=load_lip_mesh(request.face_models),
         lenses=[load(copy) for name, load, copy in lenses if copy or name in request.frechet],
     )
 

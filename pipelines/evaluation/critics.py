@@ -17,6 +17,7 @@ from pipelines.faces import mouths
 from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.tracking import Track
 from pipelines.media.video import Video
+from pipelines.progress import pulsing
 from pipelines.references import BUILT_IN, Model, load_model
 from pipelines.speech.encoder_file import load_speech_encoder
 from pipelines.speech.listener import Listener
@@ -82,7 +83,7 @@ class ExpertCritic:
         transforms = [crop_transforms(track, crop) for track in tracks]
         halves: list[list[np.ndarray]] = [[] for _ in tracks]
         rows: dict[Track, np.ndarray] = {}
-        for index, picture in enumerate(video.pictures()):
+        for index, picture in enumerate(pulsing(video.pictures())):
             for track, to_crops, seen in zip(tracks, transforms, halves, strict=True):
                 if index in track.frames:
                     seen.append(picture.sample(to_crops[len(seen)], crop.size)[crop.size // 2 :].copy())

@@ -1,6 +1,6 @@
 """All the figures of one dub, or of one real video, as its file shows them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,13 +19,13 @@ from pipelines.evaluation.lse import LseScorer
 from pipelines.evaluation.movement import Openings
 from pipelines.evaluation.scoring import lse_of, speakers_first
 from pipelines.faces.alignment import crop_transforms
+from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks, Region
 from pipelines.faces.tracking import Track, follow_faces, track_faces
-from pipelines.media.picture import Picture
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
-from pipelines.progress import pulse
+from pipelines.progress import pulsing
 
 SHORTEST_TRACK = 10  # frames
 
@@ -37,6 +37,7 @@ class Panel:
     """The networks that a judge consults."""
 
     face_models: FaceModels
+    lip_mesh: bytes
     lips: Critic
     expert: Critic | None = None
     syncnet: LseScorer | None = None
@@ -49,6 +50,7 @@ class Speaker:
 
     video: Video
     tracks: list[Track]
+    openings: Openings
 
     def within(self, frames: int) -> "Speaker":
         cuts = ((track, max(frames - track.first, 0)) for track in self.tracks)
@@ -67,6 +69,10 @@ class Findings:
 class Judge:
     def __init__(self, panel: Panel) -> None:
         self._panel, self._networks = panel, FaceNetworks(panel.face_models)
+        self._lip_mesh = LipMesh(panel.lip_mesh)
+
+    def speaker(self, video: Video, tracks: list[Track]) -> Speaker:
+        return Speaker(video, tracks, movement.openings_of(video, tracks, self._lip_mesh))
 
     def of_real(self, source: Speaker, views: Mapping[str, int]) -> Findings:
         """`views` says how many frames each lens is to see."""
@@ -77,23 +83,23 @@ class Judge:
     ) -> Findings:
         """The dub has the source's frames, at least as far as its tracks go."""
         dub, found = self._find(Video.open(path), source, fidelity := Fidelity())
-        drawn, original = Openings.of(dub.tracks), Openings.of(source.tracks)
+        drawn, original = dub.openings, source.openings
         figures = {"face_found": found, "range": movement.spread(drawn, original), **fidelity.figures()}
         figures |= movement.against_truth(drawn, original, truth) if truth else {}
         return Findings(figures | self._sync(dub), self._features(replace(source, video=dub.video), views))
 
     def of_silent_dub(self, path: Path, source: Speaker) -> Findings:
         dub, _ = self._find(Video.open(path), source)
-        return Findings({"silence": movement.spread(Openings.of(dub.tracks), Openings.of(source.tracks))})
+        return Findings({"silence": movement.spread(dub.openings, source.openings)})
 
     def truth(self, path: Path) -> Openings | None:
         """The mouth that says a file's sound, if the file shows it."""
         with suppress(UnusableFile):
             video = Video.open(path)
-            tracks = track_faces(_pulsing(video), self._networks).tracks
+            tracks = track_faces(pulsing(video.pictures()), self._networks).tracks
             if len(tracks) > 1:
                 tracks = [speakers_first(video, tracks, self._panel.lips, _speech(video))[0][0]]
-            return Openings.of(tracks) if tracks else None
+            return self.speaker(video, tracks).openings if tracks else None
         return None
 
     def _find(self, video: Video, source: Speaker, fidelity: Fidelity | None = None) -> tuple[Speaker, float]:
@@ -103,7 +109,7 @@ class Judge:
         """
         places = {frame: (track, at) for track in source.tracks for at, frame in enumerate(track.frames)}
         seen: dict[Track, dict[int, np.ndarray]] = {track: {} for track in source.tracks}
-        moments = follow_faces(_pulsing(video), self._networks)
+        moments = follow_faces(pulsing(video.pictures()), self._networks)
         for frame, moment, picture in zip(
             range(max(places) + 1), moments, source.video.pictures(), strict=False
         ):
@@ -117,7 +123,7 @@ class Judge:
                     fidelity.see(picture, moment.picture, track, at)
         if (found := sum(map(len, seen.values())) / len(places)) < _LEAST_FOUND:
             raise LipsyncError(f"the dub shows a face in only {found:.0%} of the frames that had one")
-        return Speaker(video, [_filled(track, faces) for track, faces in seen.items() if faces]), found
+        return self.speaker(video, [_filled(track, faces) for track, faces in seen.items() if faces]), found
 
     def _sync(self, speaker: Speaker) -> dict[str, float]:
         panel, video, tracks, figures = self._panel, speaker.video, speaker.tracks, dict[str, float]()
@@ -148,7 +154,7 @@ class Judge:
             {frames[at]: transforms[at] for at in _spread(len(frames), counts[lens.key])} for lens in lenses
         ]
         views: list[list[np.ndarray]] = [[] for _ in lenses]
-        for frame, picture in zip(range(frames[-1] + 1), _pulsing(speaker.video), strict=False):
+        for frame, picture in zip(range(frames[-1] + 1), pulsing(speaker.video.pictures()), strict=False):
             for lens, to_crops, seen in zip(lenses, chosen, views, strict=True):
                 if frame in to_crops:
                     seen.append(lens.view(picture, to_crops[frame]))
@@ -157,12 +163,6 @@ class Judge:
 
 def _speech(video: Video) -> np.ndarray:
     return Sound.open(video.path, video.start).mono(SAMPLE_RATE)
-
-
-def _pulsing(video: Video) -> Iterator[Picture]:
-    for picture in video.pictures():
-        pulse()
-        yield picture
 
 
 def _filled(track: Track, faces: Mapping[int, np.ndarray]) -> Track:

@@ -21,7 +21,7 @@ from pipelines.faces.tracking import Track
 from pipelines.media.picture import Picture
 from pipelines.media.timing import at_rate
 from pipelines.media.video import Video
-from pipelines.progress import pulse
+from pipelines.progress import pulsing
 
 # The published crops follow S3FD's boxes. Detectors that learnt from the same data, WIDER FACE,
 # end theirs at the chin as the mesh does, but begin higher by this share of the mesh's height.
@@ -98,9 +98,7 @@ def _figures(comparison: syncnet.Comparison) -> Lse | None:
 
 
 def _pictures(video: Video, count: int) -> Iterator[Picture]:
-    for picture in islice(at_rate(video.pictures(), FPS), count):
-        pulse()
-        yield picture
+    return pulsing(islice(at_rate(video.pictures(), FPS), count))
 
 
 def _ticks(track: Track, speech: np.ndarray) -> range:

@@ -1,13 +1,18 @@
 """How a dub's mouth moves, against the real mouth that said its sound and the mouth that it replaced."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from lipsync_models.timing import FPS
-from pipelines.faces.landmarks import mouth_opening
-from pipelines.faces.tracking import Sightings
+from pipelines.faces.landmarks import head_size
+from pipelines.faces.lip_mesh import LipMesh
+from pipelines.faces.mouths import LOWER_EDGE, MIDDLE, UPPER_EDGE
+from pipelines.faces.tracking import Track
+from pipelines.media.video import Video
+from pipelines.progress import pulsing
 
 _LAGS = np.array([0, -1, 1, -2, 2]) / FPS  # real recordings are themselves a frame or two off
 _NOISE = 0.005  # of an opening, in head sizes; without it, a still mouth's jitter would correlate at random
@@ -18,15 +23,23 @@ _FEWEST_FRAMES = 15
 class Openings(NamedTuple):
     times: np.ndarray
     values: np.ndarray
-
-    @classmethod
-    def of(cls, tracks: Sequence[Sightings]) -> "Openings":
-        """Of tracks that follow one another."""
-        values = [mouth_opening(track.landmarks) for track in tracks]
-        return cls(np.concatenate([track.times for track in tracks]), np.concatenate(values))
+    """The gap between the lips, in head sizes."""
 
     def at(self, times: np.ndarray) -> np.ndarray:
         return np.interp(times, self.times, self.values)
+
+
+def openings_of(video: Video, tracks: Sequence[Track], lip_mesh: LipMesh) -> Openings:
+    """Of tracks that follow one another, by a close look: the face mesh takes teeth for lip."""
+    faces = {
+        frame: points for track in tracks for frame, points in zip(track.frames, track.landmarks, strict=True)
+    }
+    values = []
+    for frame, picture in enumerate(pulsing(islice(video.pictures(), max(faces) + 1))):
+        if frame in faces:
+            upper, lower = lip_mesh.lips(picture, faces[frame])[[UPPER_EDGE, LOWER_EDGE], MIDDLE]
+            values.append(np.linalg.norm(lower - upper, axis=-1).mean() / head_size(faces[frame]))
+    return Openings(np.concatenate([track.times for track in tracks]), np.array(values))
 
 
 def spread(dub: Openings, source: Openings) -> float:

@@ -13,7 +13,7 @@ USUAL = {"follow": 0.8, "leak": 0.2, "sharpness": 0.9, "flicker": 0.9, "expert_s
 OLD, NEW = (
     System(name, Model(None, name, frozenset({teacher}))) for name, teacher in (("old", "a"), ("new", "b"))
 )
-SCORERS = {name: Scorer(name) for name in ("face mesh", "pixels", "fd_dinov2")} | {
+SCORERS = {name: Scorer(name) for name in ("landmarks", "pixels", "fd_dinov2")} | {
     "expert": Scorer("b", {"b"})
 }
 

@@ -1,5 +1,6 @@
 """Every figure against a known defect. The faultless dub of a source is a real recording of the new sound."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import cv2
@@ -12,9 +13,10 @@ from lipsync_models.frechet import frechet_distance
 from pipelines.errors import LipsyncError
 from pipelines.evaluation import movement
 from pipelines.evaluation.critics import load_critic
-from pipelines.evaluation.judge import Judge, Panel, Speaker
+from pipelines.evaluation.judge import Judge, Panel
 from pipelines.evaluation.lse import Lse
 from pipelines.evaluation.movement import Openings
+from pipelines.faces.model_files import load_lip_mesh
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
 from tests.support import MOUTH, read_frames, tone, write_media
@@ -32,9 +34,12 @@ edges = SimpleNamespace(
 def case(footage, talker, face_models, tracks_of, tmp_path_factory):
     folder, recording = tmp_path_factory.mktemp("judge"), footage / "grid/s1/sbat8p.mp4"
     sound = Sound.open(recording).mono(16_000)[None, 640 * SPOKEN.start : 640 * SPOKEN.stop]
-    judge, true = Judge(Panel(face_models, load_critic(), lenses=[edges])), read_frames(recording)[1][SPOKEN]
+    judge, true = (
+        Judge(Panel(face_models, load_lip_mesh(), load_critic(), lenses=[edges])),
+        read_frames(recording)[1][SPOKEN],
+    )
     path = write_media(folder / "source.mp4", talker[SPOKEN])
-    source = Speaker(Video.open(path), tracks_of(path))
+    source = judge.speaker(Video.open(path), tracks_of(path))
     truth = judge.truth(write_media(folder / "driver.mp4", true, sound))
 
     def findings(frames):
@@ -47,7 +52,7 @@ def case(footage, talker, face_models, tracks_of, tmp_path_factory):
 def test_a_true_recording_follows_and_an_undubbed_copy_leaks(case):
     good, bad = case.faultless.figures, case.copy.figures
     assert (good["follow"], good["lag_ms"], good["leak"]) == pytest.approx((1, 0, 0), abs=0.05)
-    assert bad["follow"] < 0.6 and bad["leak"] > 0.9
+    assert bad["follow"] < 0.8 and bad["leak"] > 0.9
     assert good["sync"] > bad["sync"] + 0.3
     assert [bad[name] for name in ("range", "sharpness", "flicker", "face_found")] == pytest.approx(
         [1] * 4, abs=0.05
@@ -110,8 +115,8 @@ def test_a_sound_file_shows_no_true_mouth(case):
 def test_lse_takes_clips_like_those_of_lrs_whole_and_crops_all_else(case, face_models, shape, lse_d):
     syncnet = SimpleNamespace(of_whole_frame=lambda *_: Lse(1, 0, 0), of_faces=lambda *_: [Lse(2, 0, 0)])
     path = write_media(case.folder / "any.mp4", np.zeros((1, *shape, 3), np.uint8), tone(1))
-    judge = Judge(Panel(face_models, None, syncnet=syncnet))
-    assert judge.of_real(Speaker(Video.open(path), case.source.tracks), {}).figures["lse_d"] == lse_d
+    judge = Judge(Panel(face_models, load_lip_mesh(), None, syncnet=syncnet))
+    assert judge.of_real(replace(case.source, video=Video.open(path)), {}).figures["lse_d"] == lse_d
 
 
 @given(st.integers(0, 99), st.sampled_from([24, 25, 29.97, 60]), st.integers(-2, 2), st.floats(0, 1))

@@ -18,6 +18,7 @@ from tests.support import cartoon_dataset, untrained
     [
         ({"preset": "hd"}, "needs 192 px .* holds 96 px .* --crop-size 192"),
         ({"model": "generator"}, "name it with --expert"),
+        ({"model": "generator", "no_expert": True, "tune_expert": True}, "--no-expert goes with neither"),
         ({"workers": 3}, "batch of 64 cannot be shared evenly among 3"),
         ({"model": "lips", "preset": "hd"}, "the lips model has one size"),
         ({"model": "lips", "window": 3}, "--window is for training the expert, not the lips"),

@@ -9,10 +9,11 @@ from lipsync_models import weights
 from lipsync_models.expert import Expert
 from pipelines.dataset.publishing import compact
 from pipelines.errors import LipsyncError
+from pipelines.references import load_model
 from pipelines.training import loop, run
 from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.material import open_dataset
-from pipelines.training.planning import make_plan
+from pipelines.training.planning import lineage_of, make_plan
 from pipelines.training.request import Request, settings_of
 from pipelines.training.run_folder import RunFolder, RunRecord
 from tests.support import cartoon_dataset, untrained
@@ -124,6 +125,21 @@ def test_a_generator_is_refused_another_expert_and_keeps_its_own(cartoons, tmp_p
         record.refuse_changes(settings_of(request, cartoons), folder.location)
     assert f"{folder.location}/teacher" in str(refusal.value)
     assert settings_of(replace(request, expert=f"{folder.location}/teacher"), cartoons) == record.settings
+
+
+def test_lineage_passes_from_an_expert_and_from_init_and_from_nothing_else(cartoons, tmp_path):
+    teacher, start, stranger = untrained(tmp_path / "a", Expert), untrained(tmp_path / "b"), tmp_path / "c"
+    start.write_bytes(weights.serialise(weights.load(start), expert="models:/old/1 sha256:0123456789ab"))
+    request = Request("generator", cartoons.location, "", expert=str(teacher), init=str(start))
+    lineage = set(lineage_of(request, cartoons, "f" * 16))
+    assert {"sha256:0123456789ab", f"run:{'f' * 16}", load_model(str(teacher), Expert).name} < lineage
+    assert not lineage & load_model(str(untrained(stranger, Expert, seed=1)), Expert).lineage
+
+
+def test_a_run_from_before_an_option_existed_is_not_resumed_with_it():
+    RunRecord({"--seed": 0}, "").refuse_changes({"--seed": 0, "--tune-expert": None}, "run")
+    with pytest.raises(LipsyncError, match="--tune-expert was not given, and is given"):
+        RunRecord({"--seed": 0}, "").refuse_changes({"--seed": 0, "--tune-expert": "given"}, "run")
 
 
 def test_a_damaged_checkpoint_is_refused_and_left_alone(stopped, tmp_path):
