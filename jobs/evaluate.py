@@ -66,8 +66,9 @@ def print_evaluation(finished: "Finished", more: Mapping[str, Mapping[str, str]]
     results = finished.results
     labels = [system.label for system in results.systems]
     for category in results.categories:
+        pairs = len(results.of(category, labels[0]))
         lines = [
-            [f"{category}, {len(results.of(category, labels[0]))} pairs", *labels, "scorer"],
+            [f"{category}, {pairs} pairs", *labels, "scorer"],
             ["failed", *(str(results.failed(category, label)) for label in labels), ""],
             *(
                 [name, *(cells.get(label, "") for label in labels), ""]
@@ -76,7 +77,7 @@ def print_evaluation(finished: "Finished", more: Mapping[str, Mapping[str, str]]
         ]
         for figure, cells in results.table(category):
             scorer = results.scorers[figure.measured_by].name
-            lines.append([figure.key, *(_cell(figure, cell) for cell in cells), scorer])
+            lines.append([figure.key, *(_cell(figure, cell, pairs) for cell in cells), scorer])
         _print_table(lines)
     _print_notes(results)
     print(f"Report: {finished.folder}/{PAGE}")
@@ -84,11 +85,12 @@ def print_evaluation(finished: "Finished", more: Mapping[str, Mapping[str, str]]
         print(f"MLflow run: {finished.mlflow_run}, in {shown_store()}")
 
 
-def _cell(figure: "Figure", cell: "Summary | None") -> str:
+def _cell(figure: "Figure", cell: "Summary | None", pairs: int) -> str:
     if not cell or cell.value is None:
         return "refused" if cell else ""
     reach = "" if cell.high is None else f" ±{cell.high - cell.value:.{figure.decimals}f}"
-    return "*" * (not cell.independent) + f"{cell.value:z.{figure.decimals}f}{reach}"
+    fewer = f" ({cell.pairs})" * (cell.pairs < pairs)
+    return "*" * (not cell.independent) + f"{cell.value:z.{figure.decimals}f}{reach}{fewer}"
 
 
 def _print_table(lines: Sequence[Sequence[str]]) -> None:
@@ -99,7 +101,7 @@ def _print_table(lines: Sequence[Sequence[str]]) -> None:
 
 
 def _print_notes(results: "Results") -> None:
-    print("± is the reach of a 95% interval.")
+    print("± is the reach of a 95% interval. Brackets count the pairs of a figure that not all have.")
     if not all(each.independent for each in results.summaries):
         print("* is not independent: the scorer drove this model, or taught it.")
     for note in dict.fromkeys(

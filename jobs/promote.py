@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.benchmark.promotion import WORSE, promote
+    from pipelines.benchmark.promotion import promote
 
     decision = promote(
         args.candidate, args.alias, benchmark_options.request_from(args), args.ignore, args.dry_run
@@ -34,11 +34,10 @@ def run(args: argparse.Namespace) -> int:
     for check in decision.checks:
         print(f"{check.verdict:9}  {check.category} {check.figure}: {check.detail}")
     if not decision.passed:
-        advice = "; more videos may decide" * all(check.verdict != WORSE for check in decision.checks)
-        print(f"Not promoted: {args.alias} stays with {decision.holder or 'no version'}{advice}")
+        print(f"Not promoted: {args.alias} stays with {decision.holder or 'no version'}")
         return command.SOME_FAILED
-    verb = "Would promote" if args.dry_run else "Promoted"
-    print(f"{verb} {decision.candidate} to {args.alias}, in place of {decision.holder or 'no version'}")
+    place = f"in place of {decision.holder}" if decision.holder else "a new alias"
+    print(f"{'Would promote' if args.dry_run else 'Promoted'} {decision.candidate} to {args.alias}, {place}")
     return command.DONE
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from jobs import command
 
-_DOUBTFUL = 0.15
 _LSE = ("lse_d", "lse_c", "lse_offset_ms")
 _PARTIALITY = {
     True: "",
@@ -25,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from pipelines.evaluation.agreement import SURE_OF_OFFSET
     from pipelines.evaluation.critics import load_critic
     from pipelines.evaluation.lse import load_syncnet
     from pipelines.evaluation.scoring import score_video
@@ -49,8 +49,9 @@ def run(args: argparse.Namespace) -> int:
         return command.DONE
     for number, face in enumerate(faces):
         where = "at ({}, {})".format(*face["box"]) + " from {start:.1f} to {end:.1f} s".format(**face)
-        print(f"{'Other face' if number else 'Main speaker'} {where}: {_verdict(face)}")
-        if face["confidence"] >= _DOUBTFUL:
+        is_sure = face["confidence"] >= SURE_OF_OFFSET
+        print(f"{'Other face' if number else 'Main speaker'} {where}: {_verdict(face, is_sure)}")
+        if is_sure:
             print(f"  {_bars([value for _, value in face['curve']])}")
         if face.get("lse_d") is not None:
             print(
@@ -64,11 +65,11 @@ def run(args: argparse.Namespace) -> int:
     return command.DONE
 
 
-def _verdict(face: dict[str, Any]) -> str:
+def _verdict(face: dict[str, Any], is_sure: bool) -> str:
     offset, confidence = face["offset_ms"], face["confidence"]
     if offset is None:
         return "the mouth is still, or nothing is said"
-    if confidence < _DOUBTFUL:
+    if not is_sure:
         return f"no clear agreement with the sound, confidence {confidence:.2f}"
     return f"the sound is {abs(offset)} ms {'early' if offset < 0 else 'late'}, confidence {confidence:.2f}"
 

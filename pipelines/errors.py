@@ -1,5 +1,7 @@
 """The errors that users are meant to read."""
 
+import os
+
 
 class LipsyncError(Exception):
     """Something the user can put right. The message is one line that names the cause."""
@@ -14,6 +16,11 @@ class UnusableFile(LipsyncError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}" + (f" ({self.detail})" if self.detail else "")
+
+
+def storable(text: str) -> str:
+    """With the bytes of a file's name that are not UTF-8 spelt out."""
+    return os.fsencode(text).decode(errors="backslashreplace")
 
 
 def one_line(error: BaseException) -> str:

@@ -18,10 +18,17 @@ _BUILT_IN_FILE = Path(weights.__file__).with_name("shipped") / "lips.safetensors
 @dataclass(frozen=True)
 class Model(Generic[Kind]):
     network: Kind
-    name: str
-    """The registry version, if it has one, and a digest. Never a path: outputs carry this name."""
+    digest: str
+    """Of its file."""
+    version: str | None = None
+    """Its URI, if it came from the registry."""
     lineage: frozenset[str] = frozenset()
     """Marks of this file, of its run and of all that taught it. Models that share one are not independent."""
+
+    @property
+    def name(self) -> str:
+        """Never a path: outputs carry it."""
+        return f"{self.version} {self.digest}" if self.version else self.digest
 
 
 def weight_file(run: str, kind: str) -> str:
@@ -36,7 +43,7 @@ def load_model(reference: str, *classes: type[Kind]) -> Model[Kind]:
         from pipelines import registry  # MLflow takes seconds to import
 
         with registry.registered_weights(reference) as (path, version):
-            return _read(path, classes, reference, prefix=f"{version} ")
+            return _read(path, classes, reference, version)
     location = reference
     if storage.is_folder(reference):
         # The other kinds come last, so that a run of the wrong one is named as such.
@@ -46,7 +53,9 @@ def load_model(reference: str, *classes: type[Kind]) -> Model[Kind]:
         return _read(path, classes, location)
 
 
-def _read(path: Path, classes: tuple[type[Kind], ...], shown_as: str, prefix: str = "") -> Model[Kind]:
+def _read(
+    path: Path, classes: tuple[type[Kind], ...], shown_as: str, version: str | None = None
+) -> Model[Kind]:
     try:
         network = weights.load(path)
     except weights.BadWeights as error:
@@ -58,7 +67,7 @@ def _read(path: Path, classes: tuple[type[Kind], ...], shown_as: str, prefix: st
         )
     digest, header = f"sha256:{storage.digest(str(path))[:12]}", weights.header_of(path)
     lineage = marks_in(f"{digest} {header.get('expert', '')} {header.get('lineage', '')}")
-    return Model(network, prefix + digest, lineage)
+    return Model(network, digest, version, lineage)
 
 
 def marks_in(text: str) -> frozenset[str]:

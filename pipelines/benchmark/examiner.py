@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from lipsync_models.audio import SAMPLE_RATE
-from pipelines.benchmark.records import Trial, record_bytes
+from pipelines.benchmark.records import OF_SOURCE, Trial, record_bytes
+from pipelines.benchmark.systems import UNDUBBED
 from pipelines.dubbing import report
 from pipelines.dubbing.engine import Engine, Prepare
 from pipelines.dubbing.options import Options
@@ -16,18 +17,19 @@ from pipelines.dubbing.turns import Hear
 from pipelines.dubbing.video import Dubber
 from pipelines.errors import UnusableFile
 from pipelines.evaluation.judge import SHORTEST_TRACK, Findings, Judge, Panel, Speaker
+from pipelines.evaluation.movement import lively_opening
 from pipelines.faces.tracking import Track
 from pipelines.media.video import Video
 from pipelines.scratch import temporary_files_beside
 from pipelines.speech.spoken import Speech
 
-_SILENT_SECONDS = 2
+_NEEDED = f"{SHORTEST_TRACK} frames of the speaker are needed"
 
 
 class IdleEngine:
     """Draws nothing. Its dubs pass through the same encoder as the others, and so show what that costs."""
 
-    name, lineage = "undubbed", frozenset[str]()
+    name, lineage = UNDUBBED, frozenset[str]()
 
     def listen(self, speech: Speech) -> Prepare:
         return lambda take, look_ahead: lambda cues: [cue.picture for cue in cues]
@@ -49,20 +51,23 @@ class Examiner:
         self, trial: Trial, speaker: Speaker, audio: Path | None, tracks: Path, dub: Path
     ) -> Findings:
         if not trial.system:
-            return self._judge.of_real(speaker, trial.views or {})
-        sound = audio or _silence(dub.with_suffix(".wav"), speaker.tracks[0].times[0] + _SILENT_SECONDS)
+            return self._judge.of_real(speaker)
+        sound = audio or _silence(dub.with_suffix(".wav"), lively_opening(speaker.openings))
         # Cut, so that every frame of a dub is the source's frame of the same number.
         options = Options(length="cut", tracks=tracks, subtitles=False)
-        dubbed = self._dubbers[trial.system].dub(speaker.video.path, sound, dub, options)
-        if not (source := speaker.within(dubbed.frames)).tracks:
-            raise UnusableFile(
-                str(sound), "ends too soon", f"{SHORTEST_TRACK} frames of the speaker are needed"
-            )
-        if not audio:
-            return self._judge.of_silent_dub(dub, source)
-        return self._judge.of_dub(
-            dub, source, self._truth(audio) if trial.has_truth else None, trial.views or {}
+        source = speaker.within(
+            self._dubbers[trial.system].dub(speaker.video.path, sound, dub, options).frames
         )
+        if not audio:
+            return self._judge.of_silent_dub(dub, source) if source.tracks else Findings()
+        if not source.tracks:
+            raise UnusableFile(str(audio), "ends too soon", _NEEDED)
+        findings = self._judge.of_dub(dub, source, self._truth(audio), trial.views)
+        if trial.system == UNDUBBED:
+            findings.features.update(
+                (OF_SOURCE + key, rows) for key, rows in self._judge.features(source, trial.views).items()
+            )
+        return findings
 
     def _find_speaker(self, video: Path, tracks: Path) -> Speaker:
         """Whoever a dub would change, which no engine has a say in. Covered moments in a take count too."""
@@ -75,9 +80,7 @@ class Examiner:
                 landmarks = survey.tracks.landmarks(take["track"][0], frames)
                 found.append(Track(survey.tracks.times[frames], landmarks, int(frames[0])))
         if not (found := [track for track in found if len(track) >= SHORTEST_TRACK]):
-            raise UnusableFile(
-                str(video), "is too short", f"{SHORTEST_TRACK} frames of the speaker are needed"
-            )
+            raise UnusableFile(str(video), "is too short", _NEEDED)
         return self._judge.speaker(Video.open(video), found)
 
 

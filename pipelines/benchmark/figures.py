@@ -16,7 +16,7 @@ class Ideal:
 
 
 _HIGH, _LOW = Ideal("higher", np.negative), Ideal("lower", np.positive)
-_ONE = Ideal("nearer 1", lambda values: abs(values - 1))
+_ZERO, _ONE = Ideal("nearer 0", np.abs), Ideal("nearer 1", lambda values: abs(values - 1))
 _AT_MOST_ONE = Ideal("1 or less", lambda values: np.maximum(values, 1))
 
 
@@ -39,9 +39,9 @@ class Figure:
 FIGURES = (
     Figure("lse_d", "LSE-D: SyncNet's distance at the best offset", SYNCNET, _LOW, 0.2),
     Figure("lse_c", "LSE-C: its median distance less the best", SYNCNET, _HIGH, 0.3),
-    Figure("lse_offset_ms", "that offset; positive when the sound is late", SYNCNET, decimals=0),
+    Figure("lse_offset_ms", "that offset; positive when the sound is late", SYNCNET, _ZERO, 40, decimals=0),
     Figure("follow", "correlation with the real mouth that said the sound", MESH, _HIGH, 0.03),
-    Figure("lag_ms", "how late the mouth is where it follows best", MESH, decimals=0),
+    Figure("lag_ms", "how late the mouth is where it follows best", MESH, _ZERO, 20, decimals=0),
     Figure("leak", "correlation with the original mouth, beyond what the sound explains", MESH, _LOW, 0.1),
     Figure("silence", "movement when dubbed with silence, over the source's", MESH, _LOW, 0.05),
     Figure("range", "movement, over the source's", MESH, _ONE, 0.08),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -9,13 +10,21 @@ from scipy.special import stdtrit
 from lipsync_models.frechet import frechet_distance
 
 FEWEST_VIDEOS = 10
-"""For a Fréchet distance. The frames of fewer are too alike, however many they are."""
+"""For a verdict, and for a Fréchet distance: the frames of fewer are too alike, however many they are."""
 WANTED_ROWS, FEWEST_ROWS = 2, 1.5
 """For each feature. With no more rows than features, the covariance is not even defined."""
 
 
 class TooFew(ValueError):
     """A sample too small for its figure to mean anything."""
+
+
+class Frames(NamedTuple):
+    """The features of some frames of a dub, and of the same frames of its source."""
+
+    video: str
+    drawn: np.ndarray
+    real: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,25 +52,19 @@ def mean_of(values: np.ndarray, videos: Sequence[str]) -> Estimate:
     return Estimate(float(values.mean()), others)
 
 
-def frechet_of(drawn: Sequence[tuple[str, np.ndarray]], real: Sequence[tuple[str, np.ndarray]]) -> Estimate:
-    """Each entry is a video's name, and the features of some of its frames."""
-    videos = sorted({video for video, _ in drawn} & {video for video, _ in real})
+def frechet_of(pairs: Sequence[Frames]) -> Estimate:
+    videos, numbers = np.unique([each.video for each in pairs], return_inverse=True)
     if len(videos) < FEWEST_VIDEOS:
         raise TooFew(f"needs at least {FEWEST_VIDEOS} videos")
-    group_of = {video: number % FEWEST_VIDEOS for number, video in enumerate(videos)}
-    samples = []
-    for entries in (drawn, real):
-        kept = [(group_of[video], rows) for video, rows in entries if video in group_of]
-        features = np.concatenate([rows for _, rows in kept])
-        groups = np.concatenate([[group] * len(rows) for group, rows in kept])
-        fewest = max(
-            round(FEWEST_ROWS * features.shape[1]), features.shape[1] + np.bincount(groups).max() + 1
-        )
-        if len(features) < fewest:
-            raise TooFew(f"needs at least {fewest} frames, and has {len(features)}")
-        samples.append((features, groups))
-
-    def without(group: int) -> float:
-        return frechet_distance(*(features[groups != group] for features, groups in samples))
-
-    return Estimate(without(-1), np.array(list(map(without, range(FEWEST_VIDEOS)))))
+    groups = np.repeat(numbers % FEWEST_VIDEOS, [len(each.drawn) for each in pairs])
+    drawn, real = (
+        np.concatenate([each.drawn for each in pairs]),
+        np.concatenate([each.real for each in pairs]),
+    )
+    features = drawn.shape[1]
+    if len(drawn) < (fewest := max(round(FEWEST_ROWS * features), features + np.bincount(groups).max() + 1)):
+        raise TooFew(f"needs at least {fewest} frames, and has {len(drawn)}")
+    replicates = [
+        frechet_distance(drawn[groups != group], real[groups != group]) for group in range(FEWEST_VIDEOS)
+    ]
+    return Estimate(frechet_distance(drawn, real), np.array(replicates))

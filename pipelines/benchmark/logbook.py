@@ -3,7 +3,7 @@
 import posixpath
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pipelines import experiments
 from pipelines.benchmark.results import Results
@@ -16,17 +16,18 @@ def log_run(
     results: Results, parameters: Mapping[str, str], files: Mapping[str, bytes], started: float
 ) -> str | None:
     """The run's id, if the store could be reached."""
-    named = {f"model {_plain(each.label)}": each.model.name for each in results.systems if each.model}
+    plain = _plain([*results.categories, *(system.label for system in results.systems)])
+    named = {f"model {plain[each.label]}": each.model.name for each in results.systems if each.model}
     named |= {f"scorer {role}": scorer.name for role, scorer in results.scorers.items()}
     try:
         from pipelines import registry  # MLflow takes seconds to import
 
         name = posixpath.basename(parameters["out"])
         with experiments.tracked_run(EXPERIMENT, name, {**parameters, **named}, started) as run:
-            run.log_metrics(_metrics(results))
+            run.log_metrics(_metrics(results, plain))
             for file, content in files.items():
                 run.log_file(file, content)
-            for version in filter(None, (system.version for system in results.systems)):
+            for version in filter(None, (system.model.version for system in results.systems if system.model)):
                 registry.link_evaluation(version, run.id, parameters["benchmark"])
     except Exception as error:  # from MLflow, or from whichever client it stores with
         print(f"The results are stored, but this run is not in MLflow: {one_line(error)}", file=sys.stderr)
@@ -34,20 +35,24 @@ def log_run(
     return run.id
 
 
-def _metrics(results: Results) -> dict[str, float]:
+def _metrics(results: Results, plain: Mapping[str, str]) -> dict[str, float]:
     metrics: dict[str, float] = {}
     for category in results.categories:
         for system in results.systems:
-            metrics[f"{_plain(category)}/{_plain(system.label)}/failed"] = results.failed(
+            metrics[f"{plain[category]}/{plain[system.label]}/failed"] = results.failed(
                 category, system.label
             )
     for each in results.summaries:
         if each.value is not None:
             figure = each.figure if each.independent else f"{each.figure}_not_independent"
-            metrics[f"{_plain(each.category)}/{_plain(each.system)}/{figure}"] = each.value
+            metrics[f"{plain[each.category]}/{plain[each.system]}/{figure}"] = each.value
     return metrics
 
 
-def _plain(text: str) -> str:
-    """MLflow refuses many signs in a name."""
-    return re.sub(r"[^\w-]", "-", text)
+def _plain(names: Sequence[str]) -> dict[str, str]:
+    """MLflow refuses many signs in a name. Names that differ in nothing else are numbered."""
+    plain: dict[str, str] = {}
+    for number, name in enumerate(dict.fromkeys(names)):
+        simple = re.sub(r"[^\w-]", "-", name)
+        plain[name] = f"{simple} {number}" if simple in plain.values() else simple
+    return plain

@@ -9,6 +9,7 @@ from pipelines import pages, storage
 from pipelines.benchmark.pairs import Category
 from pipelines.benchmark.results import Results, Row, Summary
 from pipelines.benchmark.systems import REAL
+from pipelines.dubbing.delivery import SYNTHETIC
 from pipelines.media.preview import preview
 from pipelines.scratch import scratch_folder
 
@@ -61,7 +62,7 @@ def _clip(folder: str, name: str, rows: Sequence[Row]) -> bytes:
     with ExitStack() as stack:
         dubs = [stack.enter_context(storage.local_copy(storage.join(folder, str(row.dub)))) for row in rows]
         target = stack.enter_context(scratch_folder()) / "clip.mp4"
-        preview(dubs, target, "Synthetic: lips redrawn by lipsync", _CLIP_HEIGHT, _CLIP_SECONDS)
+        preview(dubs, target, SYNTHETIC, _CLIP_HEIGHT, _CLIP_SECONDS)
         return target.read_bytes()
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,15 +16,12 @@ from pipelines.benchmark.systems import REAL, System, scorers_of
 from pipelines.benchmark.worker import Job
 from pipelines.errors import one_line
 from pipelines.evaluation.judge import Panel
+from pipelines.evaluation.views import Views
 from pipelines.overlap import in_threads
 
 _DECIDING = (
-    "benchmark/examiner.py",
-    "dubbing/**/*.py",
-    "evaluation/*.py",
-    "faces/*.py",
-    "media/*.py",
-    "speech/*.py",
+    *("affine.py", "spans.py", "benchmark/examiner.py"),
+    *(f"{package}/**/*.py" for package in ("dubbing", "evaluation", "faces", "media", "speech")),
 )
 
 
@@ -40,70 +37,67 @@ class Entry:
     """Why it has none."""
 
 
-@dataclass(frozen=True)
 class Plan:
-    entries: list[Entry]
-    fingerprint: str
-    """Of the pairs' contents. Figures compare only within one."""
+    def __init__(self, categories: Sequence[Category], systems: Sequence[System], panel: Panel) -> None:
+        self._method = [_code_digest(), sorted(scorer.name for scorer in scorers_of(panel).values())]
+        self._digests, self._problems = dict[str, str](), dict[str, str]()
+        files = {file.location for category in categories for pair in category.pairs for file in pair}
+        in_threads(self._read, sorted(files - {""}))
+        self.entries = [
+            self._entry(category.name, pair, system, counts)
+            for category in categories
+            for counts in [_view_counts(panel, category)]
+            for pair in category.pairs
+            for system in systems
+        ]
+        contents = (
+            sorted([self._digests.get(file.location, "") for file in pair] for pair in each.pairs)
+            for each in categories
+        )
+        self.fingerprint = storage.fingerprint(sorted(contents))
+        """Of the pairs' contents. Figures compare only within one."""
 
     def jobs(self, folder: str) -> list[Job]:
-        stored = {
+        """Entries may share a trial, which is done once."""
+        settled = {
             f"{part}/{name}"
             for part in (RECORDS, DUBS)
             for name in storage.list_files(storage.join(folder, part))
         }
         waiting: dict[str, list[Trial]] = defaultdict(list)
-        for trial, video in {
-            t.key: (t, each.pair.video) for each in self.entries for t in each.trials
-        }.values():
-            if not stored.issuperset(filter(None, (trial.record, trial.dub))):
-                waiting[video.location].append(trial)
+        for entry in self.entries:
+            for trial in entry.trials:
+                if not settled.issuperset(files := list(filter(None, (trial.record, trial.dub)))):
+                    waiting[entry.pair.video.location].append(trial)
+                    settled.update(files)
         return [Job(video, trials) for video, trials in waiting.items()]
 
+    def _read(self, location: str) -> None:
+        try:
+            self._digests[location] = storage.patiently(storage.digest, location)
+        except Exception as error:  # each storage client has errors of its own
+            self._problems[location] = one_line(error)
 
-def make_plan(categories: Sequence[Category], systems: Sequence[System], panel: Panel) -> Plan:
-    locations = sorted({file.location for each in categories for pair in each.pairs for file in pair} - {""})
-    contents = dict(zip(locations, in_threads(_content, locations), strict=True))
-    method = [_code_digest(), sorted(scorer.name for scorer in scorers_of(panel).values())]
-
-    def entries(category: Category) -> Iterator[Entry]:
-        videos = len({pair.video for pair in category.pairs})
-        real_views, dub_views = (_views(panel, count, videos) for count in (videos, len(category.pairs)))
-        for pair in category.pairs:
-            video, audio = (
-                contents.get(file.location) or ValueError(f"{file.name}: no such file") for file in pair
-            )
-            for system in systems:
-                needed = (video,) if system.label == REAL else (video, audio)
-                if problem := next((str(each) for each in needed if isinstance(each, Exception)), None):
-                    yield Entry(category.name, pair, system, error=problem)
-                elif system.label == REAL:
-                    real = Trial(storage.fingerprint(method, video, real_views), views=real_views)
-                    yield Entry(category.name, pair, system, (real,))
-                else:
-                    key = storage.fingerprint(method, video, system.key, audio, dub_views)
-                    dub = Trial(key, system.key, pair.audio.location, audio != video, dub_views)
-                    silent = Trial(storage.fingerprint(method, video, system.key, "silence"), system.key)
-                    yield Entry(category.name, pair, system, (dub, silent))
-
-    named = [
-        sorted([str(contents.get(file.location)) for file in pair] for pair in each.pairs)
-        for each in categories
-    ]
-    return Plan([entry for each in categories for entry in entries(each)], storage.fingerprint(sorted(named)))
+    def _entry(self, category: str, pair: Pair, system: System, counts: dict[str, int]) -> Entry:
+        for file in pair[:1] if system.label == REAL else pair:
+            if file.location not in self._digests:
+                problem = self._problems.get(file.location, f"{file.name}: no such file")
+                return Entry(category, pair, system, error=problem)
+        common = self._method, self._digests[pair.video.location], system.key
+        if system.label == REAL:
+            return Entry(category, pair, system, (Trial(storage.fingerprint(common)),))
+        sound = self._digests[pair.audio.location]
+        views = Views(counts, phase=int(sound[:4], 16) / 16**4)  # pairs that share a video show other frames
+        dub = Trial(storage.fingerprint(common, sound, counts), system.key, pair.audio.location, views)
+        return Entry(category, pair, system, (dub, Trial(storage.fingerprint(common, "silence"), system.key)))
 
 
-def _content(location: str) -> str | ValueError:
-    try:
-        return storage.patiently(storage.digest, location)
-    except Exception as error:  # each storage client has errors of its own
-        return ValueError(one_line(error))
-
-
-def _views(panel: Panel, clips: int, videos: int) -> dict[str, int]:
-    """How many frames of each clip give a Fréchet distance enough. None are taken for one that is refused."""
-    lenses = panel.lenses if videos >= FEWEST_VIDEOS else ()
-    return {lens.key: math.ceil(WANTED_ROWS * lens.dimensions / clips) for lens in lenses}
+def _view_counts(panel: Panel, category: Category) -> dict[str, int]:
+    """Enough frames of each pair. A power of two, so one more pair seldom redoes all."""
+    if len({pair.video for pair in category.pairs}) < FEWEST_VIDEOS:
+        return {}
+    wanted = {lens.key: WANTED_ROWS * lens.dimensions / len(category.pairs) for lens in panel.lenses}
+    return {key: 2 ** max(math.ceil(math.log2(count)), 0) for key, count in wanted.items()}
 
 
 def _code_digest() -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pipelines import registry
 from pipelines.benchmark.figures import FIGURES, Figure
-from pipelines.benchmark.intervals import TooFew
+from pipelines.benchmark.intervals import FEWEST_VIDEOS, TooFew
 from pipelines.benchmark.request import Request
 from pipelines.benchmark.results import Results
 from pipelines.benchmark.run import Benchmark, Finished
@@ -24,6 +24,8 @@ class Check:
     figure: str
     verdict: str
     detail: str
+    pairs: int = 0
+    """Those that the verdict stands on."""
 
 
 @dataclass(frozen=True)
@@ -45,66 +47,71 @@ def promote(
     if unknown := set(ignored) - {figure.key for figure in FIGURES if figure.ideal}:
         raise LipsyncError(f"there is no figure {unknown.pop()!r} to ignore")
     candidate = registry.resolved(reference)
-    holder = registry.holder_of(
-        place := registry.Registration.parse(f"{registry.name_in(candidate)}@{alias}")
-    )
-    if holder == candidate:
+    place = registry.Registration.parse(f"{registry.name_in(candidate)}@{alias}")
+    if (holder := registry.holder_of(place)) == candidate:
         return Decision(candidate, holder, [], None)
     systems = load_systems([version for version in (holder, candidate) if version])
     finished = Benchmark(request).run(systems)
-    checks = list(compare(finished.results, systems[-2], systems[-1], ignored))
-    decision = Decision(candidate, holder, checks, finished)
-    if decision.passed and not dry_run:
+    by_version = {system.model.version: system for system in systems if system.model}
+    checks = compare(finished.results, by_version.get(holder), by_version[candidate], ignored)
+    if (decision := Decision(candidate, holder, list(checks), finished)).passed and not dry_run:
         registry.move_alias(place, holder, candidate)
     return decision
 
 
 def compare(
-    results: Results, holder: System, candidate: System, ignored: Collection[str] = ()
+    results: Results, holder: System | None, candidate: System, ignored: Collection[str] = ()
 ) -> Iterator[Check]:
-    """Against the undubbed videos, which stand in for no holder, a candidate need only fail no more."""
+    """Where no holder manages a pair, the undubbed videos stand in for it, and only sync counts."""
     for category in results.categories:
-        old, new = (results.of(category, system.label) for system in (holder, candidate))
+        figures = [figure for figure, _ in results.table(category) if figure.ideal]
+        if holder and not all(row.error for row in results.of(category, holder.label)):
+            rival = holder
+        else:
+            rival, figures = System(UNDUBBED), [figure for figure in figures if figure.key in _OF_SYNC]
+        old, new = (results.of(category, system.label) for system in (rival, candidate))
         if lost := [ours for theirs, ours in zip(old, new, strict=True) if ours.error and not theirs.error]:
-            yield Check(category, "failures", WORSE, f"fails {len(lost)} more, such as: {lost[0].error}")
-        elif all(row.error for row in new):
-            yield Check(category, "failures", UNDECIDED, "every pair failed")
-        elif holder.label != UNDUBBED:
-            checks = [
-                Check(category, figure.key, LEFT_OUT, "as asked")
-                if figure.key in ignored
-                else Check(category, figure.key, *_verdict(results, category, figure, holder, candidate))
-                for figure, _ in results.table(category)
-                if figure.ideal
-            ]
-            if all(check.verdict == LEFT_OUT for check in checks if check.figure in _OF_SYNC):
-                advice = "nothing independent measures it; add --syncnet, or pairs whose sound has a face"
-                checks.append(Check(category, "lip sync", UNDECIDED, advice))
-            yield from checks
+            yield Check(
+                category, "failures", WORSE, f"fails {len(lost)} that {rival.label} manages: {lost[0].error}"
+            )
+            continue
+        checks = [
+            Check(category, figure.key, LEFT_OUT, "as asked")
+            if figure.key in ignored
+            else _check(results, category, figure, rival, candidate)
+            for figure in figures
+        ]
+        yield from checks
+        if not any(check.figure in _OF_SYNC and 2 * check.pairs >= len(new) for check in checks):
+            needed = f"{FEWEST_VIDEOS} videos and half of the pairs"
+            advice = "add videos, --syncnet, or pairs whose sound has a face"
+            yield Check(
+                category, "lip sync", UNDECIDED, f"no independent figure stands on {needed}; {advice}"
+            )
 
 
-def _verdict(results: Results, category: str, figure: Figure, *systems: System) -> tuple[str, str]:
+def _check(results: Results, category: str, figure: Figure, rival: System, candidate: System) -> Check:
+    def left_out(why: str) -> Check:
+        return Check(category, figure.key, LEFT_OUT, why)
+
     assert figure.ideal
-    if not all(map((scorer := results.scorers[figure.measured_by]).is_independent_of, systems)):
-        return LEFT_OUT, f"{scorer.name} is not independent"
-    pairs = zip(*(results.of(category, system.label) for system in systems), strict=True)
-    both = [pair for pair in pairs if all(row.has(figure) for row in pair)]
-    if not both and not figure.is_frechet:
-        return LEFT_OUT, "no pair has it for both"
+    if not all(map((scorer := results.scorers[figure.measured_by]).is_independent_of, (rival, candidate))):
+        return left_out(f"{scorer.name} is not independent")
+    pairs = zip(results.of(category, rival.label), results.of(category, candidate.label), strict=True)
+    both = [(old, new) for old, new in pairs if old.has(figure) and new.has(figure)]
+    if (videos := len({old.video for old, _ in both})) < FEWEST_VIDEOS:
+        return left_out(f"only {videos} videos have it")
     try:
         old, new = (
-            results.estimate(figure, category, [pair[side] for pair in both], figure.ideal.shortfall)
-            for side in (0, 1)
+            results.estimate(figure, category, rows, figure.ideal.shortfall)
+            for rows in zip(*both, strict=True)
         )
     except TooFew as error:
-        return LEFT_OUT, str(error)
+        return left_out(str(error))
     loss, margin = new - old, figure.margin * (old.value if figure.is_frechet else 1)
-    if not (interval := loss.interval()):
-        return UNDECIDED, "one video cannot tell"
-    low, high = interval
+    low, high = loss.interval() or (loss.value, loss.value)
     verdict = WORSE if low > _NEGLIGIBLE * margin else UNDECIDED if high > margin else NO_WORSE
-    shown = (f"{value:+z.{figure.decimals + 1}f}" for value in (loss.value, low, high))
-    return (
-        verdict,
-        "loses {} ({} to {}); the margin is {:.3g}".format(*shown, margin),
-    )
+    value, *ends = (f"{each:+z.{figure.decimals + 1}f}" for each in (loss.value, low, high))
+    detail = f"loses {value} ({' to '.join(ends)}) against {rival.label} on {len(both)} pairs"
+    detail += f"; the margin is {margin:.3g}" + "; more videos may decide" * (verdict == UNDECIDED)
+    return Check(category, figure.key, verdict, detail, len(both))

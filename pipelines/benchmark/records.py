@@ -1,18 +1,20 @@
 """Trials, the units of a benchmark's work, and what is stored of each."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import safetensors.numpy
 
 from pipelines import storage
+from pipelines.evaluation.views import Views
 
 if TYPE_CHECKING:  # a worker has no use for torch
     from pipelines.evaluation.judge import Findings
 
 RECORDS, DUBS = ".records", "dubs"
+OF_SOURCE = "source "
+"""Begins the name of the source's own features. The undubbed video's record has them, for the same frames."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,8 @@ class Trial:
     system: str | None = None
     """None for the real video."""
     audio: str | None = None
-    """Its location. None for silence."""
-    has_truth: bool = False
-    """Whether a mouth in that file shows what the sound should look like."""
-    views: Mapping[str, int] | None = None
+    """The location of what the system is to say. Without one it gets silence, and its dub is not kept."""
+    views: Views = field(default_factory=Views)
 
     @property
     def record(self) -> str:

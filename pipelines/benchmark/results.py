@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipelines.benchmark.figures import FIGURES, Figure
-from pipelines.benchmark.intervals import Estimate, TooFew, frechet_of, mean_of
-from pipelines.benchmark.systems import REAL, Scorer, System
+from pipelines.benchmark.intervals import Estimate, Frames, TooFew, frechet_of, mean_of
+from pipelines.benchmark.records import OF_SOURCE
+from pipelines.benchmark.systems import REAL, UNDUBBED, Scorer, System
 
 ROWS, SUMMARY = "results.parquet", "summary.parquet"
 FORMAT = {"format": "lipsync-evaluation", "version": "1"}
@@ -105,8 +106,16 @@ class Results:
             return mean_of(
                 of(np.array([row.figures[figure.key] for row in rows])), [row.video for row in rows]
             )
-        real = {row.video: row.features[figure.key] for row in self.of(category, REAL) if row.has(figure)}
-        return frechet_of([(row.video, row.features[figure.key]) for row in rows], list(real.items()))
+        sources = {
+            (row.video, row.audio): row.features for row in self.of(category, UNDUBBED) if row.has(figure)
+        }
+        return frechet_of(
+            [
+                Frames(row.video, row.features[figure.key], source[OF_SOURCE + figure.key])
+                for row in rows
+                if (source := sources.get((row.video, row.audio)))
+            ]
+        )
 
     def files(self, facts: Mapping[str, str]) -> dict[str, bytes]:
         rows = [{name: getattr(row, name) for name in _ROW_NAMES} | dict(row.figures) for row in self.rows]
@@ -126,9 +135,20 @@ class Results:
             value, (low, high) = estimate.value, estimate.interval() or (None, None)
         except TooFew as error:
             refused = str(error)
-        scorer, counts = self.scorers[figure.measured_by], (len(rows), self.failed(category, system.label))
-        scored = scorer.name, scorer.is_independent_of(system)
-        return Summary(category, system.label, figure.key, value, low, high, *counts, *scored, refused)
+        scorer = self.scorers[figure.measured_by]
+        return Summary(
+            category,
+            system.label,
+            figure.key,
+            value,
+            low,
+            high,
+            pairs=len(rows),
+            failed=self.failed(category, system.label),
+            scorer=scorer.name,
+            independent=scorer.is_independent_of(system),
+            refused=refused,
+        )
 
 
 def parquet(table: pa.Table, metadata: Mapping[str, str]) -> bytes:

@@ -5,7 +5,7 @@ import pickle
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pipelines import cluster, experiments, scratch, storage, workers
@@ -13,14 +13,14 @@ from pipelines.benchmark import page
 from pipelines.benchmark.examiner import Examiner, IdleEngine
 from pipelines.benchmark.logbook import log_run
 from pipelines.benchmark.pairs import read_categories
-from pipelines.benchmark.planning import Entry, make_plan
+from pipelines.benchmark.planning import Entry, Plan
 from pipelines.benchmark.records import DUBS, RECORDS, read_record
 from pipelines.benchmark.request import Request
 from pipelines.benchmark.results import FORMAT, ROWS, SUMMARY, Results, Row
 from pipelines.benchmark.systems import UNDUBBED, System, load_panel, scorers_of
 from pipelines.benchmark.worker import Job, Worker
 from pipelines.dubbing.engines import engine_loader, load_listener
-from pipelines.errors import UnusableFile
+from pipelines.errors import UnusableFile, storable
 from pipelines.overlap import in_threads
 from pipelines.progress import progress_bar
 
@@ -53,7 +53,7 @@ class Benchmark:
 
     def run(self, systems: Sequence[System]) -> Finished:
         started, folder = time.time(), self._folder
-        plan = make_plan(self._categories, systems, self._panel)
+        plan = Plan(self._categories, systems, self._panel)
         lists = {f"{LISTS}/{each.name}.txt": each.as_list().encode() for each in self._categories}
         self._write({_MARK: json.dumps(FORMAT).encode(), **lists})
         jobs = storage.patiently(plan.jobs, folder)
@@ -63,7 +63,11 @@ class Benchmark:
         files = results.files({"benchmark": plan.fingerprint})
         files |= page.page_files(results, self._categories, folder, plan.fingerprint)
         self._write(files)
-        parameters = {"out": folder, "benchmark": plan.fingerprint, "pairs": " ".join(self._request.pairs)}
+        parameters = {
+            "out": folder,
+            "benchmark": plan.fingerprint,
+            "categories": ", ".join(results.categories),
+        }
         return Finished(
             results, folder, plan.fingerprint, log_run(results, parameters, files | lists, started)
         )
@@ -71,10 +75,8 @@ class Benchmark:
     def _try(self, jobs: list[Job], systems: Sequence[System]) -> dict[str, str]:
         """The errors, by the key of their trial."""
         request, folder, errors = self._request, self._folder, dict[str, str]()
-        listener, needed = (
-            load_listener(request.face_models),
-            {trial.system for job in jobs for trial in job.trials},
-        )
+        listener = load_listener(request.face_models)
+        needed = {trial.system for job in jobs for trial in job.trials}
         engines = {
             system.key: engine_loader(system.model, request.face_models, listener)
             for system in systems
@@ -96,13 +98,13 @@ class Benchmark:
 
     def _row(self, errors: Mapping[str, str], entry: Entry) -> Row:
         system, trials = entry.system, entry.trials
-        names = entry.category, entry.pair.video.name, entry.pair.audio.name, system.label
-        row = partial(Row, *names, system.model.name if system.model else None)
+        video, audio = (storable(file.name) for file in entry.pair)
+        row = Row(entry.category, video, audio, system.label, system.model.name if system.model else None)
         if error := entry.error or next((errors[trial.key] for trial in trials if trial.key in errors), None):
-            return row(error=error)
+            return replace(row, error=storable(error))
         records = [read_record(self._folder, trial) for trial in trials]
         figures = {key: value for record in records for key, value in record.figures.items()}
-        return row(trials[0].dub, figures=figures, features=records[0].features)
+        return replace(row, dub=trials[0].dub, figures=figures, features=records[0].features)
 
     def _write(self, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():

@@ -29,12 +29,7 @@ class System:
     @property
     def key(self) -> str:
         """The same weights have the same key, however they were named."""
-        return self.model.name.rpartition(" ")[2] if self.model else self.label
-
-    @property
-    def version(self) -> str | None:
-        """Its URI in the registry, if it came from there."""
-        return (self.model.name.rpartition(" ")[0] or None) if self.model else None
+        return self.model.digest if self.model else self.label
 
 
 @dataclass(frozen=True)
@@ -48,17 +43,15 @@ class Scorer:
 
 def load_systems(references: Sequence[str]) -> list[System]:
     """The real videos, the undubbed ones and each model, whose label is the shortest that tells it apart."""
-    models = {}
+    models: dict[str, Model[Generator | Lips | ObamaNet]] = {}
     for reference in references:
-        system = System("", load_weights(reference))
-        name = (
-            "built-in" if reference == BUILT_IN else storage.absolute(reference).removesuffix(".safetensors")
-        )
-        models[system.version.removeprefix("models:/") if system.version else name] = system
+        model = load_weights(reference)
+        name = "built-in" if reference == BUILT_IN else storage.absolute(reference)
+        name = name if storage.is_local(name) else name.partition("?")[0]  # a query may hold a signature
+        name = model.version.removeprefix("models:/") if model.version else name
+        models[name if models.get(name, model).digest == model.digest else f"{name} {model.digest}"] = model
     taken = [REAL, UNDUBBED, *models]
-    named = (
-        System(name if each.version else _tail(name, taken), each.model) for name, each in models.items()
-    )
+    named = (System(name if model.version else _tail(name, taken), model) for name, model in models.items())
     return [System(REAL), System(UNDUBBED), *named]
 
 

@@ -37,10 +37,9 @@ class Worker:
 
     def _try(self, trial: Trial, video: str, tracks: Path, desk: Desk) -> None:
         """The record comes last: until it is there, the trial is not done."""
-        kept_at = storage.join(self._folder, trial.dub or "silent.mp4")
-        dub, audio = desk.place_for(kept_at), desk.fetch(trial.audio) if trial.audio else None
+        dub, audio = desk.place_for("its dub.mp4"), desk.fetch(trial.audio) if trial.audio else None
         record = self._examiner.call("examine", trial, desk.fetch(video), audio, tracks, dub)
         if trial.dub:
-            patiently(storage.upload, dub, kept_at)
+            patiently(storage.upload, dub, storage.join(self._folder, trial.dub))
         dub.unlink(missing_ok=True)
         patiently(storage.write_bytes, storage.join(self._folder, trial.record), record)

@@ -10,11 +10,11 @@ from functools import cache
 from typing import Any
 
 from pipelines import storage
-from pipelines.catalog.tables import Table, read_table
 from pipelines.dubbing.options import LABEL, MP4_CODECS, Options
 from pipelines.errors import LipsyncError
 from pipelines.speech.script import is_timed, names_subtitles, tidied
 from pipelines.speech.synthesis import is_path
+from pipelines.tables import Table, read_table
 
 COLUMNS = ("id", "video", "audio")
 SCRIPTS = ("text", "text_file")

@@ -1,7 +1,6 @@
 """Finding the videos in a folder, with their speakers, splits and transcripts."""
 
 import hashlib
-import os
 import posixpath
 import re
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from pathlib import PurePosixPath
 
 from pipelines import storage
 from pipelines.dataset.schema import Reject
-from pipelines.errors import LipsyncError
+from pipelines.errors import LipsyncError, storable
 from pipelines.media import cues
 
 VIDEO_SUFFIXES = {
@@ -76,7 +75,7 @@ def find_sources(
         raise LipsyncError(f"the lists in {lists} name no video in {folder}{example}")
     sources, subtitles = [], _subtitles_by_stem(stamps)
     for name in sorted(splits or videos):
-        if (shown := os.fsencode(name).decode(errors="backslashreplace")) != name:
+        if (shown := storable(name)) != name:
             missing.append(Reject(shown, "name is not UTF-8", "rename it"))
             continue
         beside = (_stem(name) + suffix for suffix in _TRANSCRIPT_SUFFIXES)

@@ -21,6 +21,8 @@ from pipelines.media.subtitles import refuse_unkeepable_subtitles
 from pipelines.media.video import Video
 from pipelines.media.writer import Contents, refuse_unkeepable_sound, writing
 
+SYNTHETIC = "Synthetic: lips redrawn by lipsync"
+
 _COMPARISON_QUALITY = 20
 
 
@@ -59,7 +61,7 @@ class Delivery(ExitStack):
         self, shown: Iterable[Shown], seconds: float, engine: Engine, voice: str | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns the source's index, and the time, of each frame that was written."""
-        mark, label = f"Synthetic: lips redrawn by lipsync ({engine.name})", self._options.label
+        mark, label = f"{SYNTHETIC} ({engine.name})", self._options.label
         mark += f", and speech made from text ({voice})" if voice else ""
         if forebears := sorted(each for each in engine.lineage if each not in engine.name):
             mark += f"; lineage {' '.join(forebears)}"

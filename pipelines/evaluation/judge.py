@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from pipelines.evaluation.lenses import Lens
 from pipelines.evaluation.lse import LseScorer
 from pipelines.evaluation.movement import Openings
 from pipelines.evaluation.scoring import lse_of, speakers_first
+from pipelines.evaluation.views import Views
 from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.model_files import FaceModels
@@ -30,6 +32,7 @@ from pipelines.progress import pulsing
 SHORTEST_TRACK = 10  # frames
 
 _LEAST_FOUND = 0.5
+_SAYS_IT = 0.3  # the agreement under which a face may be a listener's, or out of step
 
 
 @dataclass(frozen=True)
@@ -74,33 +77,46 @@ class Judge:
     def speaker(self, video: Video, tracks: list[Track]) -> Speaker:
         return Speaker(video, tracks, movement.openings_of(video, tracks, self._lip_mesh))
 
-    def of_real(self, source: Speaker, views: Mapping[str, int]) -> Findings:
-        """`views` says how many frames each lens is to see."""
-        return Findings(self._sync(source), self._features(source, views))
+    def of_real(self, source: Speaker) -> Findings:
+        return Findings(self._sync(source))
 
-    def of_dub(
-        self, path: Path, source: Speaker, truth: Openings | None, views: Mapping[str, int]
-    ) -> Findings:
+    def of_dub(self, path: Path, source: Speaker, truth: Openings | None, views: Views) -> Findings:
         """The dub has the source's frames, at least as far as its tracks go."""
         dub, found = self._find(Video.open(path), source, fidelity := Fidelity())
-        drawn, original = dub.openings, source.openings
-        figures = {"face_found": found, "range": movement.spread(drawn, original), **fidelity.figures()}
-        figures |= movement.against_truth(drawn, original, truth) if truth else {}
-        return Findings(figures | self._sync(dub), self._features(replace(source, video=dub.video), views))
+        figures = {"face_found": found, **fidelity.figures(), **self._sync(dub)}
+        if (spread := movement.spread(dub.openings, source.openings)) is None:
+            del figures["flicker"]  # against a still mouth, all speech would be flicker
+        else:
+            figures["range"] = spread
+        figures |= movement.against_truth(dub.openings, source.openings, truth) if truth else {}
+        return Findings(figures, self.features(replace(source, video=dub.video), views))
 
     def of_silent_dub(self, path: Path, source: Speaker) -> Findings:
-        dub, _ = self._find(Video.open(path), source)
-        return Findings({"silence": movement.spread(dub.openings, source.openings)})
+        spread = movement.spread(self._find(Video.open(path), source)[0].openings, source.openings)
+        return Findings({} if spread is None else {"silence": spread})
 
     def truth(self, path: Path) -> Openings | None:
         """The mouth that says a file's sound, if the file shows it."""
         with suppress(UnusableFile):
-            video = Video.open(path)
-            tracks = track_faces(pulsing(video.pictures()), self._networks).tracks
-            if len(tracks) > 1:
-                tracks = [speakers_first(video, tracks, self._panel.lips, _speech(video))[0][0]]
-            return self.speaker(video, tracks).openings if tracks else None
+            video, critic = Video.open(path), self._panel.lips
+            if tracks := track_faces(pulsing(video.pictures()), self._networks).tracks:
+                heard = critic.listen(_speech(video))
+                (track, _), *_ = speakers_first(video, tracks, critic, heard)
+                mouth = track.times, critic.watch(video, [track])[0]
+                if pooled_in_step([mouth], heard, critic.stillness) > _SAYS_IT:
+                    return self.speaker(video, [track]).openings
         return None
+
+    def features(self, speaker: Speaker, views: Views) -> dict[str, np.ndarray]:
+        frames = np.concatenate([track.frames for track in speaker.tracks])
+        transforms = np.concatenate([crop_transforms(track, CropSpec()) for track in speaker.tracks])
+        features = {}
+        for lens in (lens for lens in self._panel.lenses if lens.key in views.counts):
+            chosen = {frames[at]: transforms[at] for at in views.among(len(frames), lens.key)}
+            pictures = enumerate(pulsing(islice(speaker.video.pictures(), max(chosen) + 1)))
+            seen = [lens.view(picture, chosen[frame]) for frame, picture in pictures if frame in chosen]
+            features[lens.key] = lens.features(np.stack(seen))
+        return features
 
     def _find(self, video: Video, source: Speaker, fidelity: Fidelity | None = None) -> tuple[Speaker, float]:
         """The speaker in a dub, and the share of frames that show a face there.
@@ -144,22 +160,6 @@ class Judge:
             figures |= dict(zip(("lse_d", "lse_c", "lse_offset_ms"), means.tolist(), strict=True))
         return figures
 
-    def _features(self, speaker: Speaker, counts: Mapping[str, int]) -> dict[str, np.ndarray]:
-        lenses = [lens for lens in self._panel.lenses if counts.get(lens.key)]
-        if not lenses:
-            return {}
-        frames = np.concatenate([track.frames for track in speaker.tracks]).tolist()
-        transforms = np.concatenate([crop_transforms(track, CropSpec()) for track in speaker.tracks])
-        chosen = [
-            {frames[at]: transforms[at] for at in _spread(len(frames), counts[lens.key])} for lens in lenses
-        ]
-        views: list[list[np.ndarray]] = [[] for _ in lenses]
-        for frame, picture in zip(range(frames[-1] + 1), pulsing(speaker.video.pictures()), strict=False):
-            for lens, to_crops, seen in zip(lenses, chosen, views, strict=True):
-                if frame in to_crops:
-                    seen.append(lens.view(picture, to_crops[frame]))
-        return {lens.key: lens.features(np.stack(seen)) for lens, seen in zip(lenses, views, strict=True)}
-
 
 def _speech(video: Video) -> np.ndarray:
     return Sound.open(video.path, video.start).mono(SAMPLE_RATE)
@@ -169,7 +169,3 @@ def _filled(track: Track, faces: Mapping[int, np.ndarray]) -> Track:
     """Where the face is lost, the nearest sighting stands in."""
     nearest = np.interp(np.arange(len(track)), list(faces), np.arange(len(faces))).round().astype(int)
     return replace(track, landmarks=np.stack(list(faces.values()))[nearest])
-
-
-def _spread(length: int, count: int) -> np.ndarray:
-    return ((np.arange(count) + 0.5) / count * length).astype(int)

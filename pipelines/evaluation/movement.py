@@ -18,6 +18,8 @@ _LAGS = np.array([0, -1, 1, -2, 2]) / FPS  # real recordings are themselves a fr
 _NOISE = 0.005  # of an opening, in head sizes; without it, a still mouth's jitter would correlate at random
 _LEAST_SPREAD = 0.02
 _FEWEST_FRAMES = 15
+_SAME_RECORDING = 0.97
+_OPENING_SECONDS = np.array([2, 4, 8, 16])
 
 
 class Openings(NamedTuple):
@@ -42,23 +44,36 @@ def openings_of(video: Video, tracks: Sequence[Track], lip_mesh: LipMesh) -> Ope
     return Openings(np.concatenate([track.times for track in tracks]), np.array(values))
 
 
-def spread(dub: Openings, source: Openings) -> float:
-    """How much the dub's mouth moves, as a share of the source's movement."""
-    return float(dub.values.std() / max(source.at(dub.times).std(), _LEAST_SPREAD))
+def spread(dub: Openings, source: Openings) -> float | None:
+    """How much the dub's mouth moves, as a share of the source's movement. A still one is no measure."""
+    usual = source.at(dub.times).std()
+    return float(dub.values.std() / usual) if usual >= _LEAST_SPREAD else None
+
+
+def lively_opening(source: Openings) -> float:
+    """A time, soon after a mouth is first seen, by which it has moved about as much as it usually does."""
+    for end in source.times[0] + _OPENING_SECONDS:
+        if (seen := source.values[source.times < end]).std() > source.values.std() / 2 and len(
+            seen
+        ) > _FEWEST_FRAMES:
+            break
+    return float(end)
 
 
 def against_truth(dub: Openings, source: Openings, truth: Openings) -> dict[str, float]:
-    """`follow`, `lag_ms` and `leak`, if the true mouth is seen for long enough."""
+    """`follow`, `lag_ms` and `leak`, if the true mouth is seen for long enough, and is not the source's."""
     seen = (dub.times >= truth.times[0]) & (dub.times <= truth.times[-1])
-    if seen.sum() < _FEWEST_FRAMES:
-        return {}
     times, drawn = dub.times[seen], dub.values[seen]
-    follows = [_correlation(drawn, truth.at(times - lag)) for lag in _LAGS]
-    lag = float(_LAGS[np.argmax(follows)])
+    if len(times) < _FEWEST_FRAMES:
+        return {}
+    original, truths = source.at(times), [truth.at(times - lag) for lag in _LAGS]
+    if max(_correlation(original, each) for each in truths) > _SAME_RECORDING:
+        return {}
+    follows = [_correlation(drawn, each) for each in truths]
+    best = int(np.argmax(follows))
     # Two sentences are alike, so the source's movement counts only where the true one does not explain it.
-    true = truth.at(times - lag)
-    leak = _correlation(_unexplained(drawn, true), _unexplained(source.at(times), true))
-    return {"follow": max(follows), "lag_ms": 1000 * lag, "leak": leak}
+    leak = _correlation(_unexplained(drawn, truths[best]), _unexplained(original, truths[best]))
+    return {"follow": follows[best], "lag_ms": 1000 * float(_LAGS[best]), "leak": leak}
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:

@@ -55,16 +55,17 @@ def score_video(
             tracks = track_faces(counted(video.pictures(), bar), networks).tracks
         if not tracks:
             raise UnusableFile(location, "no face found")
-        tracks, agreements = map(list, zip(*speakers_first(video, tracks, critic, speech), strict=True))
+        tracks, agreements = map(
+            list, zip(*speakers_first(video, tracks, critic, critic.listen(speech)), strict=True)
+        )
         lses = lse_of(video, tracks, speech, syncnet) if syncnet else [None] * len(tracks)
         return Scores(list(map(_score, tracks, agreements, lses)), _is_independent(critic, video))
 
 
 def speakers_first(
-    video: Video, tracks: Sequence[Track], critic: Critic, speech: np.ndarray
+    video: Video, tracks: Sequence[Track], critic: Critic, heard: np.ndarray
 ) -> list[tuple[Track, Agreement]]:
     """The first is the longest in agreement with the sound."""
-    heard = critic.listen(speech)
     faces = [
         (track, agreement(track.times, seen, heard, critic.stillness))
         for track, seen in zip(tracks, critic.watch(video, tracks), strict=True)

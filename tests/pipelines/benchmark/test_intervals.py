@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pipelines.benchmark.intervals import TooFew, frechet_of, mean_of
+from pipelines.benchmark.intervals import Frames, TooFew, frechet_of, mean_of
 
 
 def test_with_a_pair_for_each_video_the_interval_is_students():
@@ -19,15 +19,15 @@ def test_intervals_hold_the_truth_although_pairs_share_videos():
     assert 0.92 < np.mean([low < 0 < high for low, high in intervals]) < 0.98
 
 
-def sample(seed, videos=10, frames=30, shift=0.0):
-    rng = np.random.default_rng(seed)
-    return [(str(video), rng.normal(shift, 1, (frames, 16))) for video in range(videos)]
+def sample(videos=10, frames=30, shift=0.0, seed=0):
+    noise = np.random.default_rng(seed).normal(size=(videos, 2, frames, 16))
+    return [Frames(str(video), drawn + shift, real) for video, (drawn, real) in enumerate(noise)]
 
 
 def test_a_frechet_distance_has_an_interval_that_tells_a_fault_from_chance():
-    fine, faulty = (frechet_of(sample(1, shift=shift), sample(0)) for shift in (0, 0.5))
-    low, high = (faulty - fine).interval()
-    assert 2 < low < 16 * 0.5**2 < high < 6
+    losses = (frechet_of(sample(shift=0.5, seed=seed)) - frechet_of(sample(seed=seed)) for seed in range(60))
+    low, high = np.transpose([loss.interval() for loss in losses])
+    assert low.min() > 2 and np.mean((low < 16 * 0.5**2) & (high > 16 * 0.5**2)) >= 0.9
 
 
 @pytest.mark.parametrize(
@@ -35,4 +35,4 @@ def test_a_frechet_distance_has_an_interval_that_tells_a_fault_from_chance():
 )
 def test_a_sample_too_small_is_refused(sizes, cause):
     with pytest.raises(TooFew, match=cause):
-        frechet_of(sample(1, *sizes), sample(0))
+        frechet_of(sample(*sizes))

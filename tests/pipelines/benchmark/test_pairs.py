@@ -1,9 +1,12 @@
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pipelines import storage
-from pipelines.benchmark.pairs import File, drawn, read_categories
+from pipelines.benchmark.lists import File
+from pipelines.benchmark.pairs import drawn, read_categories
 from pipelines.benchmark.request import Request
 from pipelines.errors import LipsyncError
 from tests.support import cartoon_dataset
@@ -42,7 +45,7 @@ def test_lists_of_lrs2_lrs3_and_lrw_give_the_sound_first(read, folder, a, b):
 
 
 def test_resynced_gives_the_video_first_and_has_three_categories(read, tmp_path):
-    files = ("a.mp4", "tts/a.mp4", "tts/a.wav", "random/b.mp4", "random/c.mp4", "dubbed/d.mp4")
+    files = ("tts/a.mp4", "tts/a.wav", "random/b.mp4", "random/c.mp4", "dubbed/d.mp4")
     assert read("a.mp4 a.wav", *files, name="tts_pairs.txt")[1] == [("tts/a.mp4", "tts/a.wav")]
     assert read("b.mp4 c.mp4", name="random_pairs.txt")[1] == [("random/b.mp4", "random/c.mp4")]
     given = [str(tmp_path / name) for name in ("videos/dubbed", "random_pairs.txt", "tts_pairs.txt")]
@@ -57,12 +60,31 @@ def test_resynced_gives_the_video_first_and_has_three_categories(read, tmp_path)
         "s/my talk.mp4 s/Müller, 2.wav",
         "\ufeff# a note\r\n\r\n  s\\my talk.mp4\t./s/Müller, 2.wav \r\n".encode(),
         'Audio;Video\n"s/Müller, 2.wav";"s/my talk.mp4";;\n'.encode("utf-16"),
-        "video,audio\ns/my talk, s/Müller, 2.wav\ns/my talk.mp4  s/Müller, 2.wav\n",
+        "s/my talk, s/Müller, 2.wav\ns/my talk.mp4  s/Müller, 2.wav\n",
+        'sep=,\n,id,video_path,audio_path\n0,x,s/my talk.mp4,"s/Müller, 2.wav"\n',
+        "# video audio\ns/my talk s/Mu\u0308ller, 2\n",
+        "s/Müller, 2.wav s/my talk.mp4",
     ],
 )
 def test_a_list_means_the_same_however_it_is_saved(read, text):
     files = ("s/my talk.mp4", "s/Müller, 2.wav")
     assert read(text, *files)[1] == [files]
+
+
+def test_names_are_not_taken_for_extensions_notes_or_comments(read):
+    files = ("3.mp4", "4.mp4", "INTRO.mp4", "#1.mp4")
+    assert read("3 4", *files)[1] == [("4.mp4", "3.mp4")]
+    assert read("3 INTRO")[1] == [("INTRO.mp4", "3.mp4")]
+    category, pairs = read("#1.mp4 ../videos/3.mp4")
+    assert pairs == read(category.as_list())[1] == [("#1.mp4", "../videos/3.mp4")]
+    assert len(read("video\n3\n4\n")[1]) == 2
+
+
+def test_a_folder_does_not_take_in_the_evaluations_own_dubs(tmp_path):
+    for name in ("a.mp4", os.fsdecode(b"\xe9.mp4"), "out/dubs/b.mp4"):
+        storage.write_bytes(str(tmp_path / name), b"")
+    (category,) = read_categories(Request([str(tmp_path)], str(tmp_path / "out")))
+    assert category.as_list().encode() == b"video\taudio\na.mp4\ta.mp4\n\\xe9.mp4\t\\xe9.mp4\n"
 
 
 def test_missing_files_stay_in_the_benchmark_and_in_its_written_list(read):
@@ -76,7 +98,7 @@ def test_missing_files_stay_in_the_benchmark_and_in_its_written_list(read):
     ("text", "cause"),
     [
         ("\n# nothing\n", "lists nothing"),
-        ("x.mp4 y.mp4", "holds neither x.mp4 nor the rest"),
+        ("x.mp4 y.mp4", r"holds neither [xy].mp4 nor the rest"),
         ("a.mp4 b.mp4\na.mp4\n", "line 2: names one file"),
         ("a", "at least two videos"),
         ("a b", "b may be b.mkv or b.mp4"),
@@ -100,8 +122,9 @@ def test_a_split_uses_each_sound_once_never_its_own_and_hardly_changes_as_it_gro
 
 def test_a_dataset_gives_its_test_split(tmp_path):
     dataset = cartoon_dataset(tmp_path, frames=15, shards=[("train", 1), ("test", 2)])
-    (category,) = read_categories(Request([dataset.location], ""))
-    assert [(video.location, audio.location) for video, audio in category.pairs] == [
-        ("/1-0", "/1-1"),
-        ("/1-1", "/1-0"),
-    ]
+    with pytest.raises(LipsyncError, match="0 of its 2 are there; check --videos"):
+        read_categories(Request([dataset.location], ""))
+    for name in ("0-0", "1-0", "1-1"):
+        storage.write_bytes(str(tmp_path / "moved" / name), b"")
+    (category,) = read_categories(Request([dataset.location], "", str(tmp_path / "moved")))
+    assert [(video.name, audio.name) for video, audio in category.pairs] == [("1-0", "1-1"), ("1-1", "1-0")]

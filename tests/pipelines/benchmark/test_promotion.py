@@ -9,9 +9,10 @@ from pipelines.benchmark.systems import Scorer, System, load_systems
 from pipelines.references import BUILT_IN, Model
 from tests.support import untrained
 
-USUAL = {"follow": 0.8, "leak": 0.2, "sharpness": 0.9, "flicker": 0.9, "expert_sync": 0.7}
+USUAL = {"follow": 0.8, "leak": 0.2, "sharpness": 0.9, "flicker": 0.9, "expert_sync": 0.7, "lag_ms": 0}
 OLD, NEW = (
-    System(name, Model(None, name, frozenset({teacher}))) for name, teacher in (("old", "a"), ("new", "b"))
+    System(name, Model(None, name, lineage=frozenset({teacher})))
+    for name, teacher in (("old", "a"), ("new", "b"))
 )
 SCORERS = {name: Scorer(name) for name in ("landmarks", "pixels", "fd_dinov2")} | {
     "expert": Scorer("b", {"b"})
@@ -26,15 +27,22 @@ def results(videos=30, noise=0.01, stain=0.0, edit=lambda row: row, **changes):
         new = {name: value + changes.get(name, 0) + rng.normal(0, noise) for name, value in old.items()}
         real = rng.normal(size=(8, 4))
         rows += [
-            Row("test", video, "", "real", features={"fd_dinov2": real}),
+            Row(
+                "test",
+                video,
+                "",
+                "undubbed",
+                figures={"follow": 0.4},
+                features=dict.fromkeys(("fd_dinov2", "source fd_dinov2"), real),
+            ),
             Row("test", video, "", "old", figures=old, features={"fd_dinov2": real + 1}),
-            edit(Row("test", video, "", "new", figures=new, features={"fd_dinov2": real + 1 + stain})),
+            Row("test", video, "", "new", figures=new, features={"fd_dinov2": real + 1 + stain}),
         ]
-    return Results(rows, [System("real"), OLD, NEW], SCORERS)
+    return Results(list(map(edit, rows)), [System("undubbed"), OLD, NEW], SCORERS)
 
 
-def objections(results, **options):
-    checks = compare(results, OLD, NEW, **options)
+def objections(results, holder=OLD, **options):
+    checks = compare(results, holder, NEW, **options)
     return {check.figure: check.verdict for check in checks if check.verdict not in (NO_WORSE, LEFT_OUT)}
 
 
@@ -45,7 +53,14 @@ def test_an_equal_or_a_better_model_passes(changes):
 
 @pytest.mark.parametrize(
     ("figure", "change"),
-    [("follow", -0.02), ("leak", 0.2), ("sharpness", -0.1), ("sharpness", 0.4), ("flicker", 0.3)],
+    [
+        ("follow", -0.02),
+        ("leak", 0.2),
+        ("sharpness", -0.1),
+        ("sharpness", 0.4),
+        ("flicker", 0.3),
+        ("lag_ms", -80),
+    ],
 )
 def test_one_worse_figure_stops_a_model_that_is_better_in_others_unless_it_is_ignored(figure, change):
     found = results(**{"follow": 0.1, "leak": -0.1, figure: change})
@@ -57,14 +72,30 @@ def test_worse_pictures_stop_it():
     assert objections(results(stain=0.2)) == {"fd_dinov2": WORSE}
 
 
-@pytest.mark.parametrize("videos", [1, 3])
-def test_a_small_benchmark_promotes_nothing_by_failing_to_tell(videos):
-    assert objections(results(videos, noise=0.05))["follow"] == UNDECIDED
+def test_nothing_is_promoted_by_a_benchmark_that_cannot_tell():
+    assert objections(results(10, noise=0.1))["follow"] == UNDECIDED
+    assert objections(results(9)) == {"lip sync": UNDECIDED}
+    mostly_failed = results(
+        edit=lambda row: replace(row, error="lost", figures={}) if int(row.video) > 12 else row
+    )
+    assert objections(mostly_failed) == {"lip sync": UNDECIDED}
+
+
+@pytest.mark.parametrize("holder", [None, OLD])
+def test_without_a_working_holder_a_model_must_be_in_sync_no_less_than_the_undubbed_video(holder):
+    def broken(row):
+        return replace(row, error="lost", figures={}, features={}) if row.system == "old" else row
+
+    assert not objections(results(edit=broken), holder)
+    assert objections(results(edit=broken, follow=-0.6), holder) == {"follow": WORSE}
 
 
 def test_a_model_gains_nothing_by_failing_a_pair():
     found = results(
-        follow=0.1, edit=lambda row: replace(row, error="lost", figures={}) if row.video == "3" else row
+        follow=0.1,
+        edit=lambda row: (
+            replace(row, error="lost", figures={}) if (row.video, row.system) == ("3", "new") else row
+        ),
     )
     assert objections(found) == {"failures": WORSE}
     (follow,) = (each for each in found.summaries if (each.system, each.figure) == ("new", "follow"))
@@ -84,11 +115,19 @@ def test_models_get_the_shortest_labels_that_tell_them_apart(tmp_path):
     names = [
         "a/best/generator.safetensors",
         "b/best/generator.safetensors",
-        "real.safetensors",
+        "real",
         "c/new.safetensors",
     ]
     for name in names:
         untrained(tmp_path / name)
     references = [BUILT_IN, *(str(tmp_path / name) for name in ("a/best", "b/best/", *names[2:], "a/best"))]
     labels = [system.label for system in load_systems(references)]
-    assert labels == ["real", "undubbed", "built-in", "a/best", "b/best", f"{tmp_path.name}/real", "new"]
+    assert labels == [
+        "real",
+        "undubbed",
+        "built-in",
+        "a/best",
+        "b/best",
+        f"{tmp_path.name}/real",
+        "new.safetensors",
+    ]

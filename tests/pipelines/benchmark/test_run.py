@@ -7,6 +7,7 @@ import pytest
 
 from jobs.cli import main
 from pipelines import experiments, registry, storage
+from pipelines.benchmark import promotion
 from pipelines.errors import LipsyncError
 from pipelines.references import _BUILT_IN_FILE
 from tests.browser import browser_page
@@ -39,7 +40,9 @@ def stamps():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("embedded_ray", "clips")
-def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promoted(tmp_path, capsys):
+def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promoted(
+    tmp_path, capsys, monkeypatch
+):
     good = registered(_BUILT_IN_FILE, "lips", "dubber")
     bad = registered(untrained(tmp_path / "grey.safetensors"), "generator", "dubber@challenger")
     listed = Path("list.txt").read_text()
@@ -73,10 +76,11 @@ def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promo
 
     Path("list.txt").write_text(listed)
     before, promote = stamps(), ["promote", "--alias", "champion", *BENCHMARK]
-    assert main([*promote, good, "--dry-run"]) == 0
-    assert "champion" not in client.get_registered_model("dubber").aliases
-    assert main([*promote, good]) == 0
+    assert main([*promote, good]) == 1
+    assert "no independent figure stands on 10 videos" in capsys.readouterr().out
     assert stamps() == before
+    monkeypatch.setattr(promotion, "FEWEST_VIDEOS", 2)
+    client.set_registered_model_alias("dubber", "champion", "1")
 
     Path("out", lost := rows[1]["dub"]).unlink()
     assert main([*promote, "models:/dubber@challenger"]) == 1
@@ -85,7 +89,10 @@ def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promo
         f".records/{Path(lost).stem}.safetensors",
         lost,
     ]
-    assert main([*promote, registered(_BUILT_IN_FILE, "lips", "dubber")]) == 0
+    equal = registered(_BUILT_IN_FILE, "lips", "dubber")
+    assert main([*promote, equal, "--dry-run"]) == 0
+    assert registry.resolved("models:/dubber@champion") == good
+    assert main([*promote, equal]) == 0
     with pytest.raises(LipsyncError, match="champion was given to models:/dubber/3 meanwhile"):
         registry.move_alias(registry.Registration("dubber", "champion"), good, bad)
 

@@ -16,12 +16,13 @@ from pipelines.evaluation.critics import load_critic
 from pipelines.evaluation.judge import Judge, Panel
 from pipelines.evaluation.lse import Lse
 from pipelines.evaluation.movement import Openings
+from pipelines.evaluation.views import Views
 from pipelines.faces.model_files import load_lip_mesh
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
 from tests.support import MOUTH, read_frames, tone, write_media
 
-SPOKEN = slice(15, 60)
+SPOKEN, VIEWS = slice(15, 60), Views({"edges": 12})
 
 edges = SimpleNamespace(
     key="edges",
@@ -43,7 +44,7 @@ def case(footage, talker, face_models, tracks_of, tmp_path_factory):
     truth = judge.truth(write_media(folder / "driver.mp4", true, sound))
 
     def findings(frames):
-        return judge.of_dub(write_media(folder / "dub.mp4", frames, sound), source, truth, {"edges": 12})
+        return judge.of_dub(write_media(folder / "dub.mp4", frames, sound), source, truth, VIEWS)
 
     faultless, copy = findings(true), findings(talker[SPOKEN])
     return SimpleNamespace(**locals(), frames=talker[SPOKEN])
@@ -81,13 +82,11 @@ def test_a_frozen_mouth_neither_follows_nor_has_range_and_is_right_only_in_silen
 def test_blur_loses_sharpness_and_moves_the_features(case):
     blurred = case.frames.copy()
     blurred[MOUTH] = [cv2.GaussianBlur(mouth, (0, 0), 2) for mouth in case.frames[MOUTH]]
-    found, real = case.findings(blurred), case.judge.of_real(case.source, {"edges": 12})
+    found, real = case.findings(blurred), case.judge.features(case.source, VIEWS)
     assert found.figures["sharpness"] < 0.8 and found.figures["outside_db"] > 45
-    far, near = (
-        frechet_distance(each.features["edges"], real.features["edges"]) for each in (found, case.copy)
-    )
-    assert len(real.features["edges"]) == 12 and far > 20 * near
-    assert not real.figures  # the source has no sound
+    far, near = (frechet_distance(each.features["edges"], real["edges"]) for each in (found, case.copy))
+    assert len(real["edges"]) == 12 and far > 20 * near
+    assert not case.judge.of_real(case.source).figures  # the source has no sound
 
 
 def test_flicker_and_a_stain_outside_the_face_are_seen(case):
@@ -107,8 +106,28 @@ def test_a_lost_face_counts_and_a_dub_that_mostly_loses_it_fails(case):
         case.findings(faceless)
 
 
-def test_a_sound_file_shows_no_true_mouth(case):
+def test_only_a_mouth_that_says_the_sound_and_is_not_the_sources_own_is_a_truth(case):
     assert case.judge.truth(write_media(case.folder / "speech.wav", sound=tone(1))) is None
+    assert (
+        case.judge.truth(write_media(case.folder / "listener.mp4", [case.true[0]] * 20, case.sound)) is None
+    )
+    own = case.source.openings
+    assert not movement.against_truth(case.truth, own, own._replace(times=own.times + 0.04))
+
+
+def test_a_still_source_is_no_measure_of_movement(case, tracks_of):
+    path = write_media(case.folder / "portrait.mp4", [case.frames[0]] * 20)
+    still = case.judge.speaker(Video.open(path), tracks_of(path))
+    figures = case.judge.of_dub(case.folder / "driver.mp4", still, case.truth, Views()).figures
+    assert figures["follow"] > 0.95 and not {"range", "flicker"} & set(figures)
+    assert not case.judge.of_silent_dub(path, still).figures
+
+
+@pytest.mark.parametrize(("rate", "pause", "seconds"), [(25, 0.5, 2), (25, 2.2, 4), (25, 9, 16), (4, 0, 4)])
+def test_silence_is_dubbed_until_the_source_has_spoken(rate, pause, seconds):
+    times = np.arange(0, 30, 1 / rate)
+    source = Openings(5 + times, 0.2 * (times > pause) * np.sin(5 * times) ** 2)
+    assert movement.lively_opening(source) == 5 + seconds
 
 
 @pytest.mark.parametrize(("shape", "lse_d"), [((160, 160), 1), ((288, 360), 2), ((512, 512), 2)])
@@ -116,7 +135,7 @@ def test_lse_takes_clips_like_those_of_lrs_whole_and_crops_all_else(case, face_m
     syncnet = SimpleNamespace(of_whole_frame=lambda *_: Lse(1, 0, 0), of_faces=lambda *_: [Lse(2, 0, 0)])
     path = write_media(case.folder / "any.mp4", np.zeros((1, *shape, 3), np.uint8), tone(1))
     judge = Judge(Panel(face_models, load_lip_mesh(), None, syncnet=syncnet))
-    assert judge.of_real(replace(case.source, video=Video.open(path)), {}).figures["lse_d"] == lse_d
+    assert judge.of_real(replace(case.source, video=Video.open(path))).figures["lse_d"] == lse_d
 
 
 @given(st.integers(0, 99), st.sampled_from([24, 25, 29.97, 60]), st.integers(-2, 2), st.floats(0, 1))
