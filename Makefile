@@ -35,7 +35,7 @@ extras:
 	$(PYTHON) -m venv .venv-extras
 	grep -v '^torch==' requirements.txt > .venv-extras/pins
 	.venv-extras/bin/pip install --quiet --no-compile --requirement .venv-extras/pins \
-		torch==2.14.1 torchvision==0.29.1 --editable '.[fid]'
+		torch==2.14.1 torchvision==0.29.1 torch-fidelity==0.4.0 --editable '.[fid]'
 	.venv-extras/bin/pytest -ra -m extras tests/pipelines/evaluation/test_fid.py
 
 # Idle threads would spin on the core that the other process needs.

@@ -15,9 +15,8 @@ def test_the_pins_lie_within_the_declared_ranges():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     lines = [line for line in (ROOT / "requirements.txt").read_text().splitlines() if "==" in line]
     pins = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines)}
-    for requirement in map(
-        Requirement, chain(project["dependencies"], *project["optional-dependencies"].values())
-    ):
+    extras = project["optional-dependencies"]  # `fid` has an environment of its own
+    for requirement in map(Requirement, chain(project["dependencies"], extras["speech"], extras["dev"])):
         assert pins[canonicalize_name(requirement.name)] in requirement.specifier
 
 

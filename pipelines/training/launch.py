@@ -1,7 +1,7 @@
 """Running the loop once on Ray Train's workers, and bringing its reports back to the driver."""
 
-import asyncio
 import os
+import pickle
 import threading
 import uuid
 from collections.abc import Callable, Iterator
@@ -22,12 +22,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from pipelines import chatter, storage
 from pipelines.errors import LipsyncError, one_line
 from pipelines.training.crew import Crew
+from pipelines.training.mailbox import Mailbox
 from pipelines.training.plan import Plan
 from pipelines.training.rendezvous import PrivateTorchConfig
 from pipelines.training.report import Report
 from pipelines.workers import WorkerLost
-
-_MOST_UNREAD, _SECONDS_BETWEEN_LOOKS = 32, 0.25
 
 
 class NoRoom(WorkerLost):
@@ -72,7 +71,7 @@ class Attempt:
 
     def __init__(self, plan: Plan, crew: Crew, folder: str) -> None:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self._mailbox = ray.remote(_Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
+        self._mailbox = ray.remote(Mailbox).options(num_cpus=0, scheduling_strategy=here).remote()
         self._fit = _in_background(
             partial(run_on_ray, partial(_train, ray.put(plan), self._mailbox), crew, folder)
         )
@@ -89,7 +88,7 @@ class Attempt:
         try:
             while not over:
                 over = self._fit.done()
-                messages = ray.get(self._mailbox.collect.remote())
+                messages = list(map(pickle.loads, ray.get(self._mailbox.collect.remote())))
                 failures += [message for message in messages if isinstance(message, LipsyncError)]
                 yield [message for message in messages if isinstance(message, Report)]
         finally:
@@ -98,27 +97,6 @@ class Attempt:
         if failures:  # when one worker fails the others lose their peer, which says nothing
             raise min(failures, key=lambda failure: isinstance(failure, WorkerLost))
         self._fit.result()
-
-
-class _Mailbox:
-    """On the driver's node, so that it outlives any other."""
-
-    def __init__(self) -> None:
-        self._messages: asyncio.Queue[Any] = asyncio.Queue(_MOST_UNREAD)
-        self._asked = asyncio.Event()
-
-    async def post(self, message: Any) -> None:
-        await self._messages.put(message)
-
-    async def collect(self) -> list[Any]:
-        await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-        return [self._messages.get_nowait() for _ in range(self._messages.qsize())]
-
-    async def ask_to_stop(self) -> None:
-        self._asked.set()
-
-    async def until_asked_to_stop(self) -> None:
-        await self._asked.wait()
 
 
 def _in_background(work: Callable[[], None]) -> Future[None]:
@@ -159,9 +137,9 @@ def _train(plan: Any, mailbox: Any) -> None:
     asked = mailbox.until_asked_to_stop.remote().future()
     try:
         for report in train(ray.get(plan), ray.train.torch.get_device(), asked.done):
-            ray.get(mailbox.post.remote(report))
+            ray.get(mailbox.post.remote(pickle.dumps(report)))
     except Exception as error:
-        ray.get(mailbox.post.remote(_explained(error)))
+        ray.get(mailbox.post.remote(pickle.dumps(_explained(error))))
         raise
 
 

@@ -47,6 +47,10 @@ def test_every_command_is_also_a_module(name):
         ("dub --face a.mp4 --text hi --speech b.wav --outfile c.mp4", "not with text"),
         ("dub --face a.mp4 --audio b.wav --voice run --outfile c.mp4", "--voice speaks --text"),
         ("score page.pth --expert builtin:lips", "it holds the lips; the expert is needed"),
+        ("score a.mp4 --syncnet page.pth", "page.pth: not a usable SyncNet"),
+        ("evaluate --pairs page.pth --out out", "nor the rest; check --videos"),
+        ("promote run --alias champion --pairs . --out out", "write models:/NAME@ALIAS"),
+        ("ablate --data . --out out --pairs nothing.txt", "nothing.txt: no such file"),
         ("dub-catalog page.pth --out out --model run", "page.pth: needs a header row"),
     ],
 )

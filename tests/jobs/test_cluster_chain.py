@@ -116,7 +116,7 @@ def test_the_chain_runs_as_jobs_and_its_gan_survives_the_loss_of_a_node(
         job = background.submit(head.submit, script)
         while not storage.exists("s3://bucket/generator/checkpoint.safetensors"):
             assert not job.done(), job.result().stdout
-            time.sleep(0.05)
+            time.sleep(0.25)  # each look is a request
         kill_tree(node)
         assert re.search(r"Lost a worker.*Resuming at step \d+, on 1 worker", job.result().stdout, re.DOTALL)
 
@@ -173,6 +173,20 @@ def test_a_catalog_survives_the_loss_of_a_node(head, tracking_uri, footage, tmp_
         "results.parquet",
         "samples",
     ]
+
+
+@pytest.mark.long
+def test_an_evaluation_runs_as_a_job_on_s3(head, tracking_uri, footage):
+    for name in ("bbaf2n", "bbaf3s"):
+        storage.upload(footage / f"grid/s1/{name}.mp4", f"s3://bucket/held-out/{name}.mp4")
+    storage.write_bytes("s3://bucket/held-out/test.txt", b"bbaf2n\nbbaf3s")
+    script = (
+        "python -m jobs.evaluate --pairs s3://bucket/held-out/test.txt --out s3://bucket/e --frechet none"
+    )
+    run_id = re.search(r"MLflow run: (\w+)", head.submit(script).stdout)[1]
+    metrics = mlflow.MlflowClient(tracking_uri, tracking_uri).get_run(run_id).data.metrics
+    assert metrics["test/built-in/silence"] < 0.1 < 0.9 < metrics["test/undubbed/silence"]
+    assert sum(name.startswith(("dubs/", "clips/")) for name in storage.list_files("s3://bucket/e")) == 6
 
 
 def test_an_output_or_a_store_in_the_working_copy_is_refused(head):
