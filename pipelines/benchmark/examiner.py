@@ -23,7 +23,7 @@ from pipelines.media.video import Video
 from pipelines.scratch import temporary_files_beside
 from pipelines.speech.spoken import Speech
 
-_NEEDED = f"{SHORTEST_TRACK} frames of the speaker are needed"
+_NEEDED = f"{SHORTEST_TRACK} frames of the speaker in a row are needed"
 
 
 class IdleEngine:
@@ -80,7 +80,7 @@ class Examiner:
                 landmarks = survey.tracks.landmarks(take["track"][0], frames)
                 found.append(Track(survey.tracks.times[frames], landmarks, int(frames[0])))
         if not (found := [track for track in found if len(track) >= SHORTEST_TRACK]):
-            raise UnusableFile(str(video), "is too short", _NEEDED)
+            raise UnusableFile(str(video), "shows no speaker for long enough", _NEEDED)
         return self._judge.speaker(Video.open(video), found)
 
 

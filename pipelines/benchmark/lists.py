@@ -13,8 +13,9 @@ from pipelines.tables import read_table
 _SOUND_SUFFIXES = {".aac", ".flac", ".m4a", ".mp3", ".ogg", ".opus", ".wav"}
 _VIDEO_COLUMNS, _AUDIO_COLUMNS = ("video", "video_path"), ("audio", "audio_path")
 _TABLE_SUFFIXES = (".parquet", ".pq", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ods", ".numbers")
-_TABLE_HEADER = re.compile(r'(^|[,;\t]) *"?video([_ ]path)?"? *([,;\t]|\r?$)', re.IGNORECASE | re.MULTILINE)
-_PLAIN_HEADER = re.compile(r"#? *(video(?= +audio)|audio(?= +video)) +\w+", re.IGNORECASE)
+_TABLE_HEADER = re.compile(r'(?im)^(?!#)(.*[,;\t])? *"?video([_ ]path)?"? *([,;\t]|\r?$)')
+_PLAIN_HEADER = re.compile(r"(?i)#? *(video|audio)[ ,;\t]+(?!\1)(video|audio)")
+_ELSEWHERE = re.compile(r"/|\.\./|\w+://")
 _GAP = re.compile(r"\s*[,;\t]\s*|\s+")
 _SPLIT_FOLDERS = ("main/", "test/")  # of LRS2 and LRS3
 
@@ -49,7 +50,7 @@ class Folder:
 
     def find(self, cell: str, category: str) -> File:
         entry = _plain(cell)
-        if entry.startswith(("/", "../")) or not storage.is_local(entry):
+        if _ELSEWHERE.match(entry):
             location = storage.absolute(storage.join(self.location, entry) if entry[0] == "." else entry)
             return File(entry, location if storage.exists(location) else "")
         for prefix in ("", f"{category}/", *_SPLIT_FOLDERS):
@@ -77,7 +78,10 @@ def read_list(location: str, folder: Folder, category: str, first_column: str | 
 
 def _table(location: str, folder: Folder, category: str) -> Listing:
     table = read_table(location, [_VIDEO_COLUMNS], _VIDEO_COLUMNS + _AUDIO_COLUMNS)
-    columns = [name for name in _VIDEO_COLUMNS + _AUDIO_COLUMNS if name in table.columns][:2]
+    present = (
+        [name for name in names if name in table.columns] for names in (_VIDEO_COLUMNS, _AUDIO_COLUMNS)
+    )
+    columns = [names[0] for names in present if names]
     for where, cells in table.rows:
         if empty := [name for name in columns if name not in cells]:
             raise LipsyncError(f"{location}, {where}: has no {empty[0]}")
@@ -90,11 +94,10 @@ def _lines(location: str, folder: Folder, category: str, first_column: str | Non
     lines: dict[int, tuple[str, list[str], list[File]]] = {}
     for number, text in enumerate(storage.read_text(location).splitlines(), start=1):
         line = text.strip().strip(",;")
-        cells, files = _split(line, folder, category)
         if not lines and (header := _PLAIN_HEADER.fullmatch(line)):
             first_column = first_column or header[1].lower()
-        elif line and (not line.startswith("#") or files[0].location):
-            lines[number] = line, cells, files
+        elif line and (line[0] != "#" or folder.find(_GAP.split(line)[0], category).location):
+            lines[number] = line, *_split(line, folder, category)
     whole = [(cells, files) for _, cells, files in lines.values() if _all_there(files)]
     if whole and all(len(files) == 1 for _, files in whole):
         return Listing(

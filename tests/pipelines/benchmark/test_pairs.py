@@ -64,6 +64,7 @@ def test_resynced_gives_the_video_first_and_has_three_categories(read, tmp_path)
         'sep=,\n,id,video_path,audio_path\n0,x,s/my talk.mp4,"s/Müller, 2.wav"\n',
         "# video audio\ns/my talk s/Mu\u0308ller, 2\n",
         "s/Müller, 2.wav s/my talk.mp4",
+        "# audio, video\n# from unknown://a.list\n#unknown://b\ns/Müller, 2 s/my talk",
     ],
 )
 def test_a_list_means_the_same_however_it_is_saved(read, text):
