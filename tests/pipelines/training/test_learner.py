@@ -1,5 +1,6 @@
 """The real steps under DeepSpeed, against plain PyTorch. Run as a module, this is one of two workers."""
 
+import atexit
 import os
 import subprocess
 import sys
@@ -233,3 +234,7 @@ def as_one_of_two_workers(folder):
 
 if __name__ == "__main__":
     as_one_of_two_workers(Path(sys.argv[1]))
+    # Native threads can abort an interpreter that is shutting down.
+    # Exit handlers still run, as they might write to HOME.
+    atexit._run_exitfuncs()
+    os._exit(0)
