@@ -41,13 +41,7 @@ def add_benchmark(parser: argparse.ArgumentParser, default_pairs: str | None = N
     add(
         "--workers", type=command.positive(int), metavar="N", help="that evaluate (default: one for each CPU)"
     )
-    add(
-        "--time-limit",
-        type=command.positive(float),
-        default=Request.time_limit,
-        metavar="SECONDS",
-        help="a pair fails after so long without progress (default: %(default)s)",
-    )
+    command.add_time_limit(add, Request.time_limit, "a pair fails")
 
 
 def request_from(args: argparse.Namespace) -> Request:

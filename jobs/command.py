@@ -64,6 +64,16 @@ def add_scorers(add: Callable[..., object]) -> None:
     add("--expert", metavar="REF", help=f"score with a trained expert: {REF_HELP}")
 
 
+def add_time_limit(add: Callable[..., object], default: float, consequence: str) -> None:
+    add(
+        "--time-limit",
+        type=positive(float),
+        default=default,
+        metavar="SECONDS",
+        help=f"{consequence} after so long without progress (default: %(default)s)",
+    )
+
+
 def add_tracks(add: Callable[..., object]) -> None:
     add("--tracks", metavar="FILE", help="read the face tracks from here, or save them if it is not there")
 

@@ -36,13 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="for Wav2Lip or ObamaNet (default: %(default)s)",
     )
-    add(
-        "--time-limit",
-        type=command.positive(float),
-        default=Request.time_limit,
-        metavar="SECONDS",
-        help="a row fails after so long without progress (default: %(default)s)",
-    )
+    command.add_time_limit(add, Request.time_limit, "a row fails")
     add = parser.add_argument_group("the report").add_argument
     for option, default, what in (
         ("--min-sync", Request.min_sync, "sync score"),

@@ -30,13 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--retry", action="store_true", help="look again at the videos that gave no clip")
     add("--workers", type=count, metavar="N", help="default: one for each CPU")
-    add(
-        "--time-limit",
-        type=number,
-        default=TIME_LIMIT,
-        metavar="SECONDS",
-        help="a video is rejected after so long without progress (default: %(default)s)",
-    )
+    command.add_time_limit(add, TIME_LIMIT, "a video is rejected")
     command.add_face_models(parser)
     add = parser.add_argument_group(
         "curation", "The dataset remembers these; giving one redoes VIDEOS."

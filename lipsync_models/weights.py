@@ -1,5 +1,6 @@
 """Weight files: safetensors whose header says which network they are and what it expects."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,11 @@ def serialise(network: Network, **provenance: str) -> bytes:
 def header_of(path: Path) -> dict[str, str]:
     with safe_open(path, "pt") as file:
         return file.metadata() or {}
+
+
+def header_in(content: bytes) -> dict[str, str]:
+    """The library reads one only from a file."""
+    return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
 
 
 def load(path: Path) -> Network:

@@ -37,11 +37,14 @@ class Estimate:
         """Of two that were made from the same videos."""
         return Estimate(self.value - other.value, self.replicates - other.replicates)
 
+    def variance(self) -> float:
+        return float((len(self.replicates) - 1) * self.replicates.var())
+
     def interval(self) -> tuple[float, float] | None:
         """Of 95%. One video gives none."""
         if (count := len(self.replicates)) < 2:
             return None
-        reach = float(stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * self.replicates.var()))
+        reach = float(stdtrit(count - 1, 0.975) * np.sqrt(self.variance()))
         return self.value - reach, self.value + reach
 
 

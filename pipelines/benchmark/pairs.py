@@ -77,13 +77,11 @@ def _listed(name: str, location: str, videos: Folder, request: Request) -> Categ
 
 
 def _test_split(dataset: str, videos: str | None) -> list[File]:
-    locations = {
-        entry.location
-        if not videos
-        else storage.join(storage.absolute(videos), entry.labels.source): entry.labels.source
-        for entry in read_ledger(Dataset.open(dataset)).values()
-        if entry.labels.split == "test" and entry.has_rows
-    }
+    locations = {}
+    for entry in read_ledger(Dataset.open(dataset)).values():
+        if entry.labels.split == "test" and entry.has_rows:
+            name = entry.labels.source
+            locations[storage.join(storage.absolute(videos), name) if videos else entry.location] = name
     there = Stamps(locations)
     return [File(name, location if location in there else "") for location, name in locations.items()]
 

@@ -43,13 +43,11 @@ class Plan:
         self._digests, self._problems = dict[str, str](), dict[str, str]()
         files = {file.location for category in categories for pair in category.pairs for file in pair}
         in_threads(self._read, sorted(files - {""}))
-        self.entries = [
-            self._entry(category.name, pair, system, counts)
-            for category in categories
-            for counts in [_view_counts(panel, category)]
-            for pair in category.pairs
-            for system in systems
-        ]
+        self.entries: list[Entry] = []
+        for category in categories:
+            counts = _view_counts(panel, category)
+            for pair in category.pairs:
+                self.entries += [self._entry(category.name, pair, system, counts) for system in systems]
         contents = (
             sorted([self._digests.get(file.location, "") for file in pair] for pair in each.pairs)
             for each in categories

@@ -43,8 +43,8 @@ def record_bytes(findings: "Findings") -> bytes:
 
 
 def read_record(folder: str, trial: Trial) -> "Findings":
+    from lipsync_models.weights import header_in
     from pipelines.evaluation.judge import Findings
 
     content = storage.patiently(storage.read_bytes, storage.join(folder, trial.record))
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    return Findings(json.loads(header["__metadata__"]["figures"]), safetensors.numpy.load(content))
+    return Findings(json.loads(header_in(content)["figures"]), safetensors.numpy.load(content))

@@ -19,8 +19,9 @@ from pipelines.benchmark.request import Request
 from pipelines.benchmark.results import FORMAT, ROWS, SUMMARY, Results, Row
 from pipelines.benchmark.systems import UNDUBBED, System, load_panel, scorers_of
 from pipelines.benchmark.worker import Job, Worker
-from pipelines.dubbing.engines import engine_loader, load_listener
+from pipelines.dubbing.engines import engine_loader
 from pipelines.errors import UnusableFile, storable
+from pipelines.evaluation.judge import Findings
 from pipelines.overlap import in_threads
 from pipelines.progress import progress_bar
 
@@ -58,7 +59,7 @@ class Benchmark:
         self._write({_MARK: json.dumps(FORMAT).encode(), **lists})
         jobs = storage.patiently(plan.jobs, folder)
         errors = self._try(jobs, systems) if jobs else {}
-        rows = in_threads(partial(self._row, errors), plan.entries)
+        rows = self._rows(plan.entries, errors)
         results = Results(rows, systems, scorers_of(self._panel))
         files = results.files({"benchmark": plan.fingerprint})
         files |= page.page_files(results, self._categories, folder, plan.fingerprint)
@@ -75,7 +76,7 @@ class Benchmark:
     def _try(self, jobs: list[Job], systems: Sequence[System]) -> dict[str, str]:
         """The errors, by the key of their trial."""
         request, folder, errors = self._request, self._folder, dict[str, str]()
-        listener = load_listener(request.face_models)
+        listener = self._panel.lips.listener
         needed = {trial.system for job in jobs for trial in job.trials}
         engines = {
             system.key: engine_loader(system.model, request.face_models, listener)
@@ -96,15 +97,13 @@ class Benchmark:
         scratch.sweep()
         return errors
 
-    def _row(self, errors: Mapping[str, str], entry: Entry) -> Row:
-        system, trials = entry.system, entry.trials
-        video, audio = (storable(file.name) for file in entry.pair)
-        row = Row(entry.category, video, audio, system.label, system.model.name if system.model else None)
-        if error := entry.error or next((errors[trial.key] for trial in trials if trial.key in errors), None):
-            return replace(row, error=storable(error))
-        records = [read_record(self._folder, trial) for trial in trials]
-        figures = {key: value for record in records for key, value in record.figures.items()}
-        return replace(row, dub=trials[0].dub, figures=figures, features=records[0].features)
+    def _rows(self, entries: Sequence[Entry], errors: Mapping[str, str]) -> list[Row]:
+        """Pairs that share a video share trials, whose records are read once."""
+        done = {trial.key: trial for entry in entries for trial in entry.trials if trial.key not in errors}
+        records = dict(
+            zip(done, in_threads(partial(read_record, self._folder), list(done.values())), strict=True)
+        )
+        return [_row(entry, records, errors) for entry in entries]
 
     def _write(self, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
@@ -121,3 +120,13 @@ class Benchmark:
                     raise UnusableFile(
                         location, "is not part of an evaluation", "move it, or choose another --out"
                     )
+
+
+def _row(entry: Entry, records: Mapping[str, Findings], errors: Mapping[str, str]) -> Row:
+    system, trials = entry.system, entry.trials
+    video, audio = (storable(file.name) for file in entry.pair)
+    row = Row(entry.category, video, audio, system.label, system.model.name if system.model else None)
+    if error := entry.error or next((errors[trial.key] for trial in trials if trial.key in errors), None):
+        return replace(row, error=storable(error))
+    figures = {name: value for trial in trials for name, value in records[trial.key].figures.items()}
+    return replace(row, dub=trials[0].dub, figures=figures, features=records[trials[0].key].features)

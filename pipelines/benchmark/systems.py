@@ -11,7 +11,7 @@ from pipelines import storage
 from pipelines.benchmark import figures
 from pipelines.benchmark.request import Request
 from pipelines.dubbing.engines import load_weights
-from pipelines.evaluation.critics import load_critic
+from pipelines.evaluation.critics import load_critic, load_shape_critic
 from pipelines.evaluation.judge import Panel
 from pipelines.evaluation.lenses import load_dinov2, load_inception
 from pipelines.evaluation.lse import load_syncnet
@@ -60,7 +60,7 @@ def load_panel(request: Request) -> Panel:
     return Panel(
         syncnet=load_syncnet(request.syncnet) if request.syncnet else None,
         expert=load_critic(request.expert) if request.expert else None,
-        lips=load_critic(face_models=request.face_models),
+        lips=load_shape_critic(request.face_models),
         face_models=load_face_models(request.face_models),
         lip_mesh=load_lip_mesh(request.face_models),
         lenses=[load(copy) for name, load, copy in lenses if copy or name in request.frechet],

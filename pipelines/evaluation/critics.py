@@ -39,8 +39,10 @@ class Critic(Protocol):
 
 
 def load_critic(expert: str | None = None, face_models: str | None = None) -> Critic:
-    if expert:
-        return ExpertCritic(load_model(expert, Expert))
+    return ExpertCritic(load_model(expert, Expert)) if expert else load_shape_critic(face_models)
+
+
+def load_shape_critic(face_models: str | None = None) -> "ShapeCritic":
     return ShapeCritic(load_model(BUILT_IN, Lips), load_speech_encoder(face_models))
 
 

@@ -8,24 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from lipsync_models.audio import SAMPLE_RATE
 from lipsync_models.crops import CropSpec
 from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.evaluation import movement
 from pipelines.evaluation.agreement import SURE_OF_OFFSET, pooled_agreement, pooled_in_step
-from pipelines.evaluation.critics import Critic
+from pipelines.evaluation.critics import Critic, ShapeCritic
 from pipelines.evaluation.fidelity import Fidelity
 from pipelines.evaluation.lenses import Lens
 from pipelines.evaluation.lse import LseScorer
 from pipelines.evaluation.movement import Openings
-from pipelines.evaluation.scoring import lse_of, speakers_first
+from pipelines.evaluation.scoring import lse_of, own_sound, speakers_first
 from pipelines.evaluation.views import Views
 from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks, Region
 from pipelines.faces.tracking import Track, follow_faces, track_faces
-from pipelines.media.sound import Sound
 from pipelines.media.video import Video
 from pipelines.progress import pulsing
 
@@ -41,7 +39,7 @@ class Panel:
 
     face_models: FaceModels
     lip_mesh: bytes
-    lips: Critic
+    lips: ShapeCritic
     expert: Critic | None = None
     syncnet: LseScorer | None = None
     lenses: Sequence[Lens] = ()
@@ -100,7 +98,7 @@ class Judge:
         with suppress(UnusableFile):
             video, critic = Video.open(path), self._panel.lips
             if tracks := track_faces(pulsing(video.pictures()), self._networks).tracks:
-                heard = critic.listen(_speech(video))
+                heard = critic.listen(own_sound(video))
                 (track, _), *_ = speakers_first(video, tracks, critic, heard)
                 mouth = track.times, critic.watch(video, [track])[0]
                 if pooled_in_step([mouth], heard, critic.stillness) > _SAYS_IT:
@@ -144,7 +142,7 @@ class Judge:
     def _sync(self, speaker: Speaker) -> dict[str, float]:
         panel, video, tracks, figures = self._panel, speaker.video, speaker.tracks, dict[str, float]()
         try:
-            speech = _speech(video)
+            speech = own_sound(video)
         except UnusableFile:  # a source need not have sound
             return {}
         for prefix, critic in (("", panel.lips), ("expert_", panel.expert)):
@@ -159,10 +157,6 @@ class Judge:
             means = np.mean([(each.distance, each.confidence, each.offset_ms) for each in scores], axis=0)
             figures |= dict(zip(("lse_d", "lse_c", "lse_offset_ms"), means.tolist(), strict=True))
         return figures
-
-
-def _speech(video: Video) -> np.ndarray:
-    return Sound.open(video.path, video.start).mono(SAMPLE_RATE)
 
 
 def _filled(track: Track, faces: Mapping[int, np.ndarray]) -> Track:

@@ -53,9 +53,8 @@ def spread(dub: Openings, source: Openings) -> float | None:
 def lively_opening(source: Openings) -> float:
     """A time, soon after a mouth is first seen, by which it has moved about as much as it usually does."""
     for end in source.times[0] + _OPENING_SECONDS:
-        if (seen := source.values[source.times < end]).std() > source.values.std() / 2 and len(
-            seen
-        ) > _FEWEST_FRAMES:
+        seen = source.values[source.times < end]
+        if seen.std() > source.values.std() / 2 and len(seen) > _FEWEST_FRAMES:
             break
     return float(end)
 

@@ -50,7 +50,7 @@ def score_video(
 ) -> Scores:
     with storage.local_copy(location) as path:
         video = Video.open(path)
-        speech = Sound.open(path, video.start).mono(SAMPLE_RATE)
+        speech = own_sound(video)
         with progress_bar("Tracking", video.expected_frames, "frames", shown) as bar:
             tracks = track_faces(counted(video.pictures(), bar), networks).tracks
         if not tracks:
@@ -60,6 +60,10 @@ def score_video(
         )
         lses = lse_of(video, tracks, speech, syncnet) if syncnet else [None] * len(tracks)
         return Scores(list(map(_score, tracks, agreements, lses)), _is_independent(critic, video))
+
+
+def own_sound(video: Video) -> np.ndarray:
+    return Sound.open(video.path, video.start).mono(SAMPLE_RATE)
 
 
 def speakers_first(

@@ -25,12 +25,17 @@ class Colour:
     bits: int = 8
 
 
+def shown_matrix(colour: Colour, height: int) -> int:
+    """Players take untagged HD for BT.709, and anything smaller for BT.601."""
+    if colour.matrix != UNSPECIFIED:
+        return colour.matrix
+    return BT709 if height >= 720 else BT601
+
+
 @cache
 def rgb_to_yuv(colour: Colour, height: int) -> np.ndarray:
     """The 3 x 4 affine map from RGB in 0..255 to stored samples."""
-    # Players take untagged HD for BT.709, and anything smaller for BT.601.
-    matrix = BT709 if colour.matrix == UNSPECIFIED and height >= 720 else colour.matrix
-    red, blue = _LUMA_WEIGHTS.get(matrix, (0.299, 0.114))
+    red, blue = _LUMA_WEIGHTS.get(shown_matrix(colour, height), (0.299, 0.114))
     luma = np.array([red, 1 - red - blue, blue])
     rows = np.array([luma, ([0, 0, 1] - luma) / (2 - 2 * blue), ([1, 0, 0] - luma) / (2 - 2 * red)])
     step = 2 ** (colour.bits - 8)

@@ -11,7 +11,7 @@ import av
 import cv2
 import numpy as np
 
-from pipelines.media.colour import BT601, BT709, UNSPECIFIED
+from pipelines.media.colour import shown_matrix
 from pipelines.media.container import thread_budget
 from pipelines.media.layout import color_range, planar_format, plane_arrays
 from pipelines.media.picture import Picture
@@ -70,8 +70,7 @@ def _describe(codec: Any, row: Sequence[Picture], size: tuple[int, int]) -> None
     codec.width, codec.height, codec.pix_fmt = size[0] * len(row), size[1], "yuv420p"
     codec.thread_type, codec.thread_count = "FRAME", thread_budget()
     # Players guess a missing matrix from the size, which changes here.
-    guessed = BT709 if row[0].height >= 720 else BT601
-    codec.colorspace = guessed if colour.matrix == UNSPECIFIED else colour.matrix
+    codec.colorspace = shown_matrix(colour, row[0].height)
     codec.color_primaries, codec.color_trc = colour.primaries, colour.transfer
     codec.color_range = color_range(full=False)
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+from pipelines.benchmark.intervals import mean_of
+
 FEWEST_VIEWERS, FEWEST_PAIRS = 5, 3
 
 
@@ -25,18 +27,11 @@ def estimate(
     # Answers that are all the same say nothing about how much answers vary.
     if counts[0] < FEWEST_VIEWERS or counts[1] < FEWEST_PAIRS or not np.ptp(answers):
         return Estimate(mean, None)
-    by_viewer, by_pair = _jackknife(answers, viewers), _jackknife(answers, pairs)
+    by_viewer, by_pair = (mean_of(answers, groups).variance() for groups in (viewers, pairs))
     by_answer = answers.var(ddof=1) / len(answers)
     # Both hold the answers' own noise. With few groups, taking it off once can take off too much.
     variance = max(by_viewer + by_pair - by_answer, by_viewer, by_pair, by_answer)
     return Estimate(mean, _wilson(mean, variance, float(stdtrit(min(counts) - 1, 0.975)), scale))
-
-
-def _jackknife(answers: np.ndarray, groups: Sequence[str]) -> float:
-    """The variance of the mean, from how it moves when each group is left out."""
-    index = np.unique(groups, return_inverse=True)[1]
-    means = (answers.sum() - np.bincount(index, answers)) / (len(answers) - np.bincount(index))
-    return float((len(means) - 1) * means.var())
 
 
 def _wilson(mean: float, variance: float, quantile: float, scale: tuple[int, int]) -> tuple[float, float]:

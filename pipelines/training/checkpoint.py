@@ -1,6 +1,5 @@
 """Everything that a run needs to carry on, as one safetensors file. Nothing in it is ever run."""
 
-import json
 from dataclasses import dataclass, field
 
 import safetensors.torch
@@ -8,6 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor
 
+from lipsync_models.weights import header_in
 from pipelines import storage
 from pipelines.dataset.stream import Position
 from pipelines.errors import UnusableFile
@@ -70,7 +70,7 @@ class Checkpoint:
         parts: dict[str, States] = {"weights": {}, "moments": {}}
         try:
             tensors = safetensors.torch.load(content)
-            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+            header = header_in(content)
             if header["format"] == FORMAT and header["version"] != str(VERSION):
                 raise UnusableFile(
                     location, f"is a version {header['version']} checkpoint", "upgrade lipsync"

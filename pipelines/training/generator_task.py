@@ -159,10 +159,12 @@ class GeneratorTask:
 
     def _window_mels(self, clip: Clip, first: int) -> np.ndarray:
         """For the expert's windows from this frame on, and for those half a clip away."""
-        config, starts = self._expert.config if self._expert else None, len(clip) - self._consecutive + 1
-        windows = np.arange(self._consecutive - config.window + 1 if config else 0)
+        if not self._expert:
+            return np.zeros((2, 0, audio.BANDS, audio.WINDOW_COLUMNS), np.float32)
+        config, starts = self._expert.config, len(clip) - self._consecutive + 1
+        windows = np.arange(self._consecutive - config.window + 1)
         frames = np.array([[first], [(first + starts // 2) % starts]]) + windows
-        return audio.mel_windows(clip.mel, frames / FPS + (config.audio_offset if config else 0))
+        return audio.mel_windows(clip.mel, frames / FPS + config.audio_offset)
 
 
 def _sync_terms(expert: Expert, drawn: Tensor, real: Tensor, batch: GeneratorBatch) -> dict[str, Tensor]:
