@@ -7,6 +7,7 @@ from dataclasses import fields
 
 from jobs import command
 from jobs.inspect import print_overview
+from lipsync_models.crops import GEOMETRIES
 from pipelines.dataset.curation import CHECKS, TIME_LIMIT, Curation
 from pipelines.errors import LipsyncError
 
@@ -23,6 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="holds train.txt, val.txt and test.txt; unlisted videos are left out",
     )
     add("--crop-size", type=int, metavar="N", help="96 for small and paper (default); 192, 256, ... for hd")
+    add(
+        "--geometry",
+        choices=GEOMETRIES,
+        help="box is for fine-tuning the Wav2Lip authors' checkpoints (default: rigid)",
+    )
     add(
         "--prune",
         action="store_true",

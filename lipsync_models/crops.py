@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 RIGID = "rigid-1"
 """A levelled square from the brows to below the chin, placed by the eyes and the nose."""
+BOX = "box-1"
+"""The Wav2Lip authors': an upright box from the forehead to the chin, stretched to a square."""
+GEOMETRIES = {"rigid": RIGID, "box": BOX}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from lipsync_models.crops import CropSpec
+from lipsync_models.crops import GEOMETRIES, CropSpec
 from pipelines import cluster, storage
 from pipelines.dataset import migration, packing, parts, store
 from pipelines.dataset.curation import TIME_LIMIT
@@ -39,6 +39,7 @@ class Request:
     time_limit: float = TIME_LIMIT
     curation: dict[str, Any] = field(default_factory=dict)
     """Changes to the dataset's settings. With any, videos that were done under others are done again."""
+    geometry: str | None = None
 
 
 @dataclass(frozen=True)
@@ -160,16 +161,14 @@ def _destination(request: Request) -> Dataset:
     cluster.refuse_disposable(location)
     if request.crop_size is not None and (not 32 <= request.crop_size <= 1024 or request.crop_size % 2):
         raise LipsyncError(f"the crop size must be an even number from 32 to 1024, not {request.crop_size}")
-    crop = CropSpec(request.crop_size or CropSpec.size)
-    dataset = (
-        Dataset.open(location)
-        if storage.exists(storage.join(location, store.INDEX))
-        else Dataset(location, crop)
-    )
-    if request.crop_size and dataset.crop != crop:
+    exists = storage.exists(storage.join(location, store.INDEX))
+    dataset = Dataset.open(location) if exists else Dataset(location, CropSpec())
+    geometry = GEOMETRIES[request.geometry] if request.geometry else dataset.crop.geometry
+    crop = CropSpec(request.crop_size or dataset.crop.size, geometry)
+    if exists and dataset.crop != crop:
         raise LipsyncError(f"{location} holds {dataset.crop}, not {crop}; shard into a new folder")
     refuse_foreign_table(dataset)
-    return replace(dataset, curation=replace(dataset.curation, **request.curation))
+    return replace(dataset, crop=crop, curation=replace(dataset.curation, **request.curation))
 
 
 def _units(sources: Sequence[Source], workers: int) -> Iterator[list[Source]]:
