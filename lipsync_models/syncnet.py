@@ -1,6 +1,5 @@
 """Chung and Zisserman's SyncNet, and the distances that LSE-D and LSE-C are read from."""
 
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from torch.nn import functional
 from lipsync_models import mfcc
 from lipsync_models.audio import SAMPLES_PER_FRAME
 from lipsync_models.layers import Block, Conv
-from lipsync_models.weights import BadWeights
+from lipsync_models.torch_files import BadWeights, read_tensors
 
 PUBLISHED_SHA256 = "961e8696f888fce4f3f3a6c3d5b3267cf5b343100b238e79b2659bff2c605442"
 """Of `syncnet_v2.model`."""
@@ -127,7 +126,7 @@ class Comparison:
 
 def load(path: Path) -> SyncNet:
     """The network in a file laid out like `syncnet_v2.model`, in eval mode. Nothing in the file is run."""
-    published = _read_tensors(path)
+    published = read_tensors(path)
     with torch.device("meta"):
         network = SyncNet()
     for layer, prefix in network.published_names():
@@ -137,27 +136,8 @@ def load(path: Path) -> SyncNet:
                 tensors[name] = torch.tensor(0)
                 continue
             found = published.get(f"{prefix}.{name}")
-            if not isinstance(found, Tensor) or found.numel() != blank.numel():
+            if found is None or found.numel() != blank.numel():
                 raise BadWeights(f"it holds another network: {prefix}.{name} is missing or of another size")
             tensors[name] = found.float().reshape(blank.shape)
         layer.load_state_dict(tensors, assign=True)
     return network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-
-
-def _read_tensors(path: Path) -> dict[str, object]:
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-        opening = file.read(64)
-        if opening.lstrip().startswith(b"<"):
-            raise BadWeights("it is a web page; download the file itself")
-        if opening.startswith(b"version https://git-lfs"):
-            raise BadWeights("it is a Git LFS pointer; download the file itself")
-        if not opening.startswith((b"\x80", b"PK")):
-            raise BadWeights("it is not a PyTorch file")
-        file.seek(0)
-        try:
-            content = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            if "GLOBAL" in str(error):
-                raise BadWeights("it holds more than tensors, and reading it would run code") from error
-            raise BadWeights("it is cut short or damaged") from error
-    return content if isinstance(content, dict) else {}

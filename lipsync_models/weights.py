@@ -15,6 +15,7 @@ from lipsync_models.generator import Generator, GeneratorConfig
 from lipsync_models.lips import Lips, LipsConfig
 from lipsync_models.obamanet import ObamaNet, ObamaNetConfig
 from lipsync_models.reader import Reader, ReaderConfig
+from lipsync_models.torch_files import BadWeights
 
 FORMAT, VERSION = "lipsync-weights", 1
 
@@ -27,10 +28,6 @@ KINDS: dict[str, tuple[Any, TypeAdapter[Any]]] = {
     "obamanet": (ObamaNet, TypeAdapter(ObamaNetConfig)),
     "voice": (Reader, TypeAdapter(ReaderConfig)),
 }
-
-
-class BadWeights(ValueError):
-    """A file that does not hold weights this version can use."""
 
 
 def kind_of(cls: type) -> str:

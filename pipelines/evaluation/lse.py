@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from lipsync_models import syncnet
 from lipsync_models.audio import SAMPLES_PER_FRAME
 from lipsync_models.timing import FPS, FRAME_MS
-from lipsync_models.weights import BadWeights
+from lipsync_models.torch_files import BadWeights
 from pipelines import affine, storage
 from pipelines.errors import UnusableFile
 from pipelines.faces.tracking import Track
