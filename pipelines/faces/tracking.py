@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipelines.faces.batching import BatchedSearch
+from pipelines.faces.detectors import Detector
 from pipelines.faces.networks import FaceNetworks, Region
 from pipelines.faces.shots import CutDetector
 from pipelines.faces.stillness import Snapshot
@@ -75,12 +77,21 @@ class _Following:
         return True
 
 
-def follow_faces(pictures: Iterable[Picture], networks: FaceNetworks) -> Iterator[Moment]:
-    """The faces in each picture. Nothing is kept of earlier ones."""
+def follow_faces(
+    pictures: Iterable[Picture],
+    networks: FaceNetworks,
+    detector: Detector | None = None,
+    batch_size: int | None = None,
+) -> Iterator[Moment]:
+    """The faces in each picture. Nothing is kept of earlier ones.
+
+    A `detector` searches in place of that in `networks`, reading up to `batch_size` pictures at a time.
+    """
     cuts = CutDetector()
+    search = BatchedSearch(pictures, detector, batch_size) if detector else None
     active: list[_Following] = []
     begun, next_search = 0, 0.0
-    for picture in pictures:
+    for picture in search or pictures:
         if starts_shot := cuts.starts_shot(picture):
             active, next_search = [], 0.0
         followed, active = active, []
@@ -89,8 +100,9 @@ def follow_faces(pictures: Iterable[Picture], networks: FaceNetworks) -> Iterato
                 active.append(face)
         if due := picture.time >= next_search or len(active) < len(followed):
             next_search = float(picture.time) + _SECONDS_BETWEEN_SEARCHES
-        for view in _views(picture) if due or not active else ():
-            for region in networks.detect(picture, view):
+        looks = search.looks(picture, afresh=due) if search else _looks(picture, networks)
+        for regions in looks if due or not active else ():
+            for region in regions:
                 face = _Following(begun, region)
                 if _is_new(region, active) and face.advance(picture, networks):
                     active.append(face)
@@ -122,11 +134,11 @@ def _is_new(region: Region, faces: list[_Following]) -> bool:
     return not any(region.holds_same_face(face.region) for face in faces)
 
 
-def _views(picture: Picture) -> Iterator[Region]:
-    """The whole picture, then overlapping closer looks."""
+def _looks(picture: Picture, networks: FaceNetworks) -> Iterator[list[Region]]:
+    """The faces in the whole picture, then in overlapping closer looks."""
     size = np.array([picture.width, picture.height])
-    yield Region(size / 2, size.max())
+    yield networks.detect(picture, Region(size / 2, size.max()))
     if size.min() > _CLOSE_LOOK_HEIGHT:
         side = size.min() * 0.6
         xs, ys = (np.linspace(side / 2, end - side / 2, int(np.ceil(end / side / 0.85))) for end in size)
-        yield from (Region(np.array([x, y]), side) for y in ys for x in xs)
+        yield from (networks.detect(picture, Region(np.array([x, y]), side)) for y in ys for x in xs)
