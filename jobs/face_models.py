@@ -3,10 +3,14 @@
 import argparse
 
 from jobs import command
+from pipelines.faces.detectors import DEFAULT_DETECTOR, DETECTORS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="FOLDER")
+    parser.add_argument(
+        "--detector", choices=DETECTORS, default=DEFAULT_DETECTOR, help="retinaface: save its weights too"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -19,6 +23,10 @@ def run(args: argparse.Namespace) -> int:
     )
     from pipelines.speech.encoder_file import load_speech_encoder, save_speech_encoder
 
+    if args.detector == "retinaface":
+        from pipelines.faces.retinaface import save_retinaface
+
+        save_retinaface(args.folder)
     save_face_models(load_face_models(), args.folder)
     save_lip_mesh(load_lip_mesh(), args.folder)
     save_speech_encoder(load_speech_encoder(), args.folder)

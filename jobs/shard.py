@@ -10,6 +10,7 @@ from jobs.inspect import print_overview
 from lipsync_models.crops import GEOMETRIES
 from pipelines.dataset.curation import CHECKS, TIME_LIMIT, Curation
 from pipelines.errors import LipsyncError
+from pipelines.faces.detectors import DETECTORS
 
 _MOST_NAMED = 10
 
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "curation", "The dataset remembers these; giving one redoes VIDEOS."
     ).add_argument
+    add("--detector", choices=DETECTORS, help=f"retinaface needs its extra (default: {Curation.detector})")
     add(
         "--smallest-face",
         type=count,

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pipelines.faces.detectors import DEFAULT_DETECTOR
+
 CHECKS = ("corrupt", "dissolve", "small", "turned", "blurred", "covered", "silent", "not-speaking", "offset")
 SURE_OFFSET = 0.15
 """The confidence from which an offset is believed."""
@@ -17,6 +19,7 @@ class Curation:
     """To either side, up or down, in degrees."""
     unchecked: tuple[str, ...] = ()
     """Those of `CHECKS` that are switched off."""
+    detector: str = DEFAULT_DETECTOR
 
     def checks(self, name: str) -> bool:
         return name not in self.unchecked

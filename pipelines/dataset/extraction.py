@@ -18,6 +18,7 @@ from pipelines.dataset.sound_checks import SoundChecks
 from pipelines.dataset.stretches import Losses, Stretch
 from pipelines.errors import UnusableFile
 from pipelines.faces.alignment import crop_transforms, landmarks_in_crops
+from pipelines.faces.detectors import Detector
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.people import people_in
 from pipelines.faces.track_file import FaceTracks, landmarks_of, write_tracks
@@ -41,9 +42,15 @@ class Extractor:
     """One pass over a video measures its faces, and a second crops those that passed the checks."""
 
     def __init__(
-        self, crop: CropSpec, curation: Curation, networks: FaceNetworks, listener: Listener
+        self,
+        crop: CropSpec,
+        curation: Curation,
+        networks: FaceNetworks,
+        listener: Listener,
+        detector: Detector | None = None,
     ) -> None:
         self._crop, self._curation, self._networks, self._listener = crop, curation, networks, listener
+        self._detector = detector
 
     def __call__(self, path: Path, keep: Callable[[dict[str, Any]], None]) -> Findings:
         """Give `keep` the columns that come from the footage, for each clip."""
@@ -67,7 +74,7 @@ class Extractor:
         self, path: Path, pictures: "_Replayable", spool: Path, losses: Losses
     ) -> tuple[FaceTracks, list[Stretch]]:
         gauge = Gauge()
-        write_tracks(spool, gauge.measuring(follow_faces(pictures, self._networks)), None)
+        write_tracks(spool, gauge.measuring(follow_faces(pictures, self._networks, self._detector)), None)
         if pictures.first_fault is not None:
             losses.note(VIDEO_DAMAGED, detail := f"first at {clock(pictures.first_fault)}")
             if not gauge.sightings:

@@ -24,6 +24,7 @@ from pipelines.dataset.store import Dataset
 from pipelines.dataset.transcripts import words_of
 from pipelines.desk import Desk, clean_desk
 from pipelines.errors import LipsyncError, UnusableFile, one_line
+from pipelines.faces.detectors import DEFAULT_DETECTOR, Detector, load_detector
 from pipelines.isolation import Isolated
 from pipelines.media.cues import Line
 from pipelines.overlap import in_threads
@@ -72,7 +73,10 @@ def read_parts(dataset: Dataset) -> list[Part]:
 
 
 def fingerprint_of(curation: Curation) -> str:
-    return storage.fingerprint(vars(curation))
+    settings = dict(vars(curation))
+    if curation.detector == DEFAULT_DETECTOR:
+        del settings["detector"]  # or videos that were done before there was a choice would be done again
+    return storage.fingerprint(settings)
 
 
 def pickled_examiner(crop: CropSpec, curation: Curation, face_models: str | None) -> bytes:
@@ -80,9 +84,9 @@ def pickled_examiner(crop: CropSpec, curation: Curation, face_models: str | None
     from pipelines.dubbing.engines import load_listener
     from pipelines.faces.model_files import load_face_models
 
-    return pickle.dumps(
-        partial(_Examiner, crop, curation, load_face_models(face_models), load_listener(face_models))
-    )
+    detector = load_detector(curation.detector, face_models)
+    models = load_face_models(face_models), load_listener(face_models), detector
+    return pickle.dumps(partial(_Examiner, crop, curation, *models))
 
 
 class PartMaker:
@@ -149,14 +153,18 @@ def _spooled(path: Path) -> Iterator[pa.Table]:
 class _Examiner:
     """Runs in a process of its own."""
 
-    def __init__(self, crop: CropSpec, curation: Curation, face_models: Any, listener: Any) -> None:
+    def __init__(
+        self, crop: CropSpec, curation: Curation, face_models: Any, listener: Any, detector: Detector | None
+    ) -> None:
         from pipelines.dataset.extraction import Extractor
         from pipelines.faces.networks import FaceNetworks
 
-        self._extract = Extractor(crop, curation, FaceNetworks(face_models), listener)
+        self._extract = Extractor(crop, curation, FaceNetworks(face_models), listener, detector)
 
     def examine(self, video: Path, spool: Path) -> Findings | Drop | OSError:
         """An `OSError`, such as a full disk, is the machine's fault."""
+        import torch
+
         try:
             with pa.ipc.new_stream(str(spool), schema.CLIPS) as rows:
                 return self._extract(
@@ -164,6 +172,8 @@ class _Examiner:
                 )
         except UnusableFile as error:
             return Drop(error.reason, error.detail, 0)
+        except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
+            return OSError(f"the GPU failed; if it is full, give fewer --workers ({one_line(error)})")
         except Exception as error:
             if isinstance(error, OSError) and type(error).__module__ == "builtins":
                 return error

@@ -18,12 +18,14 @@ from pipelines.dataset.schema import SPLITS, Reject
 from pipelines.dataset.sources import Source, find_sources, hashed_split
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
+from pipelines.faces.detectors import DEFAULT_DETECTOR
 from pipelines.progress import progress_bar
 from pipelines.workers import Backlog, WorkerLost, run_on_workers, slots
 
 # The most that a kill can undo on each worker, unless one video is larger.
 _VIDEOS_PER_PART, _BYTES_PER_PART = 32, 16 * 2**20
 _PARTS_PER_WORKER = 24  # at least, so that workers finish close together
+_WORKERS_PER_GPU = 8  # only the detector uses it, and most of the time only once for each second of video
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,8 @@ class Sharding:
         cluster.require_visible(self.todo[0].location)
         cluster.require_durable(dataset.location)
         storage.remove_abandoned_drafts(dataset.path(store.PARTS))
-        places, backlog = slots(len(self.todo), request.workers), Backlog[list[Source]]()
+        per_gpu = 0 if dataset.curation.detector == DEFAULT_DETECTOR else _WORKERS_PER_GPU
+        places, backlog = slots(len(self.todo), request.workers, per_gpu), Backlog[list[Source]]()
         for unit in _units(self.todo, len(places)):
             backlog.add(unit, weight=sum(source.size for source in unit))
         make_worker = partial(parts.PartMaker, dataset, self._known, examiner, request.time_limit)
