@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from lipsync_models.crops import CropSpec
+from lipsync_models.crops import BOX, RIGID, CropSpec
 from lipsync_models.discriminator import DiscriminatorConfig
 from lipsync_models.expert import ExpertConfig
 from lipsync_models.generator import GeneratorConfig
 from lipsync_models.layers import Conv, Layers
+from lipsync_models.timing import FPS
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,10 @@ def _paper_audio(residuals_at_256: int) -> Layers:
     )
 
 
-def paper() -> Architecture:
+def paper(geometry: str = RIGID) -> Architecture:
     """Wav2Lip's networks, layer for layer."""
-    crop = CropSpec(96)
+    crop = CropSpec(96, geometry)
+    offset = -1 / FPS if geometry == BOX else GeneratorConfig.audio_offset  # as the authors' was trained
     expert_faces = (
         Conv(32, 7),
         Conv(64, 5, stride=(1, 2), padding=1, residuals=2),
@@ -64,15 +66,20 @@ def paper() -> Architecture:
     return Architecture(
         ExpertConfig(crop, expert_faces, _paper_audio(2)),
         GeneratorConfig(
-            crop, (*_stages(encoder), _to_vector(3)), _paper_audio(1), _stages(decoder), Conv(32)
+            crop,
+            (*_stages(encoder), _to_vector(3)),
+            _paper_audio(1),
+            _stages(decoder),
+            Conv(32),
+            audio_offset=offset,
         ),
         DiscriminatorConfig(crop, critic),
     )
 
 
-def hd(size: int) -> Architecture:
+def hd(size: int, geometry: str = RIGID) -> Architecture:
     """The paper's networks with one more level, for crops of a multiple of 64 px from 192 up."""
-    base, crop, side = paper(), CropSpec(size), size // 64
+    base, crop, side = paper(geometry), CropSpec(size, geometry), size // 64
     first, (_, *rest) = base.generator.decoder[0], base.generator.decoder[1:]
     spread = Conv(512, side, padding=0, residuals=1, transposed=True)
     return Architecture(

@@ -16,5 +16,10 @@ class CropSpec:
     size: int = 96
     geometry: str = RIGID
 
+    @property
+    def shard_options(self) -> str:
+        """What makes a dataset of such crops."""
+        return f"--crop-size {self.size} --geometry {self.geometry.partition('-')[0]}"
+
     def __str__(self) -> str:
         return f"{self.size} px {self.geometry} crops"

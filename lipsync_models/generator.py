@@ -30,6 +30,8 @@ class GeneratorConfig:
     audio_features: str = audio.FEATURES
     audio_offset: float = -0.08
     """Seconds from a frame to the start of its mel window, in training and in dubbing alike."""
+    chin_pixels: int = 0
+    """What a dub adds below the face's box, unless it is given pads."""
 
 
 class Generator(nn.Module):

@@ -1,6 +1,7 @@
-"""The tensors in a file that PyTorch saved. Nothing in the file is run."""
+"""The tensors in a PyTorch or safetensors file, whatever its name. Nothing in the file is run."""
 
 import pickle
+import re
 import warnings
 import zipfile
 from collections import OrderedDict
@@ -8,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
-_OPENINGS = (b"\x80", b"PK")  # a pickle, and a zip
 _NOT_DOWNLOADED = {b"<": "a web page", b"version https://git-lfs": "a Git LFS pointer"}
 _STORAGES = {
     "FloatStorage": torch.float32,
@@ -30,25 +31,37 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     """Those of a state dict, of a checkpoint's `state_dict`, or of a TorchScript module."""
     with path.open("rb") as file:
         opening = file.read(64)
-    for sign, what in _NOT_DOWNLOADED.items():
-        if opening.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(sign):
-            raise BadWeights(f"it is {what}; download the file itself")
-    if not opening.startswith(_OPENINGS):
-        raise BadWeights("it is not a PyTorch file")
     try:
-        content = _content(path) if opening.startswith(b"\x80") else _content_of_archive(path)
+        content = _content(path, opening)
     except BadWeights:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
-        if "GLOBAL" in str(error):
-            raise BadWeights("it holds more than tensors, and reading it would run code") from error
+        if called := re.search(r"GLOBAL ([\w.]+)", str(error)):
+            raise BadWeights(
+                f"it holds more than tensors, and reading it would run code: {called[1]}"
+            ) from error
+        if "Unsupported operand" in str(error):
+            raise BadWeights("it is damaged, or a kind of pickle whose reading would run code") from error
         raise BadWeights("it is cut short or damaged") from error
     content = content.get("state_dict", content) if isinstance(content, dict) else None
     found = content.items() if isinstance(content, dict) else ()
     return {str(name).removeprefix("module."): each for name, each in found if isinstance(each, Tensor)}
 
 
-def _content(path: Path) -> object:
+def _content(path: Path, opening: bytes) -> object:
+    if opening[7:9] == b"\0{":  # a length, which may begin with any of the signs below, and JSON
+        return safetensors.torch.load(path.read_bytes())
+    if opening.startswith(b"PK"):
+        return _content_of_archive(path)
+    if opening.startswith(b"\x80"):
+        return _unpickled(path)
+    for sign, what in _NOT_DOWNLOADED.items():
+        if opening.lstrip().startswith(sign):
+            raise BadWeights(f"it is {what}; download the file itself")
+    raise BadWeights("it is not a PyTorch file, nor safetensors" if opening else "it is empty")
+
+
+def _unpickled(path: Path) -> object:
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # by name, it goes by the suffix
         return torch.load(file, map_location="cpu", weights_only=True)
 
@@ -59,7 +72,7 @@ def _content_of_archive(path: Path) -> object:
         if f"{folder}/data.pkl" not in archive.namelist():
             raise BadWeights("it is a zip of other files; unpack it")
         if f"{folder}/constants.pkl" not in archive.namelist():
-            return _content(path)
+            return _unpickled(path)
         return dict(_ScriptReader(archive, folder).load().tensors())
 
 

@@ -1,6 +1,7 @@
 """Weight files: safetensors whose header says which network they are and what it expects."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,14 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from lipsync_models import authors
 from lipsync_models.discriminator import Discriminator, DiscriminatorConfig
 from lipsync_models.expert import Expert, ExpertConfig
 from lipsync_models.generator import Generator, GeneratorConfig
 from lipsync_models.lips import Lips, LipsConfig
 from lipsync_models.obamanet import ObamaNet, ObamaNetConfig
 from lipsync_models.reader import Reader, ReaderConfig
-from lipsync_models.torch_files import BadWeights
+from lipsync_models.torch_files import BadWeights, read_tensors
 
 FORMAT, VERSION = "lipsync-weights", 1
 
@@ -51,8 +53,11 @@ def serialise(network: Network, **provenance: str) -> bytes:
 
 
 def header_of(path: Path) -> dict[str, str]:
-    with safe_open(path, "pt") as file:
-        return file.metadata() or {}
+    """Empty unless lipsync wrote the file."""
+    with suppress(SafetensorError), safe_open(path, "pt") as file:
+        if (header := file.metadata() or {}).get("format") == FORMAT:
+            return header
+    return {}
 
 
 def header_in(content: bytes) -> dict[str, str]:
@@ -61,14 +66,13 @@ def header_in(content: bytes) -> dict[str, str]:
 
 
 def load(path: Path) -> Network:
-    """The network in a weight file, in eval mode. Nothing in the file is run."""
-    try:
-        header = header_of(path)
-        tensors = safetensors.torch.load(path.read_bytes())
-    except SafetensorError as error:
-        raise BadWeights("it is not a whole safetensors file") from error
-    if header.get("format") != FORMAT:
-        raise BadWeights("it was not written by lipsync")
+    """The network in a weight file, ours or the Wav2Lip authors', in eval mode. Nothing in it is run."""
+    tensors, header = read_tensors(path), header_of(path)
+    network: Any = _described(header, tensors) if header else authors.network_in(tensors)
+    return network.float().to(memory_format=torch.channels_last).eval()
+
+
+def _described(header: dict[str, str], tensors: dict[str, torch.Tensor]) -> Network:
     if header.get("version") != str(VERSION) or header.get("kind") not in KINDS:
         raise BadWeights(f"it holds a version {header.get('version')} {header.get('kind')}; upgrade lipsync")
     cls, adapter = KINDS[header["kind"]]
@@ -81,4 +85,4 @@ def load(path: Path) -> Network:
         raise BadWeights("its tensors do not match its description") from error
     if getattr(config, "audio_features", None) != getattr(type(config), "audio_features", None):
         raise BadWeights(f"it needs the audio features {config.audio_features!r}; upgrade lipsync")
-    return network.float().to(memory_format=torch.channels_last).eval()
+    return network

@@ -1,11 +1,15 @@
 """Loading the model that a REF names: a run folder, a weight file, a URL, a registry entry or ours."""
 
 import re
+import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from lipsync_models import weights
+from tqdm import tqdm
+
+from lipsync_models import authors, weights
 from pipelines import storage
 from pipelines.errors import UnusableFile
 
@@ -66,9 +70,16 @@ def _read(
             shown_as, "the wrong kind of model", f"it holds the {found}; the {needed} is needed"
         )
     digest, header = f"sha256:{storage.digest(str(path))[:12]}", weights.header_of(path)
-    lineage = marks_in(f"{digest} {header.get('expert', '')} {header.get('lineage', '')}")
+    forebears = f"{header.get('expert', '')} {header.get('lineage', '')}" if header else authors.MARK
+    if authors.MARK in (lineage := marks_in(f"{digest} {forebears}")):
+        _tell_licence()
     return Model(network, digest, version, lineage)
 
 
+@cache
+def _tell_licence() -> None:
+    tqdm.write(f"note: {authors.LICENCE}", sys.stderr)
+
+
 def marks_in(text: str) -> frozenset[str]:
-    return frozenset(re.findall(r"\b(?:sha256|run):[0-9a-f]{12,16}\b", text))
+    return frozenset(re.findall(rf"\b(?:(?:sha256|run):[0-9a-f]{{12,16}}|{authors.MARK})\b", text))

@@ -1,6 +1,7 @@
 import os
 import secrets
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from pipelines.references import BUILT_IN, load_model
 from pipelines.speech import voices
 from pipelines.speech.encoder_file import load_speech_encoder
 from pipelines.speech.listener import Listener
-from tests import support
+from tests import authors, support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -39,6 +40,21 @@ def footage():
     if not os.environ.get("LIPSYNC_FOOTAGE"):
         pytest.skip("LIPSYNC_FOOTAGE is not set")
     return Path(os.environ["LIPSYNC_FOOTAGE"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def wav2lip_facts(footage):
+    return footage.with_name("wav2lip")
+
+
+@pytest.fixture(scope="session")
+def authors_files(wav2lip_facts, tmp_path_factory):
+    @cache
+    def file(kind, form="checkpoint"):
+        path = tmp_path_factory.mktemp(form) / f"{kind}.pth"
+        return getattr(authors, f"save_{form}")(authors.tensors(wav2lip_facts, kind), path)
+
+    return file
 
 
 @pytest.fixture(scope="session")

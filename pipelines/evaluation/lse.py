@@ -17,15 +17,13 @@ from lipsync_models.timing import FPS, FRAME_MS
 from lipsync_models.torch_files import BadWeights
 from pipelines import affine, storage
 from pipelines.errors import UnusableFile
+from pipelines.faces.boxes import face_boxes
 from pipelines.faces.tracking import Track
 from pipelines.media.picture import Picture
 from pipelines.media.timing import at_rate
 from pipelines.media.video import Video
 from pipelines.progress import pulsing
 
-# The published crops follow S3FD's boxes. Detectors that learnt from the same data, WIDER FACE,
-# end theirs at the chin as the mesh does, but begin higher by this share of the mesh's height.
-_FOREHEAD = 0.15
 _MEDIAN_FRAMES = 13
 _CROP = np.array([-1.4, -1.0, 1.4, 1.8])  # about the centre of a box, in halves of its longer side
 _GREY = 110
@@ -112,9 +110,7 @@ def _crop_boxes(track: Track, ticks: range) -> np.ndarray:
     """Left, top, right and bottom for each tick, in whole pixels."""
     changes = (track.times[:-1] + track.times[1:]) / 2 * FPS
     shown = np.searchsorted(changes + _SAME_MOMENT, ticks)
-    points = track.landmarks[..., :2]
-    low, high = (ends[shown].astype(float) + 0.5 for ends in (points.min(axis=1), points.max(axis=1)))
-    low[:, 1] -= _FOREHEAD * (high - low)[:, 1]
+    low, high = np.hsplit(face_boxes(track.landmarks)[shown], 2)
     boxes = np.column_stack([(low + high) / 2, (high - low).max(axis=1) / 2])
     padded = np.pad(boxes, ((_MEDIAN_FRAMES // 2,) * 2, (0, 0)))  # with zeros, as published
     x, y, half = np.median(sliding_window_view(padded, _MEDIAN_FRAMES, axis=0), axis=-1).T

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from lipsync_models.crops import RIGID, CropSpec
+from lipsync_models.crops import BOX, RIGID, CropSpec
 from pipelines import affine
 from pipelines.errors import LipsyncError
 from pipelines.faces import landmarks as mesh
+from pipelines.faces.boxes import Boxing, face_boxes, stretching
 from pipelines.faces.tracking import Sightings
 
 # These four define the geometry called `RIGID`: stored datasets and weights depend on them.
@@ -13,10 +14,14 @@ _ANCHOR_POINTS = mesh.LEFT_EYE_CORNERS + mesh.RIGHT_EYE_CORNERS + mesh.NOSE
 _SIDE_IN_HEAD_SIZES = 4.5
 _ANCHOR_HEIGHT = 0.3  # from the top, as a share of the side
 _POSITION_SECONDS, _ANGLE_SECONDS, _SIZE_SECONDS = 0.05, 0.1, 0.4
+_BOX_SECONDS = 0.057  # as wide as the mean over five frames that the authors take
+_AS_FOUND = Boxing()
 
 
-def crop_transforms(track: Sightings, crop: CropSpec) -> np.ndarray:
+def crop_transforms(track: Sightings, crop: CropSpec, boxing: Boxing = _AS_FOUND) -> np.ndarray:
     """For each frame of a track, the (2, 3) map from the picture onto its crop."""
+    if crop.geometry == BOX:
+        return stretching(_boxes(track, boxing), crop.size)
     if crop.geometry != RIGID:
         raise LipsyncError(f"crop geometry {crop.geometry!r} is unknown to this version of lipsync")
     points = track.landmarks.astype(np.float64)
@@ -29,6 +34,13 @@ def crop_transforms(track: Sightings, crop: CropSpec) -> np.ndarray:
     return np.stack(
         [affine.square_view(*view, crop.size) for view in zip(centres, sides, angles, strict=True)]
     )
+
+
+def _boxes(track: Sightings, boxing: Boxing) -> np.ndarray:
+    if boxing.fixed:
+        return np.tile(boxing.fixed, (len(track), 1))
+    boxes = face_boxes(track.landmarks) + np.multiply(boxing.pads or 0, [-1, -1, 1, 1])
+    return smooth(track.times, boxes, _BOX_SECONDS) if boxing.smooth else boxes
 
 
 def landmarks_in_crops(landmarks: np.ndarray, transforms: np.ndarray) -> np.ndarray:

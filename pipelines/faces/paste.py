@@ -25,8 +25,18 @@ def mouth_and_jaw_mask(landmarks: np.ndarray, size: int) -> np.ndarray:
     outline[:, 0] *= _INSIDE_THE_CHEEKS
     outline[:, 1] = outline[:, 1].clip(min=0)
     outline[:, 1] *= (_LOWEST * size - nose[1]) / max(outline[:, 1].max(), 1)
+    return _feathered(outline + nose, size)
+
+
+def lower_half_mask(size: int) -> np.ndarray:
+    """The same for a face without landmarks, whose mouth may be anywhere that the generator could not see."""
+    low, high = (1 - _LOWEST) * size - 1, _LOWEST * size
+    return _feathered(np.array([[x, y] for x in (low, high) for y in (size / 2, high)]), size)
+
+
+def _feathered(outline: np.ndarray, size: int) -> np.ndarray:
     solid = np.zeros((size, size), np.uint8)
-    corners = cv2.convexHull(np.rint((outline + nose) * 16).astype(np.int32))
+    corners = cv2.convexHull(np.rint(outline * 16).astype(np.int32))
     cv2.fillConvexPoly(solid, corners, 255, cv2.LINE_AA, shift=4)
     mask = cv2.GaussianBlur(solid / np.float32(255), (0, 0), _FEATHER * size, borderType=cv2.BORDER_CONSTANT)
     return ((mask - 0.02) / 0.96).clip(0, 1)

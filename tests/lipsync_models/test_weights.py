@@ -23,17 +23,6 @@ def test_a_weight_file_rebuilds_its_network_and_states_what_it_expects(tmp_path)
     assert (config["audio_features"], config["audio_offset"]) == ("wav2lip-mel", -0.08)
 
 
-def test_a_pickle_is_refused_without_being_run(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return open, (str(tmp_path / "sprung"), "w")
-
-    torch.save({"state_dict": Trap()}, tmp_path / "model.pth")
-    with pytest.raises(weights.BadWeights, match="not a whole safetensors"):
-        weights.load(tmp_path / "model.pth")
-    assert not (tmp_path / "sprung").exists()
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -1,0 +1,71 @@
+"""Checkpoints laid out as the Wav2Lip authors' are, and filled with numbers that follow from each name."""
+
+import json
+import warnings
+import zlib
+from functools import cache
+
+import numpy as np
+import torch
+
+
+@cache
+def tensors(facts, kind):
+    """`facts` is the folder that lists their names and shapes, and holds what the original makes of these."""
+    filled = {}
+    for name, shape in json.loads((facts / "tensors.json").read_text())[kind].items():
+        values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
+        if len(shape) == 4:
+            values *= np.sqrt((6 if kind == "discriminator" else 3) / np.prod(shape[1:]))
+        else:
+            values = 1 + 0.2 * values if name.endswith(("weight", "running_var")) else 0.1 * values
+        filled[name] = torch.tensor(values, dtype=torch.float32) if shape else torch.tensor(0)
+    return filled
+
+
+def save_checkpoint(state, path):
+    """As in 2020: from several GPUs, with the optimiser, and in the format from before zips."""
+    optimiser = {
+        "state": {7: {"step": 3, "exp_avg": torch.zeros(3)}},
+        "param_groups": [{"betas": (0.5, 0.999)}],
+    }
+    state = {f"module.{name}": tensor for name, tensor in state.items()}
+    content = {"state_dict": state, "optimizer": optimiser, "global_step": 3, "global_epoch": 1}
+    torch.save(content, path, _use_new_zipfile_serialization=False)
+    return path
+
+
+class Part(torch.nn.Module):
+    def forward(self, x):
+        return x
+
+
+def save_script(state, path, root=None):
+    root = root or Part()
+    for name, tensor in state.items():
+        *steps, leaf = name.split(".")
+        module = root
+        for step in steps:
+            if not hasattr(module, step):
+                module.add_module(step, Part())
+            module = getattr(module, step)
+        if leaf in ("weight", "bias"):
+            module.register_parameter(leaf, torch.nn.Parameter(tensor))
+        else:
+            module.register_buffer(leaf, tensor)
+    with warnings.catch_warnings(action="ignore"):
+        torch.jit.script(root).save(str(path))
+    return path
+
+
+def copier(state):
+    """A generator that ignores the sound, and draws its reference: blue as it is, and red and green black."""
+    state = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
+    for name in state:
+        if name.endswith(("conv_block.1.weight", "running_var")):
+            state[name] += 1
+    state["face_encoder_blocks.0.0.conv_block.0.weight"][0, 3, 3, 3] = 1
+    state["output_block.0.conv_block.0.weight"][0, 64, 1, 1] = 1
+    state["output_block.1.weight"][0, 0] = 4.4  # the sigmoid then hardly bends the middle tones
+    state["output_block.1.bias"][:] = torch.tensor([-2.2, -9, -9])
+    return state
