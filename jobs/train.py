@@ -13,7 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="RUN", help="the folder for weights and checkpoints; a rerun resumes"
     )
-    parser.add_argument("--preset", choices=["small", "paper", "hd"], default="small", help="default: small")
+    parser.add_argument(
+        "--preset",
+        choices=["small", "paper", "hd"],
+        help="default: small, or paper for a dataset of box crops",
+    )
     parser.add_argument(
         "--workers", type=count, metavar="N", help="default: one for each GPU, or one without"
     )
@@ -29,7 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tune-expert", action="store_true", help="let the expert learn to reject the generator's faces"
     )
     parser.add_argument(
-        "--init", metavar="REF", help="start from these weights; builtin:lips is the shipped model"
+        "--init",
+        metavar="REF",
+        action="append",
+        help="start from these weights; builtin:lips is the shipped model. "
+        "A generator takes a second, for its discriminator",
     )
     parser.add_argument(
         "--register", metavar="NAME[@ALIAS]", help="make an MLflow model version, and point an alias at it"

@@ -58,7 +58,9 @@ def train_variants(names: Sequence[str], common: Request, expert_steps: int | No
 def _accuracy(expert: str, common: Request) -> float:
     """On the test split, or else on the val split."""
     dataset, network = Dataset.open(common.data), load_model(expert, Expert).network
-    task = replace(presets.expert_recipe(common.preset, dataset.crop), network=network.config).task()
+    task = replace(
+        presets.expert_recipe(common.preset_for(dataset), dataset.crop), network=network.config
+    ).task()
     task.networks["expert"].eval().load_state_dict(network.state_dict())
     clips = validation_clips(dataset, "test") or validation_clips(dataset, "val")
     return task.validate(clips, torch.device("cpu")).metrics["accuracy"]

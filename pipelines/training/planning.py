@@ -4,41 +4,23 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from torch import Tensor
-
-from lipsync_models import weights
-from lipsync_models.discriminator import Discriminator
-from lipsync_models.expert import Expert
-from lipsync_models.generator import Generator
-from lipsync_models.lips import Lips
-from lipsync_models.obamanet import ObamaNet
-from lipsync_models.reader import Reader
-from pipelines import storage
 from pipelines.dataset.clips import Clip, spread_rows
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
-from pipelines.references import Model, load_model, weight_file
 from pipelines.speech.babble import babble
 from pipelines.speech.encoder_file import load_speech_encoder
 from pipelines.speech.voices import Utterance
 from pipelines.training.budget import Budget
 from pipelines.training.checkpoint import Checkpoint
-from pipelines.training.expert_task import ExpertRecipe
 from pipelines.training.generator_task import GeneratorRecipe
 from pipelines.training.lips_task import LipsRecipe
 from pipelines.training.material import open_dataset
 from pipelines.training.obamanet_task import ObamaNetRecipe, fit_basis
 from pipelines.training.plan import Plan
-from pipelines.training.request import Recipe, Request, expert_for, recipe_for, steps_of, synthetic_minutes
+from pipelines.training.request import Request, expert_for, recipe_for, steps_of, synthetic_minutes
+from pipelines.training.starting import initial_weights, starting_models
 from pipelines.training.voice_task import VoiceRecipe, usual_frame
 
-_NETWORKS = {
-    ExpertRecipe: Expert,
-    GeneratorRecipe: Generator,
-    LipsRecipe: Lips,
-    ObamaNetRecipe: ObamaNet,
-    VoiceRecipe: Reader,
-}
 _SURVEYED_CLIPS = 128
 
 
@@ -48,12 +30,10 @@ def make_plan(
     """The plan, on this version of the dataset, and the parameters that describe it."""
     dataset, execution = open_dataset(request, version), request.execution()
     recipe = recipe_for(request, dataset)
-    provenance = {"preset": request.preset, "dataset_fingerprint": dataset.fingerprint}
+    provenance = {"preset": request.preset_for(dataset), "dataset_fingerprint": dataset.fingerprint}
     budget = Budget(steps_of(request, recipe), deadline, (request.minutes or 0) * 60 / 4)
     if not checkpoint:
-        checkpoint = Checkpoint(
-            weights=_initial_weights(request.init, recipe, request.preset) if request.init else {}
-        )
+        checkpoint = Checkpoint(weights=initial_weights(request.init, recipe, provenance["preset"]))
     check_batch(request, recipe.batch_size, request.workers or 1, execution.passes)
     make_task: Any = recipe.task
     if expert := expert_for(request, dataset):
@@ -93,15 +73,15 @@ def make_plan(
     }
     return plan, asdict(request) | settings | provenance | chosen | {
         "data": dataset.location,
+        "init": " ".join(request.init) or None,
         "steps": budget.steps,
     }
 
 
 def lineage_of(request: Request, dataset: Dataset, mark: str) -> list[str]:
     """Of a new run with this mark. Its record keeps it, as `--init` may be gone when it resumes."""
-    cls: Any = _NETWORKS[type(recipe_for(request, dataset))]
-    start: Model[Any] | None = load_model(request.init, cls) if request.init else None
-    teachers = filter(None, (expert_for(request, dataset), start))
+    starts = starting_models(request.init, recipe_for(request, dataset))
+    teachers = filter(None, (expert_for(request, dataset), *(model for _, model in starts.values())))
     return sorted({f"run:{mark}"}.union(*(teacher.lineage for teacher in teachers)))
 
 
@@ -124,31 +104,6 @@ def _synthetic_speech(minutes: int) -> list[Utterance]:
         return babble(minutes)
     except LipsyncError as error:
         raise LipsyncError(f"{error}; or train on footage alone, with --synthetic-minutes 0") from error
-
-
-def _initial_weights(reference: str, recipe: Recipe, preset: str) -> dict[str, dict[str, Tensor]]:
-    wanted: list[tuple[Any, Any]] = [(_NETWORKS[type(recipe)], recipe.network)]
-    # A run folder also holds the discriminator, and a fresh one would unsettle a trained generator.
-    if (
-        isinstance(recipe, GeneratorRecipe)
-        and not reference.startswith("models:/")
-        and storage.exists(weight_file(reference, "discriminator"))
-    ):
-        wanted.append((Discriminator, recipe.discriminator))
-    initial = {}
-    for cls, config in wanted:
-        network = load_model(reference, cls).network
-        if isinstance(network, Reader):
-            network = network.for_texts(config)
-        theirs, ours = vars(network.config), vars(config)
-        if other := [name.replace("_", " ") for name in ours if theirs[name] != ours[name]]:
-            crops = f" ({theirs['crop']}, not {ours['crop']})" if "crop" in other else ""
-            raise LipsyncError(
-                f"{reference} does not fit: its {weights.kind_of(cls)} differs from the {preset} preset here "
-                f"in {', '.join(other)}{crops}"
-            )
-        initial[weights.kind_of(cls)] = network.state_dict()
-    return initial
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -94,12 +94,16 @@ def voice_recipe(preset: str) -> VoiceRecipe:
 
 def _architecture(preset: str, crop: CropSpec) -> Architecture:
     if preset == "hd":
-        architecture = architectures.hd(crop.size if crop.size >= 192 and crop.size % 64 == 0 else 192)
+        architecture = architectures.hd(
+            crop.size if crop.size >= 192 and crop.size % 64 == 0 else 192, crop.geometry
+        )
     elif preset in ("small", "paper"):
-        architecture = architectures.small() if preset == "small" else architectures.paper()
+        architecture = architectures.small() if preset == "small" else architectures.paper(crop.geometry)
     else:
         raise LipsyncError(f"there is no preset {preset!r}; choose small, paper or hd")
     needed = architecture.generator.crop
+    if needed.geometry != crop.geometry:
+        raise LipsyncError(f"the {preset} preset cannot learn from {crop}; choose paper or hd")
     if needed != crop:
         larger = " (or any larger multiple of 64)" if preset == "hd" else ""
         raise LipsyncError(

@@ -2,12 +2,13 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import safetensors.torch
 
+from lipsync_models.crops import BOX, RIGID
 from lipsync_models.expert import Expert
 from lipsync_models.reader import ReaderConfig
 from lipsync_models.steps import OFF_SYNC_FRAMES
@@ -39,12 +40,12 @@ class Request:
     model: str
     data: str
     out: str
-    preset: str = "small"
+    preset: str | None = None
     workers: int | None = None
     steps: int | None = None
     minutes: float | None = None
     expert: str | None = None
-    init: str | None = None
+    init: Sequence[str] = ()
     register: str | None = None
     gan: bool = True
     no_expert: bool = False
@@ -66,6 +67,10 @@ class Request:
     def spoken_language(self) -> str:
         return check_language(self.language or ReaderConfig.language)
 
+    def preset_for(self, dataset: Dataset) -> str:
+        draws_boxes = dataset.crop.geometry == BOX and self.model in ("expert", "generator")
+        return self.preset or ("paper" if draws_boxes else "small")
+
     def execution(self) -> Execution:
         return Execution.parse(self.zero_stage, self.precision, self.accumulate, self.deepspeed)
 
@@ -74,11 +79,13 @@ def settings_of(request: Request, dataset: Dataset) -> dict[str, Any]:
     """What must stay the same when a run is resumed. Spelling out a default changes nothing."""
     recipe = recipe_for(request, dataset)
     expert = expert_for(request, dataset)
-    is_path = request.init and not request.init.startswith(("models:/", BUILT_IN))
+    starts = [
+        each if each.startswith(("models:/", BUILT_IN)) else storage.resolved(each) for each in request.init
+    ]
     deciding = request.execution().deciding()
     return {
         "the model": request.model,
-        "--preset": request.preset,
+        "--preset": request.preset_for(dataset),
         "--steps": steps_of(request, recipe),
         "--minutes": request.minutes,
         "--batch-size": recipe.batch_size,
@@ -86,7 +93,7 @@ def settings_of(request: Request, dataset: Dataset) -> dict[str, Any]:
         "--seed": request.seed,
         "--expert": _digest(expert.network) if expert else None,
         "--tune-expert": "given" if request.tune_expert else None,
-        "--init": storage.resolved(str(request.init)) if is_path else request.init,
+        "--init": " and ".join(sorted(starts)) or None,
         "--no-gan": None if request.gan else "given",
         "--window": recipe.network.window if isinstance(recipe, ExpertRecipe) else None,
         "--synthetic-minutes": synthetic_minutes(request, recipe) if isinstance(recipe, LipsRecipe) else None,
@@ -115,6 +122,11 @@ def refuse_foreign_options(request: Request) -> None:
 
 
 def recipe_for(request: Request, dataset: Dataset) -> Recipe:
+    if request.model in ("lips", "obamanet") and dataset.crop.geometry != RIGID:
+        raise LipsyncError(
+            f"the {request.model} model measures mouths, which {dataset.crop} stretch; "
+            "shard into a new folder without --geometry"
+        )
     recipe = _RECIPES[request.model](request, dataset)
     optimisation = recipe.optimisation
     return replace(
@@ -139,7 +151,7 @@ def expert_for(request: Request, dataset: Dataset) -> Model[Expert] | None:
     if expert.network.config.crop != dataset.crop:
         raise LipsyncError(
             f"{request.expert} was trained on {expert.network.config.crop}, "
-            f"but the dataset holds {dataset.crop}"
+            f"but the dataset holds {dataset.crop}; shard with {expert.network.config.crop.shard_options}"
         )
     return expert
 
@@ -161,7 +173,7 @@ def _digest(expert: Expert) -> str:
 
 
 def _expert_recipe(request: Request, dataset: Dataset) -> ExpertRecipe:
-    recipe = presets.expert_recipe(request.preset, dataset.crop)
+    recipe = presets.expert_recipe(request.preset_for(dataset), dataset.crop)
     window = request.window or recipe.network.window
     if window > _LONGEST_WINDOW:
         raise LipsyncError(f"the expert's window is at most {_LONGEST_WINDOW} frames, not {window}")
@@ -169,7 +181,7 @@ def _expert_recipe(request: Request, dataset: Dataset) -> ExpertRecipe:
 
 
 def _generator_recipe(request: Request, dataset: Dataset) -> GeneratorRecipe:
-    recipe = presets.generator_recipe(request.preset, dataset.crop)
+    recipe = presets.generator_recipe(request.preset_for(dataset), dataset.crop)
     loss = recipe.loss if request.gan else replace(recipe.loss, adversarial=0.0)
     return replace(
         recipe,
@@ -179,7 +191,7 @@ def _generator_recipe(request: Request, dataset: Dataset) -> GeneratorRecipe:
 
 
 def _voice_recipe(request: Request, lines: Dataset) -> VoiceRecipe:
-    recipe, texts = presets.voice_recipe(request.preset), cast(Lines, lines).texts("train")
+    recipe, texts = presets.voice_recipe(request.preset_for(lines)), cast(Lines, lines).texts("train")
     alphabet, longest = "".join(sorted(set("".join(texts)))), max(map(len, texts))
     network = replace(
         recipe.network, alphabet=alphabet, language=request.spoken_language(), longest_text=longest
@@ -190,7 +202,7 @@ def _voice_recipe(request: Request, lines: Dataset) -> VoiceRecipe:
 _RECIPES: dict[str, Callable[[Request, Dataset], Recipe]] = {
     "expert": _expert_recipe,
     "generator": _generator_recipe,
-    "lips": lambda request, _: presets.lips_recipe(request.preset),
-    "obamanet": lambda request, dataset: presets.obamanet_recipe(request.preset, dataset.crop),
+    "lips": lambda request, dataset: presets.lips_recipe(request.preset_for(dataset)),
+    "obamanet": lambda request, dataset: presets.obamanet_recipe(request.preset_for(dataset), dataset.crop),
     "voice": _voice_recipe,
 }

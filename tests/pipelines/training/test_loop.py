@@ -59,7 +59,7 @@ def test_a_voice_learns_which_letter_is_loud_and_trains_on(tmp_path):
     voice = load_voice(tmp_path)
     rising, falling = (np.array_split(voice.say(text), 2) for text in ("mmaaa", "aaamm"))
     assert rising[1].std() / rising[0].std() > 1.5 * falling[1].std() / falling[0].std()
-    again = reports("voice", dataset, steps=1, batch_size=8, init=str(tmp_path))[0]
+    again = reports("voice", dataset, steps=1, batch_size=8, init=[str(tmp_path)])[0]
     assert again.metrics["train_loss"] < 0.9 * first.metrics["train_loss"]
 
 
@@ -70,7 +70,7 @@ def test_one_speakers_models_take_steps_at_paper_size_in_bf16(cartoons, model):
 
 
 def test_the_shipped_lips_know_the_visemes_of_synthetic_speech_and_train_on(cartoons):
-    first = reports("lips", cartoons, steps=1, batch_size=8, init=BUILT_IN)[0]
+    first = reports("lips", cartoons, steps=1, batch_size=8, init=[BUILT_IN])[0]
     assert first.metrics["train_visemes"] < 1.2  # chance is 3.1
 
 
@@ -81,7 +81,7 @@ def test_plain_wav2lip_has_no_discriminator_and_init_carries_weights_on(cartoons
     assert {"train_l1", "train_sync"} <= set(first[-2].metrics)
     assert "train_adversarial" not in first[-2].metrics
     (tmp_path / "g").write_bytes(first[-1].saved.weight_files["generator"])
-    second = reports("generator", cartoons, steps=1, init=str(tmp_path / "g"), **settings)
+    second = reports("generator", cartoons, steps=1, init=[str(tmp_path / "g")], **settings)
     assert second[0].metrics["train_l1"] < 0.75 * first[0].metrics["train_l1"]
 
 

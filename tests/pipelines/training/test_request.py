@@ -66,9 +66,9 @@ def test_models_that_do_not_fit_are_refused(tmp_path, cartoons):
         make_plan(Request("generator", cartoons.location, "run", expert=generator), None)
     untrained(tmp_path / "run" / "expert.safetensors", Expert)
     with pytest.raises(LipsyncError, match="it holds the expert; the voice is needed"):
-        make_plan(Request("voice", cartoons.location, "unused", init=str(tmp_path / "run")), None)
+        make_plan(Request("voice", cartoons.location, "unused", init=[str(tmp_path / "run")]), None)
     with pytest.raises(LipsyncError, match=r"does not fit.* in face encoder, audio encoder"):
-        make_plan(Request("expert", cartoons.location, "run", "paper", init=expert), None)
+        make_plan(Request("expert", cartoons.location, "run", "paper", init=[expert]), None)
 
 
 @given(st.floats(60, 1e5), st.floats(0.01, 0.5), st.floats(0, 20))

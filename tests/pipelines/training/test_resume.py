@@ -130,7 +130,7 @@ def test_a_generator_is_refused_another_expert_and_keeps_its_own(cartoons, tmp_p
 def test_lineage_passes_from_an_expert_and_from_init_and_from_nothing_else(cartoons, tmp_path):
     teacher, start, stranger = untrained(tmp_path / "a", Expert), untrained(tmp_path / "b"), tmp_path / "c"
     start.write_bytes(weights.serialise(weights.load(start), expert="models:/old/1 sha256:0123456789ab"))
-    request = Request("generator", cartoons.location, "", expert=str(teacher), init=str(start))
+    request = Request("generator", cartoons.location, "", expert=str(teacher), init=[str(start)])
     lineage = set(lineage_of(request, cartoons, "f" * 16))
     assert {"sha256:0123456789ab", f"run:{'f' * 16}", load_model(str(teacher), Expert).name} < lineage
     assert not lineage & load_model(str(untrained(stranger, Expert, seed=1)), Expert).lineage

@@ -54,7 +54,7 @@ def test_two_workers_match_one_and_leave_the_expert_alone(tmp_path, cartoons, on
         "generator.head.0.norm.running_mean",
     ):
         assert alone[part].abs().max() > 1e-3
-    untouched = make_plan(Request("expert", cartoons.location, "unused", init=str(expert)), None)[
+    untouched = make_plan(Request("expert", cartoons.location, "unused", init=[str(expert)]), None)[
         0
     ].start.weights
     for name in ("0-of-1.pt", "0-of-2.pt", "1-of-2.pt"):
