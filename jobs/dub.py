@@ -5,7 +5,7 @@ import math
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from jobs import command, dub_options
+from jobs import command, dub_options, wav2lip_flags
 from pipelines.dubbing.options import CODECS, Options, report_location
 from pipelines.errors import LipsyncError
 from pipelines.progress import clock, clocks
@@ -24,7 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     one_of("--text", help="words to speak; the name of an .srt or .vtt file counts as --text-file")
     one_of("--text-file", metavar="FILE", help="a .txt to speak, or an .srt or .vtt to speak at its times")
     dub_options.add_voice(add)
-    add("--outfile", required=True, metavar="FILE", help="an .mp4, .mov or .mkv to write")
+    add(
+        "--outfile",
+        metavar="FILE",
+        help=f"an .mp4, .mov or .mkv to write (with --checkpoint_path: {wav2lip_flags.OUTFILE})",
+    )
     command.add_dubbing_model(parser)
     command.add_face_models(parser)
     add = parser.add_argument_group("what is dubbed").add_argument
@@ -34,16 +38,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what is written").add_argument
     dub_options.add_what_is_written(add, CODECS)
     add("--compare", nargs="?", const=True, metavar="FILE", help="also write source and dub side by side")
+    wav2lip_flags.add(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from pipelines.api import load_dubber
 
+    if args.outfile is None:
+        if not args.checkpoint_path:
+            raise LipsyncError("name the video to write in --outfile")
+        args.outfile = wav2lip_flags.OUTFILE
     if args.compare is True:
         args.compare = args.outfile.removesuffix(PurePosixPath(args.outfile).suffix) + ".compare.mp4"
     options = dub_options.options_from(args)
     audio = _what_is_heard(args)
-    dubber = load_dubber(args.model, args.face_models, show_progress=True)
+    dubber = load_dubber(dub_options.model_from(args), args.face_models, show_progress=True)
     report = dubber.dub(args.face, audio, args.outfile, options)
     print(
         f"Dubbed {report.frames_dubbed} of {report.frames} frames in {report.seconds:.1f} s: {args.outfile}"
@@ -73,13 +82,13 @@ def _what_is_heard(args: argparse.Namespace) -> "str | Script":
 def _remarks(report: "Report", options: Options) -> list[str]:
     lines = [f"{count} frames are passed through: {reason}" for reason, count in report.frames_passed.items()]
     if report.frames_added and report.video_seconds:  # a still picture has nothing to bounce
-        lines.append(
-            f"the sound outlasts the video, which {options.length}s for {report.frames_added} more frames"
-        )
+        verb = "loops" if options.length == "loop" else "bounces"
+        lines.append(f"the sound outlasts the video, which {verb} for {report.frames_added} more frames")
     if report.frames_cut:
         lines.append(f"the video outlasts the sound, and {report.frames_cut} frames are cut")
     if options.length == "cut" and (lost := report.sound_seconds - (report.video_seconds or math.inf)) > 0.1:
         lines.append(f"the sound outlasts the video, and its last {lost:.1f} s are cut")
+    lines += [f"{option} changes nothing: {reason}" for option, reason in report.options_ignored.items()]
     if report.unfit_lines:
         lines.append(f"warning: speech does not fit its subtitle's time at {clocks(report.unfit_lines)}")
     if report.annotations_skipped:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
-from jobs import command, dub_options
+from jobs import command, dub_options, wav2lip_flags
 from pipelines.catalog.request import Request
 from pipelines.dubbing.options import MP4_CODECS
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=command.positive(int),
         default=Request.workers_per_gpu,
         metavar="N",
-        help="for Wav2Lip or ObamaNet (default: %(default)s)",
+        help="for Wav2Lip, ObamaNet or RetinaFace (default: %(default)s)",
     )
     command.add_time_limit(add, Request.time_limit, "a row fails")
     add = parser.add_argument_group("the report").add_argument
@@ -59,11 +59,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     dub_options.add_voice(add)
     dub_options.add_what_is_dubbed(add)
     dub_options.add_what_is_written(add, MP4_CODECS)
+    wav2lip_flags.add(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from pipelines.catalog.run import Catalog
 
+    args.model = dub_options.model_from(args)
     given = {field.name: getattr(args, field.name) for field in fields(Request) if field.name in args}
     request = Request(**given, options=dub_options.options_from(args), redo_stale=args.redo == "stale")
     if args.dry_run:

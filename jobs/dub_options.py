@@ -6,6 +6,8 @@ from dataclasses import fields
 
 from jobs.command import REF_HELP
 from pipelines.dubbing.options import LABEL, LENGTHS, Options
+from pipelines.errors import LipsyncError
+from pipelines.faces.detectors import DETECTORS
 from pipelines.speech.synthesis import DEFAULT_VOICE
 
 Add = Callable[..., object]
@@ -19,16 +21,25 @@ def add_voice(add: Add) -> None:
     )
 
 
+def add_detector(add: Add) -> None:
+    add(
+        "--detector",
+        choices=DETECTORS,
+        default=Options.detector,
+        help="finds the faces; retinaface needs its extra (default: %(default)s)",
+    )
+
+
 def add_what_is_dubbed(add: Add) -> None:
     add(
         "--speaker",
         metavar="WHO",
         help="largest, left, right, or numbers from `lipsync faces` (default: who talks)",
     )
+    add_detector(add)
     add(
         "--length",
         choices=LENGTHS,
-        default=Options.length,
         help="when video and sound differ (default: bounce)",
     )
 
@@ -52,7 +63,14 @@ def add_what_is_written(add: Add, codecs: Sequence[str]) -> None:
     )
 
 
+def model_from(args: argparse.Namespace) -> str | None:
+    if args.model and args.checkpoint_path:
+        raise LipsyncError("--model and --checkpoint_path both name the model; give one")
+    return args.model or args.checkpoint_path
+
+
 def options_from(args: argparse.Namespace) -> Options:
+    args.length = args.length or ("sound" if args.checkpoint_path else Options.length)
     return Options(
         **{field.name: getattr(args, field.name) for field in fields(Options) if field.name in args}
     )

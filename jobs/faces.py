@@ -4,13 +4,14 @@ import argparse
 import json
 from dataclasses import asdict
 
-from jobs import command
+from jobs import command, dub_options
 from pipelines.progress import clock
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("video", metavar="VIDEO")
     command.add_tracks(parser.add_argument)
+    dub_options.add_detector(parser.add_argument)
     parser.add_argument("--json", action="store_true", help="print JSON")
     command.add_face_models(parser)
 
@@ -18,7 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from pipelines.api import load_dubber
 
-    faces = load_dubber(face_models=args.face_models, show_progress=True).faces(args.video, args.tracks)
+    faces = load_dubber(face_models=args.face_models, show_progress=True).faces(
+        args.video, args.tracks, args.detector
+    )
     if args.json:
         print(json.dumps([asdict(face) for face in faces]))
         return command.DONE

@@ -8,6 +8,7 @@ from pipelines.dubbing.options import Location, Options
 from pipelines.dubbing.report import Report
 from pipelines.dubbing.video import Dubber, hear_lazily
 from pipelines.errors import LipsyncError
+from pipelines.faces.detectors import load_detector
 from pipelines.faces.model_files import load_face_models
 from pipelines.speech.script import Script
 from pipelines.speech.synthesis import load_voice
@@ -21,7 +22,8 @@ def load_dubber(
     """`model` is a REF, by default the built-in one. It is read, and so checked, in the first dub."""
     reference, folder = (os.fspath(location) if location else None for location in (model, face_models))
     hear = partial(hear_lazily, face_models=folder)
-    return Dubber(partial(_load_engine, reference, folder), load_face_models(folder), show_progress, hear)
+    engine, detector = partial(_load_engine, reference, folder), partial(load_detector, folder=folder)
+    return Dubber(engine, load_face_models(folder), show_progress, hear, detector)
 
 
 def _load_engine(reference: str | None, face_models: str | None) -> Engine:

@@ -21,6 +21,11 @@ def ahead(items: Iterator[Item], count: int) -> Generator[Item, None, None]:
             yield item
 
 
+def batched(items: Iterator[Item], count: int) -> Iterator[list[Item]]:
+    while batch := list(islice(items, count)):
+        yield batch
+
+
 def in_order(
     work: Callable[[Item], Result], items: Iterator[Item], threads: int
 ) -> Generator[Result, None, None]:

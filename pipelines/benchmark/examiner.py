@@ -26,7 +26,7 @@ from pipelines.speech.spoken import Speech
 _NEEDED = f"{SHORTEST_TRACK} frames of the speaker in a row are needed"
 
 
-class IdleEngine:
+class IdleEngine(Engine):
     """Draws nothing. Its dubs pass through the same encoder as the others, and so show what that costs."""
 
     name, lineage = UNDUBBED, frozenset[str]()
@@ -71,7 +71,7 @@ class Examiner:
 
     def _find_speaker(self, video: Path, tracks: Path) -> Speaker:
         """Whoever a dub would change, which no engine has a say in. Covered moments in a take count too."""
-        with next(iter(self._dubbers.values())).casting(video, tracks) as (survey, cast):
+        with next(iter(self._dubbers.values())).casting(video, Options(tracks=tracks)) as (survey, cast):
             if not cast.takes:
                 raise UnusableFile(str(video), "no face to dub", report.why_nothing(cast))
             found = []

@@ -26,15 +26,23 @@ def dub_items(
         if isinstance(job, Assess):
             seconds[job.video], settled = result if isinstance(result, Assessment) else (0, {})
             yield from ((row, settled[row.id]) for row in job.doubtful if row.id in settled)
-            rows[job.video] = left = [r for r in rows[job.video] if r.id in plan.todo and r.id not in settled]
-            if left:
-                backlog.add(Track(job.video) if len(left) > 1 else left[0], seconds[job.video])
+            left = [row for row in rows[job.video] if row.id in plan.todo and row.id not in settled]
+            for group in _sharing_tracks(left):
+                backlog.add(Track(group) if len(group) > 1 else group[0], seconds[job.video])
         elif isinstance(job, Track):
-            for item in rows[job.video]:
+            for item in job.rows:
                 if isinstance(result, LipsyncError):
                     yield item, result
                 else:
-                    backlog.add(item, seconds[job.video])
+                    backlog.add(item, seconds[item.video])
         else:
             assert isinstance(result, Record | LipsyncError)
             yield job, result
+
+
+def _sharing_tracks(rows: Sequence[Item]) -> list[list[Item]]:
+    """A row with a box may need no tracks, and must not fail for want of a face."""
+    groups: dict[tuple[str, str], list[Item]] = defaultdict(list)
+    for row in rows:
+        groups[row.options.tracking, row.id if row.options.box else ""].append(row)
+    return list(groups.values())

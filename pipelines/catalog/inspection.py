@@ -18,7 +18,7 @@ from pipelines.evaluation.agreement import (
     correlation_in_step,
 )
 from pipelines.faces import mouths
-from pipelines.faces.networks import FaceNetworks, Region
+from pipelines.faces.networks import MARGIN, FaceNetworks, Region
 from pipelines.faces.track_file import landmarks_of
 from pipelines.media.picture import Picture
 from pipelines.media.sound import Sound
@@ -83,6 +83,13 @@ def _watch(
 def _dubbed_places(draft: Draft) -> np.ndarray:
     """For each frame of the source: the centre, side and angle of the dubbed face, or zeros."""
     places, dubbed_track = np.zeros((len(draft.tracks.times), 4)), np.full(len(draft.tracks.times), -1)
+    # A face that was only said to be in a box has no sightings.
+    for face in draft.report.faces:
+        corners = np.reshape(face.box, (2, 2))
+        places[draft.cast.speakers == face.number, :3] = (
+            *corners.mean(axis=0),
+            np.ptp(corners, axis=0).max() * MARGIN,
+        )
     for take in draft.cast.takes:
         dubbed_track[take["frame"]] = take["track"]
     for piece in draft.tracks.pieces():

@@ -18,7 +18,15 @@ from pipelines.tables import Table, read_table
 
 COLUMNS = ("id", "video", "audio")
 SCRIPTS = ("text", "text_file")
-SETTINGS = ("speech", "speaker", "length", "codec", "quality", "keep_original_sound", "subtitles", "label")
+_SIDES, _SWITCHES = (
+    ("crop", "box", "pads"),
+    ("keep_original_sound", "subtitles", "rotate", "static", "smooth"),
+)
+SETTINGS = (
+    *("speech", "speaker", "length", "codec", "quality", "label", "detector", "resize_factor", "fps"),
+    *_SIDES,
+    *_SWITCHES,
+)
 # A catalog has a `speaker`, `length` or `label` of its own, which must not end up in its videos.
 PREFIX = "option_"
 
@@ -132,9 +140,14 @@ def _setting(name: str, text: str, folder: str, defaults: Options) -> Any:
         return _resolve(text, folder)
     if name == "label":
         return (defaults.label or LABEL if _TRUTHS[word] else None) if word in _TRUTHS else text
-    if name == "quality":
+    if name in ("quality", "resize_factor"):
         return int(word) if word.isdecimal() else text
-    if name in ("keep_original_sound", "subtitles"):
+    if name == "fps":
+        return float(word.replace(",", ".")) if re.fullmatch(r"\d+([.,]\d+)?", word) else text
+    if name in _SIDES:
+        sides = re.findall(r"[^\s,;()\[\]]+", word)
+        return tuple(int(side) if side.removeprefix("-").isdecimal() else side for side in sides)
+    if name in _SWITCHES:
         if word not in _TRUTHS:
             raise LipsyncError(f"{PREFIX}{name} must be yes or no, not {text!r}")
         return _TRUTHS[word]

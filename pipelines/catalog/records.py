@@ -13,7 +13,7 @@ from typing import Any
 
 from pipelines import storage
 from pipelines.catalog.manifest import Item
-from pipelines.dubbing.options import Options, report_location
+from pipelines.dubbing.options import report_location
 from pipelines.errors import UnusableFile
 from pipelines.media import DEFAULT_QUALITY
 
@@ -85,10 +85,8 @@ class Order:
         script = {"text": storage.fingerprint(item.text), "voice": _digest_in(item.voice_name)}
         return (script if item.speaks else {}) | {
             name: value
-            for name, value in vars(item.options).items()
-            if name != "speech"
-            and value != getattr(Options, name)
-            and (name, value) != ("quality", DEFAULT_QUALITY)
+            for name, value in item.options.changes.items()
+            if name != "speech" and (name, value) != ("quality", DEFAULT_QUALITY)
         }
 
     def met_by(self, records: Iterable[Record]) -> Record | None:

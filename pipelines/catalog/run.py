@@ -21,6 +21,7 @@ from pipelines.catalog.studio import Studio
 from pipelines.catalog.worker import TRACKS, Assignment
 from pipelines.dubbing.engines import engine_loader, load_listener, load_weights
 from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.faces.detectors import Detector, load_detector
 from pipelines.faces.model_files import load_face_models
 from pipelines.progress import progress_bar
 from pipelines.references import BUILT_IN
@@ -55,6 +56,7 @@ class Catalog:
         to_speak = [item for item in self.items if item.speaks and item.id in self.plan.todo]
         for id, problem in scripts.unspeakable(to_speak, self._voices).items():
             self.plan.give_up(id, problem)
+        self._detectors = self._load_detectors()
         for id, error in self.plan.failed.items():
             _tell(id, error)
 
@@ -99,6 +101,20 @@ class Catalog:
         output = records.output_location(self._folder, item.id)
         return Result(item, "dubbed" if record.run == self._started else earlier, output, record, flags)
 
+    def _load_detectors(self) -> dict[str, Detector | None]:
+        """One that only some rows ask for fails those alone."""
+        detectors, waiting = {}, [item for item in self.items if item.id in self.plan.todo]
+        for name in {item.options.detector for item in waiting}:
+            try:
+                detectors[name] = load_detector(name, self._request.face_models)
+            except LipsyncError as error:
+                if name == self._request.options.detector:
+                    raise
+                for item in waiting:
+                    if item.options.detector == name:
+                        self.plan.give_up(item.id, str(error))
+        return detectors
+
     def _scorer(self) -> str:
         lips = load_weights()
         return f"lips {lips.name}" + " (not independent of this model)" * bool(
@@ -116,7 +132,7 @@ class Catalog:
         listener = load_listener(saved)
         voices = [self._voices[name] for name in {item.voice_name for item in items if item.speaks}]
         engine = engine_loader(self.model, saved, listener)
-        studio = partial(Studio, engine, load_face_models(saved), listener.in_blocks, voices)
+        studio = partial(Studio, engine, load_face_models(saved), listener.in_blocks, voices, self._detectors)
         assignment = Assignment(
             folder,
             self.model.name,
@@ -125,7 +141,8 @@ class Catalog:
             pickle.dumps(studio),
             request.time_limit,
         )
-        per_gpu = 0 if isinstance(self.model.network, Lips) else request.workers_per_gpu
+        gains_from_gpu = any(self._detectors.values()) or not isinstance(self.model.network, Lips)
+        per_gpu = request.workers_per_gpu if gains_from_gpu else 0
         with cluster.connect(), progress_bar("Dubbing", len(items), "videos") as bar:
             storage.patiently(cluster.require_durable, folder)
             experiments.require_durable_store()

@@ -1,28 +1,24 @@
 """All of a catalog's work that decodes users' files. It runs in a process that may be lost."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from pipelines import storage
 from pipelines.catalog.inspection import inspect
 from pipelines.catalog.records import Figures
 from pipelines.catalog.worker import Made
-from pipelines.dubbing import limits
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Options
-from pipelines.dubbing.survey import surveying
 from pipelines.dubbing.turns import Hear
 from pipelines.dubbing.video import Dubber
 from pipelines.errors import UnusableFile
+from pipelines.faces.detectors import Detector
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.track_file import FaceTracks
 from pipelines.media.container import open_media
-from pipelines.media.video import Video
-from pipelines.progress import progress_bar
 from pipelines.scratch import temporary_files_beside
 from pipelines.speech.script import Script
 from pipelines.speech.synthesis import Voice
@@ -38,10 +34,11 @@ class Studio:
         face_models: FaceModels,
         hear: Hear,
         voices: Sequence[Voice] = (),
+        detectors: Mapping[str, Detector | None] | None = None,
     ) -> None:
         self._voices = {voice.name: voice for voice in voices}
         engine = load_engine()  # now, when no time limit applies
-        self._dubber = Dubber(lambda: engine, face_models, hear=hear)
+        self._dubber = Dubber(lambda: engine, face_models, hear=hear, load_detector=(detectors or {}).get)
         self._networks, self._hear = FaceNetworks(face_models), hear
 
     def measure(self, location: str) -> float:
@@ -49,13 +46,9 @@ class Studio:
         with storage.open_file(location, block_size=2**18) as file, open_media(Path(location), file) as media:
             return (media.duration or 0) / 1e6 or (media.size or 0) / _USUAL_BYTES_PER_SECOND
 
-    def track(self, video: Path, tracks: Path) -> None:
-        silent = partial(progress_bar, unit="frames", shown=False)
-        with (
-            temporary_files_beside(tracks),
-            surveying(limits.check_video(Video.open(video)), tracks, self._networks, silent) as survey,
-        ):
-            survey()
+    def track(self, video: Path, options: Options) -> None:
+        with temporary_files_beside(Path(str(options.tracks))):
+            self._dubber.track(video, options)
 
     def dub(self, video: Path, audio: Path | Script, outfile: Path, options: Options) -> Made:
         """A script gives the name of one of this studio's voices."""
@@ -82,4 +75,9 @@ class Studio:
             report.annotations_skipped if report.voice else None,
         )
         review = sorted((review.start, review.end, review.reason) for review in longest)
-        return Made(figures, review, base64.b64encode(found.strip).decode(), tracked=not report.tracks_reused)
+        return Made(
+            figures,
+            review,
+            base64.b64encode(found.strip).decode(),
+            tracked=tracks.exists() and not report.tracks_reused,
+        )

@@ -35,9 +35,9 @@ class Assessment(NamedTuple):
 
 @dataclass(frozen=True)
 class Track:
-    """Saves a video's face tracks, so that all its rows can then start at once."""
+    """Saves a video's face tracks, so that all the rows that share them can then start at once."""
 
-    video: str
+    rows: list[Item]
 
 
 Job = Assess | Track | Item
@@ -77,7 +77,7 @@ class Worker:
             with clean_desk() as desk:
                 if isinstance(job, Assess):
                     return self._assess(job, desk)
-                return self._dub(job, desk) if isinstance(job, Item) else self._track(job.video, desk)
+                return self._dub(job, desk) if isinstance(job, Item) else self._track(job.rows[0], desk)
         except Exception as error:  # each storage client has errors of its own
             return LipsyncError(one_line(error))
 
@@ -92,9 +92,10 @@ class Worker:
             seconds = self._studio.call("measure", job.video)
         return Assessment(seconds, settled)
 
-    def _track(self, video: str, desk: Desk) -> Any:
-        if not patiently(storage.exists, saved := self._tracks_location(video, desk)):
-            self._studio.call("track", desk.fetch(video), tracks := desk.place_for(saved))
+    def _track(self, item: Item, desk: Desk) -> Any:
+        if not patiently(storage.exists, saved := self._tracks_location(item, desk)):
+            options = replace(item.options, tracks=(tracks := desk.place_for(saved)))
+            self._studio.call("track", desk.fetch(item.video), options)
             patiently(storage.upload, tracks, saved)
 
     def _dub(self, item: Item, desk: Desk) -> Record:
@@ -131,7 +132,7 @@ class Worker:
             for each in (item.video, item.audio, item.text_file, item.options.speech)
         )
         heard = audio or Script(item.text or None, file=text_file, voice=item.voice_name)
-        saved_tracks = self._tracks_location(item.video, desk)
+        saved_tracks = self._tracks_location(item, desk)
         tracks, draft = desk.place_for(saved_tracks), desk.place_for(output)
         if patiently(storage.exists, saved_tracks):
             patiently(storage.download, saved_tracks, tracks)
@@ -180,5 +181,6 @@ class Worker:
         with suppress(Exception):  # they do no harm, and the row is done
             records.remove_records(self._folder, (old for old in superseded if old.name != but.name))
 
-    def _tracks_location(self, video: str, desk: Desk) -> str:
-        return storage.join(self._folder, TRACKS, f"{desk.digest(video)}.npz")
+    def _tracks_location(self, item: Item, desk: Desk) -> str:
+        variant = f"-{storage.fingerprint(settings)}" if (settings := item.options.tracking) else ""
+        return storage.join(self._folder, TRACKS, f"{desk.digest(item.video)}{variant}.npz")

@@ -1,6 +1,7 @@
 """A take's face crops, for the engines that redraw them with a network."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
@@ -9,13 +10,14 @@ from lipsync_models.crops import CropSpec
 from pipelines import affine
 from pipelines.dubbing.engine import Cue, Take
 from pipelines.faces.alignment import crop_transforms
-from pipelines.faces.paste import match_colour, mouth_and_jaw_mask
+from pipelines.faces.paste import lower_half_mask, match_colour, mouth_and_jaw_mask
 from pipelines.media.picture import Picture
 
 
 class Crops:
-    def __init__(self, take: Take, crop: CropSpec) -> None:
-        self.transforms = crop_transforms(take, crop)
+    def __init__(self, take: Take, crop: CropSpec, chin_pixels: int = 0) -> None:
+        boxing = replace(take.boxing, pads=take.boxing.pads or (0, 0, 0, chin_pixels))
+        self.transforms = crop_transforms(take, crop, boxing)
         self._landmarks, self._size = take.landmarks, crop.size
 
     def cut(self, cues: Sequence[Cue]) -> np.ndarray:
@@ -25,7 +27,13 @@ class Crops:
         """The pictures, with the mouths and jaws of what a network made of their crops."""
         painted, faces = [], (redrawn * 255).permute(0, 2, 3, 1).cpu().numpy()
         for (picture, position), crop, face in zip(cues, crops, faces, strict=True):
-            transform = self.transforms[position]
-            mask = mouth_and_jaw_mask(affine.apply(transform, self._landmarks[position]), self._size)
-            painted.append(picture.blend(match_colour(face, crop, mask), mask, transform))
+            mask = self._mask(position)
+            painted.append(picture.blend(match_colour(face, crop, mask), mask, self.transforms[position]))
         return painted
+
+    def _mask(self, position: int) -> np.ndarray:
+        if not len(self._landmarks):
+            return lower_half_mask(self._size)
+        return mouth_and_jaw_mask(
+            affine.apply(self.transforms[position], self._landmarks[position]), self._size
+        )

@@ -1,11 +1,13 @@
 """What an engine does. Decoding, tracking, casting, timing and encoding are not its business."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from pipelines.faces.boxes import Boxing
 from pipelines.faces.tracking import Sightings
 from pipelines.media.picture import Picture
 from pipelines.speech.spoken import Speech
@@ -17,6 +19,7 @@ class Take(Sightings):
 
     clear: np.ndarray
     """The ascending positions of those that have nothing near the mouth. Only they may be borrowed from."""
+    boxing: Boxing = field(default_factory=Boxing)
 
 
 class Cue(NamedTuple):
@@ -32,14 +35,17 @@ LookAhead = Callable[[Sequence[int]], Iterator[Picture]]
 Prepare = Callable[[Take, LookAhead], Painter]
 
 
-class Engine(Protocol):
-    @property
-    def name(self) -> str:
-        """The engine and its model, as outputs and results record them."""
+class Engine(ABC):
+    name: str
+    """The engine and its model, as outputs and results record them."""
+    lineage: frozenset[str]
+    """Its model's. Outputs carry it, so that a scorer can tell whether it is independent."""
+    crops_boxes = False
+    """Whether it follows a take's `boxing`, and so can do without landmarks."""
+    batch_size = 16
+    batches_at_once = 1
+    """Above one, its painters are called from several threads."""
 
-    @property
-    def lineage(self) -> frozenset[str]:
-        """Its model's. Outputs carry it, so that a scorer can tell whether it is independent."""
-
+    @abstractmethod
     def listen(self, speech: Speech) -> Prepare:
         """Hear a track, and return what gets ready to make a face say it."""

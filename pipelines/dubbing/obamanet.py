@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from lipsync_models import audio
+from lipsync_models.inference import best_device
 from lipsync_models.layers import to_faces
 from lipsync_models.obamanet import STEP_RATE, WINDOW_SECONDS, ObamaNet
 from pipelines import affine
 from pipelines.dubbing.crops import Crops
-from pipelines.dubbing.engine import Cue, LookAhead, Painter, Prepare, Take
+from pipelines.dubbing.engine import Cue, Engine, LookAhead, Painter, Prepare, Take
 from pipelines.faces.face import Face
 from pipelines.faces.keypoints import Keypoints, sketched
 from pipelines.media.picture import Picture
@@ -21,10 +22,10 @@ from pipelines.references import Model
 from pipelines.speech.spoken import Speech
 
 
-class ObamaNetEngine:
+class ObamaNetEngine(Engine):
     def __init__(self, model: Model[ObamaNet]) -> None:
         self.name, self.lineage = f"obamanet {model.name}", model.lineage
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = best_device()
         self._model, self._basis = model.network.to(self._device).eval(), model.network.basis()
 
     def listen(self, speech: Speech) -> Prepare:

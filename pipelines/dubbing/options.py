@@ -3,15 +3,24 @@
 import os
 import re
 from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
 
 from pipelines.errors import LipsyncError
+from pipelines.faces.detectors import DEFAULT_DETECTOR, DETECTORS
 
 Location = str | os.PathLike[str]
+Sides = tuple[int, int, int, int]
+"""Top, bottom, left and right."""
 
-LENGTHS = ("bounce", "loop", "cut")
+LENGTHS = ("bounce", "loop", "cut", "sound")
 MP4_CODECS = ("h264", "hevc")
 CODECS = (*MP4_CODECS, "prores", "ffv1")
 LABEL = "AI-dubbed"
+
+_RATES = (1, 240)
+_DECIDING_TRACKS = ("detector", "resize_factor", "rotate", "crop", "static", "fps")
+_NOT_DECIDING_OUTPUT = ("face_det_batch_size", "wav2lip_batch_size")
 
 
 def report_location(outfile: Location) -> str:
@@ -38,8 +47,38 @@ class Options:
     """Text to show in a corner."""
     compare: Location | None = None
     """A second video to write, with the source and the dub side by side."""
+    detector: str = DEFAULT_DETECTOR
+
+    # The rest are the original Wav2Lip's.
+    resize_factor: int = 1
+    rotate: bool = False
+    crop: Sides | None = None
+    static: bool = False
+    fps: float | None = None
+    box: Sides | None = None
+    pads: Sides | None = None
+    smooth: bool = True
+    face_det_batch_size: int | None = None
+    wav2lip_batch_size: int | None = None
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """Those that decide the output and are not defaults, as JSON would give them back."""
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in vars(self).items()
+            if value != getattr(Options, name) and name not in _NOT_DECIDING_OUTPUT
+        }
+
+    @property
+    def tracking(self) -> str:
+        """Those that decide the face tracks. Empty for the defaults."""
+        return " ".join(f"{name}={value}" for name, value in self.changes.items() if name in _DECIDING_TRACKS)
 
     def __post_init__(self) -> None:
+        self._check_framing()
+        if self.detector not in DETECTORS:
+            raise LipsyncError(f"the detector must be {' or '.join(DETECTORS)}, not {self.detector!r}")
         for name in ("speech", "tracks", "compare"):
             if not isinstance(getattr(self, name), str | os.PathLike | None):
                 raise LipsyncError(f"{name} must name a file, not {getattr(self, name)!r}")
@@ -59,3 +98,18 @@ class Options:
             )
         if self.label is not None and not (self.label.strip() and self.label.isprintable()):
             raise LipsyncError("the label must be one line of text")
+
+    def _check_framing(self) -> None:
+        for name, nothing in (("crop", (0, -1, 0, -1)), ("box", (-1,) * 4), ("pads", None)):
+            if (sides := getattr(self, name)) is None:
+                continue
+            if not isinstance(sides, tuple | list) or [isinstance(n, Integral) for n in sides] != [True] * 4:
+                raise LipsyncError(f"the {name} must be four whole numbers: top, bottom, left and right")
+            object.__setattr__(self, name, None if tuple(sides) == nothing else tuple(map(int, sides)))
+        for name in ("resize_factor", *_NOT_DECIDING_OUTPUT):
+            if (count := getattr(self, name)) != getattr(Options, name) and not (
+                isinstance(count, Integral) and int(count) > 0
+            ):
+                raise LipsyncError(f"{name} must be a whole number above zero, not {count!r}")
+        if self.fps is not None and not (isinstance(self.fps, Real) and _RATES[0] <= self.fps <= _RATES[1]):
+            raise LipsyncError(f"the fps must be from {_RATES[0]} to {_RATES[1]}, not {self.fps!r}")

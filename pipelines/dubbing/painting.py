@@ -3,19 +3,21 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from pipelines.dubbing.casting import Cast
-from pipelines.dubbing.engine import Cue, Painter, Prepare, Take
+from pipelines.dubbing.engine import Cue, Engine, Painter, Prepare, Take
 from pipelines.dubbing.timeline import Timeline
+from pipelines.faces.boxes import Boxing
 from pipelines.faces.track_file import FaceTracks
 from pipelines.media.picture import Picture
 from pipelines.media.video import Video
+from pipelines.overlap import batched, in_order
 
-_MOST_FRAMES_AT_ONCE, _MOST_BYTES_AT_ONCE = 16, 128 * 2**20
+_MOST_BYTES_AT_ONCE = 128 * 2**20
 _NO_TAKE = -1
 
 
@@ -26,18 +28,44 @@ class Shown(NamedTuple):
     after: Picture
 
 
-def frames_at_once(video: Video) -> int:
-    return int(np.clip(_MOST_BYTES_AT_ONCE // video.layout.frame_bytes, 1, _MOST_FRAMES_AT_ONCE))
+class Pace(NamedTuple):
+    frames: int
+    """In a batch."""
+    batches: int
+    """Those that are painted at once, while the next is decoded."""
+
+    @classmethod
+    def of(cls, video: Video, engine: Engine, batch_size: int | None) -> "Pace":
+        fitting = max(_MOST_BYTES_AT_ONCE // video.layout.frame_bytes, 1)
+        return cls(min(batch_size or engine.batch_size, fitting), engine.batches_at_once)
 
 
 def painted(
-    video: Video, tracks: FaceTracks, cast: Cast, timeline: Timeline, prepare: Prepare
+    video: Video,
+    tracks: FaceTracks,
+    cast: Cast,
+    timeline: Timeline,
+    prepare: Prepare,
+    boxing: Boxing,
+    pace: Pace,
 ) -> Generator[Shown, None, None]:
     take_at, positions = np.full((2, len(tracks.times)), _NO_TAKE, np.int32)
     for number, take in enumerate(cast.takes):
         take_at[take["frame"]], positions[take["frame"]] = number, np.arange(len(take))
     comes_back = set(take_at[timeline.bounced].tolist())
     painters: dict[int, Painter] = {}
+
+    def paint(painter: Painter, batch: list[tuple[int, Picture]]) -> list[Shown]:
+        results = painter([Cue(picture, positions[index]) for index, picture in batch])
+        return [
+            Shown(
+                index,
+                before,
+                after if (strength := float(cast.strengths[index])) == 1 else before.mixed(after, strength),
+            )
+            for (index, before), after in zip(batch, results, strict=True)
+        ]
+
     with closing(_Scout(video)) as scout, closing(timeline.frames(video.pictures)) as frames:
         for number, run in groupby(frames, key=lambda frame: int(take_at[frame[0]])):
             if number == _NO_TAKE:
@@ -46,20 +74,20 @@ def painted(
             if number not in painters:
                 painters = {kept: painters[kept] for kept in comes_back & painters.keys()}  # each holds much
                 take = cast.takes[number]
-                painters[number] = prepare(_load(take, tracks, cast), partial(scout.pictures, take["frame"]))
-            while batch := list(islice(run, frames_at_once(video))):
-                results = painters[number]([Cue(picture, positions[index]) for index, picture in batch])
-                for (index, before), after in zip(batch, results, strict=True):
-                    strength = float(cast.strengths[index])
-                    yield Shown(index, before, after if strength == 1 else before.mixed(after, strength))
+                painters[number] = prepare(
+                    _load(take, tracks, cast, boxing), partial(scout.pictures, take["frame"])
+                )
+            work = partial(paint, painters[number])
+            with closing(in_order(work, batched(run, pace.frames), pace.batches)) as batches:
+                yield from chain.from_iterable(batches)
 
 
-def _load(seen: np.ndarray, tracks: FaceTracks, cast: Cast) -> Take:
+def _load(seen: np.ndarray, tracks: FaceTracks, cast: Cast, boxing: Boxing) -> Take:
     frames = seen["frame"]
     landmarks = tracks.landmarks(seen["track"][0], frames)
     # A cover that comes or goes is partly there in the frames that fade.
     doubts = 2 * seen["unclear"] + (cast.strengths[frames] < 1)
-    return Take(tracks.times[frames], landmarks, np.flatnonzero(doubts == doubts.min()))
+    return Take(tracks.times[frames], landmarks, np.flatnonzero(doubts == doubts.min()), boxing)
 
 
 class _Scout:

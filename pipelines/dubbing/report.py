@@ -60,10 +60,12 @@ class Report:
     stage_seconds: dict[str, float]
     tracks_reused: bool
     voice: str | None = None
-    """This and the rest are of a dub that was given a script."""
+    """This and the next two are of a dub that was given a script."""
     unfit_lines: list[float] = field(default_factory=list)
     """The times of the subtitles that are heard late."""
     annotations_skipped: int = 0
+    options_ignored: dict[str, str] = field(default_factory=dict)
+    """Those that changed nothing, each with the reason."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2) + "\n"

@@ -1,7 +1,7 @@
 """A dub's first pass: finding who is in a video, or reading that from saved tracks."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -14,17 +14,20 @@ from tqdm import tqdm
 
 from pipelines import storage
 from pipelines.dubbing import limits
-from pipelines.dubbing.options import Location
-from pipelines.errors import UnusableFile
-from pipelines.faces.networks import FaceNetworks
-from pipelines.faces.people import Person, people_in
+from pipelines.dubbing.options import Options
+from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.faces.boxes import Edges
+from pipelines.faces.people import MEASURES, Person, people_in
+from pipelines.faces.shots import CutDetector
 from pipelines.faces.track_file import FaceTracks, write_tracks
-from pipelines.faces.tracking import follow_faces
+from pipelines.faces.tracking import Moment
 from pipelines.media.picture import Picture
 from pipelines.media.video import Video
 from pipelines.progress import counted
 
 _SHORTEST_SHOT_SECONDS = 0.3
+
+Follow = Callable[[Iterable[Picture]], Iterable[Moment]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,17 @@ class Survey:
     tracks: FaceTracks
     people: list[Person]
     reused: bool
+
+    def faces_in(self, box: Edges) -> str:
+        """Their numbers, as a speaker is named, the most prominent first."""
+        inside = [
+            person
+            for person in sorted(self.people, key=lambda person: -person.prominence)
+            if all(box[n] <= (person.box[n] + person.box[n + 2]) / 2 <= box[n + 2] for n in (0, 1))
+        ]
+        if not inside:
+            raise LipsyncError("no face was found in the box, and this model needs one; see `lipsync faces`")
+        return ",".join(str(person.number) for person in inside)
 
     def last_shot(self) -> range:
         """Its frames. A moment of black at the very end is no shot, and one begins after a dissolve."""
@@ -49,10 +63,17 @@ class Survey:
 
 @contextmanager
 def surveying(
-    video: Video, saved: Location | None, networks: FaceNetworks, progress: Callable[[str, int | None], tqdm]
+    video: Video,
+    options: Options,
+    follow: Follow,
+    progress: Callable[[str, int | None], tqdm],
+    assumed: Edges | None = None,
 ) -> Iterator[Callable[[], Survey]]:
-    """Starts on another thread, and gives a function that waits for it. Leaving the block calls it off."""
-    location, called_off = os.fspath(saved or ""), Event()
+    """Starts on another thread, and gives a function that waits for it. Leaving the block calls it off.
+
+    With a box that is `assumed` to hold the face, none is looked for, and there are no tracks to save.
+    """
+    location, called_off = os.fspath((not assumed and options.tracks) or ""), Event()
     reused = bool(location) and storage.exists(location)
 
     def pictures() -> Iterator[Picture]:
@@ -66,11 +87,17 @@ def surveying(
     def survey(path: Path) -> Survey:
         fingerprint = storage.digest(str(video.path)) if location else None
         if not reused:
-            write_tracks(path, follow_faces(pictures(), networks), fingerprint)
+            moments = _shots(pictures()) if assumed else follow(pictures())
+            write_tracks(path, moments, fingerprint, options.tracking)
         tracks = FaceTracks.open(path)
         if tracks.video != fingerprint:
             raise UnusableFile(location, "holds the face tracks of another video", "name a new file")
-        if not (people := people_in(tracks)):
+        if tracks.settings != options.tracking:
+            made_with = tracks.settings or "the defaults"
+            raise UnusableFile(
+                location, f"holds face tracks of other options, {made_with}", "name a new file"
+            )
+        if not (people := [_person_in(assumed, tracks)] if assumed else people_in(tracks)):
             raise UnusableFile(str(video.path), "no face found")
         if location and not reused:
             storage.upload(path, location)
@@ -84,3 +111,14 @@ def surveying(
         background = stack.enter_context(ThreadPoolExecutor(1))
         stack.callback(called_off.set)
         yield background.submit(survey, path).result
+
+
+def _shots(pictures: Iterable[Picture]) -> Iterator[Moment]:
+    cuts = CutDetector()
+    return (Moment(picture, cuts.starts_shot(picture), {}) for picture in pictures)
+
+
+def _person_in(box: Edges, tracks: FaceTracks) -> Person:
+    seen = np.zeros(len(tracks.times), MEASURES)
+    seen["frame"] = np.arange(len(seen))
+    return Person(1, [round(edge) for edge in box], seen)

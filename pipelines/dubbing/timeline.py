@@ -35,7 +35,7 @@ class Timeline:
         end = max(end, times[-1] + period)
         if abs(sound - end) <= _FRAMES_THAT_MAKE_NO_DIFFERENCE * period:
             return cls(frames, max(sound, end))
-        if length == "cut" and frames > 1:
+        if (length == "cut" or (length == "sound" and sound < end)) and frames > 1:
             return cls(int(np.searchsorted(times, sound)), min(sound, end))
         if sound < end:
             return cls(frames, end)

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from time import monotonic
@@ -11,21 +12,24 @@ from typing import NamedTuple
 import numpy as np
 
 from pipelines import storage
-from pipelines.dubbing import limits, report
+from pipelines.dubbing import framing, limits, report
 from pipelines.dubbing.casting import Cast, Fate, cast
 from pipelines.dubbing.delivery import Delivery
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Location, Options, report_location
-from pipelines.dubbing.painting import frames_at_once, painted
+from pipelines.dubbing.painting import Pace, painted
 from pipelines.dubbing.report import Face, Report
 from pipelines.dubbing.survey import Survey, surveying
 from pipelines.dubbing.timeline import Timeline
 from pipelines.dubbing.turns import Hear
 from pipelines.dubbing.voiceover import Voiceover, check_script, speaking
 from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.faces.boxes import Boxing
+from pipelines.faces.detectors import Detector, load_detector
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.track_file import FaceTracks
+from pipelines.faces.tracking import follow_faces
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
 from pipelines.overlap import ahead
@@ -65,12 +69,13 @@ class Dubber:
         face_models: FaceModels,
         show_progress: bool = False,
         hear: Hear = hear_lazily,
+        load_detector: Callable[[str], Detector | None] = load_detector,
     ) -> None:
         """The engine is loaded during the first tracking, which hides the import of torch."""
         self._engine, self._hear = cache(load_engine), hear
         self._default_voice = cache(load_voice)
         self._progress = partial(progress_bar, unit="frames", shown=show_progress)
-        self._surveying = partial(surveying, networks=FaceNetworks(face_models), progress=self._progress)
+        self._networks, self._detector = FaceNetworks(face_models), cache(load_detector)
 
     def dub(
         self, face: Location, audio: Location | Script, outfile: Location, options: Options = _DEFAULTS
@@ -79,18 +84,27 @@ class Dubber:
         with self.drafting(face, audio, outfile, options) as draft:
             return draft.report
 
-    def faces(self, face: Location, tracks: Location | None = None) -> list[Face]:
+    def faces(
+        self, face: Location, tracks: Location | None = None, detector: str = Options.detector
+    ) -> list[Face]:
         """The faces in a video, and how much of each a dub would change if no speaker is named."""
-        with self.casting(face, tracks) as (survey, chosen):
+        with self.casting(face, Options(tracks=tracks, detector=detector)) as (survey, chosen):
             return report.faces(survey, chosen)
 
+    def track(self, face: Path, options: Options) -> None:
+        """Only save the tracks that the options name."""
+        with self._surveying(
+            framing.reframed(limits.check_video(Video.open(face)), options), options
+        ) as survey:
+            survey()
+
     @contextmanager
-    def casting(self, face: Location, tracks: Location | None = None) -> Iterator[tuple[Survey, Cast]]:
+    def casting(self, face: Location, options: Options) -> Iterator[tuple[Survey, Cast]]:
         """Who is in a video, and who would be dubbed."""
-        limits.check_outputs([tracks], inputs=[face])
+        limits.check_outputs([options.tracks], inputs=[face])
         with ExitStack() as stack:
             video = limits.check_video(Video.open(stack.enter_context(storage.local_copy(os.fspath(face)))))
-            await_survey = stack.enter_context(self._surveying(video, tracks))
+            await_survey = stack.enter_context(self._surveying(video, options))
             voice, survey = _own_voice(video, stack), await_survey()
             yield survey, cast(survey.people, survey.tracks, voice, None, self._hear)
 
@@ -115,8 +129,8 @@ class Dubber:
             def fetched(location: Location) -> Path:
                 return stack.enter_context(storage.local_copy(os.fspath(location)))
 
-            video = limits.check_video(Video.open(fetched(face)))
-            delivery.plan(video)
+            source = limits.check_video(Video.open(fetched(face)))
+            delivery.plan(video := framing.reframed(source, options))
             if isinstance(audio, Script):
                 voiceover = self._speak(audio, stack)
                 sound = voiceover.sound
@@ -125,8 +139,18 @@ class Dubber:
             driver = limits.check_sound(Sound.open(fetched(options.speech))) if options.speech else sound
             delivery.put_first(sound)
             draft = self._dub(video, sound, driver, voiceover, options, delivery, stack)
+            ignored = framing.ignored(source, options, self._engine().crops_boxes)
+            draft = draft._replace(report=replace(draft.report, options_ignored=ignored))
             report_draft.write_text(draft.report.to_json())
             yield draft
+
+    def _surveying(self, video: Video, options: Options) -> AbstractContextManager[Callable[[], Survey]]:
+        box = framing.boxing(video, options).fixed
+        detector, batch_size = self._detector(options.detector), options.face_det_batch_size
+        follow = partial(follow_faces, networks=self._networks, detector=detector, batch_size=batch_size)
+        return surveying(
+            video, options, follow, self._progress, box if box and self._engine().crops_boxes else None
+        )
 
     def _speak(self, script: Script, stack: ExitStack) -> Voiceover:
         voice = self._voice(script)
@@ -150,14 +174,15 @@ class Dubber:
         stack: ExitStack,
     ) -> Draft:
         started = monotonic()
-        await_survey = stack.enter_context(self._surveying(video, options.tracks))
+        await_survey = stack.enter_context(self._surveying(video, options))
         speech = stack.enter_context(closing(Speech(driver, only_speech=bool(options.speech or voiceover))))
         seconds = speech.seconds if driver is sound else sound.measured_seconds()
         limits.check_duration(sound.path, seconds)
         prepare, voice = self._engine().listen(speech), _own_voice(video, stack)
         survey = await_survey()
-        tracks = survey.tracks
-        chosen = cast(survey.people, tracks, voice, options.speaker, self._hear)
+        tracks, boxing = survey.tracks, framing.boxing(video, options)
+        speaker = survey.faces_in(boxing.fixed) if boxing.fixed else options.speaker
+        chosen = cast(survey.people, tracks, voice, speaker, self._hear)
         if not chosen.takes:
             raise UnusableFile(str(video.path), "no face to dub", report.why_nothing(chosen))
         timeline = Timeline.plan(
@@ -168,11 +193,12 @@ class Dubber:
             seconds,
             options.length,
         )
-        surveyed = monotonic()
+        surveyed, pace = monotonic(), Pace.of(video, self._engine(), options.wav2lip_batch_size)
+        boxing = boxing if self._engine().crops_boxes else Boxing()
         with (
             self._progress("Dubbing", round(timeline.kept * timeline.seconds / tracks.seconds)) as bar,
-            closing(painted(video, tracks, chosen, timeline, prepare)) as painting,
-            closing(ahead(painting, frames_at_once(video))) as shown,
+            closing(painted(video, tracks, chosen, timeline, prepare, boxing, pace)) as painting,
+            closing(ahead(painting, pace.frames)) as shown,
         ):
             makers = self._engine(), voiceover.voice if voiceover else None
             frames, times = delivery.write(counted(shown, bar), timeline.seconds, *makers)
@@ -203,5 +229,7 @@ class Dubber:
 def _own_voice(video: Video, stack: ExitStack) -> Speech | None:
     """A source's sound only helps to tell who talks, so one that is missing or broken is no obstacle."""
     with suppress(UnusableFile):
-        return stack.enter_context(closing(Speech(Sound.open(video.path, video.start))))
+        return (
+            None if video.still else stack.enter_context(closing(Speech(Sound.open(video.path, video.start))))
+        )
     return None

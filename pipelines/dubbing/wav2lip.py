@@ -1,16 +1,18 @@
 """The engine that redraws the mouth with a Wav2Lip generator."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
 
 from lipsync_models import audio
+from lipsync_models.crops import BOX
 from lipsync_models.generator import Generator
+from lipsync_models.inference import FAITHFUL_DB, FastGenerator, best_device, decibels, fastest_type
 from lipsync_models.layers import to_faces
 from pipelines.dubbing.crops import Crops
-from pipelines.dubbing.engine import Cue, LookAhead, Painter, Prepare, Take
+from pipelines.dubbing.engine import Cue, Engine, LookAhead, Painter, Prepare, Take
 from pipelines.faces.landmarks import facing, mouth_opening
 from pipelines.media.picture import Picture
 from pipelines.references import Model
@@ -19,32 +21,44 @@ from pipelines.speech.spoken import Speech
 _MARGIN_COLUMNS = 3  # a column hears further than its own hop
 
 
-class Wav2LipEngine:
+class Wav2LipEngine(Engine):
     def __init__(self, model: Model[Generator]) -> None:
         self.name, self.lineage = f"wav2lip {model.name}", model.lineage
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self._generator = model.network.to(self._device).eval()
+        self._config, device = model.network.config, best_device()
+        self.crops_boxes = self._config.crop.geometry == BOX
+        if device.type == "cuda":  # one batch is cut out or pasted back while the other is drawn
+            self.batch_size, self.batches_at_once = 64, 2
+        in_type = cache(partial(FastGenerator, model.network, device))
+        self._exact, self._quick = in_type(torch.float32), in_type(fastest_type(device))
 
     def listen(self, speech: Speech) -> Prepare:
         return partial(self._painter, speech)
 
     def _painter(self, speech: Speech, take: Take, look_ahead: LookAhead) -> Painter:
-        config = self._generator.config
-        crops = Crops(take, config.crop)
-        chosen = int(take.clear[reference_position(take.landmarks[take.clear])])
-        reference = crops.cut([Cue(next(look_ahead([chosen])), chosen)])
+        config, has_landmarks = self._config, bool(len(take.landmarks))
+        crops = Crops(take, config.crop, config.chin_pixels)
+        chosen = int(take.clear[reference_position(take.landmarks[take.clear])]) if has_landmarks else 0
+        reference = self._as_input(crops.cut([Cue(next(look_ahead([chosen])), chosen)]))
+        generator = self._fit_for(reference, torch.from_numpy(mel_windows(speech, take.times[[chosen]])))
 
         def paint(cues: Sequence[Cue]) -> list[Picture]:
-            faces, times = crops.cut(cues), np.array([float(cue.picture.time) for cue in cues])
-            redrawn = self._redraw(faces, reference, mel_windows(speech, times + config.audio_offset))
-            return crops.pasted(cues, faces, redrawn)
+            cut, times = crops.cut(cues), np.array([float(cue.picture.time) for cue in cues])
+            faces, mels = self._as_input(cut), mel_windows(speech, times + config.audio_offset)
+            # Without landmarks no other frame is known to have the same pose.
+            references = reference.expand_as(faces) if has_landmarks else faces
+            return crops.pasted(cues, cut, generator(faces, references, torch.from_numpy(mels)))
 
         return paint
 
-    @torch.inference_mode()
-    def _redraw(self, crops: np.ndarray, reference: np.ndarray, mels: np.ndarray) -> torch.Tensor:
-        faces, references = (to_faces(torch.from_numpy(x).to(self._device)) for x in (crops, reference))
-        return self._generator(faces, references.expand_as(faces), torch.from_numpy(mels).to(self._device))
+    def _as_input(self, crops: np.ndarray) -> torch.Tensor:
+        return to_faces(torch.from_numpy(crops).to(self._exact.device))
+
+    def _fit_for(self, face: torch.Tensor, mel: torch.Tensor) -> FastGenerator:
+        """Weights come from anywhere, and some do not bear rounding to 16 bits."""
+        generators = {self._quick, self._exact}
+        if len(generators) == 1 or decibels(*(each(face, face, mel) for each in generators)) >= FAITHFUL_DB:
+            return self._quick
+        return self._exact
 
 
 def mel_windows(speech: Speech, starts: np.ndarray) -> np.ndarray:

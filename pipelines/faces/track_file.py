@@ -38,6 +38,8 @@ class FaceTracks:
     seconds: float
     """When the last frame ends."""
     shot_starts: list[int]
+    settings: str = ""
+    """The options that they depend on, where those are not the defaults."""
 
     @classmethod
     def open(cls, path: Path) -> "FaceTracks":
@@ -45,7 +47,10 @@ class FaceTracks:
             index = json.loads(bytes(archive["index.json"]))
             if (index["format"], index["version"]) != (FORMAT, VERSION):
                 raise UnusableFile(str(path), f"holds version {index['version']} tracks", "upgrade lipsync")
-            return cls(path, index["video"], archive["times"], index["seconds"], index["shot_starts"])
+            video, _, settings = (index["video"] or "").partition(" ")
+            return cls(
+                path, video or None, archive["times"], index["seconds"], index["shot_starts"], settings
+            )
 
     def pieces(self, frames: range | None = None) -> Iterator[np.ndarray]:
         """Sightings in order of frame: at least those of these frames."""
@@ -69,7 +74,7 @@ def landmarks_of(sightings: np.ndarray) -> np.ndarray:
     return sightings["offsets"] + sightings["centre"][..., None, :]
 
 
-def write_tracks(path: Path, moments: Iterable[Moment], video: str | None) -> None:
+def write_tracks(path: Path, moments: Iterable[Moment], video: str | None, settings: str = "") -> None:
     times, shot_starts, seconds = array("d"), [], 0.0
     rows: list[tuple[object, ...]] = []
     with zipfile.ZipFile(path, "w") as archive:
@@ -90,7 +95,12 @@ def write_tracks(path: Path, moments: Iterable[Moment], video: str | None) -> No
                 rows.append((frame, track, centre, landmarks - centre, looks.colours_at(picture, landmarks)))
         store(f"sightings-{(len(times) - 1) // _FRAMES_IN_A_PIECE}", np.array(rows, SIGHTING))
         store("times", np.array(times))
-        index = {"video": video, "seconds": seconds, "shot_starts": shot_starts}
+        # In one key, so that a release that knows of no settings refuses such tracks.
+        index = {
+            "video": f"{video or ''} {settings}" if settings else video,
+            "seconds": seconds,
+            "shot_starts": shot_starts,
+        }
         archive.writestr("index.json", json.dumps({"format": FORMAT, "version": VERSION, **index}))
 
 

@@ -67,10 +67,10 @@ class Encoding:
         elif (
             (quality or DEFAULT_QUALITY) > DEFAULT_QUALITY
             and not source.first_field
-            and not any(n % 2 for n in source.stored_size)
+            and not any(n % 2 for n in source.size)
         ):
             chroma = "420"  # a small file is for passing on, and this plays anywhere
-        elif source.first_field and source.stored_size[1] % 4 and codec == "h264":
+        elif source.first_field and source.size[1] % 4 and codec == "h264":
             chroma = max(chroma, "422")  # each field must have whole rows of colour
         options = _options(codec, quality, source, chroma)
         if source.first_field and codec != "ffv1":

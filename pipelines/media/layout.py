@@ -1,7 +1,7 @@
 """The form that a video's frames share: upright planar YUV, and the tags that say how to show it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import cast
 
@@ -9,9 +9,10 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 
-from pipelines.media.colour import BT601, Colour
+from pipelines.media.colour import BT601, Colour, shown_matrix
 from pipelines.media.filters import side_data
 from pipelines.media.stills import as_viewed
+from pipelines.media.window import Window
 
 _DEPTHS = (8, 10, 12, 16)
 _BOTTOM_FIELD_FIRST = (3, 5)  # among FFmpeg's field orders
@@ -58,6 +59,7 @@ class Layout:
     mastering_display: tuple[int, ...]
     light_level: tuple[int, ...]
     """HDR's static metadata, as FFmpeg lays it out."""
+    window: Window | None = None
 
     @classmethod
     def of(cls, frame: av.VideoFrame, stream: av.VideoStream, still: bool, profile: bytes | None) -> "Layout":
@@ -92,8 +94,33 @@ class Layout:
         return planar_format(self.chroma, self.colour.bits)
 
     @property
+    def size(self) -> tuple[int, int]:
+        """Of its pictures."""
+        if self.window:
+            return self.window.width, self.window.height
+        return self.stored_size[::-1] if self.orientation.transposed else self.stored_size
+
+    @property
     def frame_bytes(self) -> int:
-        return math.prod(self.stored_size) * av.VideoFormat(self.format).padded_bits_per_pixel // 8
+        return math.prod(self.size) * av.VideoFormat(self.format).padded_bits_per_pixel // 8
+
+    def turned_clockwise(self) -> "Layout":
+        old = self.orientation
+        return replace(
+            self._tagged(),
+            orientation=Orientation(not old.transposed, -old.down, old.across),
+            pixel_aspect=1 / self.pixel_aspect,
+            chroma="444" if self.chroma == "422" else self.chroma,
+            first_field=None,
+        )
+
+    def through(self, window: Window) -> "Layout":
+        keeps_fields = window.shrink == 1 and window.top % 2 == 0
+        return replace(self._tagged(), window=window, first_field=self.first_field if keeps_fields else None)
+
+    def _tagged(self) -> "Layout":
+        """For another height, at which players would guess other colours."""
+        return replace(self, colour=replace(self.colour, matrix=shown_matrix(self.colour, self.size[1])))
 
     def planes(self, frame: av.VideoFrame) -> tuple[np.ndarray, ...]:
         if self.transparent or self.profile:
@@ -106,7 +133,8 @@ class Layout:
                 src_color_range=frame.color_range,
                 dst_color_range=color_range(self.colour.full_range),
             )
-        return tuple(map(self.orientation.upright, plane_arrays(frame)))
+        planes = tuple(map(self.orientation.upright, plane_arrays(frame)))
+        return self.window.cut(planes) if self.window else planes
 
 
 def planar_format(chroma: str, bits: int) -> str:

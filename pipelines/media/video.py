@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -38,6 +38,7 @@ class Video:
     """When the first frame is shown, on the clock that the file's sound shares."""
     seconds: float
     """As the file states it; zero if it does not."""
+    first_only: bool = False
 
     @classmethod
     def open(cls, path: Path) -> "Video":
@@ -54,13 +55,20 @@ class Video:
                 path, still, layout, rate, time_base, first.time or 0.0, stated_seconds(container, stream)
             )
 
+    def held(self, rate: Fraction) -> "Video":
+        """Its first frame alone, as a still picture that is shown at this rate."""
+        layout = replace(self.layout, first_field=None)
+        return replace(
+            self, still=True, layout=layout, rate=rate, time_base=1 / rate, seconds=0.0, first_only=True
+        )
+
     @property
     def expected_frames(self) -> int | None:
         return round(self.seconds * self.rate) or None
 
     def chroma_siting(self) -> str:
         """Where the colour samples of its pictures lie, if they are the source's own and that matters."""
-        if self.layout.chroma != "420" or self.layout.orientation != Orientation():
+        if self.layout.chroma != "420" or self.layout.orientation != Orientation() or self.layout.window:
             return "unspecified"
         with open_media(self.path) as container:
             return chroma_siting(
@@ -99,6 +107,8 @@ class Video:
                 planes, damaged = layout.planes(frame), last_fault is not None
                 previous = Picture(planes, layout.colour, layout.pixel_aspect, time, duration, damaged)
                 yield previous
+                if self.first_only:
+                    return
 
 
 def _video_stream(container: InputContainer, path: Path) -> av.VideoStream:

@@ -8,7 +8,7 @@ import torch
 
 from lipsync_models.interior import Interior
 from lipsync_models.lips import Lips
-from pipelines.dubbing.engine import Cue, LookAhead, Painter, Prepare, Take
+from pipelines.dubbing.engine import Cue, Engine, LookAhead, Painter, Prepare, Take
 from pipelines.dubbing.morph import shaping
 from pipelines.dubbing.morph.bank import Bank
 from pipelines.dubbing.morph.donor import Donor
@@ -30,7 +30,7 @@ _BRISK = 0.06  # a change of opening, in head sizes, that hides a change of dono
 _FADED_IN = 0.85
 
 
-class MorphEngine:
+class MorphEngine(Engine):
     """It runs on the CPU: its networks are too small for a GPU to matter."""
 
     def __init__(self, model: Model[Lips], listener: Listener, lip_mesh: bytes) -> None:

@@ -169,7 +169,7 @@ def test_every_language_uses_the_same_tracks_and_damaged_ones_are_made_again(wor
         workers["old"](replace(item, id=id))
         return json.loads(storage.read_bytes(f"{out}/{id}.mp4.report.json"))["tracks_reused"]
 
-    workers["old"](Track(item.video))
+    workers["old"](Track([item]))
     assert tracks_reused("de")
     (name,) = storage.list_files(f"{out}/.tracks")
     storage.write_bytes(f"{out}/.tracks/{name}", b"PK")

@@ -1,0 +1,62 @@
+"""The flags of the original Wav2Lip's `inference.py`, spelt as its users' scripts have them."""
+
+import argparse
+from configparser import ConfigParser
+
+from jobs.command import positive
+
+OUTFILE = "results/result_voice.mp4"
+_SIDES = ("TOP", "BOTTOM", "LEFT", "RIGHT")
+
+
+def add(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("as in the original Wav2Lip").add_argument
+    add("--checkpoint_path", metavar="REF", help="--model, with a dub as long as its sound by default")
+    add(
+        "--resize_factor",
+        type=positive(int),
+        default=1,
+        metavar="N",
+        help="first make the picture N times smaller",
+    )
+    add("--rotate", action="store_true", help="then turn it clockwise, unless the file states its own turn")
+    add(
+        "--crop", nargs=4, type=int, metavar=_SIDES, help="then keep only this part of it; -1 is the far edge"
+    )
+    add(
+        "--static",
+        nargs="?",
+        type=_truth,
+        const=True,
+        default=False,
+        metavar="True",
+        help="use only the first frame",
+    )
+    add("--fps", type=float, help="of a still picture (default: 25)")
+    add("--box", nargs=4, type=int, metavar=_SIDES, help="where the face is")
+    add(
+        "--pads",
+        nargs=4,
+        type=int,
+        metavar=_SIDES,
+        help="widen the face's box (the authors' models: 0 10 0 0)",
+    )
+    add("--nosmooth", dest="smooth", action="store_false", help="do not steady that box over time")
+    add(
+        "--face_det_batch_size",
+        type=positive(int),
+        metavar="N",
+        help="most frames that RetinaFace searches at once",
+    )
+    add(
+        "--wav2lip_batch_size",
+        type=positive(int),
+        metavar="N",
+        help="most frames drawn at once (default: 16; 64 on a GPU)",
+    )
+
+
+def _truth(text: str) -> bool:
+    if (truth := ConfigParser.BOOLEAN_STATES.get(text.lower() or "false")) is None:
+        raise argparse.ArgumentTypeError(f"must be True or False, not {text!r}")
+    return truth
