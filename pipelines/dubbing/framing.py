@@ -18,6 +18,10 @@ def reframed(video: Video, options: Options) -> Video:
         layout = layout.turned_clockwise()
     if options.crop or options.resize_factor > 1:
         size = layout.size[0] // options.resize_factor, layout.size[1] // options.resize_factor
+        if min(size) < SMALLEST_SIDE:
+            raise UnusableFile(
+                str(video.path), f"is too small to be made {options.resize_factor} times smaller"
+            )
         left, top, right, bottom = _within(size, options.crop or (0, -1, 0, -1), "crop", video)
         # With an odd side, the video would not play everywhere.
         width, height = (right - left) // 2 * 2, (bottom - top) // 2 * 2

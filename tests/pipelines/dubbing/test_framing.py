@@ -1,0 +1,195 @@
+"""The original Wav2Lip's options, and its authors' geometry."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import av
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lipsync_models import architectures, weights
+from lipsync_models.crops import BOX, CropSpec
+from lipsync_models.generator import Generator
+from pipelines import affine
+from pipelines.api import LipsyncError, Options, load_dubber
+from pipelines.dubbing import framing
+from pipelines.faces.alignment import crop_transforms
+from pipelines.faces.boxes import Boxing
+from pipelines.faces.tracking import Sightings
+from pipelines.media.video import Video
+from tests.support import changed, psnr, read_frames, tone, write_media
+
+BOXES = CropSpec(96, BOX)
+CORNERS = np.array([[-0.5, -0.5], [95.5, 95.5]])
+
+
+@pytest.fixture(scope="module")
+def boxer(face_models, tmp_path_factory):
+    """A small generator with the authors' geometry. It paints grey."""
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("boxer") / "generator.safetensors"
+    path.write_bytes(weights.serialise(Generator(replace(architectures.small().generator, crop=BOXES))))
+    return load_dubber(path)
+
+
+@pytest.fixture(scope="module")
+def beep(tmp_path_factory):
+    return write_media(tmp_path_factory.mktemp("beep") / "beep.wav", sound=tone(0.32))
+
+
+@pytest.fixture(scope="module")
+def short(talker, tmp_path_factory):
+    return write_media(tmp_path_factory.mktemp("short") / "short.mp4", talker[20:28])
+
+
+@pytest.fixture(scope="module")
+def blobs(tmp_path_factory):
+    """A video of no face, and its frames."""
+    colours = np.random.default_rng(0).integers(30, 226, (6, 8, 3), np.uint8)
+    frames = [cv2.resize(colours, (160, 120))] * 8
+    path = write_media(tmp_path_factory.mktemp("blobs") / "blobs.mp4", frames)
+    return path, read_frames(path)[1]
+
+
+def edges(transforms):
+    return np.stack([affine.apply(affine.invert(each), CORNERS).ravel() + 0.5 for each in transforms])
+
+
+def first_picture(path, **options):
+    picture = next(framing.reframed(Video.open(path), Options(**options)).pictures())
+    rows, columns = picture.planes[0].shape
+    return picture.sample(np.eye(2, 3), max(rows, columns))[:rows, :columns]
+
+
+@given(st.tuples(*[st.integers(-10, 40)] * 4), st.floats(-200, 200), st.booleans())
+def test_a_box_runs_from_forehead_to_chin_plus_its_pads_and_does_not_lag(pads, speed, smooth):
+    times = np.arange(12) / 25
+    mesh = np.array([[99.5, 199.5, 0], [179.5, 299.5, 0]]) + (times * speed)[:, None, None]
+    found = edges(crop_transforms(Sightings(times, mesh), BOXES, Boxing(pads, smooth)))
+    wanted = np.array([100 - pads[0], 185 - pads[1], 180 + pads[2], 300 + pads[3]]) + (times * speed)[:, None]
+    assert abs(found - wanted).max() < 1e-6
+
+
+def test_nosmooth_follows_a_jerk_at_once():
+    mesh = np.array([[100, 200, 0], [180, 300, 0]]) + 20 * (np.arange(12) > 5)[:, None, None]
+    track = Sightings(np.arange(12) / 25, mesh)
+    raw, smoothed = (edges(crop_transforms(track, BOXES, Boxing(smooth=each))) for each in (False, True))
+    assert np.diff(raw[:, 0]).max() == pytest.approx(20)
+    assert np.diff(smoothed[:, 0]).max() < 7
+
+
+@given(st.integers(1, 3), st.booleans(), st.tuples(*[st.integers(0, 13)] * 4))
+def test_pictures_are_shrunk_then_turned_then_cropped(blobs, factor, rotate, margins):
+    path, (frame, *_) = blobs
+    frame = frame[: 120 // factor * factor, : 160 // factor * factor]
+    wanted = cv2.resize(frame, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
+    wanted = np.rot90(wanted, -1) if rotate else wanted
+    crop = margins[0], wanted.shape[0] - margins[1], margins[2], wanted.shape[1] - margins[3]
+    wanted = wanted[crop[0] : crop[1], crop[2] : crop[3]]
+    found = first_picture(path, resize_factor=factor, rotate=rotate, crop=crop)
+    assert found.shape[:2] == tuple(side // 2 * 2 for side in wanted.shape[:2])
+    assert psnr(found, wanted[: found.shape[0], : found.shape[1]]) > (36 if factor == 1 else 29)
+
+
+def test_rotate_does_not_turn_a_phones_video_twice(blobs, tmp_path):
+    sideways = np.rot90(blobs[1], axes=(1, 2))
+    tagged, bare = (
+        write_media(tmp_path / "a.mp4", sideways, rotation=-90),
+        write_media(tmp_path / "b.mp4", sideways),
+    )
+    for path in (tagged, bare):
+        assert psnr(first_picture(path, rotate=True), blobs[1][0]) > 36
+    assert framing.ignored(Video.open(tagged), Options(rotate=True), True).keys() == {"--rotate"}
+
+
+def test_untagged_hd_keeps_its_colours_when_it_is_shrunk(boxer, beep, tmp_path):
+    source = write_media(tmp_path / "hd.mp4", np.full((2, 720, 128, 3), (200, 60, 40), np.uint8))
+    boxer.dub(source, beep, out := tmp_path / "out.mp4", Options(resize_factor=2, box=(0, 20, 0, 20)))
+    assert abs(first_picture(out)[-1, -1].astype(int) - first_picture(source)[-1, -1]).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("fps", "rate"), [(None, 25), (50, 50), (29.97, Fraction(30_000, 1001)), (12.5, 12.5)]
+)
+def test_static_holds_the_first_frame_at_any_rate(smudger, talker, beep, tmp_path, fps, rate):
+    source = write_media(tmp_path / "in.mp4", [talker[0], *[talker[0] * 0] * 20], sound=tone(0.84))
+    report = smudger.dub(source, beep, out := tmp_path / "out.mp4", Options(static=True, fps=fps))
+    times, frames = read_frames(out)
+    assert report.frames_dubbed == len(frames) == np.ceil(0.32 * rate)
+    assert times == pytest.approx(np.arange(len(frames)) / float(rate))
+    assert psnr(frames[-1, :100], talker[0, :100]) > 35
+    assert not report.options_ignored
+
+
+def test_a_box_needs_no_face_and_only_its_lower_half_changes(boxer, blobs, beep, tmp_path):
+    path, before = blobs
+    options = Options(box=[20, 100, 90, 150], pads=[0, 10, 0, 0], tracks=tmp_path / "tracks", fps=30)
+    report = boxer.dub(path, beep, out := tmp_path / "out.mp4", options)
+    rows, columns = np.nonzero(abs(read_frames(out)[1].astype(int) - before).mean(axis=(0, 3)) > 6)
+    assert 56 <= rows.min() < 66 and 92 < rows.max() < 100
+    assert 90 <= columns.min() < 98 and 142 < columns.max() < 150
+    assert (report.frames_dubbed, report.faces[0].box) == (8, [90, 20, 150, 100])
+    assert report.options_ignored.keys() == {"--pads", "--fps"}
+    assert not (tmp_path / "tracks").exists()
+
+
+def test_a_box_names_the_face_for_other_models(smudger, talker, beep, tmp_path):
+    source = write_media(tmp_path / "two.mp4", np.concatenate([talker[20:28]] * 2, axis=2))
+    smudger.dub(source, beep, out := tmp_path / "out.mp4", Options(box=(80, 260, 440, 600)))
+    left, right = np.split(read_frames(out)[1], 2, axis=2)
+    assert changed(talker[20:28], right).all() and not changed(talker[20:28], left).any()
+    with pytest.raises(LipsyncError, match="no face was found in the box"):
+        smudger.dub(source, beep, out, Options(box=(0, 40, 0, 40)))
+
+
+def test_pads_move_what_is_drawn_and_batches_do_not(boxer, short, beep, tmp_path):
+    def dubbed(**options):
+        boxer.dub(short, beep, out := tmp_path / "out.mkv", Options(codec="ffv1", **options))
+        return read_frames(out)[1].astype(int)
+
+    plain, source = dubbed(), read_frames(short)[1]
+    lowest = [
+        np.nonzero((each != source).any(axis=(0, 2, 3)))[0].max()
+        for each in (plain, dubbed(pads=(0, 20, 0, 0)))
+    ]
+    assert 17 <= lowest[1] - lowest[0] <= 22
+    assert abs(dubbed(wav2lip_batch_size=3) - plain).max() <= 3
+    with pytest.raises(LipsyncError, match="pads leave nothing"):
+        dubbed(pads=(0, 0, -100, -100))
+
+
+def test_tracks_of_another_framing_are_refused(smudger, short, beep, tmp_path):
+    options = Options(tracks=tmp_path / "tracks.npz", crop=(40, -1, 40, -1))
+    reports = [smudger.dub(short, beep, tmp_path / "out.mp4", options) for _ in range(2)]
+    assert [report.tracks_reused for report in reports] == [False, True]
+    with av.open(tmp_path / "out.mp4") as out:
+        assert (out.streams.video[0].width, out.streams.video[0].height) == (320, 248)
+    with pytest.raises(LipsyncError, match=r"other options, crop=\[40, -1, 40, -1\]"):
+        smudger.dub(short, beep, tmp_path / "out.mp4", replace(options, crop=None))
+
+
+def test_the_originals_defaults_mean_nothing():
+    assert Options(crop=[0, -1, 0, -1], box=[-1, -1, -1, -1], resize_factor=1) == Options()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"pads": (0, 10)}, "four whole numbers"),
+        ({"box": "1 2 3 4"}, "four whole numbers"),
+        ({"resize_factor": 0.5}, "whole number above zero"),
+        ({"fps": float("nan")}, "from 1 to 240"),
+        ({"detector": "s3fd"}, "mediapipe or retinaface"),
+        ({"crop": (100, 50, 0, -1)}, "the crop holds next to nothing"),
+        ({"box": (0, 100, 170, 300)}, "the box holds next to nothing.*160 x 120"),
+        ({"resize_factor": 40}, "too small"),
+    ],
+)
+def test_what_cannot_be_framed_is_refused(boxer, blobs, beep, tmp_path, options, message):
+    with pytest.raises(LipsyncError, match=message):
+        boxer.dub(blobs[0], beep, tmp_path / "out.mp4", Options(**options))
+    assert not list(tmp_path.iterdir())
