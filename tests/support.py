@@ -16,7 +16,7 @@ import pyarrow as pa
 import torch
 
 from lipsync_models import architectures, audio, weights
-from lipsync_models.crops import CropSpec
+from lipsync_models.crops import RIGID, CropSpec
 from lipsync_models.generator import Generator
 from pipelines.dataset import schema
 from pipelines.dataset.ledger import Entry, Footage, Labels, Rows, tables_of
@@ -153,7 +153,9 @@ def head(opening=0.0):
     return points
 
 
-def cartoon_dataset(folder, size=96, frames=24, shards=(("train", 4), ("train", 4), ("val", 2))):
+def cartoon_dataset(
+    folder, size=96, frames=24, shards=(("train", 4), ("train", 4), ("val", 2)), geometry=RIGID
+):
     """A dataset of drawn faces whose mouths open as wide as their sound is loud. They say "m" and "a"."""
     rng, written, ledger = np.random.default_rng(0), [], {}
     (folder / "shelved").mkdir(parents=True)
@@ -190,7 +192,7 @@ def cartoon_dataset(folder, size=96, frames=24, shards=(("train", 4), ("train", 
             row |= {"first_frame": 0, "frames": frames, "source_frames": frames}
             writer.add(pa.Table.from_pylist([names | row], schema.CLIPS))
         writer.finish()
-    return Dataset(str(folder), CropSpec(size)).succeeded_by(written, tables_of(ledger, []))
+    return Dataset(str(folder), CropSpec(size, geometry)).succeeded_by(written, tables_of(ledger, []))
 
 
 def untrained(path, cls=Generator, seed=0):

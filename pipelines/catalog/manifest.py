@@ -118,7 +118,11 @@ def _read(location: str, columns: tuple[str, ...], settings: tuple[str, ...]) ->
     known = [PREFIX + name for name in settings]
     table = read_table(location, [("id",), ("video",), ("audio", *SCRIPTS)], wanted={*columns, *known})
     for column in table.columns:
-        if column not in known and (meant := get_close_matches(column, known, 1, cutoff=0.85)):
+        # The prefix alone makes short names look alike.
+        alike = get_close_matches(column.removeprefix(PREFIX.rstrip("_")).lstrip("_"), settings, cutoff=0.7)
+        if column not in known and (
+            meant := get_close_matches(column, [PREFIX + name for name in alike], 1, cutoff=0.85)
+        ):
             raise LipsyncError(f"{location}: the column {column!r} is no setting; is {meant[0]} meant?")
     return table
 

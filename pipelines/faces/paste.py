@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from pipelines.faces.landmarks import JAW, UNDER_NOSE
+from pipelines.faces.landmarks import JAW, OUTER_EYE_CORNERS, UNDER_NOSE
 
 # As shares of the crop's side.
 _FEATHER = 0.022
@@ -23,7 +23,8 @@ def mouth_and_jaw_mask(landmarks: np.ndarray, size: int) -> np.ndarray:
     nose = landmarks[UNDER_NOSE, :2]
     outline = landmarks[JAW, :2] - nose
     outline[:, 0] *= _INSIDE_THE_CHEEKS
-    outline[:, 1] = outline[:, 1].clip(min=0)
+    across, down = np.diff(landmarks[OUTER_EYE_CORNERS, :2], axis=0)[0]  # a box crop is not levelled
+    outline[:, 1] = outline[:, 1].clip(min=outline[:, 0] * down / max(across, abs(down), 1))
     outline[:, 1] *= (_LOWEST * size - nose[1]) / max(outline[:, 1].max(), 1)
     return _feathered(outline + nose, size)
 

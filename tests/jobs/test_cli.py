@@ -46,6 +46,8 @@ def test_every_command_is_also_a_module(name):
         ("dub --face a.mp4 --text talk.txt --outfile c.mp4", "give a file in --text-file"),
         ("dub --face a.mp4 --text hi --speech b.wav --outfile c.mp4", "not with text"),
         ("dub --face a.mp4 --audio b.wav --voice run --outfile c.mp4", "--voice speaks --text"),
+        ("dub --face a.mp4 --audio b.wav", "name the video to write in --outfile"),
+        ("dub --face a.mp4 --audio b.wav --checkpoint_path a --model b", "both name the model"),
         ("score page.pth --expert builtin:lips", "it holds the lips; the expert is needed"),
         ("score a.mp4 --syncnet page.pth", "page.pth: not a usable SyncNet"),
         ("evaluate --pairs page.pth --out out", "nor the rest; check --videos"),

@@ -77,6 +77,18 @@ def test_a_rows_settings_go_before_the_commands_and_a_bad_one_fails_that_row(rea
     assert manifest.lookalikes == ["label"]
 
 
+def test_a_row_may_have_a_framing_and_a_detector_of_its_own(read):
+    spaced, listed, short = read(
+        "id,video,audio,option_box,option_rotate,option_resize_factor,option_fps,option_detector\n"
+        'a,v,s,10 90 20 -1,yes,2.0,29.97,RetinaFace\nb,v,s,"[10, 90, 20, -1]"\nc,v,s,10 90 20'
+    ).items
+    assert spaced.options == Options(
+        box=(10, 90, 20, -1), rotate=True, resize_factor=2, fps=29.97, detector="retinaface"
+    )
+    assert listed.options == Options(box=(10, 90, 20, -1))
+    assert "four whole numbers" in short.problem
+
+
 def test_a_row_without_a_sound_speaks_its_text_or_its_file_in_its_voice(read, tmp_path):
     heard, said, timed, filed, both, unsure, empty = read(
         "id,video,audio,text,text_file,option_voice\n"

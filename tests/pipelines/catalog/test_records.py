@@ -215,3 +215,13 @@ def test_a_video_that_cannot_be_stored_leaves_the_old_one_its_report(workers, ou
     assert storage.read_bytes(f"{out}/talk.mp4.report.json") == report
     storage.write_bytes(f"{out}/talk.mp4.report.json", b"mine")
     assert "report.json: was edited" in str(workers["old"](replace(item, options=Options(quality=30))))
+
+
+def test_each_framing_has_its_own_tracks_and_a_batch_size_redoes_nothing(workers, out, item):
+    cropped = replace(item, id="cropped", options=Options(crop=(40, -1, 40, -1), wav2lip_batch_size=2))
+    for row in (item, cropped):
+        workers["old"](row)
+    assert read_frames(f"{out}/cropped.mp4")[1].shape == (8, 248, 320, 3)
+    assert len(storage.list_files(f"{out}/.tracks")) == 2
+    assert plan(replace(cropped, options=Options(crop=[40, -1, 40, -1])), out) == "done"
+    assert plan(replace(item, options=Options(detector="retinaface")), out) == "its settings changed"

@@ -19,6 +19,8 @@ from pipelines.api import LipsyncError, Options, load_dubber
 from pipelines.dubbing import framing
 from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.boxes import Boxing
+from pipelines.faces.mouths import LOWER_EDGE, OUTLINE, UPPER_EDGE
+from pipelines.faces.paste import mouth_and_jaw_mask
 from pipelines.faces.tracking import Sightings
 from pipelines.media.video import Video
 from tests.support import changed, psnr, read_frames, tone, write_media
@@ -53,6 +55,11 @@ def blobs(tmp_path_factory):
     frames = [cv2.resize(colours, (160, 120))] * 8
     path = write_media(tmp_path_factory.mktemp("blobs") / "blobs.mp4", frames)
     return path, read_frames(path)[1]
+
+
+@pytest.fixture(scope="module")
+def face(short, tracks_of):
+    return tracks_of(short)[0].landmarks[0]
 
 
 def edges(transforms):
@@ -193,3 +200,12 @@ def test_what_cannot_be_framed_is_refused(boxer, blobs, beep, tmp_path, options,
     with pytest.raises(LipsyncError, match=message):
         boxer.dub(blobs[0], beep, tmp_path / "out.mp4", Options(**options))
     assert not list(tmp_path.iterdir())
+
+
+@given(st.floats(-0.6, 0.6))
+def test_a_tilted_mouth_lies_within_the_mask(face, angle):
+    turned = affine.apply(affine.square_view(face[:, :2].mean(axis=0), 1, angle, 1), face)
+    (to_crop,) = crop_transforms(Sightings(np.zeros(1), turned[None]), BOXES, Boxing((0, 0, 0, 10)))
+    in_crop = affine.apply(to_crop, turned)
+    columns, rows = np.rint(in_crop[OUTLINE[[UPPER_EDGE, LOWER_EDGE]], :2]).astype(int).T
+    assert mouth_and_jaw_mask(in_crop, 96)[rows, columns].min() > 0.9

@@ -31,6 +31,11 @@ def test_a_bounce_keeps_every_frame_and_all_the_sound_and_never_leaves_its_shot(
     assert np.abs(np.diff(indices)).max() == 1
 
 
+@given(counts, rates, st.floats(0.01, 8))
+def test_a_dub_can_be_as_long_as_its_sound_whichever_is_longer(frames, fps, seconds):
+    assert abs(len(shown(frames, fps, seconds, "sound")) - seconds * fps) <= 2.01
+
+
 @given(counts, rates, st.floats(5, 8))
 def test_a_loop_starts_again(frames, fps, seconds):
     indices = shown(frames, fps, seconds, "loop")

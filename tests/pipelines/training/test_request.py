@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lipsync_models.crops import BOX
 from lipsync_models.expert import Expert
 from pipelines.errors import LipsyncError
 from pipelines.training.budget import Budget
@@ -94,3 +97,21 @@ def test_a_voice_says_what_it_learns_from_and_that_it_has_few_words(cartoons):
     first, second = remarks_on(open_dataset(Request("voice", cartoons.location, "run")))
     assert first == "Learning from 0.1 minutes of cartoon; the dataset has 0.2 in all"
     assert "only 8 different words" in second
+
+
+def test_the_authors_networks_start_a_run_on_box_crops_and_on_no_others(authors_files, cartoons, tmp_path):
+    boxes = cartoon_dataset(tmp_path, shards=[("train", 1), ("val", 1)], geometry=BOX).location
+    generator, discriminator = (str(authors_files(kind)) for kind in ("generator", "discriminator"))
+    request = Request("generator", boxes, "run", init=[discriminator, generator], no_expert=True)
+    plan, parameters = make_plan(request, None)
+    assert plan.start.weights.keys() == {"generator", "discriminator"}
+    # As theirs was trained, and not as it is run.
+    assert (parameters["preset"], parameters["network.audio_offset"]) == ("paper", -0.04)
+    for changes, message in (
+        ({"data": cartoons.location, "init": [discriminator]}, "shard with --crop-size 96 --geometry box"),
+        ({"init": [discriminator] * 2}, "names two discriminators"),
+        ({"preset": "small"}, "choose paper or hd"),
+        ({"model": "obamanet", "no_expert": False}, "without --geometry"),
+    ):
+        with pytest.raises(LipsyncError, match=message):
+            make_plan(replace(request, **changes), None)

@@ -1,0 +1,102 @@
+"""A generator's speed as a dub runs it, beside plain eager fp32, and how far their pictures differ.
+
+python benchmarks/generator.py [--model REF] [--crops DATASET] [--batch-size 16]
+
+Without --model it is the `paper` generator with random weights; without --crops it is shown noise.
+With neither, this needs only torch and NumPy. The ways take turns, and each one's median counts.
+"""
+
+import argparse
+import time
+from copy import deepcopy
+from functools import partial
+from statistics import median
+
+import torch
+
+from lipsync_models import architectures, audio
+from lipsync_models.generator import Generator
+from lipsync_models.inference import FastGenerator, best_device, decibels, fastest_type
+from lipsync_models.layers import Block, to_faces
+from lipsync_models.timing import FPS
+
+
+def random_generator() -> Generator:
+    """With norms fitted to what passes through, or every picture would be flat grey."""
+    generator = Generator(architectures.paper().generator)
+    with torch.no_grad():
+        for module in generator.modules():
+            module.momentum = 1.0
+        generator(*noise(generator, 16))
+    return generator.eval()
+
+
+def noise(generator: Generator, count: int) -> tuple[torch.Tensor, ...]:
+    size = generator.config.crop.size
+    return *torch.rand(2, count, 3, size, size), torch.rand(count, 80, 16) * 8 - 4
+
+
+def real(location: str, count: int) -> tuple[torch.Tensor, ...]:
+    import numpy as np
+
+    from pipelines.dataset.clips import held_out_clips
+    from pipelines.dataset.store import Dataset
+
+    (clip,) = held_out_clips(Dataset.open(location), "val", 1, 10_000)
+    frames = np.linspace(0, len(clip) - 1, count).astype(int)
+    faces = to_faces(torch.from_numpy(clip.crops[frames]))
+    return faces, faces[:1].expand_as(faces), torch.from_numpy(audio.mel_windows(clip.mel, frames / FPS))
+
+
+def plain(generator: Generator) -> Generator:
+    """Layer after layer in PyTorch's default layout, as most programs run it."""
+
+    def forward(block: Block, x: torch.Tensor) -> torch.Tensor:
+        y = block.norm(block.conv(x.contiguous()))
+        return (y + x if block.residual else y).relu()
+
+    generator = deepcopy(generator).to(memory_format=torch.contiguous_format)
+    for module in generator.modules():
+        if isinstance(module, Block):
+            module.forward = partial(forward, module)
+    return generator
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--model")
+    parser.add_argument("--crops")
+    parser.add_argument("--batch-size", type=int, default=16)
+    parser.add_argument("--repeats", type=int, default=7)
+    args, device = parser.parse_args(), best_device()
+    torch.manual_seed(0)
+    if args.model:
+        from pipelines.references import load_model
+
+        generator = load_model(args.model, Generator).network
+    else:
+        generator = random_generator()
+    inputs = real(args.crops, args.batch_size) if args.crops else noise(generator, args.batch_size)
+    ways = {
+        "plain eager fp32": plain(generator).to(device),
+        "channels-last": deepcopy(generator).to(device, memory_format=torch.channels_last),
+        "and folded norms": FastGenerator(generator, device, torch.float32),
+        f"as dubbed, {fastest_type(device)}": FastGenerator(generator, device, fastest_type(device)),
+    }
+    seconds, drawn = {name: [] for name in ways}, {}
+    with torch.inference_mode():
+        for _ in range(args.repeats + 1):
+            for name, draw in ways.items():
+                started = time.perf_counter()
+                drawn[name] = draw(*(each.to(device) for each in inputs)).cpu()
+                seconds[name].append(time.perf_counter() - started)
+    print(f"{device}, {torch.get_num_threads()} threads, batches of {args.batch_size}")
+    slowest, truth = median(seconds["plain eager fp32"][1:]), drawn["plain eager fp32"]
+    for name, (_, *spent) in seconds.items():
+        worst = min(map(decibels, drawn[name], truth))
+        rate, ratio = args.batch_size / median(spent), slowest / median(spent)
+        print(f"{name:28}{rate:7.1f} frames/s {ratio:5.2f} times, worst frame {worst:.1f} dB")
+
+
+if __name__ == "__main__":
+    main()
