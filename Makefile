@@ -30,13 +30,16 @@ long: $(INSTALLED)
 quick: $(INSTALLED)
 	$(BIN)/pytest -m "not slow and not extras" $(PARALLEL)
 
-# FID needs torchvision, which needs the torch that it was built with.
+# FID and RetinaFace need torchvision, which needs the torch that it was built with.
+# RetinaFace's dependencies overwrite OpenCV with a build that needs libGL.
 extras:
 	$(PYTHON) -m venv .venv-extras
 	grep -v '^torch==' requirements.txt > .venv-extras/pins
 	.venv-extras/bin/pip install --quiet --no-compile --requirement .venv-extras/pins \
-		torch==2.14.1 torchvision==0.29.1 torch-fidelity==0.4.0 --editable '.[fid]'
-	.venv-extras/bin/pytest -ra -m extras tests/pipelines/evaluation/test_fid.py
+		torch==2.14.1 torchvision==0.29.1 torch-fidelity==0.4.0 --editable '.[fid,retinaface]'
+	.venv-extras/bin/pip install --quiet --no-compile --constraint .venv-extras/pins \
+		--force-reinstall --no-deps opencv-python-headless
+	.venv-extras/bin/pytest -ra -m extras
 
 # Idle threads would spin on the core that the other process needs.
 test long quick: export OMP_WAIT_POLICY = PASSIVE

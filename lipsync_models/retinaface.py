@@ -20,7 +20,8 @@ from torchvision.transforms.functional import normalize
 # As the package's weights were trained, and as its predictor judges.
 _MEAN, _DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 _ANCHOR_SIDES, _STRIDES, _VARIANCES = [[16, 32], [64, 128], [256, 512]], [8, 16, 32], [0.1, 0.2]
-_LEAST_SCORE, _MOST_OVERLAP = 0.7, 0.4
+_MOST_OVERLAP = 0.4
+_LEAST_SCORE = 0.5  # the predictor's is 0.7, but here the mesh has the last word
 
 
 class Faces(NamedTuple):

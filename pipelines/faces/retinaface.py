@@ -22,13 +22,12 @@ try:  # here, so that a worker that lacks the extra says the same when it is han
 except (ImportError, RuntimeError) as error:  # the latter from a torchvision built for another torch
     raise LipsyncError(
         "RetinaFace needs the retinaface extra on every machine: "
-        f"run `pip install '.[retinaface]'` in a clone ({one_line(error)})"
+        f"run `pip install '.[retinaface]'` in a clone, as docs/retinaface.md says ({one_line(error)})"
     ) from error
 
-# The longer side of what the network sees. It finds faces from about 16 px of that.
-_VIEW, _CLOSE_VIEW = 480, 1280
-_CLOSEST_SCALE = 0.5  # the mesh could not follow the faces that a closer look would add
-_MOST_PIXELS_AT_ONCE = 16 * _VIEW**2
+# The longer side of what the network sees, at most. A face needs about 24 px of that.
+_VIEW, _CLOSE_VIEW = 480, 1920
+_MOST_PIXELS_AT_ONCE = _CLOSE_VIEW**2
 _BOX_HEIGHT = 1.15  # in heights of the mesh; the box takes in more forehead, and ends at the chin too
 
 
@@ -47,18 +46,18 @@ class RetinaFace:
 
     def detect(self, pictures: Sequence[Picture]) -> list[list[Region]]:
         found = []
-        for size, alike in groupby(pictures, lambda picture: (picture.width, picture.height)):
-            found += self._search(list(alike), min(_VIEW / max(size), 1))
+        for _, alike in groupby(pictures, lambda picture: (picture.width, picture.height)):
+            found += self._search(list(alike), _VIEW)
         return found
 
     def detect_small(self, picture: Picture) -> list[Region]:
-        longer = max(picture.width, picture.height)
-        scale = min(_CLOSE_VIEW / longer, _CLOSEST_SCALE)
-        return self._search([picture], scale)[0] if scale * longer > _VIEW else []
+        return self._search([picture], _CLOSE_VIEW)[0] if max(picture.width, picture.height) > _VIEW else []
 
-    def _search(self, pictures: list[Picture], scale: float) -> list[list[Region]]:
+    def _search(self, pictures: list[Picture], view: int) -> list[list[Region]]:
         """They are all of one size."""
-        width, height = (max(round(side * scale), 1) for side in (pictures[0].width, pictures[0].height))
+        size = pictures[0].width, pictures[0].height
+        scale = min(view / max(size), 1)
+        width, height = (max(round(side * scale), 1) for side in size)
         to_view, at_once = affine.resizing(scale, scale), _MOST_PIXELS_AT_ONCE // (width * height)
         found = []
         for start in range(0, len(pictures), at_once):

@@ -1,0 +1,85 @@
+"""What needs no extra: the choice of a detector, and how tracking spends one."""
+
+import sys
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from pipelines import storage
+from pipelines.dataset.curation import Curation
+from pipelines.dataset.parts import fingerprint_of
+from pipelines.errors import LipsyncError
+from pipelines.faces import batching
+from pipelines.faces.detectors import load_detector
+from pipelines.faces.networks import Region
+from pipelines.faces.tracking import follow_faces
+from tests.support import picture
+
+
+class Counting:
+    """MediaPipe's detector, behind the interface of the others."""
+
+    batch_size = 4
+
+    def __init__(self, networks):
+        self.networks, self.batches, self.close_looks = networks, [], 0
+
+    def detect(self, pictures):
+        self.batches.append(len(pictures))
+        return [self.networks.detect(each, Region(np.array([180, 144]), 360)) for each in pictures]
+
+    def detect_small(self, picture):
+        self.close_looks += 1
+        return []
+
+
+def film(lumas):
+    return [picture(luma, Fraction(index, 25)) for index, luma in enumerate(lumas)]
+
+
+def noise(frames):
+    """It is never still, and has no cuts."""
+    return np.random.default_rng(0).integers(0, 256, (frames, 288, 360), np.uint8)
+
+
+def test_batches_grow_while_no_face_is_in_view_and_change_no_track(networks, talker):
+    pictures = film([*noise(20), *talker[:6, ..., 0], *noise(2), *talker[6:9, ..., 0]])
+    plain = list(follow_faces(pictures, networks))
+    assert [index for index, moment in enumerate(plain) if moment.faces] == [*range(20, 26), 28, 29, 30]
+    for size, batches in {1: [1] * 24, None: [1, 2, 4, 4, 4, 4, 4, 1, 2], 99: [1, 2, 4, 8, 16]}.items():
+        detector = Counting(networks)
+        moments = list(follow_faces(iter(pictures), networks, detector, size))
+        assert detector.batches == batches
+        assert [moment.picture for moment in moments] == pictures
+        np.testing.assert_equal([moment.faces for moment in moments], [moment.faces for moment in plain])
+
+
+def test_large_pictures_are_not_read_far_ahead(networks, monkeypatch):
+    pictures, detector = film(noise(12)), Counting(networks)
+    monkeypatch.setattr(batching, "_MOST_BYTES_AHEAD", 2 * pictures[0].nbytes)
+    list(follow_faces(pictures, networks, detector, 99))
+    assert detector.batches == [1, 2, 3, 3, 3]
+
+
+def test_a_still_slide_is_searched_once_a_second(networks):
+    detector = Counting(networks)
+    list(follow_faces(film([noise(1)[0]] * 60), networks, detector))
+    assert (detector.batches, detector.close_looks) == ([1, 1, 1], 3)
+
+
+def test_a_missing_extra_or_an_unknown_name_is_one_line_that_says_what_to_do(monkeypatch):
+    assert load_detector("mediapipe") is None
+    with pytest.raises(LipsyncError, match="choose mediapipe or retinaface"):
+        load_detector("s3fd")
+    monkeypatch.delitem(sys.modules, "pipelines.faces.retinaface", raising=False)
+    monkeypatch.delitem(sys.modules, "lipsync_models.retinaface", raising=False)
+    monkeypatch.setitem(sys.modules, "retinaface.box_utils", None)
+    with pytest.raises(LipsyncError, match=r"^[^\n]*pip install '\.\[retinaface\]'[^\n]*$"):
+        load_detector("retinaface")
+
+
+def test_only_another_detector_changes_the_settings_that_earlier_releases_stored():
+    stored = storage.fingerprint({"smallest_face": 64, "furthest_turn": 45.0, "unchecked": []})
+    assert fingerprint_of(Curation()) == stored != fingerprint_of(replace(Curation(), detector="retinaface"))
