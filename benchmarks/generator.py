@@ -1,9 +1,10 @@
 """A generator's speed as a dub runs it, beside plain eager fp32, and how far their pictures differ.
 
-python benchmarks/generator.py [--model REF] [--crops DATASET] [--batch-size 16]
+python benchmarks/generator.py [--model REF] [--crops DATASET] [--batch-size 16] [--bf16]
 
 Without --model it is the `paper` generator with random weights; without --crops it is shown noise.
 With neither, this needs only torch and NumPy. The ways take turns, and each one's median counts.
+Pictures are compared in their lower halves, which is about what a dub pastes back.
 """
 
 import argparse
@@ -68,6 +69,7 @@ def main() -> None:
     parser.add_argument("--crops")
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--bf16", action="store_true", help="even where it is emulated: for the decibels")
     args, device = parser.parse_args(), best_device()
     torch.manual_seed(0)
     if args.model:
@@ -77,18 +79,21 @@ def main() -> None:
     else:
         generator = random_generator()
     inputs = real(args.crops, args.batch_size) if args.crops else noise(generator, args.batch_size)
+    dtype, top = torch.bfloat16 if args.bf16 else fastest_type(device), generator.config.crop.size // 2
+    quick = FastGenerator(generator, device, dtype)
     ways = {
         "plain eager fp32": plain(generator).to(device),
         "channels-last": deepcopy(generator).to(device, memory_format=torch.channels_last),
         "and folded norms": FastGenerator(generator, device, torch.float32),
-        f"as dubbed, {fastest_type(device)}": FastGenerator(generator, device, fastest_type(device)),
+        **({f"and {dtype}": quick} if dtype != torch.float32 else {}),
+        "and the lower half only": partial(quick, top=top),
     }
     seconds, drawn = {name: [] for name in ways}, {}
     with torch.inference_mode():
         for _ in range(args.repeats + 1):
             for name, draw in ways.items():
                 started = time.perf_counter()
-                drawn[name] = draw(*(each.to(device) for each in inputs)).cpu()
+                drawn[name] = draw(*(each.to(device) for each in inputs))[..., top:, :].cpu()
                 seconds[name].append(time.perf_counter() - started)
     print(f"{device}, {torch.get_num_threads()} threads, batches of {args.batch_size}")
     slowest, truth = median(seconds["plain eager fp32"][1:]), drawn["plain eager fp32"]

@@ -1,5 +1,6 @@
 """The generator: a U-Net that redraws the hidden part of a face to suit a window of sound."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -55,9 +56,14 @@ class Generator(nn.Module):
             for values in self.to_colour.parameters():
                 values.copy_(values[:: config.upscale**2].repeat_interleave(config.upscale**2, dim=0))
 
-    def forward(self, faces: Tensor, references: Tensor, mels: Tensor) -> Tensor:
-        """Faces and references are (batch, 3, size, size) RGB in 0..1; mels are (batch, 80, 16)."""
+    def forward(self, faces: Tensor, references: Tensor, mels: Tensor, top: int = 0) -> Tensor:
+        """Faces and references are (batch, 3, size, size) RGB in 0..1; mels are (batch, 80, 16).
+
+        The rows above `top` come back as they were given, which saves work and changes no other row.
+        """
         size = faces.shape[-2]
+        # Each 3 x 3 layer spoils one more row below a cut; a stage's doubling of the rows makes up for it.
+        spare_rows = max(1, *(layer.residuals for stage in self.config.decoder for layer in stage))
         x = torch.cat([faces, references], dim=1).contiguous(memory_format=torch.channels_last)
         x[:, :3, round(size * self.config.hidden_from) :] = 0
         skips = []
@@ -66,11 +72,14 @@ class Generator(nn.Module):
             skips.append(x)
         x = heard = self.audio_encoder(mels[:, None])
         for level, (stage, skip) in enumerate(zip(self.decoder, reversed(skips), strict=True)):
-            rows = skip.shape[-2] - round(skip.shape[-2] * self.config.drawn_from)
+            height = skip.shape[-2]
+            wanted = math.ceil(height * (size - top) / size) + spare_rows
+            rows = min(wanted, height - round(height * self.config.drawn_from))
             x = stage(x)[..., -rows:, :]
             if self.config.modulated:
                 scale, shift = self.modulations[level](heard).chunk(2, dim=1)
                 x = torch.addcmul(shift, x, 1 + scale)
             x = torch.cat([x, skip[..., -rows:, :]], dim=1)
         drawn = pixel_shuffle(self.to_colour(self.head(x)), self.config.upscale).sigmoid()
-        return torch.cat([faces[..., : size - drawn.shape[-2], :], drawn], dim=-2)
+        top = max(top, size - drawn.shape[-2])
+        return torch.cat([faces[..., :top, :], drawn[..., top - size :, :]], dim=-2)

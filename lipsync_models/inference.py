@@ -43,8 +43,9 @@ class FastGenerator:
         self._network = folded(generator).to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.inference_mode()
-    def __call__(self, faces: Tensor, references: Tensor, mels: Tensor) -> Tensor:
-        return self._network(*(x.to(self.device, self.dtype) for x in (faces, references, mels))).float()
+    def __call__(self, faces: Tensor, references: Tensor, mels: Tensor, top: int = 0) -> Tensor:
+        inputs = (x.to(self.device, self.dtype) for x in (faces, references, mels))
+        return self._network(*inputs, top).float()
 
 
 def decibels(picture: Tensor, truth: Tensor) -> float:

@@ -43,7 +43,7 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last)  # the faster layout for convolutions
         y = self.norm(self.conv(x))
-        return (y + x if self.residual else y).relu_()
+        return (y.add_(x) if self.residual else y).relu_()
 
 
 def blocks(inputs: int, layers: Sequence[Conv]) -> nn.Sequential:

@@ -23,6 +23,12 @@ class Crops:
     def cut(self, cues: Sequence[Cue]) -> np.ndarray:
         return np.stack([picture.sample(self.transforms[position], self._size) for picture, position in cues])
 
+    def top(self, cues: Sequence[Cue]) -> int:
+        """The first row of their crops that pasting reads. It moves in steps, so networks meet few sizes."""
+        masked = np.any([self._mask(position) for _, position in cues], axis=(0, 2))
+        step = self._size // 24  # as far as resampling and colour matching reach
+        return max(int(masked.argmax()) // step - 1, 0) * step
+
     def pasted(self, cues: Sequence[Cue], crops: np.ndarray, redrawn: Tensor) -> list[Picture]:
         """The pictures, with the mouths and jaws of what a network made of their crops."""
         painted, faces = [], (redrawn * 255).permute(0, 2, 3, 1).cpu().numpy()

@@ -46,7 +46,8 @@ class Wav2LipEngine(Engine):
             faces, mels = self._as_input(cut), mel_windows(speech, times + config.audio_offset)
             # Without landmarks no other frame is known to have the same pose.
             references = reference.expand_as(faces) if has_landmarks else faces
-            return crops.pasted(cues, cut, generator(faces, references, torch.from_numpy(mels)))
+            drawn = generator(faces, references, torch.from_numpy(mels), crops.top(cues))
+            return crops.pasted(cues, cut, drawn)
 
         return paint
 

@@ -1,4 +1,5 @@
 from contextlib import closing
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -6,12 +7,17 @@ import pytest
 import torch
 
 from lipsync_models import architectures, audio
+from lipsync_models.crops import GEOMETRIES, CropSpec
 from lipsync_models.generator import Generator
 from lipsync_models.inference import FastGenerator, decibels
+from lipsync_models.layers import to_faces
 from pipelines.api import Dubber, Options, load_dubber
 from pipelines.dubbing import wav2lip
+from pipelines.dubbing.crops import Crops
+from pipelines.dubbing.engine import Cue, Take
 from pipelines.dubbing.wav2lip import mel_windows, reference_position
 from pipelines.media.sound import Sound
+from pipelines.media.video import Video
 from pipelines.references import Model
 from pipelines.speech.spoken import Speech
 from tests import authors
@@ -52,6 +58,38 @@ def test_a_folded_generator_draws_the_same_and_leaves_its_source_alone(dtype, le
         assert decibels(drawn, generator(*inputs)) > least
 
 
+@pytest.mark.parametrize(
+    "architecture", [architectures.small(), architectures.paper(), architectures.hd(192)]
+)
+def test_leaving_out_the_top_of_the_picture_changes_no_other_row(architecture):
+    def narrow(stages):
+        return tuple(tuple(replace(layer, channels=8) for layer in stage) for stage in stages)
+
+    config, size = architecture.generator, architecture.generator.crop.size
+    generator = trained_like(
+        replace(config, face_encoder=narrow(config.face_encoder), decoder=narrow(config.decoder))
+    )
+    inputs = torch.rand(1, 3, size, size), torch.rand(1, 3, size, size), torch.randn(1, 80, 16)
+    with torch.inference_mode():
+        whole = generator(*inputs)
+        for top in np.random.default_rng(0).integers(1, size, 20).tolist():
+            expected = torch.cat([inputs[0][..., :top, :], whole[..., top:, :]], dim=-2)
+            torch.testing.assert_close(generator(*inputs, top), expected, rtol=0, atol=1e-6)
+
+
+def test_pasting_reads_nothing_above_the_top(talker, tracks_of, tmp_path):
+    source = write_media(tmp_path / "in.mp4", talker[20:23])
+    track, cues = tracks_of(source)[0], list(map(Cue, Video.open(source).pictures(), range(3)))
+    for geometry in GEOMETRIES.values():
+        crops = Crops(Take(track.times, track.landmarks, np.arange(3)), CropSpec(96, geometry))
+        cut, top = crops.cut(cues), crops.top(cues)
+        drawn = to_faces(torch.from_numpy(cut)).flip(-1)
+        spoilt = torch.cat([1 - drawn[..., :top, :], drawn[..., top:, :]], dim=-2)
+        assert top > 32
+        for one, other in zip(crops.pasted(cues, cut, drawn), crops.pasted(cues, cut, spoilt), strict=True):
+            np.testing.assert_equal(one.planes, other.planes)
+
+
 def test_weights_that_overflow_in_16_bits_are_run_in_32_and_threads_keep_the_order(
     talker, face_models, tmp_path, monkeypatch
 ):
@@ -82,7 +120,7 @@ def test_the_authors_generator_sees_their_crop_in_their_colours_and_hears_from_t
         FastGenerator, "__call__", lambda *given: calls.append((*given[1:], draw(*given))) or calls[-1][-1]
     )
     load_dubber(model).dub(source, speech, tmp_path / "out.mp4", Options(length="cut"))
-    faces, references, mels, drawn = calls[-1]
+    faces, references, mels, first_row, drawn = calls[-1]
 
     (left, top), (right, bottom) = (
         ends(tracks_of(source)[0].landmarks[0, :, :2], 0) + 0.5 for ends in (np.min, np.max)
@@ -90,6 +128,8 @@ def test_the_authors_generator_sees_their_crop_in_their_colours_and_hears_from_t
     box = np.rint([top - 0.15 * (bottom - top), bottom + 10, left, right]).astype(int)
     crop = cv2.resize(talker[20, box[0] : box[1], box[2] : box[3]], (96, 96))
     assert psnr(faces[0].permute(1, 2, 0).numpy() * 255, crop) > 33
+    assert 40 <= first_row <= 56
+    drawn, references = drawn[..., first_row:, :], references[..., first_row:, :]
     assert decibels(drawn[:, 2], references[:, 2]) > 28 and drawn[:, :2].max() < 0.01
     with closing(Speech(Sound.open(speech))) as spoken:
         mel = audio.mel_spectrogram(spoken[0 : len(spoken)])
