@@ -30,6 +30,9 @@ def in_order(
     work: Callable[[Item], Result], items: Iterator[Item], threads: int
 ) -> Generator[Result, None, None]:
     """Each item's result, with so many threads at work on the next ones. Close it to stop them."""
+    if not threads:
+        yield from map(work, items)
+        return
     background = ThreadPoolExecutor(threads)
     try:
         coming = deque(background.submit(work, item) for item in islice(items, threads))

@@ -43,8 +43,8 @@ class Engine(ABC):
     crops_boxes = False
     """Whether it follows a take's `boxing`, and so can do without landmarks."""
     batch_size = 16
-    batches_at_once = 1
-    """Above one, its painters are called from several threads."""
+    painting_threads = 0
+    """Each paints a batch while the next is decoded. On a CPU that would only cost memory."""
 
     @abstractmethod
     def listen(self, speech: Speech) -> Prepare:

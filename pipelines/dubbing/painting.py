@@ -31,13 +31,12 @@ class Shown(NamedTuple):
 class Pace(NamedTuple):
     frames: int
     """In a batch."""
-    batches: int
-    """Those that are painted at once, while the next is decoded."""
+    threads: int
 
     @classmethod
     def of(cls, video: Video, engine: Engine, batch_size: int | None) -> "Pace":
         fitting = max(_MOST_BYTES_AT_ONCE // video.layout.frame_bytes, 1)
-        return cls(min(batch_size or engine.batch_size, fitting), engine.batches_at_once)
+        return cls(min(batch_size or engine.batch_size, fitting), engine.painting_threads)
 
 
 def painted(
@@ -78,7 +77,7 @@ def painted(
                     _load(take, tracks, cast, boxing), partial(scout.pictures, take["frame"])
                 )
             work = partial(paint, painters[number])
-            with closing(in_order(work, batched(run, pace.frames), pace.batches)) as batches:
+            with closing(in_order(work, batched(run, pace.frames), pace.threads)) as batches:
                 yield from chain.from_iterable(batches)
 
 

@@ -27,7 +27,7 @@ class Wav2LipEngine(Engine):
         self._config, device = model.network.config, best_device()
         self.crops_boxes = self._config.crop.geometry == BOX
         if device.type == "cuda":  # one batch is cut out or pasted back while the other is drawn
-            self.batch_size, self.batches_at_once = 64, 2
+            self.batch_size, self.painting_threads = 64, 2
         in_type = cache(partial(FastGenerator, model.network, device))
         self._exact, self._quick = in_type(torch.float32), in_type(fastest_type(device))
 

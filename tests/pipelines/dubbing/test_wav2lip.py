@@ -99,10 +99,10 @@ def test_weights_that_overflow_in_16_bits_are_run_in_32_and_threads_keep_the_ord
         generator.head[0].norm.bias *= 2**24
         generator.to_colour.weight /= 2**24
     source, dubs = write_media(tmp_path / "in.mp4", talker[20:29], tone(0.36)), []
-    for dtype, threads in ((torch.float32, 1), (torch.float16, 2)):
+    for dtype, threads in ((torch.float32, 0), (torch.float16, 2)):
         monkeypatch.setattr(wav2lip, "fastest_type", lambda _, dtype=dtype: dtype)
         engine = wav2lip.Wav2LipEngine(Model(generator, "sha256:0"))
-        engine.batch_size, engine.batches_at_once = 2, threads
+        engine.batch_size, engine.painting_threads = 2, threads
         Dubber(lambda engine=engine: engine, face_models).dub(source, source, tmp_path / "out.mp4")
         dubs.append(read_frames(tmp_path / "out.mp4")[1])
     assert np.array_equal(*dubs)
