@@ -18,10 +18,8 @@ from pipelines.tables import Table, read_table
 
 COLUMNS = ("id", "video", "audio")
 SCRIPTS = ("text", "text_file")
-_SIDES, _SWITCHES = (
-    ("crop", "box", "pads"),
-    ("keep_original_sound", "subtitles", "rotate", "static", "smooth"),
-)
+_SIDES = ("crop", "box", "pads")
+_SWITCHES = ("keep_original_sound", "subtitles", "rotate", "static", "smooth")
 SETTINGS = (
     *("speech", "speaker", "length", "codec", "quality", "label", "detector", "resize_factor", "fps"),
     *_SIDES,

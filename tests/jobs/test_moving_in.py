@@ -52,15 +52,8 @@ def test_flags_that_another_engine_cannot_follow_are_named(inputs, listener, tmp
 def test_their_checkpoints_dub_a_catalog_and_are_fine_tuned(inputs, authors_files, footage, tmp_path):
     (tmp_path / "rows.csv").write_text("id,video,audio\nde,face.mp4,audio.wav\nfr,face.mp4,audio.wav\n")
     for form in ("checkpoint", "script"):
-        run(
-            BIN / "lipsync",
-            "dub-catalog",
-            "rows.csv",
-            "--out",
-            form,
-            "--model",
-            authors_files("generator", form),
-        )
+        model = authors_files("generator", form)
+        run(BIN / "lipsync", "dub-catalog", "rows.csv", "--out", form, "--model", model)
     assert (read_frames("checkpoint/de.mp4")[1] == read_frames("script/fr.mp4")[1]).all()
 
     (tmp_path / "videos").mkdir()
@@ -71,20 +64,8 @@ def test_their_checkpoints_dub_a_catalog_and_are_fine_tuned(inputs, authors_file
     assert Dataset.open("data").crop.geometry == "box-1"
     generator, discriminator, expert = map(authors_files, ("generator", "discriminator", "expert"))
     starts = ["--init", generator, "--init", discriminator, "--expert", expert]
-    run(
-        BIN / "lipsync",
-        "train",
-        "generator",
-        "--data",
-        "data",
-        "--out",
-        "run",
-        *starts,
-        "--steps",
-        1,
-        "--batch-size",
-        1,
-    )
+    starts += ["--steps", 1, "--batch-size", 1]
+    run(BIN / "lipsync", "train", "generator", "--data", "data", "--out", "run", *starts)
     dub = run(BIN / "lipsync", "dub", *dub_arguments(footage), "--model", "run")
     assert "non-commercial" in dub.stderr
     score = run(BIN / "lipsync", "score", "out.mp4", "--expert", expert, "--json", check=False)

@@ -50,10 +50,8 @@ def predictor():
     for name, layer in predictor.model.named_modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1
-            if name.endswith("bn3"):
-                torch.nn.init.constant_(
-                    layer.weight, 0.1
-                )  # or the least change of a pixel changes everything
+            if name.endswith("bn3"):  # or the least change of a pixel changes everything
+                torch.nn.init.constant_(layer.weight, 0.1)
     with torch.no_grad():
         predictor.model(normalised(blotches(4)))
         for head in predictor.model.ClassHead:
