@@ -66,6 +66,8 @@ def add_what_is_written(add: Add, codecs: Sequence[str]) -> None:
 def model_from(args: argparse.Namespace) -> str | None:
     if args.model and args.checkpoint_path:
         raise LipsyncError("--model and --checkpoint_path both name the model; give one")
+    if args.checkpoint_path == "":  # a script's unset variable
+        raise LipsyncError("--checkpoint_path is empty")
     return args.model or args.checkpoint_path
 
 

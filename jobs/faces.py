@@ -4,7 +4,7 @@ import argparse
 import json
 from dataclasses import asdict
 
-from jobs import command, dub_options
+from jobs import command, dub_options, wav2lip_flags
 from pipelines.progress import clock
 
 
@@ -12,15 +12,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("video", metavar="VIDEO")
     command.add_tracks(parser.add_argument)
     dub_options.add_detector(parser.add_argument)
+    wav2lip_flags.add_framing(parser.add_argument)
     parser.add_argument("--json", action="store_true", help="print JSON")
     command.add_face_models(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.api import load_dubber
+    from pipelines.api import Options, load_dubber
 
+    options = Options(
+        detector=args.detector, resize_factor=args.resize_factor, rotate=args.rotate, crop=args.crop
+    )
     faces = load_dubber(face_models=args.face_models, show_progress=True).faces(
-        args.video, args.tracks, args.detector
+        args.video, args.tracks, options
     )
     if args.json:
         print(json.dumps([asdict(face) for face in faces]))

@@ -4,6 +4,7 @@ import argparse
 from configparser import ConfigParser
 
 from jobs.command import positive
+from jobs.dub_options import Add
 
 OUTFILE = "results/result_voice.mp4"
 _SIDES = ("TOP", "BOTTOM", "LEFT", "RIGHT")
@@ -12,17 +13,7 @@ _SIDES = ("TOP", "BOTTOM", "LEFT", "RIGHT")
 def add(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("as in the original Wav2Lip").add_argument
     add("--checkpoint_path", metavar="REF", help="--model, with a dub as long as its sound by default")
-    add(
-        "--resize_factor",
-        type=positive(int),
-        default=1,
-        metavar="N",
-        help="first make the picture N times smaller",
-    )
-    add("--rotate", action="store_true", help="then turn it clockwise, unless the file states its own turn")
-    add(
-        "--crop", nargs=4, type=int, metavar=_SIDES, help="then keep only this part of it; -1 is the far edge"
-    )
+    add_framing(add)
     add(
         "--static",
         nargs="?",
@@ -54,6 +45,14 @@ def add(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="most frames drawn at once (default: 16; 64 on a GPU)",
     )
+
+
+def add_framing(add: Add) -> None:
+    add(
+        "--resize_factor", type=positive(int), default=1, metavar="N", help="first shrink the picture N times"
+    )
+    add("--rotate", action="store_true", help="then turn it clockwise, unless the file states its own turn")
+    add("--crop", nargs=4, type=int, metavar=_SIDES, help="then keep only this part; -1 is the far edge")
 
 
 def _truth(text: str) -> bool:

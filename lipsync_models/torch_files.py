@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 
 _NOT_DOWNLOADED = {b"<": "a web page", b"version https://git-lfs": "a Git LFS pointer"}
+_ADVICE = "if you trust it, save its state dict alone with torch.save"
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")  # of DataParallel and torch.compile
 _STORAGES = {
     "FloatStorage": torch.float32,
     "HalfStorage": torch.float16,
@@ -37,15 +39,14 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
         if called := re.search(r"GLOBAL ([\w.]+)", str(error)):
-            raise BadWeights(
-                f"it holds more than tensors, and reading it would run code: {called[1]}"
-            ) from error
+            raise BadWeights(f"reading it would run code, {called[1]}; {_ADVICE}") from error
         if "Unsupported operand" in str(error):
-            raise BadWeights("it is damaged, or a kind of pickle whose reading would run code") from error
+            raise BadWeights(f"it is damaged, or reading it would run code; {_ADVICE}") from error
         raise BadWeights("it is cut short or damaged") from error
-    content = content.get("state_dict", content) if isinstance(content, dict) else None
+    if isinstance(content, dict):
+        content = content.get("state_dict", content.get("model_state_dict", content))
     found = content.items() if isinstance(content, dict) else ()
-    return {str(name).removeprefix("module."): each for name, each in found if isinstance(each, Tensor)}
+    return {_WRAPPERS.sub("", str(name)): each for name, each in found if isinstance(each, Tensor)}
 
 
 def _content(path: Path, opening: bytes) -> object:

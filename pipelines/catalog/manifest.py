@@ -116,13 +116,15 @@ def _read(location: str, columns: tuple[str, ...], settings: tuple[str, ...]) ->
     known = [PREFIX + name for name in settings]
     table = read_table(location, [("id",), ("video",), ("audio", *SCRIPTS)], wanted={*columns, *known})
     for column in table.columns:
-        # The prefix alone makes short names look alike.
-        alike = get_close_matches(column.removeprefix(PREFIX.rstrip("_")).lstrip("_"), settings, cutoff=0.7)
-        if column not in known and (
-            meant := get_close_matches(column, [PREFIX + name for name in alike], 1, cutoff=0.85)
-        ):
+        if column not in known and (meant := _misspelt(column, settings)):
             raise LipsyncError(f"{location}: the column {column!r} is no setting; is {meant[0]} meant?")
     return table
+
+
+def _misspelt(column: str, settings: tuple[str, ...]) -> list[str]:
+    """The column that was meant, if any. The prefix makes short names look alike, so the rest must too."""
+    alike = get_close_matches(re.sub("^option_*", "", column), settings, cutoff=0.7)
+    return get_close_matches(column, [PREFIX + name for name in alike], 1, cutoff=0.85)
 
 
 def _with_script(item: Item, text: str, file: str, voice: str, folder: str) -> Item:

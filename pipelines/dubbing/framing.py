@@ -6,6 +6,7 @@ from fractions import Fraction
 from pipelines.dubbing.options import Options, Sides
 from pipelines.errors import UnusableFile
 from pipelines.faces.boxes import SMALLEST_SIDE, Boxing, Edges
+from pipelines.media.layout import Orientation
 from pipelines.media.video import Video
 from pipelines.media.window import Window
 
@@ -13,8 +14,7 @@ from pipelines.media.window import Window
 def reframed(video: Video, options: Options) -> Video:
     """Shrunk, turned and cropped, in that order; and held still."""
     layout = video.layout
-    # The flag is for decoders that overlook a phone's turn. This one has made it already.
-    if options.rotate and not layout.orientation.transposed:
+    if options.rotate and not _states_its_turn(video):
         layout = layout.turned_clockwise()
     if options.crop or options.resize_factor > 1:
         size = layout.size[0] // options.resize_factor, layout.size[1] // options.resize_factor
@@ -24,7 +24,8 @@ def reframed(video: Video, options: Options) -> Video:
             )
         left, top, right, bottom = _within(size, options.crop or (0, -1, 0, -1), "crop", video)
         # With an odd side, the video would not play everywhere.
-        width, height = (right - left) // 2 * 2, (bottom - top) // 2 * 2
+        rows = 4 if layout.first_field else 2  # nor with an odd field
+        width, height = (right - left) // 2 * 2, (bottom - top) // rows * rows
         layout = layout.through(Window(left, top, width, height, options.resize_factor))
     video = replace(video, layout=layout)
     if options.static or (video.still and options.fps):
@@ -40,23 +41,36 @@ def boxing(video: Video, options: Options) -> Boxing:
         return left * aspect, top, right * aspect, bottom
 
     fixed = edges(*_within(video.layout.size, options.box, "box", video)) if options.box else None
-    pads = edges(*(options.pads[side] for side in (2, 0, 3, 1))) if options.pads else None
-    return Boxing(pads, options.smooth, fixed)
+    if not options.pads:
+        return Boxing(None, options.smooth, fixed)
+    top, bottom, left, right = options.pads
+    return Boxing(edges(left, top, right, bottom), options.smooth, fixed)
 
 
 def ignored(source: Video, options: Options, crops_boxes: bool) -> dict[str, str]:
     """The options that were given and change nothing, each with the reason."""
-    reasons = {}
-    if options.rotate and source.layout.orientation.transposed:
-        reasons["--rotate"] = "the file states its own turn, and is upright already"
-    if options.fps and not (source.still or options.static) and _exact(options.fps) != source.rate:
-        reasons["--fps"] = "a video keeps its own rate"
-    if options.box and options.speaker:
-        reasons["--speaker"] = "--box names the face"
-    if options.box or not crops_boxes:
-        why = "--box is taken as it is" if crops_boxes else "this model does not crop by a box"
-        reasons |= dict.fromkeys(["--pads"] * bool(options.pads) + ["--nosmooth"] * (not options.smooth), why)
+    reasons, other_detector = {}, options.detector != Options.detector
+
+    def note(reason: str, **flags: object) -> None:
+        reasons.update({f"--{name}": reason for name, given in flags.items() if given})
+
+    if _states_its_turn(source):
+        note("the file states its own turn, and is upright already", rotate=options.rotate)
+    if not (source.still or options.static):
+        note("a video keeps its own rate", fps=options.fps and _exact(options.fps) != source.rate)
+    if options.box:
+        note("--box names the face", speaker=options.speaker)
+    if not crops_boxes:
+        note("this model does not crop by a box", pads=options.pads, nosmooth=not options.smooth)
+    elif options.box:
+        note("--box is taken as it is", pads=options.pads, nosmooth=not options.smooth)
+        note("with --box no face is looked for", tracks=options.tracks, detector=other_detector)
     return reasons
+
+
+def _states_its_turn(video: Video) -> bool:
+    """`--rotate` is for decoders that overlook a phone's turn. This one has made it already."""
+    return video.layout.orientation != Orientation()
 
 
 def _exact(fps: float) -> Fraction:

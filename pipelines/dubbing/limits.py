@@ -28,7 +28,7 @@ def check_outputs(named: Sequence[Location | None], inputs: Sequence[Location | 
 
 def check_video(video: Video) -> Video:
     layout, name = video.layout, str(video.path)
-    width, height = layout.stored_size
+    width, height = layout.size if video.still else layout.stored_size  # one frame may be shrunk to fit
     if max(width, height) > LONGEST_SIDE or width * height > MOST_PIXELS:
         limit = (
             f"{LONGEST_SIDE} on a side, and as many pixels as {LONGEST_SIDE} x {MOST_PIXELS // LONGEST_SIDE}"

@@ -100,12 +100,17 @@ class Options:
             raise LipsyncError("the label must be one line of text")
 
     def _check_framing(self) -> None:
-        for name, nothing in (("crop", (0, -1, 0, -1)), ("box", (-1,) * 4), ("pads", None)):
+        for name in ("crop", "box", "pads"):
             if (sides := getattr(self, name)) is None:
                 continue
             if not isinstance(sides, tuple | list) or [isinstance(n, Integral) for n in sides] != [True] * 4:
                 raise LipsyncError(f"the {name} must be four whole numbers: top, bottom, left and right")
-            object.__setattr__(self, name, None if tuple(sides) == nothing else tuple(map(int, sides)))
+            sides = tuple(map(int, sides))
+            means_none = {"crop": sides == (0, -1, 0, -1), "box": sides[0] == -1}.get(name)
+            object.__setattr__(self, name, None if means_none else sides)
+        for name in ("rotate", "static", "smooth"):
+            if getattr(self, name) not in (True, False):
+                raise LipsyncError(f"{name} must be True or False, not {getattr(self, name)!r}")
         for name in ("resize_factor", *_NOT_DECIDING_OUTPUT):
             if (count := getattr(self, name)) != getattr(Options, name) and not (
                 isinstance(count, Integral) and int(count) > 0
@@ -113,3 +118,4 @@ class Options:
                 raise LipsyncError(f"{name} must be a whole number above zero, not {count!r}")
         if self.fps is not None and not (isinstance(self.fps, Real) and _RATES[0] <= self.fps <= _RATES[1]):
             raise LipsyncError(f"the fps must be from {_RATES[0]} to {_RATES[1]}, not {self.fps!r}")
+        object.__setattr__(self, "fps", self.fps and float(self.fps))

@@ -1,10 +1,11 @@
 """A dub's first pass: finding who is in a video, or reading that from saved tracks."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
@@ -35,9 +36,12 @@ class Survey:
     tracks: FaceTracks
     people: list[Person]
     reused: bool
+    frames: int
+    seconds: float
+    """These two are the whole video's; as its file states them, if not all of it was tracked."""
 
-    def faces_in(self, box: Edges) -> str:
-        """Their numbers, as a speaker is named, the most prominent first."""
+    def faces_in(self, box: Edges) -> str | None:
+        """Their numbers, as a speaker is named, the most prominent first. None if it rules nobody out."""
         inside = [
             person
             for person in sorted(self.people, key=lambda person: -person.prominence)
@@ -45,7 +49,9 @@ class Survey:
         ]
         if not inside:
             raise LipsyncError("no face was found in the box, and this model needs one; see `lipsync faces`")
-        return ",".join(str(person.number) for person in inside)
+        return (
+            None if len(inside) == len(self.people) > 1 else ",".join(str(person.number) for person in inside)
+        )
 
     def last_shot(self) -> range:
         """Its frames. A moment of black at the very end is no shot, and one begins after a dissolve."""
@@ -68,40 +74,50 @@ def surveying(
     follow: Follow,
     progress: Callable[[str, int | None], tqdm],
     assumed: Edges | None = None,
+    until: float = math.inf,
 ) -> Iterator[Callable[[], Survey]]:
     """Starts on another thread, and gives a function that waits for it. Leaving the block calls it off.
 
     With a box that is `assumed` to hold the face, none is looked for, and there are no tracks to save.
+    Tracking stops at the first frame after `until` seconds.
     """
     location, called_off = os.fspath((not assumed and options.tracks) or ""), Event()
     reused = bool(location) and storage.exists(location)
+    settings = (options if video.still else replace(options, fps=None)).tracking
+    expected = round(until * video.rate) if until < video.seconds else video.expected_frames
 
     def pictures() -> Iterator[Picture]:
-        with progress("Tracking", video.expected_frames) as bar, closing(video.pictures()) as decoded:
+        with progress("Tracking", expected) as bar, closing(video.pictures()) as decoded:
             for picture in counted(decoded, bar):
                 if called_off.is_set():
                     raise InterruptedError
                 limits.check_duration(video.path, float(picture.time))  # not every file states its length
                 yield picture
+                if picture.time > until:
+                    return
 
     def survey(path: Path) -> Survey:
         fingerprint = storage.digest(str(video.path)) if location else None
         if not reused:
             moments = _shots(pictures()) if assumed else follow(pictures())
-            write_tracks(path, moments, fingerprint, options.tracking)
+            write_tracks(path, moments, fingerprint, settings)
         tracks = FaceTracks.open(path)
         if tracks.video != fingerprint:
             raise UnusableFile(location, "holds the face tracks of another video", "name a new file")
-        if tracks.settings != options.tracking:
-            made_with = tracks.settings or "the defaults"
+        if tracks.settings != settings:
+            theirs, ours = (each or "the default options" for each in (tracks.settings, settings))
             raise UnusableFile(
-                location, f"holds face tracks of other options, {made_with}", "name a new file"
+                location, f"holds face tracks made with {theirs}, not {ours}", "name a new file"
             )
+        partly = tracks.times[-1] > until
         if not (people := [_person_in(assumed, tracks)] if assumed else people_in(tracks)):
-            raise UnusableFile(str(video.path), "no face found")
+            raise UnusableFile(
+                str(video.path), "no face found" + f" in its first {until:.1f} s" * int(partly)
+            )
         if location and not reused:
             storage.upload(path, location)
-        return Survey(tracks, people, reused)
+        frames, seconds = (video.expected_frames or 0, video.seconds) if partly else (0, 0)
+        return Survey(tracks, people, reused, max(len(tracks.times), frames), max(tracks.seconds, seconds))
 
     with ExitStack() as stack:
         if reused:

@@ -1,5 +1,6 @@
 """Dubbing one video: a pass to track its faces, and a pass to paint and encode."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
@@ -39,6 +40,7 @@ from pipelines.speech.spoken import Speech
 from pipelines.speech.synthesis import Voice, load_voice
 
 _DEFAULTS = Options()
+_SECONDS_TRACKED_PAST_THE_CUT = 1  # smoothing and fades look ahead
 
 
 def hear_lazily(speech: Speech, face_models: str | None = None) -> np.ndarray:
@@ -85,17 +87,15 @@ class Dubber:
             return draft.report
 
     def faces(
-        self, face: Location, tracks: Location | None = None, detector: str = Options.detector
+        self, face: Location, tracks: Location | None = None, options: Options = _DEFAULTS
     ) -> list[Face]:
         """The faces in a video, and how much of each a dub would change if no speaker is named."""
-        with self.casting(face, Options(tracks=tracks, detector=detector)) as (survey, chosen):
+        with self.casting(face, replace(options, tracks=tracks or options.tracks)) as (survey, chosen):
             return report.faces(survey, chosen)
 
     def track(self, face: Path, options: Options) -> None:
         """Only save the tracks that the options name."""
-        with self._surveying(
-            framing.reframed(limits.check_video(Video.open(face)), options), options
-        ) as survey:
+        with self._surveying(_framed(Video.open(face), options), options) as survey:
             survey()
 
     @contextmanager
@@ -103,7 +103,7 @@ class Dubber:
         """Who is in a video, and who would be dubbed."""
         limits.check_outputs([options.tracks], inputs=[face])
         with ExitStack() as stack:
-            video = limits.check_video(Video.open(stack.enter_context(storage.local_copy(os.fspath(face)))))
+            video = _framed(Video.open(stack.enter_context(storage.local_copy(os.fspath(face)))), options)
             await_survey = stack.enter_context(self._surveying(video, options))
             voice, survey = _own_voice(video, stack), await_survey()
             yield survey, cast(survey.people, survey.tracks, voice, None, self._hear)
@@ -129,8 +129,8 @@ class Dubber:
             def fetched(location: Location) -> Path:
                 return stack.enter_context(storage.local_copy(os.fspath(location)))
 
-            source = limits.check_video(Video.open(fetched(face)))
-            delivery.plan(video := framing.reframed(source, options))
+            source = Video.open(fetched(face))
+            delivery.plan(video := _framed(source, options))
             if isinstance(audio, Script):
                 voiceover = self._speak(audio, stack)
                 sound = voiceover.sound
@@ -144,13 +144,17 @@ class Dubber:
             report_draft.write_text(draft.report.to_json())
             yield draft
 
-    def _surveying(self, video: Video, options: Options) -> AbstractContextManager[Callable[[], Survey]]:
+    def _surveying(
+        self, video: Video, options: Options, until: float = math.inf
+    ) -> AbstractContextManager[Callable[[], Survey]]:
         box = framing.boxing(video, options).fixed
-        detector, batch_size = self._detector(options.detector), options.face_det_batch_size
-        follow = partial(follow_faces, networks=self._networks, detector=detector, batch_size=batch_size)
-        return surveying(
-            video, options, follow, self._progress, box if box and self._engine().crops_boxes else None
+        assumed = box if box and self._engine().crops_boxes else None
+        detector, batch_size = (
+            None if assumed else self._detector(options.detector),
+            options.face_det_batch_size,
         )
+        follow = partial(follow_faces, networks=self._networks, detector=detector, batch_size=batch_size)
+        return surveying(video, options, follow, self._progress, assumed, until)
 
     def _speak(self, script: Script, stack: ExitStack) -> Voiceover:
         voice = self._voice(script)
@@ -174,7 +178,7 @@ class Dubber:
         stack: ExitStack,
     ) -> Draft:
         started = monotonic()
-        await_survey = stack.enter_context(self._surveying(video, options))
+        await_survey = stack.enter_context(self._surveying(video, options, _worth_tracking(sound, options)))
         speech = stack.enter_context(closing(Speech(driver, only_speech=bool(options.speech or voiceover))))
         seconds = speech.seconds if driver is sound else sound.measured_seconds()
         limits.check_duration(sound.path, seconds)
@@ -193,6 +197,10 @@ class Dubber:
             seconds,
             options.length,
         )
+        if chosen.takes[0]["frame"][0] >= timeline.kept:
+            raise UnusableFile(
+                str(video.path), "no face to dub", f"before the sound ends, at {seconds:.1f} s"
+            )
         surveyed, pace = monotonic(), Pace.of(video, self._engine(), options.wav2lip_batch_size)
         boxing = boxing if self._engine().crops_boxes else Boxing()
         with (
@@ -213,8 +221,8 @@ class Dubber:
             frames_dubbed=int((chosen.fates[frames] == Fate.DUBBED).sum()),
             frames_passed=report.passed(chosen.fates[frames]),
             frames_added=len(frames) - timeline.kept,
-            frames_cut=len(tracks.times) - timeline.kept,
-            video_seconds=round(tracks.seconds, 3) if len(tracks.times) > 1 else None,
+            frames_cut=survey.frames - timeline.kept,
+            video_seconds=round(survey.seconds, 3) if len(tracks.times) > 1 else None,
             sound_seconds=round(seconds, 3),
             review=report.reviews(frames, times, chosen, timeline, speech, voice),
             faces=report.faces(survey, chosen),
@@ -224,6 +232,17 @@ class Dubber:
         )
         result = voiceover.added_to(result) if voiceover else result
         return Draft(delivery.draft, result, frames, tracks, chosen, speech)
+
+
+def _framed(source: Video, options: Options) -> Video:
+    return limits.check_video(framing.reframed(source, options))
+
+
+def _worth_tracking(sound: Sound, options: Options) -> float:
+    """In seconds. Saved tracks, and the numbers of faces, are those of a whole video."""
+    if options.length != "sound" or options.tracks or options.speaker:
+        return math.inf
+    return sound.measured_seconds() + _SECONDS_TRACKED_PAST_THE_CUT
 
 
 def _own_voice(video: Video, stack: ExitStack) -> Speech | None:

@@ -13,6 +13,7 @@ from lipsync_models.inference import FAITHFUL_DB, FastGenerator, best_device, de
 from lipsync_models.layers import to_faces
 from pipelines.dubbing.crops import Crops
 from pipelines.dubbing.engine import Cue, Engine, LookAhead, Painter, Prepare, Take
+from pipelines.errors import LipsyncError
 from pipelines.faces.landmarks import facing, mouth_opening
 from pipelines.media.picture import Picture
 from pipelines.references import Model
@@ -56,8 +57,10 @@ class Wav2LipEngine(Engine):
 
     def _fit_for(self, face: torch.Tensor, mel: torch.Tensor) -> FastGenerator:
         """Weights come from anywhere, and some do not bear rounding to 16 bits."""
-        generators = {self._quick, self._exact}
-        if len(generators) == 1 or decibels(*(each(face, face, mel) for each in generators)) >= FAITHFUL_DB:
+        truth = self._exact(face, face, mel)
+        if truth.isnan().any():
+            raise LipsyncError(f"{self.name} draws NaN: its weights are damaged, or diverged")
+        if self._quick is self._exact or decibels(self._quick(face, face, mel), truth) >= FAITHFUL_DB:
             return self._quick
         return self._exact
 

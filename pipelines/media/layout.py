@@ -48,8 +48,8 @@ class Layout:
     orientation: Orientation
     pixel_aspect: Fraction
     """Of the upright picture."""
-    chroma: str
-    """420, 422 or 444."""
+    subsampling: str
+    """420, 422 or 444: its `chroma`, unless a side is odd."""
     colour: Colour
     transparent: bool
     profile: bytes | None
@@ -80,7 +80,7 @@ class Layout:
             (frame.width, frame.height),
             orientation,
             1 / aspect if orientation.transposed else aspect,
-            _chroma(frame, still, orientation.transposed),
+            _subsampling(frame, still, orientation.transposed),
             colour,
             _is_transparent(frame),
             profile,
@@ -88,6 +88,11 @@ class Layout:
             side_data(frame, "MASTERING_DISPLAY_METADATA"),
             side_data(frame, "CONTENT_LIGHT_LEVEL"),
         )
+
+    @property
+    def chroma(self) -> str:
+        """Codecs hold odd sizes only with full-size colour planes."""
+        return "444" if any(side % 2 for side in self.size) else self.subsampling
 
     @property
     def format(self) -> str:
@@ -110,7 +115,7 @@ class Layout:
             self._tagged(),
             orientation=Orientation(not old.transposed, -old.down, old.across),
             pixel_aspect=1 / self.pixel_aspect,
-            chroma="444" if self.chroma == "422" else self.chroma,
+            subsampling="444" if self.subsampling == "422" else self.subsampling,
             first_field=None,
         )
 
@@ -154,9 +159,7 @@ def plane_arrays(frame: av.VideoFrame) -> list[np.ndarray]:
     ]
 
 
-def _chroma(frame: av.VideoFrame, still: bool, transposed: bool) -> str:
-    if frame.width % 2 or frame.height % 2:  # codecs hold odd sizes only with full-size colour planes
-        return "444"
+def _subsampling(frame: av.VideoFrame, still: bool, transposed: bool) -> str:
     source = frame.format
     grey = len(source.components) < 3 and not source.has_palette
     if still or grey or source.chroma_height(2) < 2:  # a photograph becomes the video that plays anywhere

@@ -104,8 +104,11 @@ class _VideoTrack:
         height, width = picture.planes[0].shape
         if not codec.is_open:
             codec.width, codec.height = width, height
-        frame = av.VideoFrame(width, height, self._layout.format)
-        for target, plane in zip(plane_arrays(frame), picture.planes, strict=True):
+        planes, chroma = picture.planes, self._layout.chroma
+        if self._layout.first_field and height % 4 and chroma == "420" and "420" not in codec.pix_fmt:
+            planes, chroma = (planes[0], *map(_doubled_by_field, planes[1:])), "422"
+        frame = av.VideoFrame(width, height, planar_format(chroma, self._layout.colour.bits))
+        for target, plane in zip(plane_arrays(frame), planes, strict=True):
             target[:] = plane
         frame.colorspace, frame.color_primaries = colour.matrix, colour.primaries
         frame.color_trc, frame.color_range = colour.transfer, color_range(colour.full_range)
@@ -128,6 +131,13 @@ class _VideoTrack:
             # Without a duration, the last frame of an MP4 is never shown.
             packet.duration = self._durations.pop(packet.pts or 0)
             self._container.mux(packet)
+
+
+def _doubled_by_field(colour: np.ndarray) -> np.ndarray:
+    """FFmpeg would read past the end of a field that lacks its last row of colour."""
+    rows = np.arange(2 * len(colour))
+    rows = rows // 4 * 2 + rows % 2
+    return colour[np.where(rows < len(colour), rows, rows - 2)]
 
 
 class _SoundTrack:

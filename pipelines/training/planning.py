@@ -87,6 +87,8 @@ def lineage_of(request: Request, dataset: Dataset, mark: str) -> list[str]:
 
 def check_batch(request: Request, batch_size: int, workers: int, passes: int) -> None:
     fewest = 2 if request.model == "expert" else 1  # an expert's negatives come from its own batch
+    if batch_size < fewest:
+        raise LipsyncError(f"an expert needs a --batch-size of at least {fewest}")
     if batch_size % (workers * passes) or batch_size // (workers * passes) < fewest:
         parts, options = (f" in {passes} passes", ", --accumulate") if passes > 1 else ("", "")
         raise LipsyncError(

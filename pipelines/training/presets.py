@@ -4,7 +4,7 @@ import math
 
 from lipsync_models import architectures
 from lipsync_models.architectures import Architecture
-from lipsync_models.crops import CropSpec
+from lipsync_models.crops import BOX, CropSpec
 from lipsync_models.lips import LipsConfig
 from lipsync_models.losses import GeneratorLoss
 from lipsync_models.obamanet import ObamaNetConfig
@@ -28,7 +28,8 @@ def expert_recipe(preset: str, crop: CropSpec) -> ExpertRecipe:
     if preset == "small":
         optimisation = Optimisation(3e-3, decay=True)
         return ExpertRecipe(network, optimisation, 64, 3_000, windows_per_clip=8, augmentation=_GENTLE)
-    return ExpertRecipe(network, Optimisation(1e-3), batch_size=64, steps=300_000)
+    rate = 1e-4 if crop.geometry == BOX else 1e-3  # that of the authors' weights, or that of their paper
+    return ExpertRecipe(network, Optimisation(rate), batch_size=64, steps=300_000)
 
 
 def generator_recipe(preset: str, crop: CropSpec) -> GeneratorRecipe:

@@ -64,6 +64,9 @@ def test_the_expert_and_the_discriminator_give_the_originals_outputs(authors_fil
         authors.save_script,
         torch.save,
         lambda state, path: torch.save({"state_dict": state, "optimizer": None}, path),
+        lambda state, path: torch.save(
+            {"model_state_dict": {f"_orig_mod.module.{k}": v for k, v in state.items()}}, path
+        ),
         lambda state, path: safetensors.torch.save_file({k: v.contiguous() for k, v in state.items()}, path),
     ],
 )

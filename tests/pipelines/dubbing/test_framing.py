@@ -22,6 +22,7 @@ from pipelines.faces.boxes import Boxing
 from pipelines.faces.mouths import LOWER_EDGE, OUTLINE, UPPER_EDGE
 from pipelines.faces.paste import mouth_and_jaw_mask
 from pipelines.faces.tracking import Sightings
+from pipelines.media.encodings import Encoding
 from pipelines.media.video import Video
 from tests.support import changed, psnr, read_frames, tone, write_media
 
@@ -108,9 +109,30 @@ def test_rotate_does_not_turn_a_phones_video_twice(blobs, tmp_path):
         write_media(tmp_path / "a.mp4", sideways, rotation=-90),
         write_media(tmp_path / "b.mp4", sideways),
     )
-    for path in (tagged, bare):
+    upside_down = write_media(tmp_path / "c.mp4", np.rot90(blobs[1], 2, axes=(1, 2)), rotation=180)
+    for path in (tagged, bare, upside_down):
         assert psnr(first_picture(path, rotate=True), blobs[1][0]) > 36
     assert framing.ignored(Video.open(tagged), Options(rotate=True), True).keys() == {"--rotate"}
+
+
+def test_an_odd_photograph_or_interlaced_video_is_framed_to_play_anywhere(blobs, tmp_path):
+    cv2.imwrite(str(photo := tmp_path / "odd.png"), (odd := blobs[1][0, :119, :159])[..., ::-1])
+    fields = write_media(tmp_path / "fields.mp4", blobs[1], options={"flags": "+ildct"})
+    for path, size in ((photo, (158, 102)), (fields, (160, 100))):
+        layout = framing.reframed(Video.open(path), Options(crop=(0, 102, 0, -1))).layout
+        assert (layout.size, Encoding.choose("a.mp4", layout).chroma) == (size, "420")
+    assert psnr(first_picture(photo, crop=(0, 102, 0, -1)), odd[:102, :158]) > 34
+
+
+def test_only_what_the_sound_reaches_is_tracked(smudger, talker, beep, tmp_path):
+    source, out = write_media(tmp_path / "in.mp4", talker[:50]), tmp_path / "out.mp4"
+    report = smudger.dub(source, beep, out, Options(length="sound"))
+    assert (report.frames_dubbed, report.frames_cut, report.video_seconds) == (8, 42, 2)
+    assert report.faces[0].end < 1.4
+    for black, message in ((10, "before the sound ends, at 0.3 s"), (40, "no face found in its first 1.3 s")):
+        late = write_media(tmp_path / "late.mp4", [*[talker[0] * 0] * black, *talker[:5]])
+        with pytest.raises(LipsyncError, match=message):
+            smudger.dub(late, beep, out, Options(length="sound"))
 
 
 def test_untagged_hd_keeps_its_colours_when_it_is_shrunk(boxer, beep, tmp_path):
@@ -140,7 +162,7 @@ def test_a_box_needs_no_face_and_only_its_lower_half_changes(boxer, blobs, beep,
     assert 56 <= rows.min() < 66 and 92 < rows.max() < 100
     assert 90 <= columns.min() < 98 and 142 < columns.max() < 150
     assert (report.frames_dubbed, report.faces[0].box) == (8, [90, 20, 150, 100])
-    assert report.options_ignored.keys() == {"--pads", "--fps"}
+    assert report.options_ignored.keys() == {"--pads", "--fps", "--tracks"}
     assert not (tmp_path / "tracks").exists()
 
 
@@ -171,16 +193,17 @@ def test_pads_move_what_is_drawn_and_batches_do_not(boxer, short, beep, tmp_path
 
 def test_tracks_of_another_framing_are_refused(smudger, short, beep, tmp_path):
     options = Options(tracks=tmp_path / "tracks.npz", crop=(40, -1, 40, -1))
-    reports = [smudger.dub(short, beep, tmp_path / "out.mp4", options) for _ in range(2)]
-    assert [report.tracks_reused for report in reports] == [False, True]
+    assert smudger.faces(short, options=options)
+    assert smudger.dub(short, beep, tmp_path / "out.mp4", replace(options, fps=25)).tracks_reused
     with av.open(tmp_path / "out.mp4") as out:
         assert (out.streams.video[0].width, out.streams.video[0].height) == (320, 248)
-    with pytest.raises(LipsyncError, match=r"other options, crop=\[40, -1, 40, -1\]"):
+    with pytest.raises(LipsyncError, match=r"made with crop=\[40, -1, 40, -1\], not the default"):
         smudger.dub(short, beep, tmp_path / "out.mp4", replace(options, crop=None))
 
 
 def test_the_originals_defaults_mean_nothing():
     assert Options(crop=[0, -1, 0, -1], box=[-1, -1, -1, -1], resize_factor=1) == Options()
+    assert Options(box=(-1, 0, 0, 0), fps=np.float32(30)).tracking == Options(fps=30).tracking
 
 
 @pytest.mark.parametrize(
@@ -190,6 +213,7 @@ def test_the_originals_defaults_mean_nothing():
         ({"box": "1 2 3 4"}, "four whole numbers"),
         ({"resize_factor": 0.5}, "whole number above zero"),
         ({"fps": float("nan")}, "from 1 to 240"),
+        ({"static": "False"}, "True or False"),
         ({"detector": "s3fd"}, "mediapipe or retinaface"),
         ({"crop": (100, 50, 0, -1)}, "the crop holds next to nothing"),
         ({"box": (0, 100, 170, 300)}, "the box holds next to nothing.*160 x 120"),

@@ -11,7 +11,7 @@ from lipsync_models.crops import GEOMETRIES, CropSpec
 from lipsync_models.generator import Generator
 from lipsync_models.inference import FastGenerator, decibels
 from lipsync_models.layers import to_faces
-from pipelines.api import Dubber, Options, load_dubber
+from pipelines.api import Dubber, LipsyncError, Options, load_dubber
 from pipelines.dubbing import wav2lip
 from pipelines.dubbing.crops import Crops
 from pipelines.dubbing.engine import Cue, Take
@@ -106,6 +106,15 @@ def test_weights_that_overflow_in_16_bits_are_run_in_32_and_threads_keep_the_ord
         Dubber(lambda engine=engine: engine, face_models).dub(source, source, tmp_path / "out.mp4")
         dubs.append(read_frames(tmp_path / "out.mp4")[1])
     assert np.array_equal(*dubs)
+
+
+def test_weights_that_have_diverged_are_refused(talker, face_models, tmp_path):
+    generator = trained_like(architectures.small().generator)
+    generator.head[0].norm.running_var[0] = torch.nan
+    source = write_media(tmp_path / "in.mp4", talker[20:22], tone(0.08))
+    dubber = Dubber(lambda: wav2lip.Wav2LipEngine(Model(generator, "sha256:0")), face_models)
+    with pytest.raises(LipsyncError, match="sha256:0 draws NaN"):
+        dubber.dub(source, source, tmp_path / "out.mp4")
 
 
 def test_the_authors_generator_sees_their_crop_in_their_colours_and_hears_from_the_frame_on(

@@ -128,11 +128,14 @@ def test_a_flash_and_a_beep_still_meet_after_ten_minutes_at_29_97(rewrite, tmp_p
     assert np.argmax(np.abs(read_sound(out)[1][0]) > 0.1) / rate == pytest.approx(seen, abs=0.005)
 
 
-def test_interlaced_video_of_486_rows_stays_so(rewrite, tmp_path):
-    frames = np.full((3, 486, 64, 3), 128, np.uint8)
+@pytest.mark.parametrize("codec", ["h264", "prores"])
+def test_interlaced_video_of_486_rows_stays_so_and_keeps_its_colour_to_the_last_row(codec, rewrite, tmp_path):
+    frames = np.full((3, 486, 64, 3), (200, 60, 40), np.uint8)
     source = write_media(tmp_path / "v.avi", frames, codec="mpeg2video", options={"flags": "+ildct"})
-    layout = Video.open(rewrite(source)).layout
-    assert (layout.stored_size, bool(layout.first_field)) == ((64, 486), True)
+    before, after = Video.open(source), Video.open(rewrite(source, "out.mov", codec=codec))
+    assert (after.layout.stored_size, bool(after.layout.first_field)) == ((64, 486), True)
+    for old, new in zip(next(before.pictures()).planes, next(after.pictures()).planes, strict=True):
+        assert abs(new / 2 ** (after.layout.colour.bits - 8) - old.mean()).max() < 3
 
 
 def cues(container):
