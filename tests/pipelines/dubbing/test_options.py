@@ -72,7 +72,7 @@ def test_saved_tracks_give_the_same_dub_without_tracking(dub, short, plain, tmp_
     tracks = tmp_path / "tracks" / "short.npz"
     first, out = dub(short, name="out.mkv", codec="ffv1", tracks=tracks)
     earlier, saved = read_frames(out)[1], tracks.read_bytes()
-    monkeypatch.setattr("pipelines.dubbing.video.follow_faces", None)
+    monkeypatch.delattr("pipelines.dubbing.survey.write_tracks")
     (moved := tmp_path / "moved.mp4").write_bytes(short.read_bytes())
     second, _ = dub(moved, name="out.mkv", codec="ffv1", tracks=tracks)
     assert (first.tracks_reused, second.tracks_reused) == (False, True)
@@ -158,7 +158,7 @@ def test_no_output_may_be_an_input_and_a_failure_keeps_the_earlier_one(dub, shor
 
 
 def test_what_is_past_the_limits_is_refused_before_any_tracking(dub, tmp_path, monkeypatch):
-    monkeypatch.setattr("pipelines.dubbing.video.follow_faces", None)
+    monkeypatch.delattr("pipelines.dubbing.survey.write_tracks")
     wide = np.zeros((2, 16, limits.LONGEST_SIDE + 2, 3), np.uint8)
     with pytest.raises(LipsyncError, match=r"too large \(8194 x 16"):
         dub(write_media(tmp_path / "wide.mp4", wide))
