@@ -11,7 +11,6 @@ import pytest
 
 from jobs.cli import COMMANDS, main
 from lipsync_models.expert import Expert
-from pipelines.faces.model_files import load_face_models
 from tests.support import (
     BIN,
     ROOT,
@@ -61,10 +60,9 @@ def test_unusable_input_is_one_line_and_exit_2(arguments, message, tmp_path, mon
     (tmp_path / "page.pth").write_text("<!DOCTYPE html>")
     write_media(tmp_path / "a.mp4", np.zeros((2, 64, 64, 3), np.uint8))
     write_media(tmp_path / "b.wav", sound=tone(0.1))
-    load_face_models()  # a first fetch would add a line
     untrained(tmp_path / "run/expert.safetensors", Expert)
     assert main(arguments.split()) == 2
-    (line,) = capfd.readouterr().err.splitlines()
+    (line,) = (line for line in capfd.readouterr().err.splitlines() if not line.startswith("Fetching "))
     assert message in line
 
 

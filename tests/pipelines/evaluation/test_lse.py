@@ -209,7 +209,7 @@ def test_a_file_that_would_run_code_is_refused_and_not_run(tmp_path):
     ("content", "cause"),
     [
         (None, "no such file"),
-        (b"", "not a PyTorch file"),
+        (b"", "it is empty"),
         (b"\n<!DOCTYPE html><title>404</title>", "a web page"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (10, "cut short"),
