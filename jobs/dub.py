@@ -48,11 +48,12 @@ def run(args: argparse.Namespace) -> int:
         if not args.checkpoint_path:
             raise LipsyncError("name the video to write in --outfile")
         args.outfile = wav2lip_flags.OUTFILE
+    wav2lip_flags.settle_model_and_length(args)
     if args.compare is True:
         args.compare = args.outfile.removesuffix(PurePosixPath(args.outfile).suffix) + ".compare.mp4"
     options = dub_options.options_from(args)
     audio = _what_is_heard(args)
-    dubber = load_dubber(dub_options.model_from(args), args.face_models, show_progress=True)
+    dubber = load_dubber(args.model, args.face_models, show_progress=True)
     report = dubber.dub(args.face, audio, args.outfile, options)
     print(
         f"Dubbed {report.frames_dubbed} of {report.frames} frames in {report.seconds:.1f} s: {args.outfile}"

@@ -65,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from pipelines.catalog.run import Catalog
 
-    args.model = dub_options.model_from(args)
+    wav2lip_flags.settle_model_and_length(args)
     given = {field.name: getattr(args, field.name) for field in fields(Request) if field.name in args}
     request = Request(**given, options=dub_options.options_from(args), redo_stale=args.redo == "stale")
     if args.dry_run:

@@ -6,7 +6,6 @@ from dataclasses import fields
 
 from jobs.command import REF_HELP
 from pipelines.dubbing.options import LABEL, LENGTHS, Options
-from pipelines.errors import LipsyncError
 from pipelines.faces.detectors import DETECTORS
 from pipelines.speech.synthesis import DEFAULT_VOICE
 
@@ -63,16 +62,7 @@ def add_what_is_written(add: Add, codecs: Sequence[str]) -> None:
     )
 
 
-def model_from(args: argparse.Namespace) -> str | None:
-    if args.model and args.checkpoint_path:
-        raise LipsyncError("--model and --checkpoint_path both name the model; give one")
-    if args.checkpoint_path == "":  # a script's unset variable
-        raise LipsyncError("--checkpoint_path is empty")
-    return args.model or args.checkpoint_path
-
-
 def options_from(args: argparse.Namespace) -> Options:
-    args.length = args.length or ("sound" if args.checkpoint_path else Options.length)
     return Options(
         **{field.name: getattr(args, field.name) for field in fields(Options) if field.name in args}
     )

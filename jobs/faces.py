@@ -18,14 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.api import Options, load_dubber
+    from pipelines.api import load_dubber
 
-    options = Options(
-        detector=args.detector, resize_factor=args.resize_factor, rotate=args.rotate, crop=args.crop
-    )
-    faces = load_dubber(face_models=args.face_models, show_progress=True).faces(
-        args.video, args.tracks, options
-    )
+    options = dub_options.options_from(args)
+    faces = load_dubber(face_models=args.face_models, show_progress=True).faces(args.video, options=options)
     if args.json:
         print(json.dumps([asdict(face) for face in faces]))
         return command.DONE

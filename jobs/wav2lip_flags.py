@@ -5,6 +5,8 @@ from configparser import ConfigParser
 
 from jobs.command import positive
 from jobs.dub_options import Add
+from pipelines.dubbing.options import Options
+from pipelines.errors import LipsyncError
 
 OUTFILE = "results/result_voice.mp4"
 _SIDES = ("TOP", "BOTTOM", "LEFT", "RIGHT")
@@ -53,6 +55,16 @@ def add_framing(add: Add) -> None:
     )
     add("--rotate", action="store_true", help="then turn it clockwise, unless the file states its own turn")
     add("--crop", nargs=4, type=int, metavar=_SIDES, help="then keep only this part; -1 is the far edge")
+
+
+def settle_model_and_length(args: argparse.Namespace) -> None:
+    """`--checkpoint_path` names the model, and changes the default length to the original's."""
+    if args.model and args.checkpoint_path:
+        raise LipsyncError("--model and --checkpoint_path both name the model; give one")
+    if args.checkpoint_path == "":  # a script's unset variable
+        raise LipsyncError("--checkpoint_path is empty")
+    args.model = args.model or args.checkpoint_path
+    args.length = args.length or ("sound" if args.checkpoint_path else Options.length)
 
 
 def _truth(text: str) -> bool:

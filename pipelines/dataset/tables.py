@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import pyarrow.parquet as pq
 from pipelines import storage
 from pipelines.dataset import schema
 from pipelines.errors import UnusableFile
+from pipelines.overlap import batched
 
 CLIPS_PER_GROUP = 16
 """A row group is what one request fetches, and what training shuffles."""
@@ -70,7 +70,7 @@ def rows_of(location: str, columns: Sequence[str] | None = None) -> Iterator[dic
 def as_parquet(rows: Iterable[dict[str, Any]], columns: pa.Schema) -> bytes:
     rows, content = iter(rows), pa.BufferOutputStream()
     with pq.ParquetWriter(content, columns, compression="zstd") as writer:
-        while some := list(islice(rows, _ROWS_AT_ONCE)):
+        for some in batched(rows, _ROWS_AT_ONCE):
             writer.write_table(pa.Table.from_pylist(some, columns))
     return content.getvalue().to_pybytes()
 

@@ -25,7 +25,6 @@ from pipelines.dubbing.timeline import Timeline
 from pipelines.dubbing.turns import Hear
 from pipelines.dubbing.voiceover import Voiceover, check_script, speaking
 from pipelines.errors import LipsyncError, UnusableFile
-from pipelines.faces.boxes import Boxing
 from pipelines.faces.detectors import Detector, load_detector
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
@@ -149,10 +148,8 @@ class Dubber:
     ) -> AbstractContextManager[Callable[[], Survey]]:
         box = framing.boxing(video, options).fixed
         assumed = box if box and self._engine().crops_boxes else None
-        detector, batch_size = (
-            None if assumed else self._detector(options.detector),
-            options.face_det_batch_size,
-        )
+        detector = None if assumed else self._detector(options.detector)
+        batch_size = options.face_det_batch_size
         follow = partial(follow_faces, networks=self._networks, detector=detector, batch_size=batch_size)
         return surveying(video, options, follow, self._progress, assumed, until)
 
@@ -202,7 +199,6 @@ class Dubber:
                 str(video.path), "no face to dub", f"before the sound ends, at {seconds:.1f} s"
             )
         surveyed, pace = monotonic(), Pace.of(video, self._engine(), options.wav2lip_batch_size)
-        boxing = boxing if self._engine().crops_boxes else Boxing()
         with (
             self._progress("Dubbing", round(timeline.kept * timeline.seconds / tracks.seconds)) as bar,
             closing(painted(video, tracks, chosen, timeline, prepare, boxing, pace)) as painting,
@@ -247,8 +243,8 @@ def _worth_tracking(sound: Sound, options: Options) -> float:
 
 def _own_voice(video: Video, stack: ExitStack) -> Speech | None:
     """A source's sound only helps to tell who talks, so one that is missing or broken is no obstacle."""
+    if video.still:
+        return None
     with suppress(UnusableFile):
-        return (
-            None if video.still else stack.enter_context(closing(Speech(Sound.open(video.path, video.start))))
-        )
+        return stack.enter_context(closing(Speech(Sound.open(video.path, video.start))))
     return None

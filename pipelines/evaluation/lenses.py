@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from lipsync_models.crops import CropSpec
+from lipsync_models.inference import best_device
 from pipelines import affine, storage
 from pipelines.errors import LipsyncError, UnusableFile, one_line
 from pipelines.media.picture import Picture
@@ -104,7 +105,7 @@ class _NetworkLens:
         return picture.sample(affine.compose(from_crop, to_crop), self.size)
 
     def features(self, views: np.ndarray) -> np.ndarray:
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = best_device()
         network, rows = self.network.to(device), np.empty((len(views), self.dimensions), np.float32)
         with torch.inference_mode():
             for start in range(0, len(views), _AT_ONCE):

@@ -9,7 +9,7 @@ from pipelines.errors import LipsyncError
 
 # Detectors that learnt from the same data as S3FD, WIDER FACE, end their boxes at the chin as the mesh does,
 # but begin higher by this share of the mesh's height. Stored datasets and weights depend on it.
-_FOREHEAD = 0.15
+FOREHEAD = 0.15
 SMALLEST_SIDE = 8
 
 Edges = tuple[float, float, float, float]
@@ -31,7 +31,7 @@ def face_boxes(landmarks: np.ndarray) -> np.ndarray:
     """The edges in each frame."""
     points = landmarks[..., :2]
     low, high = (ends.astype(float) + 0.5 for ends in (points.min(axis=1), points.max(axis=1)))
-    low[:, 1] -= _FOREHEAD * (high - low)[:, 1]
+    low[:, 1] -= FOREHEAD * (high - low)[:, 1]
     return np.hstack([low, high])
 
 

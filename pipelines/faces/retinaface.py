@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pipelines import affine
 from pipelines.errors import LipsyncError, one_line
+from pipelines.faces.boxes import FOREHEAD
 from pipelines.faces.networks import MARGIN, Region
 from pipelines.faces.retinaface_file import WeightFile, load_weight_file
 from pipelines.media.picture import Picture
@@ -28,7 +29,6 @@ except (ImportError, RuntimeError) as error:  # the latter from a torchvision bu
 # The longer side of what the network sees, at most. A face needs about 24 px of that.
 _VIEW, _CLOSE_VIEW = 480, 1920
 _MOST_PIXELS_AT_ONCE = _CLOSE_VIEW**2
-_BOX_HEIGHT = 1.15  # in heights of the mesh; the box takes in more forehead, and ends at the chin too
 
 
 class RetinaFace:
@@ -100,6 +100,6 @@ def _region(box: np.ndarray, points: np.ndarray) -> Region:
     # The eyes alone give no angle for a face that is turned aside.
     x, y = points[3:].mean(axis=0) - points[:2].mean(axis=0)
     angle = math.atan2(-x, y)
-    height = float((box[1] - box[0]).max()) / _BOX_HEIGHT
+    height = float((box[1] - box[0]).max()) / (1 + FOREHEAD)  # the mesh's
     down = np.array([-math.sin(angle), math.cos(angle)])
-    return Region(box.mean(axis=0) + down * height * (_BOX_HEIGHT - 1) / 2, height * MARGIN, angle)
+    return Region(box.mean(axis=0) + down * height * FOREHEAD / 2, height * MARGIN, angle)

@@ -40,7 +40,7 @@ class WeightFile:
                 raise self.refusal(str(error)) from error
 
     def refusal(self, cause: str) -> UnusableFile:
-        return _refusal(self.location, cause)
+        return UnusableFile(self.location, "not RetinaFace's weights", f"{cause}; remove it, and get {URL}")
 
     def save(self, folder: str) -> None:
         storage.write_bytes(storage.join(folder, posixpath.basename(self.location)), self.content)
@@ -56,14 +56,10 @@ def _read(folder: str) -> WeightFile:
     if not storage.exists(location := storage.join(folder, RELEASE)):
         advice = f"`lipsync face-models FOLDER --detector retinaface` saves it, or get {URL}"
         raise UnusableFile(location, "no such file", advice)
-    content = storage.read_bytes(location)
-    if hashlib.sha256(content).hexdigest() != _SHA256:
-        raise _refusal(location, "its SHA-256 differs")
-    return WeightFile(location, content)
-
-
-def _refusal(location: str, cause: str) -> UnusableFile:
-    return UnusableFile(location, "not RetinaFace's weights", f"{cause}; remove it, and get {URL}")
+    file = WeightFile(location, storage.read_bytes(location))
+    if hashlib.sha256(file.content).hexdigest() != _SHA256:
+        raise file.refusal("its SHA-256 differs")
+    return file
 
 
 def _fetch(folder: str) -> None:
