@@ -20,7 +20,8 @@ from lipsync_models.timing import FPS
 from pipelines.dataset.curation import Curation
 from pipelines.dataset.extraction import Extractor
 from pipelines.dubbing.engines import load_listener
-from pipelines.faces.model_files import load_face_models
+from pipelines.faces.lip_mesh import LipMesh
+from pipelines.faces.model_files import load_face_models, load_lip_mesh
 from pipelines.faces.networks import FaceNetworks
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
@@ -60,7 +61,9 @@ def main() -> None:
     parser.add_argument("videos", nargs="+", type=Path)
     videos = parser.parse_args().videos
     listener = load_listener()
-    extract = Extractor(CropSpec(), Curation(), FaceNetworks(load_face_models()), listener)
+    extract = Extractor(
+        CropSpec(), Curation(), FaceNetworks(load_face_models()), LipMesh(load_lip_mesh()), listener
+    )
     errors: dict[str, list[float]] = {"shifted": [], "unshifted": []}
     frames: dict[str, Counter[str]] = {name: Counter() for name in errors}
     offsets: dict[str, list[int | None]] = {name: [] for name in errors}

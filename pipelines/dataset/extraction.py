@@ -19,6 +19,7 @@ from pipelines.dataset.stretches import Losses, Stretch
 from pipelines.errors import UnusableFile
 from pipelines.faces.alignment import crop_transforms, landmarks_in_crops
 from pipelines.faces.detectors import Detector
+from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.people import people_in
 from pipelines.faces.track_file import FaceTracks, landmarks_of, write_tracks
@@ -46,11 +47,12 @@ class Extractor:
         crop: CropSpec,
         curation: Curation,
         networks: FaceNetworks,
+        lip_mesh: LipMesh,
         listener: Listener,
         detector: Detector | None = None,
     ) -> None:
         self._crop, self._curation, self._networks, self._listener = crop, curation, networks, listener
-        self._detector = detector
+        self._lip_mesh, self._detector = lip_mesh, detector
 
     def __call__(self, path: Path, keep: Callable[[dict[str, Any]], None]) -> Findings:
         """Give `keep` the columns that come from the footage, for each clip."""
@@ -65,7 +67,8 @@ class Extractor:
             with closing(Speech(sound)) as speech:
                 checks = SoundChecks(speech, sound_faults, self._listener, self._curation, losses)
                 clips, findings = checks(stretches)
-                for clip in _cropped(_long_enough(clips, losses), pictures, tracks, self._crop):
+                kept = _long_enough(clips, losses)
+                for clip in _cropped(kept, pictures, tracks, self._crop, self._lip_mesh):
                     columns = _columns(clip, speech, findings.corrected_ms, self._crop)
                     keep({**columns, "source_frames": len(tracks.times)})
         return replace(findings, drops=losses.drops())
@@ -135,16 +138,22 @@ def _long_enough(stretches: list[Stretch], losses: Losses) -> list[Stretch]:
 
 
 def _cropped(
-    stretches: list[Stretch], pictures: Iterable[Picture], tracks: FaceTracks, crop: CropSpec
+    stretches: list[Stretch],
+    pictures: Iterable[Picture],
+    tracks: FaceTracks,
+    crop: CropSpec,
+    lip_mesh: LipMesh,
 ) -> Iterator[_Clip]:
-    """In the order in which they end. Decoding stops with the last."""
+    """Crop each stretch and refine its lip landmarks. Clips are yielded in the order in which they end."""
     waiting = sorted(stretches, key=lambda stretch: (stretch.frames.start, stretch.track), reverse=True)
     active: list[_Clip] = []
     for index, picture in enumerate(pictures):
         while waiting and waiting[-1].frames.start == index:
             active.append(_Clip.of(waiting.pop(), tracks, crop))
         for clip in active:
-            clip.crops.append(picture.sample(clip.transforms[len(clip.crops)], crop.size))
+            position = len(clip.crops)
+            clip.crops.append(picture.sample(clip.transforms[position], crop.size))
+            clip.landmarks[position] = lip_mesh.refine(picture, clip.landmarks[position])
             if index == clip.frames[-1]:
                 yield clip
         active = [clip for clip in active if index < clip.frames[-1]]

@@ -82,10 +82,10 @@ def fingerprint_of(curation: Curation) -> str:
 def pickled_examiner(crop: CropSpec, curation: Curation, face_models: str | None) -> bytes:
     """With the models in it, so that no worker needs a network."""
     from pipelines.dubbing.engines import load_listener
-    from pipelines.faces.model_files import load_face_models
+    from pipelines.faces.model_files import load_face_models, load_lip_mesh
 
     detector = load_detector(curation.detector, face_models)
-    models = load_face_models(face_models), load_listener(face_models), detector
+    models = load_face_models(face_models), load_lip_mesh(face_models), load_listener(face_models), detector
     return pickle.dumps(partial(_Examiner, crop, curation, *models))
 
 
@@ -154,12 +154,20 @@ class _Examiner:
     """Runs in a process of its own."""
 
     def __init__(
-        self, crop: CropSpec, curation: Curation, face_models: Any, listener: Any, detector: Detector | None
+        self,
+        crop: CropSpec,
+        curation: Curation,
+        face_models: Any,
+        lip_mesh: bytes,
+        listener: Any,
+        detector: Detector | None,
     ) -> None:
         from pipelines.dataset.extraction import Extractor
+        from pipelines.faces.lip_mesh import LipMesh
         from pipelines.faces.networks import FaceNetworks
 
-        self._extract = Extractor(crop, curation, FaceNetworks(face_models), listener, detector)
+        networks = FaceNetworks(face_models)
+        self._extract = Extractor(crop, curation, networks, LipMesh(lip_mesh), listener, detector)
 
     def examine(self, video: Path, spool: Path) -> Findings | Drop | OSError:
         """An `OSError`, such as a full disk, is the machine's fault."""

@@ -46,6 +46,12 @@ class LipMesh:
         in_features = affine.apply(from_window, points[0, _CURVES] / _STRIDE) + _BIAS / _STRIDE
         return affine.apply(affine.invert(to_features), in_features)
 
+    def refine(self, picture: Picture, landmarks: np.ndarray) -> np.ndarray:
+        """Return a copy of a face's (468, 3) landmarks in which this mesh has placed the lip curves."""
+        refined = landmarks.copy()
+        refined[OUTLINE[:JAW], :2] = self.lips(picture, landmarks)
+        return refined
+
 
 def _window(lips: np.ndarray) -> np.ndarray:
     """The map from a window onto the box round some lips, level with their corners."""

@@ -58,8 +58,10 @@ def from_folder_or_cache(
 ) -> Loaded:
     """From `folder` or `LIPSYNC_FACE_MODELS`; with neither, from the cache, fetched if need be."""
     folder = folder or os.environ.get(FOLDER_VARIABLE)
-    if folder:
-        return read(folder)
+    return read(folder) if folder else from_cache(read, fetch)
+
+
+def from_cache(read: Callable[[str], Loaded], fetch: Callable[[str], None]) -> Loaded:
     try:
         return read(cache_folder())
     except UnusableFile:
@@ -73,7 +75,7 @@ def save_face_models(models: FaceModels, folder: str) -> None:
 
 
 def load_lip_mesh(folder: str | None = None) -> bytes:
-    """Only the morph engine needs this one."""
+    """Load the attention mesh, which places the lips more exactly. Tracking does not need it."""
     return from_folder_or_cache(folder, partial(_checked, _LIP_MESH), _fetch)
 
 

@@ -12,6 +12,8 @@ from pipelines.dataset.extraction import Extractor
 from pipelines.dataset.schema import unpack_landmarks
 from pipelines.errors import UnusableFile
 from pipelines.faces.landmarks import OUTER_EYE_CORNERS
+from pipelines.faces.lip_mesh import LipMesh
+from pipelines.faces.model_files import load_lip_mesh
 from pipelines.media.crop_clips import decode_crops
 from tests.support import music, read_sound, tone, write_media
 
@@ -26,9 +28,13 @@ def said(footage):
 
 @pytest.fixture
 def extract(networks, listener):
+    lip_mesh = LipMesh(load_lip_mesh())
+
     def extract(path, size=96, **curation):
         rows = []
-        found = Extractor(CropSpec(size), Curation(**curation), networks, listener)(path, rows.append)
+        found = Extractor(CropSpec(size), Curation(**curation), networks, lip_mesh, listener)(
+            path, rows.append
+        )
         return rows, found
 
     return extract
