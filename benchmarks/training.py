@@ -75,13 +75,14 @@ def generator(preset: str, count: int) -> Step:
 
 
 def lips(preset: str, count: int) -> Step:
-    shape = (count, LIPS_WINDOW)
+    shape, width = (count, LIPS_WINDOW), speech_encoder.KNOWN_FEATURES[speech_encoder.FEATURES].width
     batch = LipsBatch(
-        features=torch.randn(*shape, speech_encoder.WIDTH),
+        features=torch.randn(*shape, width),
         movements=torch.randn(*shape, len(SPREADS)) / 20,
         seen=torch.ones(shape, dtype=torch.bool),
-        spoken_features=torch.randn(*shape, speech_encoder.WIDTH),
+        spoken_features=torch.randn(*shape, width),
         visemes=torch.randint(visemes.COUNT, shape),
+        teacher_movements=torch.randn(2 * count, LIPS_WINDOW, len(SPREADS)) / 20,
         pictured_movements=torch.rand(count, len(SPREADS)) / 10,
         places=torch.rand(count, 8, 24, 3) / 10,
         tones=torch.rand(count, 8, 24, 2),

@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--preset",
-        choices=["small", "paper", "hd"],
-        help="default: small, or paper for a dataset of box crops",
+        choices=["small", "paper", "hd", "large"],
+        help="default: small, or paper for a dataset of box crops. The lips model is small or large",
     )
     parser.add_argument(
         "--workers", type=count, metavar="N", help="default: one for each GPU, or one without"
@@ -54,8 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="M",
         help="of speech that teaches the lips to shut on p, b and m (default: up to 30)",
     )
+    parser.add_argument("--teacher", metavar="REF", help="a lips model whose predictions are learnt too")
     parser.add_argument(
-        "--speaker", metavar="NAME", help="whose obamanet or voice it is, if the dataset has several"
+        "--recordings", metavar="FOLDER", help="sound files of speech, for the teacher to label"
+    )
+    parser.add_argument(
+        "--speaker",
+        metavar="NAME",
+        help="whose obamanet or voice it is, if the dataset has several; or for whom to fine-tune the lips",
     )
     parser.add_argument(
         "--language", metavar="CODE", help="in which a voice says numbers, such as de (default: en)"
@@ -85,10 +91,15 @@ def run(args: argparse.Namespace) -> int:
     given = {
         field.name: value for field in fields(Request) if (value := getattr(args, field.name)) is not None
     }
-    trained = train(Request(**given), command.STARTED)
+    request = Request(**given)
+    trained = train(request, command.STARTED)
     standing, done = trained.standing, "Had already trained" if trained.was_finished else "Trained"
     print(f"{done} the {args.model} for {standing.step} steps: {trained.weights}")
-    print("  " + ", ".join(f"{name} {value:.4f}" for name, value in standing.latest.metrics.items()))
+    print(f"  {_figures(standing.latest.metrics)}")
+    if request.starts and standing.initial.metrics:
+        print(f"  Before training: {_figures(standing.initial.metrics)}")
+        if standing.initial.shortfall <= standing.best.shortfall:
+            print("  No step did better on the val split than the model that the run started from")
     if standing.best.step != standing.step:
         print(
             f"  Step {standing.best.step} did better on the val split, and is in {args.out.rstrip('/')}/best"
@@ -102,6 +113,10 @@ def run(args: argparse.Namespace) -> int:
             + (f" and models:/{args.register}" if "@" in args.register else "")
         )
     return command.DONE
+
+
+def _figures(metrics: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
 
 
 if __name__ == "__main__":

@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout1d, gelu
+from torch.nn.functional import gelu
 
 from lipsync_models import speech_encoder, visemes
 from lipsync_models.interior import Interior
 
 SPREADS = (0.055, 0.035, 0.07, 0.03)
 """How much each measure varies in speech."""
+USUAL_OPENING = 0.15
+"""How far the mouth that the model predicts is open in speech."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,12 @@ class Lips(nn.Module):
     def __init__(self, config: LipsConfig) -> None:
         super().__init__()
         self.config = config
+        width = speech_encoder.KNOWN_FEATURES[config.audio_features].width
         self.members = nn.ModuleList(
-            _Convolutions(config.channels, config.dilations, len(SPREADS)) for _ in range(config.members)
+            _Convolutions(width, config.channels, config.dilations, len(SPREADS))
+            for _ in range(config.members)
         )
-        self.visemes = _Convolutions(config.viseme_channels, config.viseme_dilations, visemes.COUNT)
+        self.visemes = _Convolutions(width, config.viseme_channels, config.viseme_dilations, visemes.COUNT)
         self.interior = Interior(len(SPREADS))
         # Until it is trained, it favours no viseme, and so leaves the movements alone.
         nn.init.zeros_(self.visemes.exit[1].get_parameter("weight"))
@@ -60,9 +64,9 @@ class Lips(nn.Module):
 
 
 class _Convolutions(nn.Module):
-    def __init__(self, channels: int, dilations: tuple[int, ...], outputs: int) -> None:
+    def __init__(self, inputs: int, channels: int, dilations: tuple[int, ...], outputs: int) -> None:
         super().__init__()
-        self.entry = nn.Linear(speech_encoder.WIDTH, channels)
+        self.entry = nn.Linear(inputs, channels)
         self.norms = nn.ModuleList(nn.LayerNorm(channels) for _ in dilations)
         self.convolutions = nn.ModuleList(
             nn.Conv1d(channels, channels, 3, padding=dilation, dilation=dilation) for dilation in dilations
@@ -70,7 +74,7 @@ class _Convolutions(nn.Module):
         self.exit = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, outputs))
 
     def forward(self, features: Tensor) -> Tensor:
-        hidden = self.entry(dropout1d(features.mT, 0.1, self.training).mT)
+        hidden = self.entry(features)
         for norm, convolution in zip(self.norms, self.convolutions, strict=True):
             hidden = hidden + gelu(convolution(norm(hidden).mT)).mT
         return self.exit(hidden)

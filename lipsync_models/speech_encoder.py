@@ -1,6 +1,7 @@
-"""Whisper tiny's encoder, frozen: speech features that carry over between voices."""
+"""Whisper's encoder, frozen: speech features that carry over between voices."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -9,16 +10,43 @@ from torch.nn.functional import gelu, layer_norm, scaled_dot_product_attention
 from lipsync_models import audio
 from lipsync_models.timing import SPEECH_RATE
 
-FEATURES = "whisper-tiny-2-4"
-"""The name under which weight files record these features."""
 
-WIDTH = 768
-"""The second layer's output, which follows the sound closely, then the last one's, which knows phonemes."""
+@dataclass(frozen=True)
+class Whisper:
+    """One size of Whisper, and how many of its encoder's layers are kept."""
+
+    repository: str
+    channels: int
+    layers: int
+
+
+@dataclass(frozen=True)
+class Features:
+    """The outputs of some of an encoder's layers, counted from 1, side by side."""
+
+    whisper: Whisper
+    layers: tuple[int, ...]
+
+    @property
+    def width(self) -> int:
+        return self.whisper.channels * len(self.layers)
+
+
+TINY, SMALL = Whisper("openai/whisper-tiny", 384, 4), Whisper("openai/whisper-small", 768, 6)
+
+FEATURES, LARGE_FEATURES = "whisper-tiny-2-3", "whisper-small-4-6"
+KNOWN_FEATURES = {
+    FEATURES: Features(TINY, (2, 3)),
+    LARGE_FEATURES: Features(SMALL, (4, 6)),
+    "whisper-tiny-2-4": Features(TINY, (2, 4)),  # lips models of 0.7.0 and earlier
+}
+"""The names are those that weight files record. Middle layers predict a mouth best."""
+
 RATE = SPEECH_RATE
 """Steps a second. Step i is centred on sample 320 i."""
 HOP = audio.SAMPLE_RATE // RATE
 
-_LAYERS, _CHANNELS, _HEADS, _POSITIONS = 4, 384, 6, 1500
+_CHANNELS_PER_HEAD, _POSITIONS = 64, 1500
 _FFT_SIZE = 400
 _DECADES_HEARD = 8.0  # below the loudest band
 _LOUDNESS = 0.1
@@ -27,29 +55,35 @@ _LOUDNESS = 0.1
 class SpeechEncoder(nn.Module):
     """Its parts have the names that they have in the published checkpoint."""
 
-    def __init__(self) -> None:
+    def __init__(self, features: str = FEATURES) -> None:
         super().__init__()
-        self.conv1 = nn.Conv1d(audio.BANDS, _CHANNELS, 3, padding=1)
-        self.conv2 = nn.Conv1d(_CHANNELS, _CHANNELS, 3, stride=2, padding=1)
-        self.embed_positions = nn.ParameterDict({"weight": torch.empty(_POSITIONS, _CHANNELS)})
-        self.layers = nn.Sequential(*(_Layer() for _ in range(_LAYERS)))
+        self.features = KNOWN_FEATURES[features]
+        channels = self.features.whisper.channels
+        self.conv1 = nn.Conv1d(audio.BANDS, channels, 3, padding=1)
+        self.conv2 = nn.Conv1d(channels, channels, 3, stride=2, padding=1)
+        self.embed_positions = nn.ParameterDict({"weight": torch.empty(_POSITIONS, channels)})
+        self.layers = nn.Sequential(*(_Layer(channels) for _ in range(self.features.whisper.layers)))
 
     @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "SpeechEncoder":
+    def from_tensors(cls, tensors: Mapping[str, Tensor], features: str = FEATURES) -> "SpeechEncoder":
         with torch.device("meta"):
-            encoder = cls()
+            encoder = cls(features)
         encoder.load_state_dict(tensors, assign=True)
         return encoder.float().requires_grad_(False).eval()
 
     def forward(self, samples: Tensor) -> Tensor:
-        """(batch, samples) at 16 kHz and any level, up to 30 s, as (batch, steps, WIDTH)."""
+        """Encode (batch, samples) at 16 kHz and any level, up to 30 s, as (batch, steps, features)."""
         return self.encode(log_mel(samples))
 
     def encode(self, mel: Tensor) -> Tensor:
-        steps = gelu(self.conv2(gelu(self.conv1(mel)))).mT
-        early = self.layers[:2](steps + self.embed_positions["weight"][: steps.shape[1]])
-        late = self.layers[2:](early)
-        return torch.cat([layer_norm(features, (_CHANNELS,)) for features in (early, late)], dim=2)
+        steps = gelu(self.conv2(gelu(self.conv1(mel.to(self.conv1.weight))))).mT
+        steps = steps + self.embed_positions["weight"][: steps.shape[1]]
+        outputs = []
+        for number in range(1, max(self.features.layers) + 1):
+            steps = self.layers[number - 1](steps)
+            if number in self.features.layers:
+                outputs.append(layer_norm(steps, steps.shape[2:]))
+        return torch.cat(outputs, dim=2).float()
 
 
 def levels(samples: Tensor) -> Tensor:
@@ -72,22 +106,22 @@ def log_mel(samples: Tensor) -> Tensor:
 
 
 class _Layer(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        self.self_attn_layer_norm = nn.LayerNorm(_CHANNELS)
+        self.self_attn_layer_norm = nn.LayerNorm(channels)
         self.self_attn = nn.ModuleDict(
             {
-                f"{name}_proj": nn.Linear(_CHANNELS, _CHANNELS, bias=name != "k")
+                f"{name}_proj": nn.Linear(channels, channels, bias=name != "k")
                 for name in ("q", "k", "v", "out")
             }
         )
-        self.final_layer_norm = nn.LayerNorm(_CHANNELS)
-        self.fc1, self.fc2 = nn.Linear(_CHANNELS, 4 * _CHANNELS), nn.Linear(4 * _CHANNELS, _CHANNELS)
+        self.final_layer_norm = nn.LayerNorm(channels)
+        self.fc1, self.fc2 = nn.Linear(channels, 4 * channels), nn.Linear(4 * channels, channels)
 
     def forward(self, steps: Tensor) -> Tensor:
         normed = self.self_attn_layer_norm(steps)
         query, key, value = (
-            self.self_attn[f"{name}_proj"](normed).unflatten(2, (_HEADS, -1)).transpose(1, 2)
+            self.self_attn[f"{name}_proj"](normed).unflatten(2, (-1, _CHANNELS_PER_HEAD)).transpose(1, 2)
             for name in "qkv"
         )
         attended = scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)

@@ -28,5 +28,7 @@ _SOUNDS = (
 )
 
 COUNT = len(_SOUNDS)
-REST, SHUT = 0, 1
+REST, SHUT, LIP_ON_TEETH = 0, 1, 2
+UNKNOWN = -1
+"""The label of speech whose sounds are not known."""
 OF_SYMBOL = {symbol: viseme for viseme, symbols in enumerate(_SOUNDS) for symbol in symbols}

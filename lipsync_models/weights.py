@@ -17,9 +17,11 @@ from lipsync_models.generator import Generator, GeneratorConfig
 from lipsync_models.lips import Lips, LipsConfig
 from lipsync_models.obamanet import ObamaNet, ObamaNetConfig
 from lipsync_models.reader import Reader, ReaderConfig
+from lipsync_models.speech_encoder import KNOWN_FEATURES
 from lipsync_models.torch_files import BadWeights, read_tensors
 
 FORMAT, VERSION = "lipsync-weights", 1
+_MISDESCRIBED = "its tensors do not match its description"
 
 Network = Expert | Generator | Discriminator | Lips | ObamaNet | Reader
 KINDS: dict[str, tuple[Any, TypeAdapter[Any]]] = {
@@ -78,11 +80,20 @@ def _described(header: dict[str, str], tensors: dict[str, torch.Tensor]) -> Netw
     cls, adapter = KINDS[header["kind"]]
     try:
         config = adapter.validate_json(header.get("config", ""))
+    except ValidationError as error:
+        raise BadWeights(_MISDESCRIBED) from error
+    _require_known_features(config)
+    try:
         with torch.device("meta"):  # a header must not get to allocate what the file does not hold
             network = cls(config)
         network.load_state_dict(tensors, assign=True)
-    except (ValidationError, ValueError, RuntimeError) as error:
-        raise BadWeights("its tensors do not match its description") from error
-    if getattr(config, "audio_features", None) != getattr(type(config), "audio_features", None):
-        raise BadWeights(f"it needs the audio features {config.audio_features!r}; upgrade lipsync")
+    except (ValueError, RuntimeError) as error:
+        raise BadWeights(_MISDESCRIBED) from error
     return network
+
+
+def _require_known_features(config: Any) -> None:
+    usual = getattr(type(config), "audio_features", None)
+    known = KNOWN_FEATURES if isinstance(config, LipsConfig) else [usual]
+    if getattr(config, "audio_features", None) not in known:
+        raise BadWeights(f"it needs the audio features {config.audio_features!r}; upgrade lipsync")

@@ -48,6 +48,14 @@ class Clip:
     def pcm(self) -> np.ndarray:
         return self._values("audio")
 
+    @cached_property
+    def source(self) -> str:
+        return self._row["source"][0].as_py()
+
+    @cached_property
+    def speaker(self) -> str:
+        return self._row["speaker"][0].as_py()
+
     @property
     def transcript(self) -> str:
         return self._row["transcript"][0].as_py() or ""

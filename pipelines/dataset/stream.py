@@ -5,7 +5,7 @@ No worker's stream ends, so uneven shards cannot put workers out of step.
 """
 
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
@@ -55,6 +55,12 @@ class ClipPool:
         """In proportion to their length."""
         frames = rng.integers(self._ends[-1], size=count)
         return [self.clips[index] for index in np.searchsorted(self._ends, frames, "right")]
+
+    def draw_by_weight(
+        self, count: int, rng: np.random.Generator, weight: Callable[[Clip], float]
+    ) -> list[Clip]:
+        weights = np.array([weight(clip) for clip in self.clips])
+        return [self.clips[index] for index in rng.choice(len(weights), count, p=weights / weights.sum())]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from pipelines.dubbing.obamanet import ObamaNetEngine
 from pipelines.dubbing.wav2lip import Wav2LipEngine
 from pipelines.faces.model_files import load_lip_mesh
 from pipelines.references import BUILT_IN, Model, load_model
-from pipelines.speech.encoder_file import load_speech_encoder
 from pipelines.speech.listener import Listener
 
 
@@ -27,7 +26,7 @@ class DubbingModel:
 
 def load_listener(face_models: str | None = None) -> Listener:
     """The built-in one, which tells whose voice a source has, whatever the engine."""
-    return Listener(load_model(BUILT_IN, Lips).network, load_speech_encoder(face_models))
+    return Listener.of(load_model(BUILT_IN, Lips).network, face_models)
 
 
 def load_weights(reference: str | None = None) -> Model[Generator | Lips | ObamaNet]:
@@ -48,7 +47,7 @@ def engine_loader(
     if isinstance(model.network, ObamaNet):
         return partial(ObamaNetEngine, cast(Model[ObamaNet], model))
     if not (listener := built_in) or model.name != load_weights().name:
-        listener = Listener(model.network, load_speech_encoder(face_models))
+        listener = Listener.of(model.network, face_models)
     return partial(MorphEngine, cast(Model[Lips], model), listener, load_lip_mesh(face_models))
 
 

@@ -10,7 +10,7 @@ from lipsync_models import audio
 from lipsync_models.expert import Expert
 from lipsync_models.layers import to_faces
 from lipsync_models.lips import Lips
-from lipsync_models.speech_encoder import HOP, RATE, SpeechEncoder
+from lipsync_models.speech_encoder import HOP, RATE
 from lipsync_models.timing import FPS
 from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS
 from pipelines.faces import mouths
@@ -19,7 +19,6 @@ from pipelines.faces.tracking import Track
 from pipelines.media.video import Video
 from pipelines.progress import pulsing
 from pipelines.references import BUILT_IN, Model, load_model
-from pipelines.speech.encoder_file import load_speech_encoder
 from pipelines.speech.listener import Listener
 
 _AT_ONCE = 128
@@ -43,7 +42,7 @@ def load_critic(expert: str | None = None, face_models: str | None = None) -> Cr
 
 
 def load_shape_critic(face_models: str | None = None) -> "ShapeCritic":
-    return ShapeCritic(load_model(BUILT_IN, Lips), load_speech_encoder(face_models))
+    return ShapeCritic(load_model(BUILT_IN, Lips), face_models)
 
 
 class ShapeCritic:
@@ -51,8 +50,8 @@ class ShapeCritic:
 
     stillness = SHAPE_STILLNESS
 
-    def __init__(self, lips: Model[Lips], encoder: SpeechEncoder) -> None:
-        self.listener = Listener(lips.network, encoder)
+    def __init__(self, lips: Model[Lips], face_models: str | None = None) -> None:
+        self.listener = Listener.of(lips.network, face_models)
         self.name, self.lineage = f"lips {lips.name}", lips.lineage
 
     def listen(self, speech: np.ndarray) -> np.ndarray:

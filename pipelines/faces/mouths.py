@@ -21,6 +21,12 @@ OUTLINE = np.array([*_LIPS, _JAW])
 TOP, UPPER_EDGE, LOWER_EDGE, BOTTOM, JAW = range(5)
 """The top of the upper lip, the two edges of the aperture, the bottom of the lower lip, and the jaw."""
 MIDDLE = slice(4, 7)
+OPENING, WIDTH, DROP, FULLNESS = range(4)
+"""The measures of a shape: the gap between the lips, the width, the jaw's drop and the lips' thickness."""
+EXPRESSION_SECONDS = 0.6
+"""The width of the Gaussian that averages speech out of a mouth's movements, and leaves its expression."""
+CORNER_SHARE = 0.2
+"""How far the corners of a mouth sink, as a share of how far it opens."""
 SHUT = 0.015
 """The opening that the mesh reports for lips that touch."""
 
@@ -67,6 +73,12 @@ def resting_shape(shapes: np.ndarray) -> np.ndarray:
     opening = shapes[:, 0]
     nearest = np.median(shapes[opening <= np.quantile(opening, _SHUT_SHARE)], axis=0)
     return nearest - max(nearest[0] - SHUT, 0) * changes_with_opening(shapes)
+
+
+def usual_opening(opening: np.ndarray) -> float:
+    """Return the mean of an opening weighted by itself, so that time spent at rest counts for nothing."""
+    opening = opening.clip(min=0)
+    return float((opening**2).sum() / max(opening.sum(), 1e-9))
 
 
 def changes_with_opening(shapes: np.ndarray) -> np.ndarray:

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 from platformdirs import user_cache_path
 
 from lipsync_models.audio import SAMPLE_RATE
+from lipsync_models.speech_encoder import TINY
 from pipelines import storage
 from pipelines.progress import progress_bar
 from pipelines.speech import hub, voices
-from pipelines.speech.encoder_file import WHISPER
 from pipelines.speech.voices import LabellingVoice, Utterance
 
 
@@ -53,6 +53,6 @@ def random_sentence(rng: np.random.Generator) -> str:
 @cache
 def _words() -> np.ndarray:
     """The tokens of Whisper's vocabulary that start a word, which it lists commonest first."""
-    ranks = json.loads(hub.fetch(WHISPER, "vocab.json").read_bytes())
+    ranks = json.loads(hub.fetch(TINY.repository, "vocab.json").read_bytes())
     word = re.compile("\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}(a|(?=.*[aeiouy])[a-z]{2,})")
     return np.array([token[1:] for token in sorted(ranks, key=ranks.get) if word.fullmatch(token)])

@@ -5,10 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from lipsync_models.hearing import WINDOW, hear, skim
+from lipsync_models.hearing import BITE, WINDOW, hear, skim
 from lipsync_models.lips import SPREADS, Lips
 from lipsync_models.speech_encoder import HOP, RATE, SpeechEncoder
 from pipelines.media.timing import between_rows
+from pipelines.speech.encoder_file import load_speech_encoder
 from pipelines.speech.spoken import Speech
 
 _BLOCK = 32 * WINDOW  # in steps
@@ -20,19 +21,28 @@ class Listener:
     lips: Lips
     encoder: SpeechEncoder
 
+    @classmethod
+    def of(cls, lips: Lips, face_models: str | None = None) -> "Listener":
+        """Load the encoder that a lips model was trained with."""
+        return cls(lips, load_speech_encoder(face_models, lips.config.audio_features))
+
     def __call__(self, speech: np.ndarray) -> np.ndarray:
         """The (steps, 4) movements that say a mono 16 kHz track."""
-        return hear(speech, self.encoder, self.lips)
+        return hear(speech, self.encoder, self.lips)[:, :BITE]
 
     def in_blocks(self, speech: Speech) -> np.ndarray:
-        """The same for a track of any length. Each block is heard with a window of its neighbours."""
+        """Return the (steps, 4) movements that say a track of any length."""
+        return self.articulation(speech)[:, :BITE]
+
+    def articulation(self, speech: Speech) -> np.ndarray:
+        """Return those movements and the `BITE`. Each block is heard with a window of its neighbours."""
         if self in speech.movements:
             return speech.movements[self]
         blocks = []
         for first in range(0, len(speech) // HOP + 1, _BLOCK):
             before = min(first, WINDOW)
             samples = speech[(first - before) * HOP : min((first + _BLOCK + WINDOW) * HOP, len(speech))]
-            blocks.append(self(samples)[before:][:_BLOCK])
+            blocks.append(hear(samples, self.encoder, self.lips)[before:][:_BLOCK])
         # Beyond its end a table repeats its last row, which must be the mouth at rest.
         return speech.movements.setdefault(self, np.pad(np.concatenate(blocks), ((0, 1), (0, 0))))
 

@@ -41,6 +41,8 @@ class Standing:
     """In the data, of each worker."""
     latest: Validated = Validated()
     best: Validated = Validated()
+    initial: Validated = Validated()
+    """The validation before the first step, which a fine-tuned model should improve on."""
 
 
 _STANDING = TypeAdapter(Standing)

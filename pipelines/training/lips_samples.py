@@ -1,4 +1,4 @@
-"""Windows of sound with what a mouth does in them, varied so that one speaker stands for many."""
+"""Windows of sound with what a mouth does in them, varied so that each speaker stands for many."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,6 @@ from lipsync_models.hearing import WINDOW
 from lipsync_models.speech_encoder import HOP, RATE
 from lipsync_models.timing import FPS
 from pipelines.dataset.clips import Clip
-from pipelines.faces import mouths
 from pipelines.media.colour import LUMA
 from pipelines.media.timing import between_rows
 from pipelines.speech.voices import LABEL_RATE, Utterance
@@ -21,14 +20,16 @@ from pipelines.training import acoustics
 from pipelines.training.splicing import spliced
 
 # Playing faster raises the voice; a faster tempo does not.
-_SPEEDS, _TEMPOS = (0.85, 1.3), (0.85, 1.35)
-_SPLICED_SHARE = 0.5
+_SPEEDS, _TEMPOS = (0.8, 1.25), (0.8, 1.25)
+_SPLICED_SHARE = 0.4
 _CLEAN_SHARE = 0.4  # noise hides the breath that lips part for
 _APERTURE_COLUMNS, _APERTURE_ROWS = 24, 8
 
 
 class Window(NamedTuple):
     mel: Tensor
+    clean_mel: Tensor
+    """The same speech without the added room, noise and microphone. A teacher hears this one."""
     movements: np.ndarray
     seen: np.ndarray
     """The steps for which the movements are known."""
@@ -36,37 +37,35 @@ class Window(NamedTuple):
     """Negative where they are not known."""
 
 
-def filmed(clips: Sequence[Clip], rng: np.random.Generator) -> Window:
-    """From one of the clips, or spliced from them all."""
-    if rng.random() < _SPLICED_SHARE:
-        pcm, movements = spliced([(clip.pcm, movements_of(clip)) for clip in clips], rng)
-    else:
-        clip = clips[int(rng.integers(len(clips)))]
-        pcm, movements = clip.pcm, movements_of(clip)
-    mel, times = _varied(pcm, rng)
+def filmed(takes: Sequence[tuple[np.ndarray, np.ndarray]], rng: np.random.Generator) -> Window:
+    """Cut a window from the first of one speaker's takes, or splice it from all of them.
+
+    A take is a clip's samples, with a movement for each of its frames.
+    """
+    pcm, movements = spliced(takes, rng) if rng.random() < _SPLICED_SHARE else takes[0]
+    mel, clean_mel, times = _varied(pcm, rng)
     frames = times * FPS
     seen = (frames >= 0) & (frames < len(movements))
-    return Window(mel, between_rows(movements, frames), seen, np.full(WINDOW, -1))
+    return Window(mel, clean_mel, between_rows(movements, frames), seen, np.full(WINDOW, visemes.UNKNOWN))
 
 
-def synthetic(utterance: Utterance, rng: np.random.Generator) -> Window:
-    mel, times = _varied(utterance.pcm, rng)
+def spoken(utterance: Utterance, rng: np.random.Generator) -> Window:
+    """Cut a window from speech that has no picture."""
+    mel, clean_mel, times = _varied(utterance.pcm, rng)
     padded = np.pad(utterance.visemes, 1, constant_values=visemes.REST)
     labels = padded.take(np.rint(times * LABEL_RATE).astype(int) + 1, mode="clip")
-    return Window(mel, np.zeros((WINDOW, 4)), np.zeros(WINDOW, bool), labels)
+    return Window(mel, clean_mel, np.zeros((WINDOW, 4)), np.zeros(WINDOW, bool), labels)
 
 
 def speechless(rng: np.random.Generator) -> Window:
     mel = speech_encoder.log_mel(torch.from_numpy(acoustics.no_speech(WINDOW * HOP, rng))[None])[0]
-    return Window(mel, np.zeros((WINDOW, 4)), np.ones(WINDOW, bool), np.full(WINDOW, visemes.REST))
+    return Window(mel, mel, np.zeros((WINDOW, 4)), np.ones(WINDOW, bool), np.full(WINDOW, visemes.REST))
 
 
-def movements_of(clip: Clip) -> np.ndarray:
-    return clip.shapes - mouths.resting_shape(clip.shapes)
-
-
-def widest_mouth(clip: Clip, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The most open of a few frames: its movement, and places in its aperture with the tones there."""
+def widest_mouth(
+    clip: Clip, movements: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Pick the most open of a few frames. Return its movement, places in its aperture, and their tones."""
     frame = max(rng.integers(len(clip), size=6), key=lambda index: clip.shapes[index, 0])
     upper, lower = cv2.resize(clip.aperture[frame], (_APERTURE_COLUMNS, 2))
     down = np.linspace(0.15, 0.85, _APERTURE_ROWS, dtype=np.float32)[:, None]
@@ -80,11 +79,14 @@ def widest_mouth(clip: Clip, rng: np.random.Generator) -> tuple[np.ndarray, np.n
     tint = face / (face @ LUMA) - 1
     colourfulness = (rgb / (rgb @ LUMA)[..., None] - 1) @ tint / (tint @ tint + 1e-3)
     tones = np.dstack([(rgb @ LUMA) / (face @ LUMA), colourfulness])
-    return movements_of(clip)[frame], np.dstack([across, down * gaps, (1 - down) * gaps]), tones
+    return movements[frame], np.dstack([across, down * gaps, (1 - down) * gaps]), tones
 
 
-def _varied(pcm: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, np.ndarray]:
-    """The mel of some window in another voice, pace and room, and the moments that its steps were at."""
+def _varied(pcm: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, Tensor, np.ndarray]:
+    """Cut a random window, and change its voice and its pace.
+
+    Returns its mel in some room, its clean mel, and the moments of `pcm` that its steps show.
+    """
     speed, tempo = (np.exp(rng.uniform(*np.log(limits))) for limits in (_SPEEDS, _TEMPOS))
     heard = int(WINDOW * tempo / 5) * 5 * HOP  # round lengths keep the Fourier transforms fast
     taken = int(heard * speed / 800) * 800
@@ -92,10 +94,15 @@ def _varied(pcm: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, np.ndarr
     start = round(rng.uniform(margin, len(pcm) - margin) - taken / 2)
     part = pcm[max(start, 0) : start + taken].astype(np.float32)
     samples = audio.stretched(np.pad(part, (max(-start, 0), taken))[:taken], heard / taken)
+    mel = clean_mel = _paced_mel(samples)
     if rng.random() >= _CLEAN_SHARE:
-        samples = acoustics.as_recorded(samples, rng)
+        mel = _paced_mel(acoustics.as_recorded(samples, rng))
+    return mel, clean_mel, start / audio.SAMPLE_RATE + np.arange(WINDOW) / RATE * (taken / HOP / WINDOW)
+
+
+def _paced_mel(samples: np.ndarray) -> Tensor:
+    """Return the mel of some samples, stretched or squeezed in time to fill a window."""
     mel = speech_encoder.log_mel(torch.from_numpy(samples)[None])[0]
-    columns = torch.arange(2 * WINDOW) * (heard / HOP / WINDOW)
+    columns = torch.arange(2 * WINDOW) * (len(samples) / HOP / WINDOW)
     before = columns.long().clamp(max=mel.shape[1] - 2)
-    paced = mel[:, before].lerp(mel[:, before + 1], (columns - before).clamp(max=1))
-    return paced, start / audio.SAMPLE_RATE + np.arange(WINDOW) / RATE * (taken / HOP / WINDOW)
+    return mel[:, before].lerp(mel[:, before + 1], (columns - before).clamp(max=1))

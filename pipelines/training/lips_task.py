@@ -9,17 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lipsync_models.lips import Lips, LipsConfig
+from lipsync_models.inference import fastest_type
+from lipsync_models.lips import SPREADS, Lips, LipsConfig
 from lipsync_models.lips_step import LipsBatch, lips_step
 from lipsync_models.speech_encoder import SpeechEncoder
 from lipsync_models.steps import Learner
 from lipsync_models.timing import FPS
 from lipsync_models.weights import Network
-from pipelines.dataset.clips import COLUMNS, Clip
+from pipelines.dataset.clips import Clip
 from pipelines.dataset.stream import ClipPool
 from pipelines.speech.listener import Listener, at_times
 from pipelines.speech.voices import Utterance
 from pipelines.training import lips_samples
+from pipelines.training.lips_labels import LipsLabels
 from pipelines.training.lips_samples import Window
 from pipelines.training.memory import Memory, Sample
 from pipelines.training.task import Optimisation, Validation
@@ -34,48 +36,75 @@ class LipsRecipe:
     network: LipsConfig
     optimisation: Optimisation
     batch_size: int
-    """Windows of footage. As many of synthetic speech come with them."""
+    """Windows of footage. As many of speech without pictures come with them."""
     steps: int
     uses_per_window: int = 4
     """Encoding a window costs far more than learning from it, so each is drawn again."""
 
-    def task(self, encoder: SpeechEncoder, speech: Sequence[Utterance]) -> "LipsTask":
-        return LipsTask(self, encoder, speech)
+    def task(self, material: "LipsMaterial") -> "LipsTask":
+        return LipsTask(self, material)
+
+
+@dataclass(frozen=True)
+class LipsMaterial:
+    """What a run needs besides the dataset's rows."""
+
+    encoder: SpeechEncoder
+    labels: LipsLabels
+    speech: Sequence[Utterance] = ()
+    """Synthetic speech, and recordings that have no picture."""
+    teacher: Listener | None = None
 
 
 class LipsTask:
-    def __init__(self, recipe: LipsRecipe, encoder: SpeechEncoder, speech: Sequence[Utterance]) -> None:
-        self._recipe, self._encoder, self._speech = recipe, encoder, speech
+    def __init__(self, recipe: LipsRecipe, material: LipsMaterial) -> None:
+        self._recipe, self._encoder, self._labels = recipe, material.encoder, material.labels
+        self._speech, self._teacher = material.speech, material.teacher
+        lengths = np.array([len(utterance.pcm) for utterance in self._speech], float)
+        self._speech_shares = lengths / lengths.sum()
         self._lips = Lips(recipe.network)
-        self._filmed, self._synthetic = Memory(_REMEMBERED_WINDOWS), Memory(_REMEMBERED_WINDOWS)
+        self._filmed, self._spoken = Memory(_REMEMBERED_WINDOWS), Memory(_REMEMBERED_WINDOWS)
         self.networks: Mapping[str, Network] = {"lips": self._lips}
         self.optimisation: Mapping[str, Optimisation] = {"lips": recipe.optimisation}
-        self.columns: Sequence[str] = COLUMNS
+        self.columns: Sequence[str] = ("source", "speaker", "crops", "audio", "landmarks")
         self.frames_per_sample = FPS // 2
 
     def to(self, device: torch.device) -> None:
         self._lips.to(device)
-        self._encoder.to(device)
+        self._encoder.to(device, fastest_type(device))  # encoding is most of a run's work
+        if self._teacher:
+            self._teacher.lips.to(device)
+            self._teacher.encoder.to(device, fastest_type(device))
         torch.set_num_threads(max(torch.get_num_threads() // 2, 1))  # encoding runs beside the step
 
     def pass_over(self, pool: ClipPool, count: int, rng: np.random.Generator) -> list[Clip]:
         # The first windows would otherwise be drawn so often that they are learnt by heart.
         fresh = count if len(self._filmed) < _FIRST_WINDOWS else -(-count // self._recipe.uses_per_window)
-        clips, (for_filmed, for_said) = pool.draw(count, rng), rng.spawn(2)
+        clips = pool.draw_by_weight(count, rng, self._labels.weight)
+        for_filmed, for_spoken = rng.spawn(2)
         self._filmed.add(fresh, partial(self._film, clips, fresh, for_filmed))
         if self._speech:
-            self._synthetic.add(said := -(-fresh // 2), partial(self._say, said, for_said))
+            self._spoken.add(fresh, partial(self._speak, fresh, for_spoken))
         return clips
 
     def sample(self, pool: ClipPool, count: int, rng: np.random.Generator) -> LipsBatch:
         clips = self.pass_over(pool, count, rng)
-        features, movements, seen, _ = self._filmed.draw(count, rng)
-        spoken, visemes = features[:0], seen[:0].long()
+        features, teacher_movements, movements, seen, visemes = self._filmed.draw(count, rng)
+        spoken, visemes = features[:0], visemes[:0]
         if self._speech:
-            spoken, _, _, visemes = self._synthetic.draw(count, rng)
-        mouths = zip(*(lips_samples.widest_mouth(clip, rng) for clip in clips), strict=True)
-        pictured = (torch.from_numpy(np.stack(column)).float() for column in mouths)
-        return LipsBatch(features.float(), movements.float(), seen, spoken.float(), visemes.long(), *pictured)
+            spoken, for_spoken, _, _, visemes = self._spoken.draw(count, rng)
+            teacher_movements = torch.cat([teacher_movements, for_spoken])
+        mouths = [lips_samples.widest_mouth(clip, self._labels.movements(clip), rng) for clip in clips]
+        pictured = (torch.from_numpy(np.stack(column)).float() for column in zip(*mouths, strict=True))
+        return LipsBatch(
+            features.float(),
+            movements.float(),
+            seen,
+            spoken.float(),
+            visemes,
+            teacher_movements if self._teacher else teacher_movements[:0],
+            *pictured,
+        )
 
     def step(self, learners: Mapping[str, Learner], batch: LipsBatch, progress: float) -> dict[str, Tensor]:
         return lips_step(learners["lips"], batch)
@@ -83,13 +112,13 @@ class LipsTask:
     def validate(self, clips: Sequence[Clip], device: torch.device) -> Validation:
         """Whole clips, heard as a dub hears them. The picture has measured openings dark, predicted red."""
         listen = Listener(self._lips, self._encoder)
-        measured = [lips_samples.movements_of(clip) for clip in clips]
+        measured = [self._labels.movements(clip) for clip in clips]
         predicted = [
             at_times(listen(clip.pcm / np.float32(32768)), np.arange(len(clip)) / FPS) for clip in clips
         ]
         truth, guess = np.concatenate(measured), np.concatenate(predicted)
         metrics = {
-            f"{name}_correlation": float(np.nan_to_num(np.corrcoef(truth[:, index], guess[:, index])[0, 1]))
+            f"{name}_correlation": _correlation(truth[:, index], guess[:, index])
             for index, name in enumerate(("opening", "width", "jaw"))
         }
         plots = [_plot(*pair) for pair in zip(measured[:_PICTURED_CLIPS], predicted, strict=False)]
@@ -97,29 +126,39 @@ class LipsTask:
         return Validation({"opening_error": error, **metrics}, error, np.vstack(plots))
 
     def _film(self, clips: Sequence[Clip], count: int, rng: np.random.Generator) -> list[Sample]:
-        filmed = [lips_samples.filmed(clips, rng) for _ in range(count)]
+        filmed = []
+        for clip in clips[:count]:
+            own = [clip, *(other for other in clips if other.speaker == clip.speaker and other is not clip)]
+            filmed.append(
+                lips_samples.filmed([(each.pcm, self._labels.movements(each)) for each in own], rng)
+            )
         # Movements that are taught to rest in noise miss the breath, so the visemes learn that if they can.
         return self._encoded(filmed if self._speech else _some_speechless(filmed, rng))
 
-    def _say(self, count: int, rng: np.random.Generator) -> list[Sample]:
-        chosen = rng.integers(len(self._speech), size=count)
-        return self._encoded(
-            _some_speechless([lips_samples.synthetic(self._speech[i], rng) for i in chosen], rng)
-        )
+    def _speak(self, count: int, rng: np.random.Generator) -> list[Sample]:
+        chosen = rng.choice(len(self._speech), count, p=self._speech_shares)
+        windows = [lips_samples.spoken(self._speech[index], rng) for index in chosen]
+        return self._encoded(_some_speechless(windows, rng))
 
     @torch.no_grad()
     def _encoded(self, windows: list[Window]) -> list[Sample]:
-        mels = torch.stack([window.mel for window in windows]).to(self._encoder.conv1.weight.device)
-        return [
-            (features.half().cpu(), *map(torch.tensor, (movements, seen, visemes.astype(int))))
-            for features, (_, movements, seen, visemes) in zip(
-                self._encoder.encode(mels), windows, strict=True
-            )
-        ]
+        """Return each window's features, the teacher's movements (zeros without one), and its labels."""
+        mels, clean_mels, *labels = zip(*windows, strict=True)
+        features = self._encoder.encode(torch.stack(mels)).half().cpu()
+        taught = torch.zeros(*features.shape[:2], len(SPREADS))
+        if self._teacher:
+            heard = self._teacher.lips(self._teacher.encoder.encode(torch.stack(clean_mels)))
+            taught = heard.movements.mean(dim=0).cpu()
+        movements, seen, visemes = (torch.from_numpy(np.stack(column)) for column in labels)
+        return list(zip(features, taught, movements, seen, visemes.long(), strict=True))
 
 
 def _some_speechless(windows: list[Window], rng: np.random.Generator) -> list[Window]:
     return [lips_samples.speechless(rng) if rng.random() < _SPEECHLESS_SHARE else each for each in windows]
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if first.std() and second.std() else 0.0
 
 
 def _plot(measured: np.ndarray, predicted: np.ndarray, width: int = 800, height: int = 120) -> np.ndarray:

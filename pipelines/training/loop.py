@@ -42,6 +42,8 @@ def train(plan: Plan, device: torch.device, asked_to_stop: Callable[[], bool] = 
     validator = Validator(plan, task, device) if dist.get_rank() == 0 else None
     learners = learners_of(task, plan)
     first = plan.start.standing
+    if validator and first.step == 0:
+        yield validator.initial_report()
     meter, verdict = Meter(plan.batch_size), _Verdict(first.progress)
     started = saved_at = time.time()
 

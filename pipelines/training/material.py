@@ -30,7 +30,7 @@ def open_dataset(request: Request, version: str | None = None) -> Dataset:
         raise LipsyncError(
             f"{request.data} holds the audio features {dataset.audio_features!r}; upgrade lipsync"
         )
-    if request.model == "obamanet":
+    if request.model == "obamanet" or (request.model == "lips" and request.speaker is not None):
         return of_speaker(dataset, request.speaker)
     if request.model == "voice":
         return as_lines(dataset, request.speaker, partial(_as_heard, request.spoken_language()))

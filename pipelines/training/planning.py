@@ -1,23 +1,35 @@
 """Turning a request into a plan, with all that can be checked before any work starts."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+from lipsync_models.lips import Lips
 from pipelines.dataset.clips import Clip, spread_rows
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
+from pipelines.references import Model, load_model
 from pipelines.speech.babble import babble
 from pipelines.speech.encoder_file import load_speech_encoder
+from pipelines.speech.listener import Listener
 from pipelines.speech.voices import Utterance
 from pipelines.training.budget import Budget
 from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.generator_task import GeneratorRecipe
-from pipelines.training.lips_task import LipsRecipe
+from pipelines.training.lips_labels import LipsLabels
+from pipelines.training.lips_task import LipsMaterial, LipsRecipe
 from pipelines.training.material import open_dataset
 from pipelines.training.obamanet_task import ObamaNetRecipe, fit_basis
 from pipelines.training.plan import Plan
-from pipelines.training.request import Request, expert_for, recipe_for, steps_of, synthetic_minutes
+from pipelines.training.recordings import read_recordings
+from pipelines.training.request import (
+    Request,
+    expert_for,
+    recipe_for,
+    steps_of,
+    synthetic_minutes,
+    teacher_for,
+)
 from pipelines.training.starting import initial_weights, starting_models
 from pipelines.training.voice_task import VoiceRecipe, usual_frame
 
@@ -25,15 +37,25 @@ _SURVEYED_CLIPS = 128
 
 
 def make_plan(
-    request: Request, deadline: float | None, version: str | None = None, checkpoint: Checkpoint | None = None
+    request: Request,
+    deadline: float | None,
+    version: str | None = None,
+    checkpoint: Checkpoint | None = None,
+    speech_features: str = "",
 ) -> tuple[Plan, dict[str, Any]]:
-    """The plan, on this version of the dataset, and the parameters that describe it."""
+    """Return the plan for this version of the dataset, and the parameters that describe it.
+
+    A lips run that is resumed gives the `speech_features` that it started with.
+    """
     dataset, execution = open_dataset(request, version), request.execution()
     recipe = recipe_for(request, dataset)
+    if isinstance(recipe, LipsRecipe):
+        features = speech_features or speech_features_of(request, dataset)
+        recipe = replace(recipe, network=replace(recipe.network, audio_features=features))
     provenance = {"preset": request.preset_for(dataset), "dataset_fingerprint": dataset.fingerprint}
     budget = Budget(steps_of(request, recipe), deadline, (request.minutes or 0) * 60 / 4)
     if not checkpoint:
-        checkpoint = Checkpoint(weights=initial_weights(request.init, recipe, provenance["preset"]))
+        checkpoint = Checkpoint(weights=initial_weights(request.starts, recipe, provenance["preset"]))
     check_batch(request, recipe.batch_size, request.workers or 1, execution.passes)
     make_task: Any = recipe.task
     if expert := expert_for(request, dataset):
@@ -46,8 +68,11 @@ def make_plan(
         make_task = partial(recipe.task, *usual_frame(_surveyed(dataset)))
     if isinstance(recipe, LipsRecipe):  # last, because making speech takes minutes
         minutes = synthetic_minutes(request, recipe)
-        make_task = partial(recipe.task, load_speech_encoder(), _synthetic_speech(minutes))
+        teacher = teacher_for(request)
+        make_task = partial(recipe.task, _lips_material(request, dataset, recipe, teacher, minutes))
         provenance["synthetic_minutes"] = str(minutes)
+        if teacher:
+            provenance["teacher"] = teacher.name
     plan = Plan(
         make_task,
         dataset,
@@ -73,16 +98,27 @@ def make_plan(
     }
     return plan, asdict(request) | settings | provenance | chosen | {
         "data": dataset.location,
-        "init": " ".join(request.init) or None,
+        "init": " ".join(request.starts) or None,
         "steps": budget.steps,
     }
 
 
 def lineage_of(request: Request, dataset: Dataset, mark: str) -> list[str]:
     """Of a new run with this mark. Its record keeps it, as `--init` may be gone when it resumes."""
-    starts = starting_models(request.init, recipe_for(request, dataset))
-    teachers = filter(None, (expert_for(request, dataset), *(model for _, model in starts.values())))
+    starts = starting_models(request.starts, recipe_for(request, dataset))
+    models = [expert_for(request, dataset), teacher_for(request), *(model for _, model in starts.values())]
+    teachers = filter(None, models)
     return sorted({f"run:{mark}"}.union(*(teacher.lineage for teacher in teachers)))
+
+
+def speech_features_of(request: Request, dataset: Dataset) -> str:
+    """Name the speech features of a new lips run. A model that is trained further keeps its own."""
+    recipe = recipe_for(request, dataset)
+    if not isinstance(recipe, LipsRecipe):
+        return ""
+    if request.starts and request.preset != "large":
+        return load_model(request.starts[0], Lips).network.config.audio_features
+    return recipe.network.audio_features
 
 
 def check_batch(request: Request, batch_size: int, workers: int, passes: int) -> None:
@@ -99,6 +135,18 @@ def check_batch(request: Request, batch_size: int, workers: int, passes: int) ->
 
 def _surveyed(dataset: Dataset) -> list[Clip]:
     return [Clip(row, dataset.crop.size) for row in spread_rows(dataset, "train", _SURVEYED_CLIPS)]
+
+
+def _lips_material(
+    request: Request, dataset: Dataset, recipe: LipsRecipe, teacher: Model[Lips] | None, minutes: int
+) -> LipsMaterial:
+    recordings = read_recordings(request.recordings) if request.recordings else []
+    return LipsMaterial(
+        load_speech_encoder(features=recipe.network.audio_features),
+        LipsLabels.of(dataset),
+        _synthetic_speech(minutes) + recordings,
+        Listener.of(teacher.network) if teacher else None,
+    )
 
 
 def _synthetic_speech(minutes: int) -> list[Utterance]:

@@ -1,6 +1,7 @@
 """The recipes behind `--preset`."""
 
 import math
+from dataclasses import replace
 
 from lipsync_models import architectures
 from lipsync_models.architectures import Architecture
@@ -9,6 +10,7 @@ from lipsync_models.lips import LipsConfig
 from lipsync_models.losses import GeneratorLoss
 from lipsync_models.obamanet import ObamaNetConfig
 from lipsync_models.reader import ReaderConfig
+from lipsync_models.speech_encoder import LARGE_FEATURES
 from pipelines.errors import LipsyncError
 from pipelines.training.augmentation import Augmentation
 from pipelines.training.expert_task import ExpertRecipe
@@ -64,9 +66,17 @@ def generator_recipe(preset: str, crop: CropSpec) -> GeneratorRecipe:
 
 
 def lips_recipe(preset: str) -> LipsRecipe:
-    if preset != "small":
-        raise LipsyncError(f"the lips model has one size, so there is no {preset} preset for it")
-    return LipsRecipe(LipsConfig(), Optimisation(3e-3, (0.9, 0.98), decay=True), batch_size=8, steps=1_500)
+    adam = Optimisation(3e-3, (0.9, 0.98), decay=True)
+    if preset == "small":
+        return LipsRecipe(LipsConfig(), adam, batch_size=8, steps=1_500)
+    if preset == "large":
+        return LipsRecipe(LipsConfig(audio_features=LARGE_FEATURES), adam, batch_size=8, steps=800)
+    raise LipsyncError(f"the lips model has no {preset} preset; choose small or large")
+
+
+def for_one_speaker(recipe: LipsRecipe) -> LipsRecipe:
+    """Make a recipe short and gentle, so that a trained model keeps what it knows of other words."""
+    return replace(recipe, optimisation=replace(recipe.optimisation, learning_rate=5e-4), steps=300)
 
 
 def obamanet_recipe(preset: str, crop: CropSpec) -> ObamaNetRecipe:

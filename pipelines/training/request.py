@@ -10,6 +10,7 @@ import safetensors.torch
 
 from lipsync_models.crops import BOX, RIGID
 from lipsync_models.expert import Expert
+from lipsync_models.lips import Lips
 from lipsync_models.reader import ReaderConfig
 from lipsync_models.steps import OFF_SYNC_FRAMES
 from pipelines import storage
@@ -27,6 +28,7 @@ from pipelines.training.expert_task import ExpertRecipe
 from pipelines.training.generator_task import GeneratorRecipe
 from pipelines.training.lips_task import LipsRecipe
 from pipelines.training.obamanet_task import ObamaNetRecipe
+from pipelines.training.recordings import recording_files
 from pipelines.training.voice_task import VoiceRecipe
 
 Recipe = ExpertRecipe | GeneratorRecipe | LipsRecipe | ObamaNetRecipe | VoiceRecipe
@@ -55,6 +57,8 @@ class Request:
     learning_rate: float | None = None
     seed: int = 0
     synthetic_minutes: int | None = None
+    teacher: str | None = None
+    recordings: str | None = None
     speaker: str | None = None
     language: str | None = None
     zero_stage: int | None = None
@@ -66,6 +70,13 @@ class Request:
 
     def spoken_language(self) -> str:
         return check_language(self.language or ReaderConfig.language)
+
+    @property
+    def starts(self) -> Sequence[str]:
+        """The models that the run starts from. One speaker's lips are by default the shipped ones, tuned."""
+        if self.model == "lips" and self.speaker is not None and not self.init:
+            return [BUILT_IN]
+        return self.init
 
     def preset_for(self, dataset: Dataset) -> str:
         draws_boxes = dataset.crop.geometry == BOX and self.model in ("expert", "generator")
@@ -79,8 +90,9 @@ def settings_of(request: Request, dataset: Dataset) -> dict[str, Any]:
     """What must stay the same when a run is resumed. Spelling out a default changes nothing."""
     recipe = recipe_for(request, dataset)
     expert = expert_for(request, dataset)
+    teacher = teacher_for(request)
     starts = [
-        each if each.startswith(("models:/", BUILT_IN)) else storage.resolved(each) for each in request.init
+        each if each.startswith(("models:/", BUILT_IN)) else storage.resolved(each) for each in request.starts
     ]
     deciding = request.execution().deciding()
     return {
@@ -97,6 +109,8 @@ def settings_of(request: Request, dataset: Dataset) -> dict[str, Any]:
         "--no-gan": None if request.gan else "given",
         "--window": recipe.network.window if isinstance(recipe, ExpertRecipe) else None,
         "--synthetic-minutes": synthetic_minutes(request, recipe) if isinstance(recipe, LipsRecipe) else None,
+        "--teacher": _digest(teacher.network) if teacher else None,
+        "--recordings": _summary_of_recordings(request.recordings) if request.recordings else None,
         "--speaker": dataset.speaker if isinstance(dataset, View) else None,
         "--language": recipe.network.language if isinstance(recipe, VoiceRecipe) else None,
         "--precision": deciding.pop("precision"),
@@ -112,7 +126,10 @@ def refuse_foreign_options(request: Request) -> None:
         ("--no-gan", not request.gan, ["generator"]),
         ("--window", request.window, ["expert"]),
         ("--synthetic-minutes", request.synthetic_minutes is not None, ["lips"]),
-        ("--speaker", request.speaker is not None, ["obamanet", "voice"]),
+        ("--teacher", request.teacher, ["lips"]),
+        ("--recordings", request.recordings, ["lips"]),
+        ("--preset large", request.preset == "large", ["lips"]),
+        ("--speaker", request.speaker is not None, ["lips", "obamanet", "voice"]),
         ("--language", request.language, ["voice"]),
     ):
         if is_given and request.model not in models:
@@ -156,20 +173,39 @@ def expert_for(request: Request, dataset: Dataset) -> Model[Expert] | None:
     return expert
 
 
+def teacher_for(request: Request) -> Model[Lips] | None:
+    if request.recordings and not request.teacher:
+        raise LipsyncError(f"--recordings need a --teacher to label them, such as {BUILT_IN}")
+    return load_model(request.teacher, Lips) if request.teacher else None
+
+
 def synthetic_minutes(request: Request, recipe: LipsRecipe) -> int:
     """By default, no more than the run has time to make and to learn from."""
     if request.synthetic_minutes is not None:
         return request.synthetic_minutes
+    if request.speaker is not None:  # the model that is tuned knows the visemes already
+        return 0
     steps = request.steps or recipe.steps
     return math.ceil(
         min(_MOST_SYNTHETIC_MINUTES, steps / _STEPS_PER_SYNTHETIC_MINUTE, request.minutes or math.inf)
     )
 
 
-def _digest(expert: Expert) -> str:
+def _digest(network: Expert | Lips) -> str:
     """Of the weights themselves, whichever file they came in."""
-    tensors = safetensors.torch.save({name: each.contiguous() for name, each in expert.state_dict().items()})
+    tensors = safetensors.torch.save({name: each.contiguous() for name, each in network.state_dict().items()})
     return f"weights {hashlib.sha256(tensors).hexdigest()[:12]}"
+
+
+def _summary_of_recordings(folder: str) -> str:
+    """Describe the files by their names and sizes, which stay the same when the folder is copied."""
+    sizes = {name: storage.size_in(stamp) for name, stamp in recording_files(folder).items()}
+    return f"{len(sizes)} files ({storage.fingerprint(sizes)})"
+
+
+def _lips_recipe(request: Request, dataset: Dataset) -> LipsRecipe:
+    recipe = presets.lips_recipe(request.preset_for(dataset))
+    return recipe if request.speaker is None else presets.for_one_speaker(recipe)
 
 
 def _expert_recipe(request: Request, dataset: Dataset) -> ExpertRecipe:
@@ -202,7 +238,7 @@ def _voice_recipe(request: Request, lines: Dataset) -> VoiceRecipe:
 _RECIPES: dict[str, Callable[[Request, Dataset], Recipe]] = {
     "expert": _expert_recipe,
     "generator": _generator_recipe,
-    "lips": lambda request, dataset: presets.lips_recipe(request.preset_for(dataset)),
+    "lips": _lips_recipe,
     "obamanet": lambda request, dataset: presets.obamanet_recipe(request.preset_for(dataset), dataset.crop),
     "voice": _voice_recipe,
 }

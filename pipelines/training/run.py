@@ -14,7 +14,7 @@ from pipelines.references import weight_file
 from pipelines.training.checkpoint import Checkpoint, Standing
 from pipelines.training.crew import Crew
 from pipelines.training.material import open_dataset, remarks_on
-from pipelines.training.planning import check_batch, lineage_of, make_plan
+from pipelines.training.planning import check_batch, lineage_of, make_plan, speech_features_of
 from pipelines.training.recorder import Recorder
 from pipelines.training.request import Request, settings_of
 from pipelines.training.run_folder import RunFolder, RunRecord
@@ -73,7 +73,9 @@ def _record_for(
         earlier.refuse_changes(new.settings, folder.location)
         return earlier
     new = replace(
-        new, lineage=lineage_of(request, dataset, storage.fingerprint(new.settings, dataset.fingerprint))
+        new,
+        lineage=lineage_of(request, dataset, storage.fingerprint(new.settings, dataset.fingerprint)),
+        speech_features=speech_features_of(request, dataset),
     )
     return earlier if earlier and replace(earlier, mlflow_run="") == new else new
 
@@ -84,7 +86,9 @@ def _train(
     left = 1 - checkpoint.standing.progress if checkpoint else 1
     kept_back = _SECONDS_TO_STOP + (_SECONDS_TO_REGISTER if request.register else 0)
     deadline = started + request.minutes * 60 * left - kept_back if request.minutes else None
-    plan, parameters = make_plan(request, deadline, record.dataset_fingerprint, checkpoint)
+    plan, parameters = make_plan(
+        request, deadline, record.dataset_fingerprint, checkpoint, record.speech_features
+    )
     plan = replace(plan, provenance=plan.provenance | {"lineage": " ".join(record.lineage)})
     for remark in remarks_on(plan.dataset):
         print(remark, file=sys.stderr)

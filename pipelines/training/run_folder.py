@@ -29,6 +29,8 @@ class RunRecord:
     """Each `--register` that has been done, with its version."""
     lineage: list[str] = field(default_factory=list)
     """For the run's weight files: see `references.Model`."""
+    speech_features: str = "whisper-tiny-2-4"
+    """Those of a lips run. Records of 0.7.0 do not name them, and all had these."""
 
     def refuse_changes(self, settings: Mapping[str, Any], folder: str) -> None:
         def shown(value: object) -> str:
@@ -116,6 +118,7 @@ def _files(folder: str, saved: Saved, notes: Mapping[str, object]) -> dict[str, 
         "validated_step": standing.latest.step,
         "best_step": standing.best.step,
         **standing.latest.metrics,
+        **{f"initial_{name}": value for name, value in standing.initial.metrics.items()},
         **notes,
     }
     return {

@@ -36,6 +36,7 @@ class Validator:
             network.eval()
         self._clips = {split: validation_clips(plan.dataset, split) for split in ("val", "test")}
         self._latest, self._best = plan.start.standing.latest, plan.start.standing.best
+        self._initial = plan.start.standing.initial
         self.closing_seconds = 0.0
         """How long the end will take, which validates on both splits."""
 
@@ -44,6 +45,13 @@ class Validator:
         due = since >= _MOST_STEPS_UNVALIDATED or progress - self._latest.progress >= 1 / _VALIDATIONS
         near_the_end = progress >= 0.95 and since < _MOST_STEPS_UNVALIDATED
         return due and since >= _FEWEST_STEPS_UNVALIDATED and not near_the_end
+
+    def initial_report(self) -> Report:
+        """Validate the weights that a new run starts from."""
+        initial, _ = self._validate(Standing())
+        if not _broken_figures(initial):  # otherwise the first step fails, and names the cause
+            self._initial = initial
+        return Report(0, 0.0, self._initial.metrics)
 
     def report(self, checkpoint: Checkpoint, validating: bool) -> Report:
         standing, metrics, picture = checkpoint.standing, {}, None
@@ -55,10 +63,14 @@ class Validator:
                 )
         if validating:
             self._latest, picture = self._validate(standing)
+            if broken := _broken_figures(self._latest):
+                raise LipsyncError(
+                    f"training stopped at step {standing.step}: its {broken[0]} is not finite; {DIVERGED}"
+                )
             metrics = self._latest.metrics
             if not self._best.step or self._latest.shortfall < self._best.shortfall:
                 self._best = self._latest
-        standing = replace(standing, latest=self._latest, best=self._best)
+        standing = replace(standing, latest=self._latest, best=self._best, initial=self._initial)
         files = {
             kind: weights.serialise(network, **self._plan.provenance, steps=str(standing.step))
             for kind, network in self._task.networks.items()
@@ -76,9 +88,9 @@ class Validator:
         metrics = {
             f"{split}_{name}": value for split in splits for name, value in results[split].metrics.items()
         }
-        if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
-            raise LipsyncError(
-                f"training stopped at step {standing.step}: its {broken[0]} is not finite; {DIVERGED}"
-            )
         _, png = cv2.imencode(".png", cv2.cvtColor(results["val"].picture, cv2.COLOR_RGB2BGR))
         return Validated(standing.step, standing.progress, results["val"].shortfall, metrics), png.tobytes()
+
+
+def _broken_figures(validated: Validated) -> list[str]:
+    return [name for name, value in validated.metrics.items() if not math.isfinite(value)]

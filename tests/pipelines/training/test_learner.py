@@ -21,7 +21,7 @@ from lipsync_models.layers import Conv
 from lipsync_models.lips import Lips, LipsConfig
 from lipsync_models.lips_step import LipsBatch, lips_step
 from lipsync_models.losses import GeneratorLoss
-from lipsync_models.speech_encoder import WIDTH
+from lipsync_models.speech_encoder import FEATURES, KNOWN_FEATURES
 from lipsync_models.steps import ExpertBatch, GeneratorBatch, expert_step, generator_step
 from pipelines.errors import LipsyncError
 from pipelines.training.batchnorm import mean_over_workers, share_batch_norms
@@ -37,6 +37,7 @@ ENCODER = ((Conv(3),), (Conv(5, 8, padding=0),))
 DECODER = ((Conv(5, 1),), (Conv(3, 8, padding=0, transposed=True),))
 GENERATOR = GeneratorConfig(CROP, ENCODER, HEARING, DECODER, Conv(3))
 DISCRIMINATOR = DiscriminatorConfig(CROP, (Conv(3), Conv(5)))
+WIDTH = KNOWN_FEATURES[FEATURES].width
 LIPS = LipsConfig(channels=7, members=1, dilations=(1,), viseme_channels=7, viseme_dilations=(1,))
 
 OPTIMISATION = Optimisation(2e-4, (0.8, 0.99), decay=True)
@@ -109,8 +110,9 @@ def one_pass(model, learners, progress):
         spoken = 2 if model == "lips" else 0  # without speech, the visemes' parameters get no gradients
         filmed = torch.randn(2, 9, WIDTH), torch.randn(2, 9, 4) / 20, torch.ones(2, 9)
         synthetic = torch.randn(spoken, 9, WIDTH), torch.randint(3, (spoken, 9))
+        taught = torch.randn(2 * spoken, 9, 4) / 20
         pictured = torch.rand(2, 4) / 10, torch.rand(2, 4, 6, 3) / 10, torch.rand(2, 4, 6, 2)
-        lips_step(*learners, LipsBatch(*filmed, *synthetic, *pictured))
+        lips_step(*learners, LipsBatch(*filmed, *synthetic, taught, *pictured))
 
 
 def train(model, execution, learners, steps):

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -30,8 +28,7 @@ def test_spliced_speech_keeps_time_with_its_mouth_and_goes_on_talking(seed):
 @given(st.integers(0, 999))
 def test_a_window_keeps_time_at_any_speed_and_tempo(seed):
     rng = np.random.default_rng(seed)
-    pcm, shapes = take(rng)
-    window = lips_samples.filmed([SimpleNamespace(pcm=pcm, shapes=shapes)], rng)
+    window = lips_samples.filmed([take(rng)], rng)
     loudness = (1e4 ** window.mel[8:18, ::2]).sum(dim=0).sqrt().numpy()
     fits = [np.corrcoef(np.roll(loudness, lag), window.movements[:, 0])[0, 1] for lag in range(-5, 6)]
     assert abs(np.argmax(fits) - 5) <= 1

@@ -8,25 +8,28 @@ import torch
 
 from lipsync_models import architectures
 from lipsync_models.expert import Expert
+from lipsync_models.lips import Lips
 from pipelines.api import load_voice
 from pipelines.dataset.clips import held_out_clips
 from pipelines.dataset.stream import ClipPool
 from pipelines.dubbing.engines import load_dubbing_model
 from pipelines.errors import LipsyncError
-from pipelines.references import BUILT_IN
+from pipelines.references import BUILT_IN, load_model
 from pipelines.training import presets
 from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.loop import train
 from pipelines.training.planning import make_plan
 from pipelines.training.request import Request
-from tests.support import cartoon_dataset, untrained
+from tests.support import cartoon_dataset, untrained, write_media
 
 pytestmark = pytest.mark.usefixtures("one_worker")
 
 
 def reports(model, dataset, deadline=None, **settings):
     plan, _ = make_plan(Request(model, dataset.location, "unused", **settings), deadline)
-    return list(train(plan, torch.device("cpu")))
+    initial, *later = train(plan, torch.device("cpu"))
+    assert initial.step == 0 and initial.metrics == later[-1].saved.standing.initial.metrics != {}
+    return later
 
 
 def test_the_expert_learns_to_tell_sync_on_held_out_clips(cartoons):
@@ -41,6 +44,23 @@ def test_the_lips_learn_from_footage_alone_and_the_result_dubs(cartoons, tmp_pat
     assert last.metrics["val_opening_correlation"] > 0.35
     (tmp_path / "lips.safetensors").write_bytes(last.saved.weight_files["lips"])
     assert load_dubbing_model(str(tmp_path)).engine().name.startswith("morph sha256:")
+
+
+def test_the_lips_learn_a_teachers_predictions_of_recordings(cartoons, sentence, tmp_path):
+    write_media(tmp_path / "talks" / "day 1" / "Talk.WAV", sound=sentence[None])
+    (tmp_path / "talks" / "notes.txt").write_text("not a sound")
+    settings = {"teacher": BUILT_IN, "recordings": str(tmp_path / "talks"), "synthetic_minutes": 0}
+    first, *_, losses, _ = reports("lips", cartoons, steps=20, batch_size=2, **settings)
+    assert losses.metrics["train_teacher"] < 0.8 * first.metrics["train_teacher"]
+
+
+def test_one_speakers_lips_are_the_shipped_ones_fine_tuned(cartoons):
+    last = reports("lips", cartoons, steps=2, batch_size=2, speaker="cartoon")[-1]
+    tuned = safetensors.torch.load(last.saved.weight_files["lips"])
+    shipped = load_model(BUILT_IN, Lips).network.state_dict()
+    changes = {name: float((tuned[name] - value).abs().max()) for name, value in shipped.items()}
+    assert 0 < max(changes.values()) < 0.01
+    assert not any(change for name, change in changes.items() if name.startswith("visemes"))
 
 
 def test_obamanet_learns_to_shape_and_to_paint_and_the_result_dubs(cartoons, tmp_path):

@@ -7,6 +7,7 @@ import torch
 
 from lipsync_models import weights
 from lipsync_models.expert import Expert
+from lipsync_models.lips import Lips, LipsConfig
 from pipelines.dataset.publishing import compact
 from pipelines.errors import LipsyncError
 from pipelines.references import load_model
@@ -165,3 +166,24 @@ def test_the_best_checkpoint_is_kept_beside_a_worse_latest_one(cartoons, tmp_pat
     assert (tmp_path / "best/expert.safetensors").read_bytes() == good.weight_files["expert"]
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["steps"], summary["best_step"], summary["finished"]) == (51, good.standing.step, True)
+
+
+def test_lips_of_0_7_0_keep_their_speech_features_when_resumed_or_trained_further(cartoons, tmp_path):
+    old = Lips(LipsConfig(audio_features="whisper-tiny-2-4"))
+    (tmp_path / "old").write_bytes(weights.serialise(old))
+    request = Request("lips", cartoons.location, str(tmp_path / "run"), synthetic_minutes=0)
+    further, _ = make_plan(replace(request, init=[str(tmp_path / "old")]), None)
+    assert further.make_task().networks["lips"].config == old.config
+
+    # This is all that 0.7.0 recorded of such a run.
+    settings = {"the model": "lips", "--preset": "small", "--steps": 1500, "--batch-size": 8, "--seed": 0}
+    settings |= {"--learning-rate": 0.003, "--synthetic-minutes": 0, "--precision": "fp32"}
+    settings["gradient_clipping"] = 0.0
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/run.json").write_text(
+        json.dumps({"settings": settings, "dataset_fingerprint": cartoons.fingerprint})
+    )
+    checkpoint = Checkpoint(weights={"lips": old.state_dict()})
+    (tmp_path / "run/checkpoint.safetensors").write_bytes(checkpoint.serialise())
+    resumed, _ = make_plan(request, None, None, checkpoint, resumed_record(request).speech_features)
+    assert resumed.make_task().networks["lips"].config == old.config

@@ -1,0 +1,69 @@
+"""How often a lips model shuts the lips on p, b and m, and bites the lip on f and v, in real English speech.
+
+python benchmarks/consonants.py RECORDING... [--model REF]
+
+The letters are model-labelled: wav2vec2 transcribes each recording, and says when it hears each letter.
+A letter counts as shown if some frame at 25 fps shows it within 80 ms of that moment.
+"""
+
+import argparse
+import json
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import torch
+from transformers import Wav2Vec2ForCTC
+
+from lipsync_models.hearing import BITE
+from lipsync_models.lips import Lips
+from pipelines.media.sound import Sound
+from pipelines.references import BUILT_IN, load_model
+from pipelines.speech import hub
+from pipelines.speech.listener import Listener
+from pipelines.speech.spoken import Speech
+
+RECOGNISER = "facebook/wav2vec2-base-960h"
+SHUT, BITTEN = 0.012, 0.5
+REACH = 4  # in steps of 20 ms, which both models count in
+
+
+def letters_in(samples, recogniser, alphabet):
+    """Return each letter that is heard, with its step."""
+    with torch.inference_mode():
+        tokens = recogniser(torch.from_numpy(samples / samples.std())[None]).logits[0].argmax(dim=1).numpy()
+    starts = np.flatnonzero(np.diff(tokens, prepend=0))
+    return [(alphabet[tokens[step]], step) for step in starts if alphabet[tokens[step]].isalpha()]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recordings", nargs="+", type=Path)
+    parser.add_argument("--model", default=BUILT_IN)
+    args = parser.parse_args()
+    listener = Listener.of(load_model(args.model, Lips).network)
+    recogniser = Wav2Vec2ForCTC.from_pretrained(RECOGNISER).eval()
+    vocabulary = json.loads(hub.fetch(RECOGNISER, "vocab.json").read_bytes())
+    alphabet = {token: letter for letter, token in vocabulary.items()}
+    shown = {"p, b and m": [], "f and v": [], "vowels away from those": []}
+    for path in args.recordings:
+        with closing(Speech(Sound.open(path))) as speech:
+            frames = listener.articulation(speech)[::2]
+            letters = letters_in(speech.recorded(0, len(speech)), recogniser, alphabet)
+        labials = np.array([step for letter, step in letters if letter in "PBMFV"])
+        for letter, step in letters:
+            near = frames[max(step - REACH + 1, 0) // 2 : (step + REACH) // 2 + 1]
+            result = near[:, 0].min() < SHUT, near[:, BITE].max() > BITTEN
+            if letter in "PBM":
+                shown["p, b and m"].append(result)
+            elif letter in "FV":
+                shown["f and v"].append(result)
+            elif letter in "AEIOU" and (abs(labials - step) > 3 * REACH).all():
+                shown["vowels away from those"].append(result)
+    for name, results in shown.items():
+        shut, bitten = np.mean(results, axis=0)
+        print(f"{name}: {len(results)} letters, {shut:.0%} shut, {bitten:.0%} bitten")
+
+
+if __name__ == "__main__":
+    main()

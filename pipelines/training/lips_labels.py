@@ -1,0 +1,76 @@
+"""What the lips model learns from a clip: its mouth's movements, and how much the clip counts."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from lipsync_models.lips import SPREADS, USUAL_OPENING
+from lipsync_models.timing import FPS
+from pipelines.dataset import migration
+from pipelines.dataset.clips import Clip
+from pipelines.dataset.ledger import Footage
+from pipelines.dataset.store import Dataset
+from pipelines.dataset.views import View
+from pipelines.faces import mouths
+from pipelines.faces.mouths import DROP, FULLNESS, OPENING, WIDTH
+from pipelines.media.timing import between_rows, blurred
+
+_LEAST_MOVEMENT = 0.4  # of the usual; the jitter of a still mouth must not be scaled up into speech
+_LARGEST_LEFTOVER_MS = 100  # curation leaves a larger offset only when it does not believe it
+_SECONDS_OF_ONE_VOTE = 5
+
+
+@dataclass(frozen=True)
+class LipsLabels:
+    """Labels and weighs the clips of one dataset. Both tables are keyed by the name of a source video."""
+
+    late_ms: dict[str, int]
+    """How late the stored sound still is, since sharding moves it only by whole frames."""
+    frame_weights: dict[str, float]
+    """How much each frame counts in training."""
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "LipsLabels":
+        videos = migration.videos_in(dataset.whole if isinstance(dataset, View) else dataset)
+        frames = Counter[str]()
+        for video in videos:
+            if video.labels.split == "train":
+                frames[video.labels.speaker] += video.footage.frames
+        return cls(
+            {video.labels.source: _leftover_ms(video.footage) for video in videos},
+            {video.labels.source: frame_weight(frames[video.labels.speaker]) for video in videos},
+        )
+
+    def movements(self, clip: Clip) -> np.ndarray:
+        """Return the (frames, 4) movements of a clip's mouth, in step with its sound."""
+        frames = np.arange(len(clip)) - self.late_ms[clip.source] * FPS / 1000
+        return between_rows(speech_movements(clip.shapes), frames)
+
+    def weight(self, clip: Clip) -> float:
+        return len(clip) * self.frame_weights[clip.source]
+
+
+def frame_weight(frames_of_speaker: int) -> float:
+    """A speaker counts by the logarithm of their footage: 40 minutes count six times as much as 10 s."""
+    return float(np.log1p(frames_of_speaker / FPS / _SECONDS_OF_ONE_VOTE) / max(frames_of_speaker, 1))
+
+
+def speech_movements(shapes: np.ndarray) -> np.ndarray:
+    """Turn one clip's (frames, 4) shapes into the movements that a mouth of the usual size would make.
+
+    Each measure is scaled to the usual amount of movement. Slow changes of the width and the fullness are
+    expression, not speech, and are taken out.
+    """
+    movements = shapes - blurred(shapes, mouths.EXPRESSION_SECONDS * FPS)
+    movements[:, DROP] = shapes[:, DROP] - mouths.resting_shape(shapes)[DROP]
+    for measure in (WIDTH, DROP, FULLNESS):
+        movements[:, measure] /= max(movements[:, measure].std() / SPREADS[measure], _LEAST_MOVEMENT)
+    opening = shapes[:, OPENING].clip(min=0)
+    movements[:, OPENING] = opening / max(mouths.usual_opening(opening) / USUAL_OPENING, _LEAST_MOVEMENT)
+    return movements
+
+
+def _leftover_ms(footage: Footage) -> int:
+    leftover = (footage.offset_ms or 0) - footage.corrected_ms
+    return leftover if abs(leftover) <= _LARGEST_LEFTOVER_MS else 0
