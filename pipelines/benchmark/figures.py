@@ -41,6 +41,9 @@ FIGURES = (
     Figure("lse_c", "LSE-C: its median distance less the best", SYNCNET, _HIGH, 0.3),
     Figure("lse_offset_ms", "that offset; positive when the sound is late", SYNCNET, _ZERO, 40, decimals=0),
     Figure("follow", "correlation with the real mouth that said the sound", MESH, _HIGH, 0.03),
+    Figure(
+        "rounding", "the same for the width, which tells rounded lips from spread ones", MESH, _HIGH, 0.05
+    ),
     Figure("lag_ms", "how late the mouth is where it follows best", MESH, _ZERO, 20, decimals=0),
     Figure("leak", "correlation with the original mouth, beyond what the sound explains", MESH, _LOW, 0.1),
     Figure("silence", "movement when dubbed with silence, over the source's", MESH, _LOW, 0.05),

@@ -9,8 +9,9 @@ import numpy as np
 from lipsync_models.timing import FPS
 from pipelines.faces.landmarks import head_size
 from pipelines.faces.lip_mesh import LipMesh
-from pipelines.faces.mouths import LOWER_EDGE, MIDDLE, UPPER_EDGE
+from pipelines.faces.mouths import EXPRESSION_SECONDS, LOWER_EDGE, MIDDLE, OUTLINE, TOP, UPPER_EDGE
 from pipelines.faces.tracking import Track
+from pipelines.media.timing import blurred
 from pipelines.media.video import Video
 from pipelines.progress import pulsing
 
@@ -26,9 +27,17 @@ class Openings(NamedTuple):
     times: np.ndarray
     values: np.ndarray
     """The gap between the lips, in head sizes."""
+    widths: np.ndarray
+    """The distance between the corners of the mouth, in head sizes."""
 
     def at(self, times: np.ndarray) -> np.ndarray:
         return np.interp(times, self.times, self.values)
+
+    def rounding_at(self, times: np.ndarray) -> np.ndarray:
+        """Return the changes of the width at the pace of speech. Slower ones are expression."""
+        grid = np.arange(times[0], times[-1] + 1 / FPS, 1 / FPS)
+        expression = blurred(np.interp(grid, self.times, self.widths), EXPRESSION_SECONDS * FPS)
+        return np.interp(times, self.times, self.widths) - np.interp(times, grid, expression)
 
 
 def openings_of(video: Video, tracks: Sequence[Track], lip_mesh: LipMesh) -> Openings:
@@ -36,12 +45,17 @@ def openings_of(video: Video, tracks: Sequence[Track], lip_mesh: LipMesh) -> Ope
     faces = {
         frame: points for track in tracks for frame, points in zip(track.frames, track.landmarks, strict=True)
     }
-    values = []
+    gaps, widths = [], []
     for frame, picture in enumerate(pulsing(islice(video.pictures(), max(faces) + 1))):
         if frame in faces:
-            upper, lower = lip_mesh.lips(picture, faces[frame])[[UPPER_EDGE, LOWER_EDGE], MIDDLE]
-            values.append(np.linalg.norm(lower - upper, axis=-1).mean() / head_size(faces[frame]))
-    return Openings(np.concatenate([track.times for track in tracks]), np.array(values))
+            lips, size = lip_mesh.lips(picture, faces[frame]), head_size(faces[frame])
+            gaps.append(
+                np.linalg.norm(lips[LOWER_EDGE, MIDDLE] - lips[UPPER_EDGE, MIDDLE], axis=-1).mean() / size
+            )
+            # The corners' depths make the width independent of how far the head is turned.
+            left, right = np.column_stack([lips[TOP, [0, -1]], faces[frame][OUTLINE[TOP, [0, -1]], 2]])
+            widths.append(np.linalg.norm(right - left) / size)
+    return Openings(np.concatenate([track.times for track in tracks]), np.array(gaps), np.array(widths))
 
 
 def spread(dub: Openings, source: Openings) -> float | None:
@@ -60,7 +74,10 @@ def lively_opening(source: Openings) -> float:
 
 
 def against_truth(dub: Openings, source: Openings, truth: Openings) -> dict[str, float]:
-    """`follow`, `lag_ms` and `leak`, if the true mouth is seen for long enough, and is not the source's."""
+    """Return `follow`, `rounding`, `lag_ms` and `leak`.
+
+    There are none unless the true mouth is seen for long enough, and is not the source's.
+    """
     seen = (dub.times >= truth.times[0]) & (dub.times <= truth.times[-1])
     times, drawn = dub.times[seen], dub.values[seen]
     if len(times) < _FEWEST_FRAMES:
@@ -72,7 +89,8 @@ def against_truth(dub: Openings, source: Openings, truth: Openings) -> dict[str,
     best = int(np.argmax(follows))
     # Two sentences are alike, so the source's movement counts only where the true one does not explain it.
     leak = _correlation(_unexplained(drawn, truths[best]), _unexplained(original, truths[best]))
-    return {"follow": follows[best], "lag_ms": 1000 * float(_LAGS[best]), "leak": leak}
+    rounding = _correlation(dub.rounding_at(times), truth.rounding_at(times - _LAGS[best]))
+    return {"follow": follows[best], "rounding": rounding, "lag_ms": 1000 * float(_LAGS[best]), "leak": leak}
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:

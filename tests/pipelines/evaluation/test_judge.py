@@ -53,6 +53,7 @@ def case(footage, talker, face_models, tracks_of, tmp_path_factory):
 def test_a_true_recording_follows_and_an_undubbed_copy_leaks(case):
     good, bad = case.faultless.figures, case.copy.figures
     assert (good["follow"], good["lag_ms"], good["leak"]) == pytest.approx((1, 0, 0), abs=0.05)
+    assert good["rounding"] > 0.9 and bad["rounding"] < 0.6
     assert bad["follow"] < 0.8 and bad["leak"] > 0.9
     assert good["sync"] > bad["sync"] + 0.3
     assert [bad[name] for name in ("range", "sharpness", "flicker", "face_found")] == pytest.approx(
@@ -126,7 +127,7 @@ def test_a_still_source_is_no_measure_of_movement(case, tracks_of):
 @pytest.mark.parametrize(("rate", "pause", "seconds"), [(25, 0.5, 2), (25, 2.2, 4), (25, 9, 16), (4, 0, 4)])
 def test_silence_is_dubbed_until_the_source_has_spoken(rate, pause, seconds):
     times = np.arange(0, 30, 1 / rate)
-    source = Openings(5 + times, 0.2 * (times > pause) * np.sin(5 * times) ** 2)
+    source = Openings(5 + times, 0.2 * (times > pause) * np.sin(5 * times) ** 2, np.ones_like(times))
     assert movement.lively_opening(source) == 5 + seconds
 
 
@@ -141,12 +142,15 @@ def test_lse_takes_clips_like_those_of_lrs_whole_and_crops_all_else(case, face_m
 @given(st.integers(0, 99), st.sampled_from([24, 25, 29.97, 60]), st.integers(-2, 2), st.floats(0, 1))
 def test_at_any_rate_the_lag_is_found_and_leak_grows_with_the_sources_share(seed, rate, lag, share):
     rng, ticks = np.random.default_rng(seed), np.arange(0, 20, 0.1)
-    truth, source = (Openings(ticks, 0.3 * rng.random(len(ticks))) for _ in range(2))
+    truth, source = (Openings(ticks, *0.3 * rng.random((2, len(ticks)))) for _ in range(2))
     times = np.arange(0, 20, 1 / rate)
 
     def figures(share):
         drawn = 0.5 * truth.at(times - lag / 25) + 0.1 * share * source.at(times)
-        return movement.against_truth(Openings(times, drawn), source, truth)
+        smile = 0.02 * times
+        widths = np.interp(times - lag / 25, ticks, truth.widths) + smile
+        return movement.against_truth(Openings(times, drawn, widths), source, truth)
 
     assert figures(share)["lag_ms"] == pytest.approx(40 * lag)
+    assert figures(share)["rounding"] > 0.95
     assert abs(figures(0)["leak"]) < 0.01 and figures(share + 0.2)["leak"] > figures(share)["leak"]
