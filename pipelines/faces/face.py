@@ -6,6 +6,7 @@ Each frame has a view: the picture levelled, with its origin under the nose, in 
 import cv2
 import numpy as np
 
+from lipsync_models.timing import FPS
 from pipelines import affine
 from pipelines.faces import mouths
 from pipelines.faces.alignment import smooth
@@ -22,6 +23,8 @@ _POSITION_SECONDS, _TURN_SECONDS, _SIZE_SECONDS = 0.03, 0.08, 0.3
 class Face:
     def __init__(self, track: Sightings) -> None:
         self.landmarks = track.landmarks
+        self.rate = 1 / max(float(np.median(np.diff(track.times))), 1e-3) if len(track) > 1 else float(FPS)
+        """Frames a second."""
         measured = HeadPoses.of(track.landmarks)
         sizes = np.linalg.norm(measured.axes[:, 0], axis=1)[:, None, None]
         turns = smooth(track.times, measured.axes / sizes, _TURN_SECONDS)

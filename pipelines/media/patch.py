@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from pipelines import affine
-from pipelines.media.colour import rgb_to_yuv, yuv_to_rgb
+from pipelines.media.colour import LUMA, rgb_to_yuv, yuv_to_rgb
 from pipelines.media.picture import Picture, bounds
 
 
@@ -65,6 +65,11 @@ class Patch:
         down += d * rows[:, None]
         rgb = self.rgb.astype(np.float32, copy=False)
         return cv2.remap(rgb, across, down, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+    def brightness_at(self, points: np.ndarray) -> np.ndarray:
+        """Sample the luma at (rows, columns, 2) points of the view."""
+        across, down = cv2.split(affine.apply(affine.invert(self.to_view), points).astype(np.float32))
+        return cv2.remap(self.rgb @ LUMA, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     def paint(self, rgb: np.ndarray, opacity: np.ndarray) -> None:
         opacity = opacity.astype(np.float32, copy=False)

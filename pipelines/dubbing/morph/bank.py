@@ -1,4 +1,4 @@
-"""Choosing, from a person's own frames, the mouths to show."""
+"""Collecting donors: the mouths, cut from a person's own frames, that a dub can show."""
 
 from itertools import compress
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from pipelines.dubbing.engine import LookAhead
 from pipelines.dubbing.morph.donor import Donor
-from pipelines.dubbing.morph.viterbi import cheapest_path
 from pipelines.faces.face import Face
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.media.colour import LUMA
@@ -15,9 +14,8 @@ MOST_DONORS, MOST_BYTES = 128, 96 * 2**20
 _DONORS_PER_LOOK_AT_THE_EYES = 16
 _CUT_OFF_TOLERATED = 0.05
 
-# Differences that count the same against a donor: opening, width, jaw, fullness, yaw and pitch.
+# Differences that count the same between two mouths: opening, width, jaw, fullness, yaw and pitch.
 _TOLERANCES = np.array([0.03, 0.08, 0.2, 0.08, 0.12, 0.1])
-_HOLDING_COST, _JUMPING_COST = 0.1, 0.7
 _MOST_CANDIDATES = 4096
 _CLUSTERING_ROUNDS = 3
 
@@ -43,19 +41,8 @@ class Bank:
         whole = cut_offs <= cut_offs.min() + _CUT_OFF_TOLERATED
         self.donors, positions = list(compress(self.donors, whole)), positions[whole]
         shapes = np.stack([donor.shape for donor in self.donors])
-        self.habits = shapes[_distances(rough, rough[positions]).argmin(axis=1)]
+        self.shapes = shapes[squared_distances(rough, rough[positions]).argmin(axis=1)]
         """For each frame of the face, the shape of the donor that stands for it."""
-        self._traits = _traits(shapes, face.turns[positions])
-        # Footage that plays on is free.
-        apart = np.abs(positions[:, None] - positions)
-        self._changes = np.select([apart == 0, apart == 1], [_HOLDING_COST, 0], _JUMPING_COST)
-        self._previous: int | None = None
-
-    def choose(self, shapes: np.ndarray, turns: np.ndarray) -> list[Donor]:
-        """Donors for the next frames, which want these shapes in these poses."""
-        path = cheapest_path(_distances(_traits(shapes, turns), self._traits), self._changes, self._previous)
-        self._previous = path[-1]
-        return [self.donors[index] for index in path]
 
 
 def _traits(shapes: np.ndarray, turns: np.ndarray) -> np.ndarray:
@@ -71,17 +58,17 @@ def representatives(frames: np.ndarray, most: int) -> np.ndarray:
     points = frames[::stride]
     chosen, gaps = [int(points[:, 0].argmin())], np.full(len(points), np.inf)
     while len(chosen) < most:
-        gaps = np.minimum(gaps, _distances(points, points[chosen[-1:]])[:, 0])
+        gaps = np.minimum(gaps, squared_distances(points, points[chosen[-1:]])[:, 0])
         chosen.append(int(gaps.argmax()))
     # The furthest points reach every corner, but are often oddities: settle on their typical neighbours.
     positions = np.unique(chosen)
     for _ in range(_CLUSTERING_ROUNDS):
-        nearest = _distances(points, points[positions]).argmin(axis=1)
+        nearest = squared_distances(points, points[positions]).argmin(axis=1)
         centres = np.stack([points[nearest == group].mean(axis=0) for group in np.unique(nearest)])
-        positions = np.unique(_distances(points, centres).argmin(axis=0))
+        positions = np.unique(squared_distances(points, centres).argmin(axis=0))
     return positions * stride
 
 
-def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Squared, from each of the first points to each of the second."""
+def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the squared distance from each of the first points to each of the second."""
     return (first**2).sum(axis=1)[:, None] - 2 * first @ second.T + (second**2).sum(axis=1)

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 
 from pipelines import affine
+from pipelines.dubbing.morph.appearance import Appearance
 from pipelines.dubbing.morph.seam import seam_shifts
 from pipelines.dubbing.morph.warp import mouth_box
 from pipelines.faces import mouths
@@ -23,10 +24,13 @@ _TRUST_IN_THE_LIP_MESH = 0.85  # it takes a slit for shut, where the face mesh s
 
 @dataclass(frozen=True, eq=False)
 class Donor:
+    position: int
+    """Of its frame, in the take."""
     patch: Patch
     outline: np.ndarray
     outline_in_view: np.ndarray
     shape: np.ndarray
+    appearance: Appearance
     cut_off: float
     """How far the mouth's surroundings reach out of the picture."""
 
@@ -43,7 +47,8 @@ class Donor:
         corners = affine.apply(affine.invert(to_view), np.array(list(product(*mouth_box(rough).T))))
         outside = np.maximum(-corners, corners - (picture.width, picture.height)).max()
         cut_off = max(float(outside), 0) * affine.magnification(to_view)
-        return cls(patch.holding(patch.rgb.astype(np.float16)), outline, outline @ projection, shape, cut_off)
+        in_view, stored = outline @ projection, patch.holding(patch.rgb.astype(np.float16))
+        return cls(position, stored, outline, in_view, shape, Appearance.of(patch, in_view), cut_off)
 
     @staticmethod
     def most_bytes(face: Face) -> float:

@@ -1,11 +1,12 @@
 """The morph engine: plan a mouth for each frame, borrow the nearest real one, and bend it into place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import torch
 
+from lipsync_models.hearing import BITE
 from lipsync_models.interior import Interior
 from lipsync_models.lips import Lips
 from pipelines.dubbing.engine import Cue, Engine, LookAhead, Painter, Prepare, Take
@@ -13,6 +14,8 @@ from pipelines.dubbing.morph import shaping
 from pipelines.dubbing.morph.bank import Bank
 from pipelines.dubbing.morph.donor import Donor
 from pipelines.dubbing.morph.inside import Inside
+from pipelines.dubbing.morph.selection import Choice, DonorSelector
+from pipelines.dubbing.morph.style import Expressions, Performance, SpeakingStyle
 from pipelines.dubbing.morph.warp import Mesh, face_box, mouth_box
 from pipelines.faces import mouths
 from pipelines.faces.face import Face
@@ -25,9 +28,11 @@ from pipelines.speech.listener import Listener, at_times
 from pipelines.speech.spoken import Speech
 
 _OUTLINE_SECONDS = 0.06  # for the form of the lips to pass from one donor's to the next's
-_FADE_SECONDS = 0.1  # and for their pixels, while the mouth is still
-_BRISK = 0.06  # a change of opening, in head sizes, that hides a change of donor
+_SURFACE_FADE_SECONDS = 0.2
+_INSIDE_FADE_SECONDS = 0.1  # while the mouth is still
+_BRISK = 0.08  # a change of opening, in head sizes, that hides a change of donor
 _FADED_IN = 0.85
+_FRAMES_PLANNED_AHEAD = 24
 
 
 class MorphEngine(Engine):
@@ -41,35 +46,62 @@ class MorphEngine(Engine):
         threads = torch.get_num_threads()
         torch.set_num_threads(max(threads - 1, 1))  # tracking runs meanwhile, and takes longer
         try:
-            return partial(self._painter, shaping.Performance(self._listener.in_blocks(speech)))
+            return partial(self._painter, Performance(self._listener.articulation(speech)))
         finally:
             torch.set_num_threads(threads)
 
-    def _painter(self, performance: shaping.Performance, take: Take, look_ahead: LookAhead) -> Painter:
+    def _painter(self, performance: Performance, take: Take, look_ahead: LookAhead) -> Painter:
         face = Face(take)
         bank = Bank(face, take.clear, look_ahead, self._lip_mesh)
         return _Painter(face, bank, performance, self._listener.lips.interior)
 
 
+class _Fade:
+    """A cross-fade between donors, in which at most two show at once."""
+
+    def __init__(self) -> None:
+        self.shares: dict[Donor, float] = {}
+
+    def advance(self, donor: Donor, step: float) -> None:
+        share = self.shares.pop(donor, 0) + step
+        if self.shares and share < _FADED_IN:
+            self.shares = {donor: share, max(self.shares, key=self.shares.__getitem__): 1 - share}
+        else:
+            self.shares = {donor: 1.0}
+
+    def mix(self, render: Callable[[Donor], np.ndarray]) -> np.ndarray:
+        layers = [np.float32(share) * render(donor) for donor, share in self.shares.items()]
+        return sum(layers[1:], layers[0])
+
+
 class _Painter:
-    def __init__(self, face: Face, bank: Bank, performance: shaping.Performance, interior: Interior) -> None:
-        self._face, self._bank, self._performance = face, bank, performance
-        self._talks = shaping.talkativeness(bank.habits)
+    def __init__(self, face: Face, bank: Bank, performance: Performance, interior: Interior) -> None:
+        self._face, self._performance = face, performance
+        self._expressions = Expressions.of(face)
+        self._style = SpeakingStyle(bank.shapes, self._expressions, face.rate)
+        self._selector = DonorSelector(bank, face.turns, self._expressions)
         self._inside = Inside(interior, bank.eye_brightness)
-        self._shown: dict[Donor, float] = {}
+        self._surface_fade, self._inside_fade = _Fade(), _Fade()
         self._outline: np.ndarray | None = None
 
     def __call__(self, cues: Sequence[Cue]) -> list[Picture]:
-        times = np.array([float(cue.picture.time) for cue in cues])
-        movements = at_times(self._performance.movements, times)
-        shapes = shaping.fitted(movements, self._performance, self._bank.habits)
-        donors = self._bank.choose(shapes, self._face.turns[[cue.position for cue in cues]])
-        plans = zip(cues, donors, shapes, movements, strict=True)
-        return [self._paint(*plan) for plan in plans]
+        times, positions = self._with_frames_ahead(cues)
+        articulation = at_times(self._performance.articulation, times)
+        shapes = self._style.shapes(articulation, self._performance, positions)
+        choices = self._selector.choose(shapes, articulation, positions, len(cues))
+        return [self._paint(*plan) for plan in zip(cues, choices, shapes, articulation, strict=False)]
 
-    def _paint(self, cue: Cue, donor: Donor, shape: np.ndarray, movement: np.ndarray) -> Picture:
+    def _with_frames_ahead(self, cues: Sequence[Cue]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the times and positions of the cues, and a guess at those of the frames after them."""
+        times, positions = [float(cue.picture.time) for cue in cues], [cue.position for cue in cues]
+        ahead = np.arange(1, _FRAMES_PLANNED_AHEAD + 1)
+        direction = -1 if len(cues) > 1 and positions[-1] < positions[-2] else 1
+        later = (positions[-1] + direction * ahead).clip(0, len(self._face.shapes) - 1)
+        return np.append(times, times[-1] + ahead / self._face.rate), np.append(positions, later)
+
+    def _paint(self, cue: Cue, choice: Choice, shape: np.ndarray, articulation: np.ndarray) -> Picture:
         face, (picture, position) = self._face, cue
-        outline = self._advance(donor, shape, float(picture.duration))
+        outline = self._advance(choice, shape, position, float(picture.duration))
         outline[mouths.JAW] = shaping.moved_jaw(face.outlines[position], shape)
         source, target = face.outline_in_view(position), outline @ face.projections[position]
         box = face_box(source, target)
@@ -78,35 +110,41 @@ class _Painter:
         painted = patch.holding(patch.warped(patch, mesh.onto(patch, mesh.displacements(source))))
         mouth, mesh = painted.part(mouth_box(target)), Mesh(target, mouth_box(target), patch.pixels_per_unit)
         mask = mesh.onto(mouth, mesh.mouth_mask())
-        layers = [
-            weight * self._borrowed(shown, shape, movement, mesh, mouth)
-            for shown, weight in self._shown.items()
-        ]
-        mouth.paint(match_light(sum(layers[1:], layers[0]), mouth.rgb, mask), mask)
+        mouth.paint(match_light(self._borrowed(mouth, mesh, shape, articulation), mouth.rgb, mask), mask)
         return patch.pasted(picture, painted.rgb)
 
-    def _advance(self, donor: Donor, shape: np.ndarray, seconds: float) -> np.ndarray:
+    def _advance(self, choice: Choice, shape: np.ndarray, position: int, seconds: float) -> np.ndarray:
         """Move on by a frame: settle how much of each donor shows, and return the lips' outline."""
-        outline, fade = shaping.with_lips(donor.outline, shape), 1.0
+        lift = self._expressions.lift[position] - self._expressions.lift[choice.inside.position]
+        outline = shaping.with_raised_corners(shaping.with_lips(choice.inside.outline, shape), lift)
+        speed = 0.0
         if self._outline is not None:
-            speed = abs(shape[0] - mouths.measure(self._outline)[0]) / _BRISK
-            fade = min(1, seconds / _FADE_SECONDS + speed)
+            speed = abs(shape[mouths.OPENING] - mouths.measure(self._outline)[mouths.OPENING])
             memory = np.exp(-seconds / _OUTLINE_SECONDS)
             outline += memory * (shaping.with_lips(self._outline, shape) - outline)
-        others = [shown for shown in self._shown if shown is not donor]
-        share = self._shown.get(donor, 0) + fade
-        self._shown = {donor: 1.0}
-        if others and share < _FADED_IN:
-            fading = min(others, key=lambda other: abs(other.shape[0] - shape[0]))
-            self._shown = {donor: share, fading: 1 - share}
+        self._surface_fade.advance(choice.surface, seconds / _SURFACE_FADE_SECONDS)
+        self._inside_fade.advance(choice.inside, seconds / _INSIDE_FADE_SECONDS + speed / _BRISK)
         self._outline = outline
         return outline.copy()
 
-    def _borrowed(
-        self, donor: Donor, shape: np.ndarray, movement: np.ndarray, mesh: Mesh, mouth: Patch
-    ) -> np.ndarray:
-        kept = shaping.share_of_aperture(donor.shape[0], shape[0], self._talks)
-        rgb = donor.patch.warped(mouth, mesh.onto(mouth, mesh.displacements(donor.outline_in_view, kept)))
-        self._inside.fill(mouth.holding(rgb), mesh, movement, donor.shape[0], kept)
-        self._inside.seal(mouth.holding(rgb), mesh, donor.shape[0], shape[0])
-        return rgb
+    def _borrowed(self, mouth: Patch, mesh: Mesh, shape: np.ndarray, articulation: np.ndarray) -> np.ndarray:
+        """Return the donors' pixels, bent into the mesh's outline, for each pixel of the mouth's patch."""
+
+        def lips(donor: Donor) -> np.ndarray:
+            displacements = mesh.displacements(shaping.without_inner_edges(donor.outline_in_view))
+            return donor.patch.warped(mouth, mesh.onto(mouth, displacements))
+
+        surface = mouth.holding(self._surface_fade.mix(lips))
+        skin = self._surface_fade.mix(lambda donor: donor.appearance.skin)
+        aperture, opening = surface.part(mesh.aperture_box()), shape[mouths.OPENING]
+
+        def inside(donor: Donor) -> np.ndarray:
+            kept = shaping.share_of_aperture(donor.shape[mouths.OPENING], opening, self._style.talks)
+            displacements = mesh.displacements(donor.outline_in_view, kept, articulation[BITE])
+            layer = aperture.holding(donor.patch.warped(aperture, mesh.onto(aperture, displacements)))
+            self._inside.fill(layer, mesh, articulation, donor, kept)
+            self._inside.seal(layer, mesh, donor, opening)
+            return layer.rgb * (skin / donor.appearance.skin)
+
+        aperture.paint(self._inside_fade.mix(inside), mesh.onto(aperture, mesh.inside_mask()))
+        return surface.rgb

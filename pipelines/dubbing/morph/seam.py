@@ -1,12 +1,9 @@
 """Finding where shut lips really meet. The mesh is often off by half a thin lip, and would tear them."""
 
-import cv2
 import numpy as np
 
-from pipelines import affine
 from pipelines.dubbing.morph.viterbi import cheapest_path
 from pipelines.faces.mouths import BOTTOM, LOWER_EDGE, TOP, UPPER_EDGE
-from pipelines.media.colour import LUMA
 from pipelines.media.patch import Patch
 from pipelines.media.timing import between_rows
 
@@ -20,9 +17,7 @@ def seam_shifts(patch: Patch, outline: np.ndarray) -> np.ndarray:
     meeting = outline[[UPPER_EDGE, LOWER_EDGE]].mean(axis=0)
     along = np.linspace(0, len(meeting) - 1, (len(meeting) - 1) * _BETWEEN_POINTS + 1)
     line = between_rows(meeting, along)
-    points = affine.apply(affine.invert(patch.to_view), line[:, None] + _OFFSETS[:, None] * (0, 1))
-    across, down = cv2.split(points.astype(np.float32))
-    luma = cv2.remap(patch.rgb @ LUMA, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    luma = patch.brightness_at(line[:, None] + _OFFSETS[:, None] * (0, 1))
     costs = luma / max(luma.mean(), 1) + _STRAYING_COST * _OFFSETS**2
     steps = np.arange(len(_OFFSETS))
     path = cheapest_path(costs, _BENDING_COST * (steps[:, None] - steps) ** 2.0)

@@ -1,78 +1,74 @@
-"""Fitting predicted shapes to one person's mouth, and bending outlines into them."""
+"""Bending the outline of a mouth into a shape. All lengths are in head sizes."""
 
 import numpy as np
 
 from pipelines.faces import mouths
-from pipelines.faces.mouths import BOTTOM, JAW, LOWER_EDGE, MIDDLE, TOP, UPPER_EDGE
+from pipelines.faces.mouths import (
+    BOTTOM,
+    DROP,
+    FULLNESS,
+    JAW,
+    LOWER_EDGE,
+    MIDDLE,
+    OPENING,
+    TOP,
+    UPPER_EDGE,
+    WIDTH,
+)
 
-# A mouth's reach is its usual opening in speech, in head sizes.
-_USUAL_REACH, _LEAST_REACH = 0.185, 0.06
-_LEAST_PREDICTED_REACH = 0.045  # a murmur must not be blown up into a speech
-_SMILE_REACH = 0.85  # of the opening that a still mouth has
-_LIVELINESS = 1.08  # predictions vary less than mouths do
-_SATURATION = 0.18  # regression shrinks small openings most, and those are what tell parted lips from shut
-_STILL, _TALKING = 0.01, 0.025  # spreads of the opening
 _MOST_STRETCH, _SMILE_SHARE = 1.5, 0.6
-_FURTHEST_JAW, _FURTHEST_WIDENING = 0.2, 0.12
+_FURTHEST_JAW = 0.2
+_WIDENINGS, _THICKENINGS = (-0.25, 0.2), (-0.25, 0.25)  # as shares of the width, and of the lips' thickness
+_INNER_EDGE = 0.12  # of a lip's thickness
+_PURSING = 3.0  # how much faster than the mouth its aperture narrows
 
 # How much of a movement each point of a curve takes, from left to right.
 _LIP_SHARES = np.array([0, 0.34, 0.64, 0.86, 0.99, 1.02, 0.99, 0.86, 0.64, 0.34, 0])
+_CORNER_SHARES = np.array([1, 0.7, 0.42, 0.18, 0, 0, 0, 0.18, 0.42, 0.7, 1])
 _JAW_SHARES = np.array([0, 0.2, 0.55, 0.8, 1, 1, 1, 0.8, 0.55, 0.2, 0])
-_UPPER_LIP_SHARE, _CORNER_SHARE = 0.22, 0.2
-
-
-class Performance:
-    """A whole track's predicted (steps, 4) movements from rest, and how large they are."""
-
-    def __init__(self, movements: np.ndarray) -> None:
-        self.movements = movements
-        opening = movements[:, :1]
-        self.reach = max(_reach(_lifted(opening)), _LEAST_PREDICTED_REACH)
-        self.changes_with_opening = (opening * movements).sum(axis=0) / max((opening**2).sum(), 1e-9)
-
-
-def fitted(movements: np.ndarray, track: Performance, own_shapes: np.ndarray) -> np.ndarray:
-    """Some of a track's movements, as shapes within the habits of one mouth."""
-    rest = mouths.resting_shape(own_shapes)
-    talks = talkativeness(own_shapes)
-    own_reach = max(_reach(own_shapes[:, 0] - rest[0]), _LEAST_REACH)
-    reach = talks * own_reach + (1 - talks) * max(_USUAL_REACH, _SMILE_REACH * own_reach)
-    opening = movements[:, :1]
-    lifted, gain = _lifted(opening), _LIVELINESS * reach / track.reach
-    # What goes with opening the mouth is this person's own; the remainder is the sound's.
-    remainder = movements - opening * track.changes_with_opening
-    return rest + gain * lifted * mouths.changes_with_opening(own_shapes) + np.clip(gain, 1, 1.5) * remainder
-
-
-def talkativeness(shapes: np.ndarray) -> float:
-    """From 0 for a mouth that is still to 1 for one whose own movements can be learnt from."""
-    return float(np.interp(shapes[:, 0].std(), (_STILL, _TALKING), (0, 1)))
-
-
-def _lifted(opening: np.ndarray) -> np.ndarray:
-    return _SATURATION * -np.expm1(-opening / _SATURATION)
-
-
-def _reach(opening: np.ndarray) -> float:
-    """The mean of an opening, weighted by itself, so that time spent at rest counts for nothing."""
-    opening = opening.clip(min=0)
-    return float((opening**2).sum() / max(opening.sum(), 1e-9))
+_UPPER_LIP_SHARE = 0.22
 
 
 def with_lips(outline: np.ndarray, shape: np.ndarray) -> np.ndarray:
-    """An outline whose lips have a shape's opening and, within reason, its width."""
-    opening, width, *_ = mouths.measure(outline)
+    """Return an outline whose lips have a shape's opening and, within reason, its width and fullness."""
+    own = mouths.measure(outline)
+    bent = outline.copy()
+    widening = np.clip(shape[WIDTH] / own[WIDTH] - 1, *_WIDENINGS)
+    bent[:JAW, :, 0] += widening * (outline[:JAW, :, 0] - outline[:JAW, :, 0].mean())
+
     gaps = outline[LOWER_EDGE, :, 1] - outline[UPPER_EDGE, :, 1]
-    change = shape[0] - opening
+    change = shape[OPENING] - own[OPENING]
     # Closing shrinks each gap in proportion, so that lips of any form meet along their whole length.
     parting = change * (_LIP_SHARES if change >= 0 else gaps / max(gaps[MIDDLE].mean(), 1e-6))
-    bent = outline.copy()
-    bent[:JAW, :, 1] += _CORNER_SHARE * (change - parting)
+    bent[:JAW, :, 1] += mouths.CORNER_SHARE * (change - parting)
     bent[[TOP, UPPER_EDGE], :, 1] -= _UPPER_LIP_SHARE * parting
     bent[[LOWER_EDGE, BOTTOM], :, 1] += (1 - _UPPER_LIP_SHARE) * parting
-    widening = np.clip(shape[1] / width - 1, -_FURTHEST_WIDENING, _FURTHEST_WIDENING)
-    bent[:JAW, :, 0] += widening * (outline[:JAW, :, 0] - outline[:JAW, :, 0].mean())
+
+    thickening = np.clip(shape[FULLNESS] / max(own[FULLNESS], 1e-6) - 1, *_THICKENINGS)
+    bent[[TOP, BOTTOM], :, 1] += thickening * (
+        bent[[TOP, BOTTOM], :, 1] - bent[[UPPER_EDGE, LOWER_EDGE], :, 1]
+    )
+
+    # Rounded lips close from the corners inwards, which turns a slit into an "o".
+    closing = (-widening * _PURSING * np.sqrt(_CORNER_SHARES)).clip(0, 0.9) * (gaps + parting)
+    bent[UPPER_EDGE, :, 1] += closing / 2
+    bent[LOWER_EDGE, :, 1] -= closing / 2
     return bent
+
+
+def with_raised_corners(outline: np.ndarray, lift: float) -> np.ndarray:
+    bent = outline.copy()
+    bent[:JAW, :, 1] -= lift * _CORNER_SHARES
+    return bent
+
+
+def without_inner_edges(outline: np.ndarray) -> np.ndarray:
+    """Widen an aperture into the lips, so that a warp hides any teeth that the mesh took for lip."""
+    trimmed = outline.copy()
+    trimmed[[UPPER_EDGE, LOWER_EDGE]] += _INNER_EDGE * (
+        outline[[TOP, BOTTOM]] - outline[[UPPER_EDGE, LOWER_EDGE]]
+    )
+    return trimmed
 
 
 def share_of_aperture(donor_opening: float, opening: float, talks: float) -> float:
@@ -84,5 +80,5 @@ def share_of_aperture(donor_opening: float, opening: float, talks: float) -> flo
 
 def moved_jaw(outline: np.ndarray, shape: np.ndarray) -> np.ndarray:
     """An outline's jaw, dropped as far as a shape's."""
-    drop = np.clip(shape[2] - mouths.measure(outline)[2], -_FURTHEST_JAW, _FURTHEST_JAW)
+    drop = np.clip(shape[DROP] - mouths.measure(outline)[DROP], -_FURTHEST_JAW, _FURTHEST_JAW)
     return outline[JAW] + drop * _JAW_SHARES[:, None] * (0, 1, 0)

@@ -15,6 +15,7 @@ from pipelines.media.patch import Patch
 _UNDER_THE_CHIN = 0.11
 _BESIDE_THE_LIPS = 0.4  # how far the cheeks follow the corners of the mouth
 _MARGIN_BESIDE, _MARGIN_BELOW, _FEATHER = 0.34, 0.3, 0.2
+_INNER_LIP, _LEAST_INNER_LIP, _MOST_INNER_LIP = 0.6, 0.07, 0.12  # a share of a lip, and limits to that
 _COLUMNS, _MOST_ROWS = 64, 256
 _UPPER_TEETH, _LOWER_TEETH = 0.45, 0.25  # shares of the aperture that move with a lip, unstretched
 
@@ -57,10 +58,11 @@ class Mesh:
             flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         )
 
-    def displacements(self, source: np.ndarray, kept: float = 1.0) -> np.ndarray:
+    def displacements(self, source: np.ndarray, kept: float = 1.0, bite: float = 0.0) -> np.ndarray:
         """How far each point must look to find its pixel in a view with the `source` outline.
 
-        The source's aperture is stretched over the upper share `kept` of the target's.
+        The source's aperture is stretched over the upper share `kept` of the target's. At a `bite` of 1,
+        the lower lip covers all of it but the upper teeth.
         """
         xs, ys, (left, _, right) = self._xs, self._ys, self._corners
         sides = min(self._sides[0], left - 0.05), max(self._sides[1], right + 0.05)
@@ -73,13 +75,14 @@ class Mesh:
         down[JAW] = np.interp(xs, self._target[JAW, :, 0], source[JAW, :, 1] - self._target[JAW, :, 1])
         shown = kept * (lower - upper)
         teeth = np.minimum(shown, lower - upper + down[LOWER_EDGE] - down[UPPER_EDGE]).clip(min=0)
+        upper_teeth, lower_teeth = _UPPER_TEETH + bite * (0.95 - _UPPER_TEETH), _LOWER_TEETH * (1 - bite)
         still = np.zeros_like(xs)
         knots = [
             (still, still),
             (top, down[TOP]),
             (upper, down[UPPER_EDGE]),
-            (upper + _UPPER_TEETH * teeth, down[UPPER_EDGE]),
-            (upper + shown - _LOWER_TEETH * teeth, down[LOWER_EDGE] + lower - upper - shown),
+            (upper + upper_teeth * teeth, down[UPPER_EDGE]),
+            (upper + shown - lower_teeth * teeth, down[LOWER_EDGE] + lower - upper - shown),
             (lower, down[LOWER_EDGE]),
             (bottom, down[BOTTOM]),
             (jaw, down[JAW]),
@@ -104,6 +107,15 @@ class Mesh:
         above_chin = (np.minimum(bottom + _MARGIN_BELOW, jaw - 0.05) - ys) / _FEATHER
         return ease(inside) * ease(below_nose) * ease(above_chin)
 
+    def inside_mask(self) -> np.ndarray:
+        """Opaque on the aperture and the inner edges of the lips, and fading out across the lips."""
+        top, upper, lower, bottom, _ = self._curves
+        ys, (left, right) = self._ys[:, None], self._target[UPPER_EDGE, [0, -1], 0]
+        above = (upper - ys) / (_INNER_LIP * (upper - top)).clip(_LEAST_INNER_LIP, _MOST_INNER_LIP)
+        below = (ys - lower) / (_INNER_LIP * (bottom - lower)).clip(_LEAST_INNER_LIP, _MOST_INNER_LIP)
+        beside = np.maximum(left - self._xs, self._xs - right) / _MOST_INNER_LIP
+        return ease(1.4 * (1 - np.maximum(above, below))) * ease(1.4 * (1 - beside))
+
     def aperture(self) -> np.ndarray:
         """At each point: its share of the way across the aperture, and its depths within the two edges."""
         left, right = self._target[UPPER_EDGE, [0, -1], 0]
@@ -113,7 +125,7 @@ class Mesh:
 
     def aperture_box(self) -> np.ndarray:
         edges = self._target[[UPPER_EDGE, LOWER_EDGE]].reshape(-1, 2)
-        return np.array([edges.min(axis=0) - 0.05, edges.max(axis=0) + 0.05])
+        return np.array([edges.min(axis=0) - _MOST_INNER_LIP, edges.max(axis=0) + _MOST_INNER_LIP])
 
     def _above_jaw(self, bottom: np.ndarray) -> np.ndarray:
         jaw = self._curves[JAW]

@@ -1,10 +1,21 @@
 """The built-in engine on real faces, measured by tracking its output."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
+import torch
 
+from lipsync_models.lips import Lips
+from pipelines.api import load_dubber
+from pipelines.evaluation.movement import openings_of
+from pipelines.faces.lip_mesh import LipMesh
+from pipelines.faces.model_files import load_lip_mesh
+from pipelines.media.video import Video
+from pipelines.references import load_model
 from pipelines.sample_footage import portrait
+from pipelines.speech.listener import Listener
 from tests.support import MOUTH, psnr, read_frames, write_media
 
 ABOVE_THE_NOSE, COLLAR = np.s_[:, :170], np.s_[:, 275:]
@@ -66,3 +77,26 @@ def test_a_mouth_that_leaves_the_picture_is_no_donor(dub, talker, sentence):
     in_view = np.pad(after[tops == 88], ((0, 0), (88, 0), (0, 0), (0, 0)))
     assert min(psnr(frame[MOUTH], talker[0][MOUTH]) for frame in in_view) > 18
     assert in_view[MOUTH].std(axis=1).mean(axis=(1, 2)).min() > 0.6 * talker[0][MOUTH].std(axis=0).mean()
+
+
+@pytest.mark.parametrize("frames", [1, 50])
+def test_rounding_spreading_and_an_f_are_seen_in_the_dub(
+    dub, talker, sentence, tracks_of, monkeypatch, frames
+):
+    poses = [[0.1, -0.06, 0.05, 0.03, 0], [0.1, 0.05, 0.05, -0.02, 0], [0, 0, 0, 0, 1], [0, 0, 0, 0, 0]]
+    monkeypatch.setattr(Listener, "articulation", lambda *_: np.repeat(poses, 24, axis=0))
+    out = dub(talker[:frames], sentence[:32_000])
+    mouth = openings_of(Video.open(out), tracks_of(out), LipMesh(load_lip_mesh()))
+    oo, ee, f, m = 8, 20, 32, 44
+    assert mouth.widths[ee] > 1.15 * mouth.widths[oo]
+    assert mouth.values[m] < mouth.values[f] < mouth.values[ee]
+    assert psnr(*(frame[MOUTH] for frame in read_frames(out)[1][[f, m]])) < 36
+
+
+def test_a_lips_model_of_0_7_0_predicts_what_it_did_and_dubs(talker, speech, plain, tmp_path):
+    folder = Path(__file__).parents[3] / "lipsync_models" / "lips-0.7.0"
+    listener = Listener.of(load_model(str(folder), Lips).network)
+    noise = torch.from_numpy(np.random.default_rng(0).normal(0, 0.1, (1, 8000)).astype(np.float32))
+    movements = listener.lips(listener.encoder(noise)).movements.detach().numpy()
+    assert movements == pytest.approx(np.load(folder / "movements.npy"), abs=1e-4)
+    assert load_dubber(folder).dub(plain, speech, tmp_path / "out.mp4").frames_dubbed == len(talker)

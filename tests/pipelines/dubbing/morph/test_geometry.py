@@ -13,12 +13,14 @@ from pipelines.dubbing.morph.warp import Mesh, face_box
 from pipelines.faces.mouths import JAW, LOWER_EDGE, UPPER_EDGE, measure
 from pipelines.media.patch import Patch
 
-shapes = st.tuples(st.floats(0, 0.35), st.floats(0.95, 1.05), st.floats(1.3, 1.5)).map(np.array)
+shapes = st.tuples(st.floats(0, 0.35), st.floats(0.8, 1.15), st.floats(1.3, 1.5), st.floats(0.2, 0.3)).map(
+    np.array
+)
 TO_VIEW = np.array([[0.01, 0, -1.5], [0, 0.01, -0.5]])  # 300 px square
 
 
 def outline(shape):
-    """Lips and a jaw of this opening, width and drop."""
+    """Lips and a jaw of this opening, width, drop and fullness."""
     across = np.linspace(-1, 1, 11)
     arch = 1 - across**2
     heights = [0.4 + height * arch for height in (-0.12, 0, 0.05, 0.2)] + [0.6 + 0.8 * arch]
@@ -38,7 +40,7 @@ def displacements(source, target):
 @given(shapes)
 def test_an_outline_takes_the_shape_asked_of_it(shape):
     bent = outline(shape)
-    assert measure(bent)[:3] == pytest.approx(shape, abs=1e-3)
+    assert measure(bent) == pytest.approx(shape, abs=1e-3)
     assert (bent[LOWER_EDGE, :, 1] >= bent[UPPER_EDGE, :, 1] - 1e-9).all()
 
 
@@ -59,7 +61,7 @@ def test_a_warp_carries_lip_onto_lip_never_folds_and_leaves_the_surroundings(fir
 def test_the_seam_is_found_on_the_darkest_line(offset):
     rows = TO_VIEW[1, 2] + 0.01 * np.arange(300)
     grey = np.float32(180 - 120 * np.exp(-(((rows - 0.4 - offset) / 0.015) ** 2)))
-    shut = outline(np.array([0, 1, 1.4]))[..., :2]
+    shut = outline(np.array([0, 1, 1.4, 0.26]))[..., :2]
     shifts = seam_shifts(Patch(np.tile(grey[:, None, None], (1, 300, 3)), TO_VIEW, (0, 0)), shut)
     assert (shut[..., 1] + shifts)[UPPER_EDGE] == pytest.approx(0.4 + offset, abs=0.011)
 
