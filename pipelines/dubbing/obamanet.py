@@ -10,16 +10,19 @@ import torch
 from lipsync_models import audio
 from lipsync_models.inference import best_device
 from lipsync_models.layers import to_faces
-from lipsync_models.obamanet import STEP_RATE, WINDOW_SECONDS, ObamaNet
+from lipsync_models.obamanet import COLUMNS_PER_STEP, STEP_RATE, WINDOW_SECONDS, ObamaNet
 from pipelines import affine
 from pipelines.dubbing.crops import Crops
 from pipelines.dubbing.engine import Cue, Engine, LookAhead, Painter, Prepare, Take
 from pipelines.faces.face import Face
-from pipelines.faces.keypoints import Keypoints, sketched
+from pipelines.faces.keypoints import Keypoints, opening, sketched
 from pipelines.media.picture import Picture
-from pipelines.media.timing import between_rows
+from pipelines.media.timing import between_rows, blurred
 from pipelines.references import Model
+from pipelines.spans import widened
 from pipelines.speech.spoken import Speech
+
+_BREATH_STEPS = STEP_RATE // 4  # how far into a silence the lips may still move
 
 
 class ObamaNetEngine(Engine):
@@ -27,17 +30,34 @@ class ObamaNetEngine(Engine):
         self.name, self.lineage = f"obamanet {model.name}", model.lineage
         self._device = best_device()
         self._model, self._basis = model.network.to(self._device).eval(), model.network.basis()
+        self._rest = self._resting_shape()
 
     def listen(self, speech: Speech) -> Prepare:
         return partial(self._painter, speech)
 
-    @torch.inference_mode()
     def shapes(self, speech: Speech, times: np.ndarray) -> np.ndarray:
         """The coefficients at some ascending times. Windows start at whole seconds, whichever those are."""
         first, stop = math.floor(times[0]) - WINDOW_SECONDS, math.floor(times[-1]) + WINDOW_SECONDS + 2
         mel = audio.mel_spectrogram(speech[first * audio.SAMPLE_RATE : stop * audio.SAMPLE_RATE])
-        steps = self._model.shaper.follow(torch.from_numpy(mel).to(self._device))
-        return between_rows(steps.cpu().numpy(), (times - first) * STEP_RATE)
+        steps = self._follow(mel)
+        # In silence the LSTM's answer drifts within each window, which would make the lips stir.
+        audible = mel[::COLUMNS_PER_STEP].max(axis=1) > audio.SILENCE
+        awake = blurred(widened(audible, _BREATH_STEPS, _BREATH_STEPS).astype(np.float32), _BREATH_STEPS / 3)
+        steps = self._rest + awake[:, None] * (steps[: len(awake)] - self._rest)
+        return between_rows(steps, (times - first) * STEP_RATE)
+
+    @torch.inference_mode()
+    def _follow(self, mel: np.ndarray) -> np.ndarray:
+        return self._model.shaper.follow(torch.from_numpy(mel).to(self._device)).cpu().numpy()
+
+    def _resting_shape(self) -> np.ndarray:
+        """Return the coefficients that the LSTM gives silence on average, with the lips shut."""
+        silence = np.full((WINDOW_SECONDS * audio.COLUMNS_PER_SECOND, audio.BANDS), audio.SILENCE, np.float32)
+        shape = self._follow(silence).mean(axis=0)
+        gap, slopes = opening(self._basis.restore(shape, np.zeros(2))), opening(self._basis.components)
+        # Each coefficient moves in proportion to how much it varies with the opening in real speech.
+        direction = slopes * self._basis.shares
+        return shape - max(gap, 0) * direction / max(direction @ slopes, 1e-9)
 
     def _painter(self, speech: Speech, take: Take, look_ahead: LookAhead) -> Painter:
         config = self._model.config

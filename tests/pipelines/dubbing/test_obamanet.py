@@ -12,11 +12,11 @@ from lipsync_models.reader import Reader, ReaderConfig
 from pipelines.api import LipsyncError, Script, load_dubber
 from pipelines.dubbing.obamanet import ObamaNetEngine
 from pipelines.faces.face import Face
-from pipelines.faces.keypoints import Keypoints
+from pipelines.faces.keypoints import Keypoints, opening
 from pipelines.media.sound import Sound
 from pipelines.references import Model
 from pipelines.speech.spoken import Speech
-from tests.support import changed, psnr, read_frames
+from tests.support import changed, psnr, read_frames, write_media
 
 
 def config(**changes):
@@ -55,3 +55,13 @@ def test_a_trained_voice_and_face_speak_text_and_only_the_mouth_changes(tracks_o
     assert (report.model.split()[0], report.voice.split()[0]) == ("obamanet", "char2wav")
     assert changed(before, after).all()
     assert psnr(before[:, :140], after[:, :140]) > 40
+
+
+def test_in_silence_the_lips_are_shut_and_still(tracks_of, plain, tmp_path):
+    model = ObamaNet(config())
+    model.set_basis(MouthBasis.fit(Keypoints(Face(tracks_of(plain)[0])).points, 5))
+    silence = write_media(tmp_path / "silence.wav", sound=np.zeros((1, 48_000), np.float32))
+    with closing(Speech(Sound.open(silence))) as spoken:
+        shapes = ObamaNetEngine(Model(model, "")).shapes(spoken, np.arange(75) / 25)
+    assert np.ptp(shapes, axis=0).max() < 1e-6
+    assert opening(model.basis().restore(shapes, np.zeros(2))).max() < 1e-4
