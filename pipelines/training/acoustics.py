@@ -1,12 +1,17 @@
-"""Rooms, microphones, noise and music, made at random, so that a model hears past them."""
+"""Rooms, microphones, codecs, noise and music, made at random, so that a model hears past them."""
 
+import io
+
+import av
 import numpy as np
 
-from lipsync_models.audio import SAMPLE_RATE
+from lipsync_models.audio import SAMPLE_RATE, stretched
+
+_CODEC_SETTINGS = ((8_000, 8_000), (8_000, 16_000), (16_000, 16_000), (16_000, 24_000))  # Hz, and bit/s
 
 
 def as_recorded(speech: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Speech in some room, over some background, through some microphone."""
+    """Speech in some room, over some background, through some microphone and codec."""
     speech = _unit(speech)
     if rng.random() < 0.5:
         speech = speech + _unit(_echoes(speech, rng)) * _gain(-22, -3, rng)
@@ -14,7 +19,8 @@ def as_recorded(speech: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         speech = speech + _noise(len(speech), rng) * _gain(-50, -10, rng)
     if rng.random() < 0.25:
         speech = speech + _music(len(speech), rng) * _gain(-22, 0, rng)
-    return _coloured(speech, rng)
+    speech = _coloured(speech, rng)
+    return _compressed(speech, rng) if rng.random() < 0.3 else speech
 
 
 def no_speech(length: int, rng: np.random.Generator) -> np.ndarray:
@@ -37,6 +43,19 @@ def _coloured(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if rng.random() < 0.2:  # a telephone, or a mean codec
         gains /= (1 + (hertz / rng.uniform(3200, 7000)) ** 30) * (1 + (rng.uniform(50, 320) / hertz) ** 6)
     return np.fft.irfft(np.fft.rfft(sound) * gains, len(sound)).astype(np.float32)
+
+
+def _compressed(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Pass a sound through MP3 at a low bit rate. The file's header lets the decoder undo the codec's delay."""
+    rate, bit_rate = _CODEC_SETTINGS[rng.integers(len(_CODEC_SETTINGS))]
+    frame = av.AudioFrame.from_ndarray(sound[None] / (abs(sound).max() + 1e-9) * 0.9, "flt", "mono")
+    frame.rate, frame.pts = SAMPLE_RATE, 0
+    with av.open(content := io.BytesIO(), "w", format="mp3") as file:
+        stream = file.add_stream("libmp3lame", rate, layout="mono", bit_rate=bit_rate)
+        file.mux(stream.encode(frame) + stream.encode(None))
+    with av.open(io.BytesIO(content.getvalue()), "r", format="mp3") as file:
+        decoded = np.concatenate([block.to_ndarray()[0] for block in file.decode(audio=0)])
+    return np.pad(stretched(decoded, SAMPLE_RATE / rate), (0, len(sound)))[: len(sound)]
 
 
 def _noise(length: int, rng: np.random.Generator) -> np.ndarray:

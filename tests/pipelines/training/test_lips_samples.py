@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipelines.training import lips_samples
+from pipelines.training import acoustics, lips_samples
 from pipelines.training.splicing import spliced
 from tests.support import tone
 
@@ -32,3 +32,11 @@ def test_a_window_keeps_time_at_any_speed_and_tempo(seed):
     loudness = (1e4 ** window.mel[8:18, ::2]).sum(dim=0).sqrt().numpy()
     fits = [np.corrcoef(np.roll(loudness, lag), window.movements[:, 0])[0, 1] for lag in range(-5, 6)]
     assert abs(np.argmax(fits) - 5) <= 1
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 999))
+def test_a_codec_changes_speech_without_moving_it(sentence, seed):
+    coded = acoustics._compressed(sentence, np.random.default_rng(seed))
+    fits = [np.corrcoef(np.roll(coded, lag), sentence)[0, 1] for lag in range(-8, 9)]
+    assert abs(np.argmax(fits) - 8) <= 1 and 0.7 < max(fits) < 0.999
