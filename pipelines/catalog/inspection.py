@@ -15,6 +15,7 @@ from pipelines.evaluation.agreement import (
     SHAPE_WEIGHTS,
     SURE_OF_OFFSET,
     agreement,
+    comparable,
     correlation_in_step,
 )
 from pipelines.faces import mouths
@@ -118,7 +119,7 @@ def worst_stretch(seen: np.ndarray, heard: np.ndarray, voiced: np.ndarray) -> tu
     syncs, offsets = [], []
     for steps in stretches:
         if voiced[steps].sum() >= enough:
-            rows = seen[steps] * SHAPE_WEIGHTS, heard[steps] * SHAPE_WEIGHTS
+            rows = comparable(seen[steps]), heard[steps] * SHAPE_WEIGHTS
             syncs.append(correlation_in_step(*rows, SHAPE_STILLNESS))
             best = agreement(np.arange(len(steps)) / SPEECH_RATE, *rows, SHAPE_STILLNESS)
             offsets += [best.offset_ms or 0] * (best.confidence >= SURE_OF_OFFSET)

@@ -13,6 +13,7 @@ from pipelines.evaluation.agreement import (
     SHAPE_STILLNESS,
     SHAPE_WEIGHTS,
     Agreement,
+    comparable,
     pooled_agreement,
 )
 from pipelines.progress import pulse
@@ -100,7 +101,7 @@ class SoundChecks:
 
     def _agreement(self, clips: list[Stretch]) -> Agreement:
         pulse()
-        mouths = ((clip.times, clip.measures["shape"] * SHAPE_WEIGHTS) for clip in clips)
+        mouths = ((clip.times, comparable(clip.measures["shape"])) for clip in clips)
         return pooled_agreement(mouths, self._heard, SHAPE_STILLNESS)
 
 

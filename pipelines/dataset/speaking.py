@@ -6,7 +6,12 @@ import numpy as np
 
 from lipsync_models.timing import FPS, SPEECH_RATE
 from pipelines.dataset.stretches import Stretch
-from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, UNNOTICED_SECONDS, details
+from pipelines.evaluation.agreement import (
+    SHAPE_STILLNESS,
+    UNNOTICED_SECONDS,
+    comparable,
+    details,
+)
 from pipelines.progress import pulse
 from pipelines.spans import widened
 
@@ -25,7 +30,7 @@ class _Match:
     def __init__(self, stretch: Stretch, heard: np.ndarray, voiced: np.ndarray, late: float) -> None:
         reach, each_frame = round(UNNOTICED_SECONDS * SPEECH_RATE), np.s_[:: SPEECH_RATE // FPS]
         times = stretch.times + round(late * SPEECH_RATE) / SPEECH_RATE
-        _, mouth, sound = details(times, stretch.measures["shape"] * SHAPE_WEIGHTS, heard, reach)
+        _, mouth, sound = details(times, comparable(stretch.measures["shape"]), heard, reach)
         sounds = [sound[shift:][: len(mouth)][each_frame] for shift in range(2 * reach + 1)]
         self._shared = np.column_stack([(mouth[each_frame] * rows).sum(axis=1) for rows in sounds])
         self._powers = np.square([mouth[each_frame], sounds[reach]]).sum(axis=2).T

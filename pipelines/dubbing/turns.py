@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, agreement
+from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, agreement, comparable
 from pipelines.faces.people import Person
 from pipelines.media.timing import blurred
 from pipelines.spans import spans, sustained, widened
@@ -96,7 +96,7 @@ def _evidence(person: Person, times: np.ndarray, voice: Speech | None) -> _Evide
 
 def _agreement(person: Person, times: np.ndarray, heard: np.ndarray) -> np.ndarray:
     moments = times[person.frames]
-    curve = agreement(moments, person.seen["shape"] * SHAPE_WEIGHTS, heard, SHAPE_STILLNESS).curve
+    curve = agreement(moments, comparable(person.seen["shape"]), heard, SHAPE_STILLNESS).curve
     if len(curve) < 2:
         return np.zeros(len(moments))
     points, values = np.nan_to_num(np.array(curve, float)).T

@@ -13,6 +13,7 @@ SHAPE_WEIGHTS = np.array([1, 0.5, 0.5, 0.25])  # opening, width, jaw, fullness
 SHAPE_STILLNESS = 0.005
 SURE_OF_OFFSET = 0.15  # the confidence from which an offset is to be trusted
 
+_OPENING_IN_FULLNESS, _WIDTH_IN_FULLNESS = 1.25, 0.6
 _TREND_SECONDS = 0.2  # slower changes say that someone speaks, but hardly when
 _CURVE_SECONDS, _CURVE_POINTS_PER_SECOND = 0.6, 5
 _SPEAKING = 0.15  # of the mean power of what is heard
@@ -27,6 +28,15 @@ class Agreement:
     """From 0, which chance could give, to 1."""
     curve: list[tuple[float, float | None]]
     """Moments, and the correlation round each at that offset; none where nothing moves or is said."""
+
+
+def comparable(shapes: np.ndarray) -> np.ndarray:
+    """Correct and weight the face mesh's (frames, 4) shapes, for comparison with weighted predictions.
+
+    That mesh takes teeth for lip, so part of a mouth's opening and width shows up as fullness.
+    """
+    fullness = shapes[:, 3:]
+    return (shapes + fullness * (_OPENING_IN_FULLNESS, _WIDTH_IN_FULLNESS, 0, 0)) * SHAPE_WEIGHTS
 
 
 def agreement(times: np.ndarray, seen: np.ndarray, heard: np.ndarray, stillness: float) -> Agreement:

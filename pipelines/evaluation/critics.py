@@ -12,7 +12,7 @@ from lipsync_models.layers import to_faces
 from lipsync_models.lips import Lips
 from lipsync_models.speech_encoder import HOP, RATE
 from lipsync_models.timing import FPS
-from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS
+from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, comparable
 from pipelines.faces import mouths
 from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.tracking import Track
@@ -58,7 +58,7 @@ class ShapeCritic:
         return self.listener(speech) * SHAPE_WEIGHTS
 
     def watch(self, video: Video, tracks: Sequence[Track]) -> list[np.ndarray]:
-        return [mouths.shapes_of(track.landmarks) * SHAPE_WEIGHTS for track in tracks]
+        return [comparable(mouths.shapes_of(track.landmarks)) for track in tracks]
 
 
 class ExpertCritic:

@@ -19,7 +19,7 @@ from pipelines.media.picture import Picture
 _SPARE = 0.15  # round the mouth, for warps to draw on
 _NEARLY_SHUT = 0.03
 
-_TRUST_IN_THE_LIP_MESH = 0.85  # it takes a slit for shut, where the face mesh still sees one
+_TRUST_IN_THE_LIP_MESH = 0.8  # it takes a slit for shut, where the face mesh still sees one
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ _SURFACE_TOLERANCES = np.array([0.14, 0.12, 0.3, 0.1, 0.1, 0.09, 0.06, 0.03])
 _INSIDE_JUMP, _INSIDE_DIFFERENCE = 0.8, 2.5
 _SURFACE_JUMP, _SURFACE_DIFFERENCE = 25.0, 8.0
 _PLAYING_ON = 0.3  # the share of that cost which is paid for going to the next frame of the footage
-_BLUR_COST, _ODDNESS_COST = 3.0, 1.4
+_BLUR_COST, _ODDNESS_COST = 6.0, 1.4
 _HIDDEN_TEETH_COST, _BARED_TEETH_COST = 4.0, 6.0  # in an f, and in a hollow vowel
 _SHOWS_UPPER_TEETH = 0.08  # an opening
 
