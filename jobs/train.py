@@ -99,7 +99,7 @@ def run(args: argparse.Namespace) -> int:
     if request.starts and standing.initial.metrics:
         print(f"  Before training: {_figures(standing.initial.metrics)}")
         if standing.initial.shortfall <= standing.best.shortfall:
-            print("  No step did better on the val split than the model that the run started from")
+            print("  No step beat the starting model on the val split, so that may be the one to use")
     if standing.best.step != standing.step:
         print(
             f"  Step {standing.best.step} did better on the val split, and is in {args.out.rstrip('/')}/best"

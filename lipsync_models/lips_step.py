@@ -16,6 +16,7 @@ _FORGIVEN_OFFSET = 0.8
 _TEACHER_WEIGHT = 2.0
 # The share of the speech features that is hidden. A teacher's labels need less protection from overfitting.
 _DROPOUT, _DROPOUT_WITH_TEACHER = 0.5, 0.2
+_VISEME_DROPOUT = 0.2
 
 
 class LipsBatch(NamedTuple):
@@ -28,7 +29,7 @@ class LipsBatch(NamedTuple):
     spoken_features: Tensor
     """The speech features of windows that have no picture. There may be none."""
     visemes: Tensor
-    """The viseme at each step of those windows, or `UNKNOWN`."""
+    """The viseme at each step of those windows, or `UNKNOWN`. It is empty if the visemes are not learnt."""
     teacher_movements: Tensor
     """A teacher's predictions for the footage and then for the other windows. It is empty without one."""
     pictured_movements: Tensor
@@ -46,7 +47,7 @@ def lips_step(learner: Learner, batch: LipsBatch) -> dict[str, Tensor]:
     else:
         features, dropout = batch.features, _DROPOUT
     movements, viseme_logits = learner(
-        _with_dropout(features, dropout), _with_dropout(batch.spoken_features, _DROPOUT_WITH_TEACHER)
+        _with_dropout(features, dropout), _with_dropout(batch.spoken_features, _VISEME_DROPOUT)
     )
     tones = learner.network.interior(batch.pictured_movements, batch.places, _CROP_BLUR)
     terms = {

@@ -35,10 +35,11 @@ class Features:
 TINY, SMALL = Whisper("openai/whisper-tiny", 384, 4), Whisper("openai/whisper-small", 768, 6)
 
 FEATURES, LARGE_FEATURES = "whisper-tiny-2-3", "whisper-small-4-6"
+EARLIER_FEATURES = "whisper-tiny-2-4"  # those of lips models from 0.7.0 and before
 KNOWN_FEATURES = {
     FEATURES: Features(TINY, (2, 3)),
     LARGE_FEATURES: Features(SMALL, (4, 6)),
-    "whisper-tiny-2-4": Features(TINY, (2, 4)),  # lips models of 0.7.0 and earlier
+    EARLIER_FEATURES: Features(TINY, (2, 4)),
 }
 """The names are those that weight files record. Middle layers predict a mouth best."""
 

@@ -22,6 +22,7 @@ from pipelines.dataset import schema
 from pipelines.dataset.ledger import Entry, Footage, Labels, Rows, tables_of
 from pipelines.dataset.store import Dataset, Shard
 from pipelines.dataset.tables import ClipWriter
+from pipelines.evaluation.agreement import comparable
 from pipelines.faces import landmarks as mesh
 from pipelines.media.colour import Colour
 from pipelines.media.crop_clips import encode_crops
@@ -247,3 +248,8 @@ def server(command, port, folder, **options):
     finally:
         process.terminate()
         process.wait(90)
+
+
+def as_the_mesh_sees(movements):
+    """The shapes that the face mesh would report for a mouth that makes exactly these weighted movements."""
+    return movements @ np.linalg.inv(comparable(np.eye(4)))

@@ -91,7 +91,9 @@ class Clip:
 
 
 def read_clips(dataset: Dataset, shard: Shard, rows: range, columns: Sequence[str] = COLUMNS) -> list[Clip]:
-    table = dataset.read(shard.name, rows, ["frames", *columns])
+    table = dataset.read(shard.name, range(rows[0], rows[-1] + 1), ["frames", *columns])
+    if rows.step > 1:
+        table = table.take(np.arange(0, len(table), rows.step))  # a copy, which frees the other rows
     return [Clip(table.slice(row, 1), dataset.crop.size) for row in range(len(table))]
 
 

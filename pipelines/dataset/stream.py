@@ -103,16 +103,17 @@ class Share:
             yield pool, Position(held[0][0], held[0][1], uses)
 
     def _all_of_it(self) -> list[Clip]:
-        """An equal part of data that fits, which is then decoded only once."""
+        """Read this worker's part of data that fits in memory, which is then decoded only once.
+
+        Clips are dealt in turn, so that every worker has the same mix of speakers.
+        """
         shards = self.dataset.split("train")
-        total = sum(shard.clips for shard in shards)
-        first = self.rank * total // self.workers
-        stop = max((self.rank + 1) * total // self.workers, first + 1)
+        turn = self.rank % sum(shard.clips for shard in shards)  # workers may outnumber the clips
         clips = []
         for shard in shards:
-            if rows := range(max(first, 0), min(stop, shard.clips)):
+            if rows := range(turn, shard.clips, self.workers):
                 clips += read_clips(self.dataset, shard, rows, self.columns)
-            first, stop = first - shard.clips, stop - shard.clips
+            turn = (turn - shard.clips) % self.workers
         return clips
 
     def _clips_from(self, start: Position) -> Iterator[tuple[int, int, Clip]]:

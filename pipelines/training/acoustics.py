@@ -46,7 +46,7 @@ def _coloured(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _compressed(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Pass a sound through MP3 at a low bit rate. The file's header lets the decoder undo the codec's delay."""
+    """Pass a sound through MP3 at a low bit rate. The decoder takes out the codec's delay."""
     rate, bit_rate = _CODEC_SETTINGS[rng.integers(len(_CODEC_SETTINGS))]
     frame = av.AudioFrame.from_ndarray(sound[None] / (abs(sound).max() + 1e-9) * 0.9, "flt", "mono")
     frame.rate, frame.pts = SAMPLE_RATE, 0

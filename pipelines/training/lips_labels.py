@@ -17,8 +17,9 @@ from pipelines.faces.mouths import DROP, FULLNESS, OPENING, WIDTH
 from pipelines.media.timing import between_rows, blurred
 
 _LEAST_MOVEMENT = 0.4  # of the usual; the jitter of a still mouth must not be scaled up into speech
-_LARGEST_LEFTOVER_MS = 100  # curation leaves a larger offset only when it does not believe it
-_SECONDS_OF_ONE_VOTE = 5
+# A small offset is likely to be right even if curation was too unsure to correct it. A large one is not.
+_LARGEST_LEFTOVER_MS = 100
+_SATURATION_SECONDS = 5  # beyond this, more footage of a speaker adds less and less weight
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ class LipsLabels:
         for video in videos:
             if video.labels.split == "train":
                 frames[video.labels.speaker] += video.footage.frames
+        corrects = dataset.curation.checks("offset")
         return cls(
-            {video.labels.source: _leftover_ms(video.footage) for video in videos},
+            {video.labels.source: _leftover_ms(video.footage) if corrects else 0 for video in videos},
             {video.labels.source: frame_weight(frames[video.labels.speaker]) for video in videos},
         )
 
@@ -53,7 +55,7 @@ class LipsLabels:
 
 def frame_weight(frames_of_speaker: int) -> float:
     """A speaker counts by the logarithm of their footage: 40 minutes count six times as much as 10 s."""
-    return float(np.log1p(frames_of_speaker / FPS / _SECONDS_OF_ONE_VOTE) / max(frames_of_speaker, 1))
+    return float(np.log1p(frames_of_speaker / FPS / _SATURATION_SECONDS) / max(frames_of_speaker, 1))
 
 
 def speech_movements(shapes: np.ndarray) -> np.ndarray:

@@ -15,9 +15,11 @@ from lipsync_models.lips_step import LipsBatch, lips_step
 from lipsync_models.speech_encoder import SpeechEncoder
 from lipsync_models.steps import Learner
 from lipsync_models.timing import FPS
+from lipsync_models.visemes import REST
 from lipsync_models.weights import Network
 from pipelines.dataset.clips import Clip
 from pipelines.dataset.stream import ClipPool
+from pipelines.faces.mouths import OPENING
 from pipelines.speech.listener import Listener, at_times
 from pipelines.speech.voices import Utterance
 from pipelines.training import lips_samples
@@ -62,6 +64,8 @@ class LipsTask:
         self._speech, self._teacher = material.speech, material.teacher
         lengths = np.array([len(utterance.pcm) for utterance in self._speech], float)
         self._speech_shares = lengths / lengths.sum()
+        # Recordings alone would show the viseme network nothing but silence, and it would never move again.
+        self._learns_visemes = any((utterance.visemes > REST).any() for utterance in self._speech)
         self._lips = Lips(recipe.network)
         self._filmed, self._spoken = Memory(_REMEMBERED_WINDOWS), Memory(_REMEMBERED_WINDOWS)
         self.networks: Mapping[str, Network] = {"lips": self._lips}
@@ -101,7 +105,7 @@ class LipsTask:
             movements.float(),
             seen,
             spoken.float(),
-            visemes,
+            visemes if self._learns_visemes else visemes[:0],
             teacher_movements if self._teacher else teacher_movements[:0],
             *pictured,
         )
@@ -122,7 +126,7 @@ class LipsTask:
             for index, name in enumerate(("opening", "width", "jaw"))
         }
         plots = [_plot(*pair) for pair in zip(measured[:_PICTURED_CLIPS], predicted, strict=False)]
-        error = float(abs(truth - guess)[:, 0].mean())
+        error = float(abs(truth - guess)[:, OPENING].mean())
         return Validation({"opening_error": error, **metrics}, error, np.vstack(plots))
 
     def _film(self, clips: Sequence[Clip], count: int, rng: np.random.Generator) -> list[Sample]:
@@ -133,7 +137,7 @@ class LipsTask:
                 lips_samples.filmed([(each.pcm, self._labels.movements(each)) for each in own], rng)
             )
         # Movements that are taught to rest in noise miss the breath, so the visemes learn that if they can.
-        return self._encoded(filmed if self._speech else _some_speechless(filmed, rng))
+        return self._encoded(filmed if self._learns_visemes else _some_speechless(filmed, rng))
 
     def _speak(self, count: int, rng: np.random.Generator) -> list[Sample]:
         chosen = rng.choice(len(self._speech), count, p=self._speech_shares)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from lipsync_models.lips import Lips
+from lipsync_models.speech_encoder import KNOWN_FEATURES
 from pipelines.dataset.clips import Clip, spread_rows
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
@@ -107,17 +108,18 @@ def lineage_of(request: Request, dataset: Dataset, mark: str) -> list[str]:
     """Of a new run with this mark. Its record keeps it, as `--init` may be gone when it resumes."""
     starts = starting_models(request.starts, recipe_for(request, dataset))
     models = [expert_for(request, dataset), teacher_for(request), *(model for _, model in starts.values())]
-    teachers = filter(None, models)
-    return sorted({f"run:{mark}"}.union(*(teacher.lineage for teacher in teachers)))
+    return sorted({f"run:{mark}"}.union(*(model.lineage for model in models if model)))
 
 
 def speech_features_of(request: Request, dataset: Dataset) -> str:
-    """Name the speech features of a new lips run. A model that is trained further keeps its own."""
+    """Name the speech features of a new lips run. A model of that preset keeps its own."""
     recipe = recipe_for(request, dataset)
     if not isinstance(recipe, LipsRecipe):
         return ""
-    if request.starts and request.preset != "large":
-        return load_model(request.starts[0], Lips).network.config.audio_features
+    if request.starts:
+        own = load_model(request.starts[0], Lips).network.config.audio_features
+        if KNOWN_FEATURES[own].whisper == KNOWN_FEATURES[recipe.network.audio_features].whisper:
+            return own
     return recipe.network.audio_features
 
 

@@ -34,10 +34,11 @@ def read_recordings(folder: str) -> list[Utterance]:
     pieces, seconds = [], 0.0
     for name in recording_files(folder):
         with storage.local_copy(storage.join(folder, name)) as path:
-            samples = np.nan_to_num(Sound.open(path).mono(SAMPLE_RATE))
-        seconds += len(samples) / SAMPLE_RATE
-        if seconds > _MOST_HOURS * 3600:
-            raise LipsyncError(f"{folder}: holds more than {_MOST_HOURS} hours of sound; choose a part of it")
+            sound = Sound.open(path)
+            seconds += sound.measured_seconds()
+            if seconds > _MOST_HOURS * 3600:
+                raise LipsyncError(f"{folder}: holds over {_MOST_HOURS} hours of sound; choose a part of it")
+            samples = np.nan_to_num(sound.mono(SAMPLE_RATE))
         pcm = (samples / max(abs(samples).max(initial=0), 1e-9) * np.iinfo(np.int16).max).astype(np.int16)
         for piece in np.array_split(pcm, max(len(pcm) // (_PIECE_SECONDS * SAMPLE_RATE), 1)):
             labels = np.full(len(piece) * LABEL_RATE // SAMPLE_RATE, visemes.UNKNOWN, np.int8)

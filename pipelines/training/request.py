@@ -205,6 +205,8 @@ def _summary_of_recordings(folder: str) -> str:
 
 def _lips_recipe(request: Request, dataset: Dataset) -> LipsRecipe:
     recipe = presets.lips_recipe(request.preset_for(dataset))
+    if request.preset == "large" and request.speaker is not None and not request.init:
+        raise LipsyncError("the shipped lips model is small; name a large one to fine-tune with --init")
     return recipe if request.speaker is None else presets.for_one_speaker(recipe)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from lipsync_models.speech_encoder import EARLIER_FEATURES
 from lipsync_models.weights import KINDS
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile
@@ -29,7 +30,7 @@ class RunRecord:
     """Each `--register` that has been done, with its version."""
     lineage: list[str] = field(default_factory=list)
     """For the run's weight files: see `references.Model`."""
-    speech_features: str = "whisper-tiny-2-4"
+    speech_features: str = EARLIER_FEATURES
     """Those of a lips run. Records of 0.7.0 do not name them, and all had these."""
 
     def refuse_changes(self, settings: Mapping[str, Any], folder: str) -> None:

@@ -42,7 +42,7 @@ class Donor:
         corrections = (lips - rough[: mouths.JAW]) @ np.linalg.pinv(projection[:2], 0.3)
         outline[: mouths.JAW, :, :2] += _TRUST_IN_THE_LIP_MESH * corrections
         patch, shape = Patch.cut(picture, to_view, mouth_box(rough, _SPARE)), mouths.measure(outline)
-        if shape[0] < _NEARLY_SHUT:
+        if shape[mouths.OPENING] < _NEARLY_SHUT:
             outline[..., 1] += seam_shifts(patch, outline @ projection)
         corners = affine.apply(affine.invert(to_view), np.array(list(product(*mouth_box(rough).T))))
         outside = np.maximum(-corners, corners - (picture.width, picture.height)).max()
@@ -52,6 +52,6 @@ class Donor:
 
     @staticmethod
     def most_bytes(face: Face) -> float:
-        box = mouth_box(face.outline_in_view(int(face.shapes[:, 0].argmax())), _SPARE)
+        box = mouth_box(face.outline_in_view(int(face.shapes[:, mouths.OPENING].argmax())), _SPARE)
         pixels = np.ptp(box, axis=0).prod() / np.linalg.det(face.to_views[:, :, :2]).min()
         return float(pixels * 3 * np.float16().nbytes)

@@ -15,7 +15,7 @@ from pipelines.dubbing.morph.bank import Bank
 from pipelines.dubbing.morph.donor import Donor
 from pipelines.dubbing.morph.inside import Inside
 from pipelines.dubbing.morph.selection import Choice, DonorSelector
-from pipelines.dubbing.morph.style import Expressions, Performance, SpeakingStyle
+from pipelines.dubbing.morph.style import Expressions, PredictedTrack, SpeakingStyle
 from pipelines.dubbing.morph.warp import Mesh, face_box, mouth_box
 from pipelines.faces import mouths
 from pipelines.faces.face import Face
@@ -32,7 +32,7 @@ _SURFACE_FADE_SECONDS = 0.2
 _INSIDE_FADE_SECONDS = 0.1  # while the mouth is still
 _BRISK = 0.08  # a change of opening, in head sizes, that hides a change of donor
 _FADED_IN = 0.85
-_FRAMES_PLANNED_AHEAD = 24
+_SECONDS_PLANNED_AHEAD = 1.0
 
 
 class MorphEngine(Engine):
@@ -46,14 +46,14 @@ class MorphEngine(Engine):
         threads = torch.get_num_threads()
         torch.set_num_threads(max(threads - 1, 1))  # tracking runs meanwhile, and takes longer
         try:
-            return partial(self._painter, Performance(self._listener.articulation(speech)))
+            return partial(self._painter, PredictedTrack(self._listener.articulation(speech)))
         finally:
             torch.set_num_threads(threads)
 
-    def _painter(self, performance: Performance, take: Take, look_ahead: LookAhead) -> Painter:
+    def _painter(self, track: PredictedTrack, take: Take, look_ahead: LookAhead) -> Painter:
         face = Face(take)
         bank = Bank(face, take.clear, look_ahead, self._lip_mesh)
-        return _Painter(face, bank, performance, self._listener.lips.interior)
+        return _Painter(face, bank, track, self._listener.lips.interior)
 
 
 class _Fade:
@@ -75,26 +75,26 @@ class _Fade:
 
 
 class _Painter:
-    def __init__(self, face: Face, bank: Bank, performance: Performance, interior: Interior) -> None:
-        self._face, self._performance = face, performance
+    def __init__(self, face: Face, bank: Bank, track: PredictedTrack, interior: Interior) -> None:
+        self._face, self._track = face, track
         self._expressions = Expressions.of(face)
         self._style = SpeakingStyle(bank.shapes, self._expressions, face.rate)
-        self._selector = DonorSelector(bank, face.turns, self._expressions)
+        self._selector = DonorSelector(bank, face.turns, self._expressions, face.rate)
         self._inside = Inside(interior, bank.eye_brightness)
         self._surface_fade, self._inside_fade = _Fade(), _Fade()
         self._outline: np.ndarray | None = None
 
     def __call__(self, cues: Sequence[Cue]) -> list[Picture]:
         times, positions = self._with_frames_ahead(cues)
-        articulation = at_times(self._performance.articulation, times)
-        shapes = self._style.shapes(articulation, self._performance, positions)
+        articulation = at_times(self._track.articulation, times)
+        shapes = self._style.shapes(articulation, self._track, positions)
         choices = self._selector.choose(shapes, articulation, positions, len(cues))
         return [self._paint(*plan) for plan in zip(cues, choices, shapes, articulation, strict=False)]
 
     def _with_frames_ahead(self, cues: Sequence[Cue]) -> tuple[np.ndarray, np.ndarray]:
         """Return the times and positions of the cues, and a guess at those of the frames after them."""
         times, positions = [float(cue.picture.time) for cue in cues], [cue.position for cue in cues]
-        ahead = np.arange(1, _FRAMES_PLANNED_AHEAD + 1)
+        ahead = np.arange(1, round(_SECONDS_PLANNED_AHEAD * self._face.rate) + 1)
         direction = -1 if len(cues) > 1 and positions[-1] < positions[-2] else 1
         later = (positions[-1] + direction * ahead).clip(0, len(self._face.shapes) - 1)
         return np.append(times, times[-1] + ahead / self._face.rate), np.append(positions, later)

@@ -20,19 +20,19 @@ _STILL, _TALKING = 0.01, 0.025  # standard deviations of the opening
 _WIDEST_SYLLABLE = 1.4  # times the median syllable; a mouth that opens further laughs, shouts or yawns
 _SYLLABLE_SECONDS, _FEWEST_SYLLABLES, _SMALLEST_SYLLABLE = 0.2, 3, 0.03
 # Predictions vary less than mouths do, so their smallest openings are shut and the rest are enlarged.
-_HEDGE, _LIVELINESS, _WIDTH_LIVELINESS = 0.1, 1.2, 1.8
+_SHUT_BELOW, _OPENING_GAIN, _WIDTH_GAIN = 0.1, 1.2, 1.8
 _WIDTH_SPREADS, _USUAL_WIDTH_SPREAD = (0.06, 0.085), 0.06
 _BITE_OPENING, _BITE_FULLNESS = 0.06, -0.05
 
 
-class Performance:
+class PredictedTrack:
     """A whole track's predicted (steps, 5) articulation, and how large its movements are."""
 
     def __init__(self, articulation: np.ndarray) -> None:
         self.articulation = articulation
         opening = articulation[:, OPENING]
-        self.hedge = _HEDGE * mouths.usual_opening(opening)
-        self.reach = max(mouths.usual_opening(opening - self.hedge), _LEAST_PREDICTED_REACH)
+        self.shut_below = _SHUT_BELOW * mouths.usual_opening(opening)
+        self.reach = max(mouths.usual_opening(opening - self.shut_below), _LEAST_PREDICTED_REACH)
         usual = opening @ articulation / max(opening.sum(), 1e-9)
         self.usual_drop = max(float(usual[DROP]), _LEAST_PREDICTED_REACH)
 
@@ -70,14 +70,14 @@ class SpeakingStyle:
         self._usual_drop = self._reach * mouths.changes_with_opening(spoken)[DROP]
         self._width_spread = self._own_or_usual(np.clip(widths.std(), *_WIDTH_SPREADS), _USUAL_WIDTH_SPREAD)
 
-    def shapes(self, articulation: np.ndarray, track: Performance, positions: np.ndarray) -> np.ndarray:
+    def shapes(self, articulation: np.ndarray, track: PredictedTrack, positions: np.ndarray) -> np.ndarray:
         """Return the (frames, 4) shapes with which these frames of the take say some rows of a track."""
-        opening = (articulation[:, OPENING] - track.hedge).clip(min=0) / track.reach
+        opening = (articulation[:, OPENING] - track.shut_below).clip(min=0) / track.reach
         bite = articulation[:, BITE]
         moves = np.empty((len(articulation), 4))
-        moves[:, OPENING] = _LIVELINESS * self._reach * _limited(opening)
+        moves[:, OPENING] = _OPENING_GAIN * self._reach * _limited(opening)
         moves[:, OPENING] += bite * (min(_BITE_OPENING, self._reach / 2) - moves[:, OPENING])
-        moves[:, WIDTH] = _WIDTH_LIVELINESS * self._width_spread * articulation[:, WIDTH] / SPREADS[WIDTH]
+        moves[:, WIDTH] = _WIDTH_GAIN * self._width_spread * articulation[:, WIDTH] / SPREADS[WIDTH]
         moves[:, WIDTH] += self._expressions.width[positions]
         moves[:, DROP] = self._usual_drop * articulation[:, DROP] / track.usual_drop
         moves[:, FULLNESS] = articulation[:, FULLNESS] + bite * _BITE_FULLNESS
@@ -92,7 +92,7 @@ def roundedness(articulation: np.ndarray) -> np.ndarray:
     return (-articulation[..., WIDTH] / SPREADS[WIDTH] - 0.3).clip(0, 1)
 
 
-def hollowness(articulation: np.ndarray) -> np.ndarray:
+def teeth_apart(articulation: np.ndarray) -> np.ndarray:
     """Return how far, from 0 to 1, each row is a sound like "oh" or "ah", in which the teeth are apart."""
     wide_open = ((articulation[..., OPENING] - USUAL_OPENING) / SPREADS[OPENING]).clip(0, 1)
     return np.maximum(roundedness(articulation), wide_open)

@@ -10,7 +10,8 @@ from pipelines.catalog import inspection
 from pipelines.catalog.records import Figures
 from pipelines.catalog.request import Request
 from pipelines.catalog.results import Thresholds
-from tests.support import read_frames, read_sound, write_media
+from pipelines.evaluation.agreement import SHAPE_WEIGHTS
+from tests.support import as_the_mesh_sees, read_frames, read_sound, write_media
 
 flags = Thresholds(Request.min_sync, Request.min_dubbed).flags
 FINE = Figures(100, 80, 0, 1, sync=0.6, offset_ms=-40, video_seconds=10, sound_seconds=10.9)
@@ -56,7 +57,7 @@ def test_a_misaligned_output_is_caught(seconds, word, inspect):
 
 def test_one_bad_stretch_is_not_averaged_away():
     heard = cv2.blur(np.random.default_rng(0).normal(0, 0.05, (15_000, 4)), (1, 5))
-    seen, voiced = heard.copy(), np.ones(len(heard), bool)
+    seen, voiced = as_the_mesh_sees(heard * SHAPE_WEIGHTS), np.ones(len(heard), bool)
     assert inspection.worst_stretch(seen, heard, voiced)[0] > 0.9
     seen[-3000:] = 0
     assert inspection.worst_stretch(seen, heard, voiced)[0] == 0

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from pipelines.dataset.speaking import Speakers
 from pipelines.dataset.stretches import LONGEST_CLIP, Losses, Stretch, cut_at_pauses
-from pipelines.evaluation.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, agreement, pooled_agreement
+from pipelines.evaluation.agreement import SHAPE_STILLNESS, agreement, pooled_agreement
 from pipelines.faces import landmarks as mesh
 from pipelines.media.timing import blurred
-from tests.support import ROOT, head, run
+from tests.support import ROOT, as_the_mesh_sees, head, run
 
 
 def stretch(length, first=7):
@@ -23,7 +23,7 @@ def syllables(seed, seconds=12):
 
 
 def face(movements):
-    return Stretch(0, range(len(movements) // 2), {"shape": movements[::2] / SHAPE_WEIGHTS})
+    return Stretch(0, range(len(movements) // 2), {"shape": as_the_mesh_sees(movements[::2])})
 
 
 def test_the_settings_import_nothing_heavy():

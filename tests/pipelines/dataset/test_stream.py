@@ -71,4 +71,4 @@ def test_data_that_fits_is_shared_out_once(uneven, workers):
     ranks = range(min(workers, 5))
     shares = [pools(uneven, Position(0), 1, clips=CLIPS, rank=rank, workers=workers)[0][0] for rank in ranks]
     assert max(map(len, shares)) - min(map(len, shares)) <= 1 and all(shares)
-    assert workers > CLIPS or [number for share in shares for number in share] == list(range(CLIPS))
+    assert workers > CLIPS or shares == [list(range(rank, CLIPS, workers)) for rank in ranks]

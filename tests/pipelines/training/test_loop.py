@@ -52,6 +52,7 @@ def test_the_lips_learn_a_teachers_predictions_of_recordings(cartoons, sentence,
     settings = {"teacher": BUILT_IN, "recordings": str(tmp_path / "talks"), "synthetic_minutes": 0}
     first, *_, losses, _ = reports("lips", cartoons, steps=20, batch_size=2, **settings)
     assert losses.metrics["train_teacher"] < 0.8 * first.metrics["train_teacher"]
+    assert "train_visemes" not in losses.metrics  # they would learn that nobody ever speaks
 
 
 def test_one_speakers_lips_are_the_shipped_ones_fine_tuned(cartoons):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lipsync_models.hearing import BITE
 from pipelines.dubbing.morph.appearance import Appearance
 from pipelines.dubbing.morph.selection import DonorSelector
-from pipelines.dubbing.morph.style import Expressions, Performance, SpeakingStyle
+from pipelines.dubbing.morph.style import Expressions, PredictedTrack, SpeakingStyle
 from pipelines.faces.mouths import FULLNESS, OPENING, SHUT, WIDTH
 
 FRAMES = np.arange(200)
@@ -28,7 +28,7 @@ def own_shapes(opening):
 def dubbed(opening, expressions=NEUTRAL, rate=25, width=0.0, bite=0.0):
     articulation = np.outer(syllables(0.2), [1, 0, 1, 0, 0]) + np.array([0, width, 0, 0, bite])
     style = SpeakingStyle(own_shapes(opening), expressions, rate)
-    return style.shapes(articulation, Performance(articulation), FRAMES)
+    return style.shapes(articulation, PredictedTrack(articulation), FRAMES)
 
 
 @given(st.floats(0.1, 0.3))
@@ -52,7 +52,7 @@ def test_width_follows_the_sound_and_keeps_the_smile_of_each_frame():
     smiling = own_shapes(speech) + np.outer(smile, [0, 1, 0, 0])
     articulation = np.zeros((200, BITE + 1))
     style = SpeakingStyle(smiling, Expressions(smile, smile), 25)
-    assert style.shapes(articulation, Performance(articulation), FRAMES)[:, WIDTH] == pytest.approx(
+    assert style.shapes(articulation, PredictedTrack(articulation), FRAMES)[:, WIDTH] == pytest.approx(
         1.1 + smile
     )
 
@@ -70,7 +70,7 @@ def donor(position, opening, lips=0.0, detail=1.0, teeth=0.5):
 
 
 def chosen(donors, opening, bite=0.0, expressions=NEUTRAL, width=0.0):
-    selector = DonorSelector(SimpleNamespace(donors=donors), np.zeros((200, 2)), expressions)
+    selector = DonorSelector(SimpleNamespace(donors=donors), np.zeros((200, 2)), expressions, 25)
     shapes, articulation = own_shapes(opening), np.tile([0, width, 0, 0, bite], (200, 1))
     return [
         choice
@@ -91,6 +91,14 @@ def test_a_smeared_or_odd_donor_is_passed_over_for_one_that_fits_less_well(flaw)
     donors = [donor(0, 0.1, **flaw), *(donor(10 * step, 0.12) for step in range(1, 5))]
     choices = chosen(donors, np.full(200, 0.1))
     assert all(each.position for choice in choices for each in choice)
+
+
+def test_a_take_that_is_mostly_frozen_still_uses_its_talking_frames():
+    frozen = [SimpleNamespace(**vars(donor(0, 0.0)) | {"position": at}) for at in range(60)]
+    talking = [donor(60 + step, 0.025 * step, lips=0.1) for step in range(1, 9)]
+    opening = syllables(0.2)
+    shown = [choice.inside.shape[OPENING] for choice in chosen(frozen + talking, opening)]
+    assert np.corrcoef(shown, opening)[0, 1] > 0.9
 
 
 def test_an_f_takes_a_donor_that_shows_its_upper_teeth():
