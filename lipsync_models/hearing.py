@@ -18,7 +18,7 @@ BITE = len(SPREADS)
 _STRIDE = WINDOW // 2
 _WINDOWS_AT_ONCE = 8
 # The probabilities of a viseme at which it begins to show, and shows in full.
-_SHUTTING, _BITING = (0.15, 0.65), (0.25, 0.7)
+_SHUTTING, _BITING = (0.3, 0.7), (0.25, 0.7)
 _SILENT = 10 ** (-45 / 20)  # beside the level of the track
 # In steps.
 _REACH = RATE // 2  # how far into a silence the lips may still move

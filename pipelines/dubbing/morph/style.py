@@ -20,7 +20,7 @@ _STILL, _TALKING = 0.01, 0.025  # standard deviations of the opening
 _WIDEST_SYLLABLE = 1.4  # times the median syllable; a mouth that opens further laughs, shouts or yawns
 _SYLLABLE_SECONDS, _FEWEST_SYLLABLES, _SMALLEST_SYLLABLE = 0.2, 3, 0.03
 # Predictions vary less than mouths do, so their smallest openings are shut and the rest are enlarged.
-_SHUT_BELOW, _OPENING_GAIN, _WIDTH_GAIN = 0.1, 1.2, 1.8
+_SHUT_BELOW, _OPENING_GAIN, _WIDTH_GAIN = 0.1, 1.16, 1.8
 _WIDTH_SPREADS, _USUAL_WIDTH_SPREAD = (0.06, 0.085), 0.06
 _BITE_OPENING, _BITE_FULLNESS = 0.06, -0.05
 
