@@ -58,10 +58,9 @@ class HeadPoses:
 
 def measure(outlines: np.ndarray) -> np.ndarray:
     """The (..., 4) shapes of outlines: opening, width, the jaw's drop and the lips' fullness."""
-    top, upper, lower, bottom, jaw = np.moveaxis(outlines[..., MIDDLE, 1].mean(axis=-1), -1, 0)
-    corners = outlines[..., TOP : UPPER_EDGE + 1, :, 0]
-    width = (corners[..., -1] - corners[..., 0]).mean(axis=-1)
-    return np.stack([lower - upper, width, jaw, (upper - top) + (bottom - lower)], axis=-1)
+    top, upper, lower, bottom, jaw = outlines[..., MIDDLE, 1].mean(axis=-1).T
+    outer, inner = (outlines[..., : UPPER_EDGE + 1, -1, 0] - outlines[..., : UPPER_EDGE + 1, 0, 0]).T
+    return np.array([lower - upper, (outer + inner) / 2, jaw, (upper - top) + (bottom - lower)]).T.copy()
 
 
 def shapes_of(landmarks: np.ndarray) -> np.ndarray:

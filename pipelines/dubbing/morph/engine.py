@@ -70,6 +70,8 @@ class _Fade:
             self.shares = {donor: 1.0}
 
     def mix(self, render: Callable[[Donor], np.ndarray]) -> np.ndarray:
+        if len(self.shares) == 1:
+            return render(*self.shares)
         layers = [np.float32(share) * render(donor) for donor, share in self.shares.items()]
         return sum(layers[1:], layers[0])
 
