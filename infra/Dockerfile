@@ -1,4 +1,4 @@
-# From the repository's root:  docker build --file infra/Dockerfile --tag lipsync:0.7.0 .
+# From the repository's root:  docker build --file infra/Dockerfile --tag lipsync:0.8.0 .
 FROM python:3.11.14-slim-bookworm
 
 # Ray's cluster launcher needs ssh and rsync, and KubeRay's probes need wget.

@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: registry.example.com/lipsync:0.7.0
+  image: registry.example.com/lipsync:0.8.0
   container_name: lipsync
   run_options: ["--ulimit nofile=65536:65536", "--env AWS_DEFAULT_REGION=us-east-1"]
   head_run_options: ["--env MLFLOW_TRACKING_URI=https://mlflow.example.com"]
@@ -51,7 +51,7 @@ available_node_types:
     max_workers: 2
     resources: {}
     docker:
-      worker_image: registry.example.com/lipsync:0.7.0-gpu
+      worker_image: registry.example.com/lipsync:0.8.0-gpu
     node_config:
       <<: *node
       InstanceType: g6.2xlarge

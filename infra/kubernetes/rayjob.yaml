@@ -27,7 +27,7 @@ spec:
           containers:
             - &container
               name: ray
-              image: registry.example.com/lipsync:0.7.0
+              image: registry.example.com/lipsync:0.8.0
               securityContext:
                 allowPrivilegeEscalation: false
                 capabilities: {drop: [ALL]}
@@ -63,7 +63,7 @@ spec:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
               - <<: *container
-                image: registry.example.com/lipsync:0.7.0-gpu
+                image: registry.example.com/lipsync:0.8.0-gpu
                 envFrom:
                   - secretRef: {name: storage}
                 resources:
