@@ -23,8 +23,9 @@ _POSITION_SECONDS, _TURN_SECONDS, _SIZE_SECONDS = 0.03, 0.08, 0.3
 class Face:
     def __init__(self, track: Sightings) -> None:
         self.landmarks = track.landmarks
-        self.rate = 1 / max(float(np.median(np.diff(track.times))), 1e-3) if len(track) > 1 else float(FPS)
-        """Frames a second."""
+        seconds = float(track.times[-1] - track.times[0])
+        self.rate = (len(track) - 1) / seconds if seconds > 0 else float(FPS)
+        """The mean number of frames a second. A median would overlook the slow parts of a variable rate."""
         measured = HeadPoses.of(track.landmarks)
         sizes = np.linalg.norm(measured.axes[:, 0], axis=1)[:, None, None]
         turns = smooth(track.times, measured.axes / sizes, _TURN_SECONDS)
