@@ -51,6 +51,9 @@ _CHANNELS_PER_HEAD, _POSITIONS = 64, 1500
 _FFT_SIZE = 400
 _DECADES_HEARD = 8.0  # below the loudest band
 _LOUDNESS = 0.1
+# A track is narrowband if less than this share of its power lies above the telephone's band.
+_NARROWBAND_SHARE, _ABOVE_TELEPHONE_HERTZ = 1e-6, 4500
+_COMFORT_NOISE = 10 ** (-35 / 20)  # beside the level of the track
 
 
 class SpeechEncoder(nn.Module):
@@ -74,7 +77,7 @@ class SpeechEncoder(nn.Module):
 
     def forward(self, samples: Tensor) -> Tensor:
         """Encode (batch, samples) at 16 kHz and any level, up to 30 s, as (batch, steps, features)."""
-        return self.encode(log_mel(samples))
+        return self.encode(log_mel(_with_comfort_noise(samples)))
 
     def encode(self, mel: Tensor) -> Tensor:
         steps = gelu(self.conv2(gelu(self.conv1(mel.to(self.conv1.weight))))).mT
@@ -95,6 +98,21 @@ def loudness(samples: Tensor) -> Tensor:
     """The level of each row, with every moment weighted by its own level: silence counts for nothing."""
     steps = levels(samples)
     return (steps.square().sum(dim=1) / steps.sum(dim=1).clamp(min=1e-9)).clamp(min=1e-9)
+
+
+def _with_comfort_noise(samples: Tensor) -> Tensor:
+    """Add faint noise to the rows that are narrowband.
+
+    A telephone codec leaves empty bands and holes in the spectrum, which the encoder takes for consonants.
+    """
+    length = samples.shape[1]
+    power = torch.fft.rfft(samples * torch.hann_window(length, device=samples.device)).abs().square()
+    high_power = power[:, length * _ABOVE_TELEPHONE_HERTZ // audio.SAMPLE_RATE :].sum(dim=1)
+    is_narrowband = high_power < _NARROWBAND_SHARE * power.sum(dim=1)
+    if not is_narrowband.any():
+        return samples
+    noise = torch.randn(length, generator=torch.Generator().manual_seed(0)).to(samples)
+    return samples + (is_narrowband * loudness(samples) * _COMFORT_NOISE)[:, None] * noise
 
 
 def log_mel(samples: Tensor) -> Tensor:
