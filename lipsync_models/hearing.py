@@ -24,7 +24,7 @@ _SILENT = 10 ** (-45 / 20)  # beside the level of the track
 _REACH = RATE // 2  # how far into a silence the lips may still move
 _BEFORE_SPEECH, _AFTER_SPEECH = RATE * 4 // 5, RATE * 2 // 5  # the same for noise, which may be a breath
 _SYLLABLE = 9
-_SHORTEST_PARTING = 5
+_SHORTEST_PARTING = 5  # lips stay shut between two closures that are nearer than this
 
 
 @torch.inference_mode()
@@ -70,9 +70,7 @@ def _overlapped(phrase: Tensor, encoder: SpeechEncoder, lips: Lips) -> Tensor:
 
 def _disciplined(movements: Tensor, probabilities: Tensor) -> Tensor:
     """The lips meet on p, b and m, and rest away from speech. Regression alone hedges on both."""
-    movements = conv1d(pad(movements.T[:, None], (1, 1), "replicate"), torch.tensor([[[0.3, 0.4, 0.3]]]))[
-        :, 0
-    ].T
+    movements = _smoothed(movements)
     shut = _strength(probabilities[:, visemes.SHUT], *_SHUTTING)
     bite = _strength(probabilities[:, visemes.LIP_ON_TEETH], *_BITING) * (1 - shut)
     opening = movements[:, 0].clamp(min=0) * (1 - shut)
@@ -82,6 +80,12 @@ def _disciplined(movements: Tensor, probabilities: Tensor) -> Tensor:
     )
     awake = _averaged(((near - 0.3) / 0.3).clamp(0, 1), _SYLLABLE)
     return torch.column_stack([opening, movements[:, 1:], bite]) * awake.T
+
+
+def _smoothed(movements: Tensor) -> Tensor:
+    """Average each step of (steps, 4) movements with its two neighbours, which takes out jitter."""
+    measures = pad(movements.T[:, None], (1, 1), "replicate")
+    return conv1d(measures, torch.tensor([[[0.3, 0.4, 0.3]]]))[:, 0].T
 
 
 def _strength(probability: Tensor, begins: float, full: float) -> Tensor:

@@ -112,7 +112,10 @@ def lineage_of(request: Request, dataset: Dataset, mark: str) -> list[str]:
 
 
 def speech_features_of(request: Request, dataset: Dataset) -> str:
-    """Name the speech features of a new lips run. A model of that preset keeps its own."""
+    """Name the speech features of a new lips run, or return "" for a run of another model.
+
+    They are those of the model that the run starts from, if that uses the same Whisper as the preset.
+    """
     recipe = recipe_for(request, dataset)
     if not isinstance(recipe, LipsRecipe):
         return ""

@@ -25,7 +25,7 @@ _TRUST_IN_THE_LIP_MESH = 0.8  # it takes a slit for shut, where the face mesh st
 @dataclass(frozen=True, eq=False)
 class Donor:
     position: int
-    """Of its frame, in the take."""
+    """The position in the take of the frame that it was cut from."""
     patch: Patch
     outline: np.ndarray
     outline_in_view: np.ndarray

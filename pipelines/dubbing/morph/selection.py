@@ -16,7 +16,7 @@ from pipelines.dubbing.morph.style import Expressions, teeth_apart
 from pipelines.dubbing.morph.viterbi import cheapest_path
 from pipelines.faces.mouths import OPENING
 
-# Differences that each cost 1: of opening, width, jaw, fullness, yaw, pitch, and the expression's two.
+# Differences that each cost 1: of opening, width, jaw, fullness, yaw, pitch, and a smile's width and lift.
 _INSIDE_TOLERANCES = np.array([0.03, 0.06, 0.4, 0.2, 0.2, 0.16, 0.3, 0.2])
 _SURFACE_TOLERANCES = np.array([0.14, 0.12, 0.3, 0.1, 0.1, 0.09, 0.06, 0.03])
 # The costs of a change of donor: a fixed one, and one for the usual difference in appearance.

@@ -23,6 +23,7 @@ _SYLLABLE_SECONDS, _FEWEST_SYLLABLES, _SMALLEST_SYLLABLE = 0.2, 3, 0.03
 _SHUT_BELOW, _OPENING_GAIN, _WIDTH_GAIN = 0.1, 1.16, 1.8
 _WIDTH_SPREADS, _USUAL_WIDTH_SPREAD = (0.06, 0.085), 0.06
 _BITE_OPENING, _BITE_FULLNESS = 0.06, -0.05
+_CORNER_POINTS = slice(None, None, 10)  # the first and the last of a curve's eleven points
 
 
 class PredictedTrack:
@@ -46,7 +47,7 @@ class Expressions(NamedTuple):
 
     @classmethod
     def of(cls, face: Face) -> "Expressions":
-        corners = face.outlines[:, :JAW, ::10, 1].mean(axis=(1, 2))
+        corners = face.outlines[:, :JAW, _CORNER_POINTS, 1].mean(axis=(1, 2))
         lift = mouths.CORNER_SHARE * face.shapes[:, OPENING] - corners
         slow = blurred(np.column_stack([face.shapes[:, WIDTH], lift]), mouths.EXPRESSION_SECONDS * face.rate)
         return cls(*(slow - np.median(slow, axis=0)).T)
@@ -99,7 +100,10 @@ def teeth_apart(articulation: np.ndarray) -> np.ndarray:
 
 
 def _widest_in_speech(opening: np.ndarray, rate: float) -> float:
-    """Count syllables, not frames: a laugh may last as long as a sentence, but it has few peaks."""
+    """Return the largest opening that still counts as speech, from the median height of the peaks.
+
+    Peaks are counted, and not frames, because a laugh may last as long as a sentence but has few peaks.
+    """
     window = np.ones((round(_SYLLABLE_SECONDS * rate) | 1, 1), np.uint8)
     highest, lowest = (extreme(opening[:, None], window)[:, 0] for extreme in (cv2.dilate, cv2.erode))
     peaks = opening[(opening == highest) & (highest - lowest > _SMALLEST_SYLLABLE)]
