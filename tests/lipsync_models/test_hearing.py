@@ -45,11 +45,13 @@ def test_noise_and_music_alone_are_rest(listener):
 
 
 def test_the_lips_shut_on_p_b_and_m(listener, voice):
-    closures = []
-    for said in voice.say("A happy rabbit came about. Mama may abandon a paper map. Obama is a member."):
+    # The voice differs each time. The share of closures varies by 0.06 in one reading, and by 0.01 in forty.
+    closures, readings = [], 40
+    text = "A happy rabbit came about. Mama may abandon a paper map. Obama is a member. "
+    for said in voice.say(text * readings):
         opening = listener(said.pcm / np.float32(32768))[:, 0]
         edges = np.flatnonzero(np.diff(said.visemes == visemes.SHUT, prepend=False, append=False))
         closures += [opening[a : b + 1].min() for a, b in edges.reshape(-1, 2) * RATE // LABEL_RATE]
         assert opening.max() > 4 * RESTING
-    assert len(closures) >= 12
-    assert np.mean(np.array(closures) < RESTING) >= 0.75  # the voice differs each time
+    assert len(closures) >= 12 * readings
+    assert np.mean(np.array(closures) < RESTING) >= 0.75
