@@ -14,8 +14,9 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from pipelines import chatter
-from pipelines.errors import LipsyncError, one_line
+from pipelines.errors import InternalError, classified, log_traceback
 from pipelines.interrupts import SECONDS_TO_CLEAR_UP, on_interrupt
+from pipelines.redaction import redacted
 
 DONE, SOME_FAILED, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
 STARTED = time.time()
@@ -29,7 +30,7 @@ class Parser(argparse.ArgumentParser):
         return super()._parse_optional(word) if word.startswith("--") or word == "-h" else None
 
     def error(self, message: str) -> NoReturn:
-        self.exit(UNUSABLE_INPUT, f"error: {message} (see `{self.prog} --help`)\n")
+        self.exit(UNUSABLE_INPUT, f"error: {redacted(message)} (see `{self.prog} --help`)\n")
 
 
 def positive(kind: type[int] | type[float]) -> Callable[[str], float]:
@@ -108,17 +109,17 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None = N
             raise KeyboardInterrupt
 
     on_interrupt(interrupt)
-    try:
-        return int(args.run(args))
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return INTERRUPTED
-    except Exception as error:
-        if chatter.wanted():
-            raise
-        expected = isinstance(error, LipsyncError | OSError)
-        print(f"error: {one_line(error)}" + ("" if expected else " (--verbose shows where)"), file=sys.stderr)
-        return UNUSABLE_INPUT
+    with chatter.on_the_terminal():
+        try:
+            return int(args.run(args))
+        except KeyboardInterrupt:
+            print("interrupted", file=sys.stderr)
+            return INTERRUPTED
+        except Exception as error:
+            failure = classified(error)
+            log_traceback(failure, "The command")
+            print(f"error: {failure}", file=sys.stderr)
+            return SOME_FAILED if isinstance(failure, InternalError) else UNUSABLE_INPUT
 
 
 def main(module: str) -> NoReturn:

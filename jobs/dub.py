@@ -21,8 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--face", required=True, metavar="VIDEO_OR_IMAGE")
     one_of = parser.add_mutually_exclusive_group(required=True).add_argument
     one_of("--audio", metavar="FILE", help="any file with a sound track")
-    one_of("--text", help="words to speak; the name of an .srt or .vtt file counts as --text-file")
-    one_of("--text-file", metavar="FILE", help="a .txt to speak, or an .srt or .vtt to speak at its times")
+    one_of("--text", help="words to speak; the name of a subtitle file counts as --text-file")
+    one_of(
+        "--text-file", metavar="FILE", help="a .txt to speak, or an .srt, .vtt or .ass to speak at its times"
+    )
     dub_options.add_voice(add)
     add(
         "--outfile",
@@ -38,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what is written").add_argument
     dub_options.add_what_is_written(add, CODECS)
     add("--compare", nargs="?", const=True, metavar="FILE", help="also write source and dub side by side")
+    add("--overwrite", action="store_true", help="also replace files that lipsync did not write")
     wav2lip_flags.add(parser)
 
 
@@ -90,6 +93,8 @@ def _remarks(report: "Report", options: Options) -> list[str]:
     if options.length == "cut" and (lost := report.sound_seconds - (report.video_seconds or math.inf)) > 0.1:
         lines.append(f"the sound outlasts the video, and its last {lost:.1f} s are cut")
     lines += [f"{option} changes nothing: {reason}" for option, reason in report.options_ignored.items()]
+    lines += report.notes
+    lines += [f"not carried over from the source: {thing}" for thing in report.not_carried]
     if report.unfit_lines:
         lines.append(f"warning: speech does not fit its subtitle's time at {clocks(report.unfit_lines)}")
     if report.annotations_skipped:

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "manifest",
         metavar="MANIFEST",
-        help="CSV, TSV, JSON Lines or Parquet with id, video, and audio or text",
+        help="CSV, TSV, Excel, JSON Lines or Parquet with id, video, and audio or text",
     )
     add("--out", required=True, metavar="FOLDER", help="gets ID.mp4, results.parquet and report.html")
     command.add_dubbing_model(parser)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 
 from jobs.command import REF_HELP
-from pipelines.dubbing.options import LABEL, LENGTHS, Options
+from pipelines.dubbing.options import LABEL, LENGTHS, PIXEL_FORMATS, Options
 from pipelines.faces.detectors import DETECTORS
 from pipelines.speech.synthesis import DEFAULT_VOICE
 
@@ -44,7 +44,13 @@ def add_what_is_dubbed(add: Add) -> None:
 
 
 def add_what_is_written(add: Add, codecs: Sequence[str]) -> None:
-    add("--codec", choices=codecs, help="default: h264, or hevc for HDR10")
+    add("--codec", choices=codecs, help="default: h264, or hevc for more than 8 bits")
+    add(
+        "--pixel-format",
+        choices=PIXEL_FORMATS,
+        default=Options.pixel_format,
+        help="yuv420p writes 8 bits and 4:2:0, which play everywhere (default: the source's)",
+    )
     add(
         "--quality",
         type=int,

@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
             f"{reject.source} is left for the next run: {reject.detail}",
             file=sys.stderr,
         )
-    if not result.dataset.shards and not args.prune:
+    if not result.dataset.shards and not args.prune and not result.unread:
         raise LipsyncError(f"{args.videos}: none of its videos is usable")
     return command.SOME_FAILED if result.unread else command.DONE
 

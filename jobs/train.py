@@ -1,4 +1,4 @@
-"""Train the sync expert, the generator, the lips model, or one speaker's ObamaNet or voice."""
+"""Train the sync expert, the generator, the lips or occlusion model, or one speaker's ObamaNet or voice."""
 
 import argparse
 from dataclasses import fields
@@ -8,7 +8,7 @@ from jobs import command
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     count, number = command.positive(int), command.positive(float)
-    parser.add_argument("model", choices=["expert", "generator", "lips", "obamanet", "voice"])
+    parser.add_argument("model", choices=["expert", "generator", "lips", "obamanet", "occlusion", "voice"])
     parser.add_argument("--data", required=True, metavar="DATASET", help="made by `lipsync shard`")
     parser.add_argument(
         "--out", required=True, metavar="RUN", help="the folder for weights and checkpoints; a rerun resumes"

@@ -1,6 +1,7 @@
-"""Running a trained generator fast: folded norms, channels-last, and 16 bits where they are quicker."""
+"""Running trained networks fast: folded norms, channels-last, and 16 bits where they are quicker."""
 
 from copy import deepcopy
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,8 @@ from lipsync_models.generator import Generator
 from lipsync_models.layers import Block
 
 FAITHFUL_DB = 40
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def best_device() -> torch.device:
@@ -23,7 +26,7 @@ def fastest_type(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
 
 
-def _folded(network: Generator) -> Generator:
+def folded(network: Network) -> Network:
     """A copy for inference, with each BatchNorm multiplied into its convolution."""
     network = deepcopy(network).eval().requires_grad_(False)
     for block in [module for module in network.modules() if isinstance(module, Block)]:
@@ -37,7 +40,7 @@ class FastGenerator:
 
     def __init__(self, generator: Generator, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
-        self._network = _folded(generator).to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._network = folded(generator).to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.inference_mode()
     def __call__(self, faces: Tensor, references: Tensor, mels: Tensor, top: int = 0) -> Tensor:

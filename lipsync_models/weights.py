@@ -16,6 +16,7 @@ from lipsync_models.expert import Expert, ExpertConfig
 from lipsync_models.generator import Generator, GeneratorConfig
 from lipsync_models.lips import Lips, LipsConfig
 from lipsync_models.obamanet import ObamaNet, ObamaNetConfig
+from lipsync_models.occlusion import OcclusionConfig, OcclusionNet
 from lipsync_models.reader import Reader, ReaderConfig
 from lipsync_models.speech_encoder import KNOWN_FEATURES
 from lipsync_models.torch_files import BadWeights, read_tensors
@@ -23,13 +24,14 @@ from lipsync_models.torch_files import BadWeights, read_tensors
 FORMAT, VERSION = "lipsync-weights", 1
 _MISDESCRIBED = "its tensors do not match its description"
 
-Network = Expert | Generator | Discriminator | Lips | ObamaNet | Reader
+Network = Expert | Generator | Discriminator | Lips | ObamaNet | OcclusionNet | Reader
 KINDS: dict[str, tuple[Any, TypeAdapter[Any]]] = {
     "expert": (Expert, TypeAdapter(ExpertConfig)),
     "generator": (Generator, TypeAdapter(GeneratorConfig)),
     "discriminator": (Discriminator, TypeAdapter(DiscriminatorConfig)),
     "lips": (Lips, TypeAdapter(LipsConfig)),
     "obamanet": (ObamaNet, TypeAdapter(ObamaNetConfig)),
+    "occlusion": (OcclusionNet, TypeAdapter(OcclusionConfig)),
     "voice": (Reader, TypeAdapter(ReaderConfig)),
 }
 

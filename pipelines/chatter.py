@@ -1,16 +1,45 @@
-"""Keeping the libraries' own messages off the terminal unless they are asked for."""
+"""What reaches the terminal: lipsync's log, and the libraries' own messages if they are asked for."""
 
 import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import TextIO, cast
+
+from tqdm import tqdm
+
+from pipelines.redaction import RedactingStream
 
 VARIABLE = "LIPSYNC_VERBOSE"
 
 
 def wanted() -> bool:
     return os.environ.get(VARIABLE, "") not in ("", "0")
+
+
+@contextmanager
+def on_the_terminal() -> Iterator[None]:
+    """Set up a command's output: lipsync's log goes to standard error, and nothing printed holds a secret."""
+    log, handler = logging.getLogger("pipelines"), _StandardError()
+    log.setLevel(logging.DEBUG if wanted() else logging.WARNING)
+    log.propagate = False  # libraries give the root logger handlers of their own
+    log.addHandler(handler)
+    try:
+        with redirect_stdout(_redacting(sys.stdout)), redirect_stderr(_redacting(sys.stderr)):
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), sys.stderr)  # it keeps clear of a progress bar
+
+
+def _redacting(stream: TextIO) -> TextIO:
+    return cast(TextIO, RedactingStream(stream))
 
 
 def quieten_ray() -> None:
@@ -33,7 +62,8 @@ def muted() -> Iterator[None]:
     ):
         os.dup2(nowhere.fileno(), 2)
         try:
-            with redirect_stderr(real if sys.stderr is sys.__stderr__ else sys.stderr):
+            is_the_process_own = getattr(sys.stderr, "stream", sys.stderr) is sys.__stderr__
+            with redirect_stderr(_redacting(real) if is_the_process_own else sys.stderr):
                 yield
         finally:
             os.dup2(real.fileno(), 2)

@@ -10,14 +10,16 @@ import signal
 import sys
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from pipelines import chatter, storage
 from pipelines.errors import LipsyncError, one_line
+from pipelines.scratch import scratch_folder
+
+_OUR_PACKAGES = Path(__file__).resolve().parent.parent
 
 EMBEDDED_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps the node on 127.0.0.1, on Linux too
@@ -50,14 +52,17 @@ def connect() -> Iterator[None]:
         "logging_level": logging.INFO if chatter.wanted() else logging.CRITICAL,
     }
     on_termination = signal.getsignal(signal.SIGTERM)
-    with TemporaryDirectory(prefix="lipsync-") as scratch, chatter.muted():
+    with scratch_folder() as scratch, chatter.muted():
+        # Ray puts the current folder first on its workers' path, where a user's `pipelines` would hide ours.
+        elsewhere = nullcontext() if Path.cwd() == _OUR_PACKAGES else chdir(scratch)
         if address == "local":
             workers_home = {"env_vars": {"HOME": str(Path.home())}}
-            with _home_at(probe_free_home(Path(scratch))), _apart_from_our_signals():
+            with elsewhere, _home_at(probe_free_home(scratch)), _apart_from_our_signals():
                 ray.init(address, include_dashboard=False, runtime_env=workers_home, **options)
         else:
             try:
-                ray.init(address, **options)
+                with elsewhere:
+                    ray.init(address, **options)
             except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
                 raise LipsyncError(f"cannot join Ray at RAY_ADDRESS={address}: {one_line(error)}") from error
         if callable(on_termination):

@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 
 from pipelines import storage
-from pipelines.errors import LipsyncError
+from pipelines.errors import InternalError, LipsyncError, LostResource, classified
+from pipelines.redaction import redacted
 from pipelines.scratch import scratch_folder
-from pipelines.storage import patiently
 
 
 class Desk:
@@ -17,34 +17,45 @@ class Desk:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.locations: dict[Path, str] = {}
+        self._stamps: dict[str, str] = {}
         self.fetch, self.digest = cache(self._fetch), cache(self._digest)
 
     def place_for(self, location: str) -> Path:
-        path = self._folder / f"{len(self.locations)}{Path(location).suffix}"
+        path = self._folder / f"{len(self.locations)}{storage.suffix_of(location)[:16]}"
         self.locations[path] = location
         return path
 
-    def in_users_terms(self, message: str) -> str:
+    def _in_users_terms(self, message: str) -> str:
         """With the locations in place of their local copies."""
         for path, location in self.locations.items():
-            message = message.replace(str(path), location)
+            message = message.replace(str(path), redacted(location))
         return message
+
+    def require_unchanged(self) -> None:
+        """Call this before storing a result. Local files are read where they lie, and more than once."""
+        for location, stamp in self._stamps.items():
+            storage.require_unchanged(location, stamp)
+
+    def failure(self, error: Exception) -> LipsyncError:
+        """Return an error of the job as one of the three kinds, with the locations that the user knows."""
+        failure = classified(error)
+        kind = next(each for each in (InternalError, LostResource, LipsyncError) if isinstance(failure, each))
+        renamed = kind(self._in_users_terms(str(failure)))
+        renamed.trace = failure.trace
+        return renamed
 
     def _digest(self, location: str) -> str:
         return storage.digest(str(self.fetch(location)))
 
     def _fetch(self, location: str) -> Path:
         if storage.is_local(location):
+            self._stamps[location] = storage.stamp(location)
             return Path(location)
-        patiently(storage.download, location, path := self.place_for(location))
+        storage.download(location, path := self.place_for(location))
         return path
 
 
 @contextmanager
 def clean_desk() -> Iterator[Desk]:
     with scratch_folder() as folder:
-        desk = Desk(folder)
-        try:
-            yield desk
-        except LipsyncError as error:
-            raise LipsyncError(desk.in_users_terms(str(error))) from error
+        yield Desk(folder)

@@ -1,16 +1,32 @@
-"""The errors that users are meant to read."""
+"""The three kinds of failure: bad input, a resource that was lost, and a bug of ours."""
 
+import logging
 import os
+import traceback
+
+from pipelines.redaction import redacted
+
+_log = logging.getLogger(__name__)
 
 
 class LipsyncError(Exception):
-    """Something the user can put right. The message is one line that names the cause."""
+    """Something the user can put right. The message is one line that names the cause.
+
+    Unless it is one of the two subclasses that say otherwise, the input is at fault.
+    """
+
+    trace = ""
+    """The traceback, if the error happened in another process."""
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())
 
 
 class UnusableFile(LipsyncError):
     """A file that cannot be used. `reason` is a short, countable label; `detail` is particular."""
 
     def __init__(self, path: str, reason: str, detail: str = "") -> None:
+        path, detail = redacted(path), redacted(detail)
         super().__init__(path, reason, detail)
         self.path, self.reason, self.detail = path, reason, detail
 
@@ -18,15 +34,42 @@ class UnusableFile(LipsyncError):
         return f"{self.path}: {self.reason}" + (f" ({self.detail})" if self.detail else "")
 
 
+class LostResource(LipsyncError):
+    """Memory, a disk, a server or a worker failed. The same input may succeed when it is tried again."""
+
+
+class InternalError(LipsyncError):
+    """A bug of ours, as a worker reports it. The input is not to blame."""
+
+
+def classified(error: Exception) -> LipsyncError:
+    """Turn any error into one of the three kinds, which can be sent to another process with its traceback."""
+    if isinstance(error, LipsyncError):
+        result = error
+    elif isinstance(error, OSError | MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's
+        result = LostResource(one_line(error))
+    else:
+        result = InternalError(f"a bug in lipsync: {one_line(error)}")
+    result.trace = result.trace or redacted("".join(traceback.format_exception(error)).rstrip())
+    return result
+
+
+def log_traceback(error: LipsyncError, subject: str) -> None:
+    """A bug's traceback is always shown. That of any other error is shown under `--verbose`."""
+    if error.trace:
+        level = logging.ERROR if isinstance(error, InternalError) else logging.DEBUG
+        _log.log(level, "%s failed here:\n%s", redacted(subject), error.trace)
+
+
 def storable(text: str) -> str:
-    """With the bytes of a file's name that are not UTF-8 spelt out."""
-    return os.fsencode(text).decode(errors="backslashreplace")
+    """Spell out the bytes of a file's name that are not UTF-8, and remove the secrets of URLs."""
+    return redacted(os.fsencode(text).decode(errors="backslashreplace"))
 
 
 def one_line(error: BaseException) -> str:
     """An error as a line for a terminal or a table."""
     error = getattr(error, "cause", None) or error  # Ray wraps a worker's error in its traceback
     if isinstance(error, OSError) and error.filename and error.strerror:
-        return f"{error.filename}: {error.strerror}"
-    text = " ".join(str(error).strip().split("\n\n")[0].split())
-    return text if isinstance(error, LipsyncError) else f"{type(error).__name__}: {text}"
+        return redacted(f"{error.filename}: {error.strerror}")
+    text = redacted(" ".join(str(error).strip().split("\n\n")[0].split()))
+    return text if isinstance(error, LipsyncError) else f"{type(error).__name__}: {text}".removesuffix(": ")

@@ -10,13 +10,14 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from platformdirs import user_data_path
 
 from pipelines import chatter, cluster, storage
 from pipelines.errors import LipsyncError, one_line
+from pipelines.redaction import redacted
+from pipelines.scratch import scratch_folder
 
 if TYPE_CHECKING:  # it takes seconds to import, which a plan need not pay
     from mlflow import MlflowClient
@@ -32,8 +33,7 @@ def store_uri() -> str:
 
 
 def shown_store() -> str:
-    scheme, separator, rest = store_uri().partition("://")
-    return store_uri() if scheme == "sqlite" else scheme + separator + rest.rpartition("@")[2]  # no password
+    return redacted(store_uri())
 
 
 def refuse_disposable_store() -> None:
@@ -51,6 +51,7 @@ def require_durable_store() -> None:
 def using_store() -> Iterator["MlflowClient"]:
     import mlflow
     from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
 
     if not chatter.wanted():
         for name in ("mlflow", "alembic", "urllib3"):
@@ -59,10 +60,13 @@ def using_store() -> Iterator["MlflowClient"]:
     if folder := _store_folder():
         os.makedirs(folder, exist_ok=True)
     mlflow.set_tracking_uri(store_uri())
+    # The causes are left out, because they quote the URI with its password.
     try:
         yield mlflow.MlflowClient()
     except MlflowException as error:
-        raise LipsyncError(f"MLflow at {shown_store()}: {' '.join(error.message.split())}") from error
+        raise LipsyncError(f"MLflow at {shown_store()}: {' '.join(error.message.split())}") from None
+    except SQLAlchemyError as error:
+        raise LipsyncError(f"MLflow at {shown_store()}: {one_line(error)}") from None
 
 
 class Run:
@@ -85,7 +89,7 @@ class Run:
     def log_file(self, name: str, content: bytes) -> None:
         def log() -> None:
             folder, _, file_name = name.rpartition("/")
-            with TemporaryDirectory(prefix="lipsync-") as scratch:
+            with scratch_folder() as scratch:
                 Path(scratch, file_name).write_bytes(content)
                 self._client.log_artifact(self.id, str(Path(scratch, file_name)), folder or None)
 
@@ -136,7 +140,9 @@ def tracked_run(
                 client,
                 client.create_run(_experiment_id(client, experiment), start, run_name=name).info.run_id,
             )
-            client.log_batch(run.id, params=[Param(key, str(value)) for key, value in parameters.items()])
+            client.log_batch(
+                run.id, params=[Param(key, redacted(str(value))) for key, value in parameters.items()]
+            )
     status = "FAILED"
     try:
         yield run

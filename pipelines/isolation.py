@@ -11,15 +11,20 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from pipelines import progress
-from pipelines.errors import LipsyncError, one_line
+from pipelines.errors import InternalError, LipsyncError, LostResource, classified
 from pipelines.workers import ATTEMPTS
 
-_ALIVE, _DONE, _REFUSED, _BROKEN = range(4)
+_ALIVE, _DONE, _FAILED = range(3)
 _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
+_LEAST_SECONDS_TO_START = 300
+
+
+class BrokeItsProcess(LipsyncError):
+    """A call crashed or hung in two processes in a row, so its input is to blame."""
 
 
 class Isolated:
-    """An object in a child process, which is replaced when it dies."""
+    """An object in a child process, which is replaced when it dies or fails unexpectedly."""
 
     def __init__(self, pickled_maker: bytes, time_limit: float) -> None:
         """A call may go `time_limit` seconds without a `progress.pulse`. Only the child unpickles."""
@@ -27,18 +32,26 @@ class Isolated:
         self._process: subprocess.Popen[bytes] | None = None
 
     def call(self, method: str, *arguments: object) -> Any:
-        """Any failure is a `LipsyncError`. Only a child that was killed from outside gets another try."""
+        """Any failure is a `LipsyncError`, of the kind that says whose fault it is.
+
+        A process may crash or freeze for reasons of its own, so one that does so gets another try.
+        """
+        faults = []
         for _ in range(ATTEMPTS):
+            self.start()
             try:
-                self.start()
                 self._pipe.send((method, arguments))
                 return self._reply(self._time_limit)
+            except TimeoutError:
+                self.stop()
+                faults.append(f"it made no progress for {self._time_limit:g} s, and was stopped")
             except (EOFError, ConnectionError):
-                status = self.stop(patience=5)
-            if status not in _KILLED_FROM_OUTSIDE:
-                cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-                raise LipsyncError(f"it crashed the process that read it ({cause})")
-        raise LipsyncError(f"its process was killed {ATTEMPTS} times, probably for want of memory")
+                if (status := self.stop(patience=5)) not in _KILLED_FROM_OUTSIDE:
+                    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+                    faults.append(f"it crashed the process that read it ({cause})")
+            if len(faults) == 2:
+                raise BrokeItsProcess(faults[-1])
+        raise LostResource(f"its process was killed {ATTEMPTS} times, probably for want of memory")
 
     def start(self) -> None:
         if self._process:
@@ -46,13 +59,18 @@ class Isolated:
         self._pipe, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", __name__, str(theirs.fileno())],
+                # Without -P, a `pipelines` in the current folder would be imported in place of ours.
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             )
-        self._pipe.send((self._maker, self._time_limit))
-        self._reply(None)
+        try:
+            self._pipe.send((self._maker, self._time_limit))
+            self._reply(max(self._time_limit, _LEAST_SECONDS_TO_START))
+        except (EOFError, ConnectionError, TimeoutError) as error:
+            status = self.stop(patience=5)
+            raise LostResource(f"a process to read videos could not start (status {status})") from error
 
     def stop(self, patience: float = 0) -> int:
         """Returns the child's exit status."""
@@ -66,17 +84,21 @@ class Isolated:
             process.kill()
             return process.wait()
 
-    def _reply(self, time_limit: float | None) -> Any:
-        while self._pipe.poll(time_limit):
-            kind, content = self._pipe.recv()
+    def _reply(self, time_limit: float) -> Any:
+        heard_at = time.monotonic()
+        while True:
+            progress.pulse()  # this process is not stuck, and the limit here covers the child
+            if not self._pipe.poll(min(time_limit, 1)):
+                if time.monotonic() - heard_at >= time_limit:
+                    raise TimeoutError
+                continue
+            (kind, content), heard_at = self._pipe.recv(), time.monotonic()
             if kind == _DONE:
                 return content
-            if kind == _BROKEN:  # such as an error of CUDA, after which a process is of no use
-                self.stop()
-            if kind != _ALIVE:
-                raise LipsyncError(content)
-        self.stop()
-        raise LipsyncError(f"it made no progress for {time_limit:g} s, and was stopped")
+            if kind == _FAILED:
+                if isinstance(content, LostResource | InternalError):  # the process may be of no more use
+                    self.stop()
+                raise content
 
 
 def _serve(pipe: Connection) -> None:
@@ -103,12 +125,12 @@ def _serve(pipe: Connection) -> None:
             pulse()
             try:
                 reply = _DONE, getattr(target, method)(*arguments)
-            except LipsyncError as error:
-                reply = _REFUSED, one_line(error)
+            except Exception as error:
+                reply = _FAILED, classified(error)
     except (EOFError, BrokenPipeError):
         return
     except Exception as error:
-        pipe.send((_BROKEN, one_line(error)))
+        pipe.send((_FAILED, classified(error)))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Letting threads work while others wait."""
 
+import errno
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice
+from threading import Thread
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -41,6 +43,22 @@ def in_order(
             yield coming.popleft().result()
     finally:
         background.shutdown(cancel_futures=True)
+
+
+def within(seconds: float | None, name: str, work: Callable[[], Result]) -> Result:
+    """Give up on work that waits for a disk which has stopped answering. Its thread is left behind."""
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    if not wait([outcome], seconds).done:
+        raise TimeoutError(errno.ETIMEDOUT, f"its disk has not answered for {seconds:g} s", name)
+    return outcome.result()
 
 
 def in_threads(

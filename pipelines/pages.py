@@ -6,13 +6,21 @@ import jinja2
 
 from pipelines import storage
 from pipelines.errors import UnusableFile
+from pipelines.redaction import redacted
 
 
 def render(kind: str, **values: object) -> bytes:
     """The template `page.html` of the package with this name."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_without_secrets
+    )
     return environment.get_template(f"{kind}/page.html").render(kind=kind, **values).encode(errors="replace")
+
+
+def _without_secrets(value: object) -> object:
+    """Markup is a subclass of `str`, and is made of values that have been through this already."""
+    return redacted(value) if type(value) is str else value
 
 
 def is_ours(kind: str, location: str) -> bool:

@@ -12,7 +12,9 @@ from lipsync_models.expert import Expert
 from lipsync_models.layers import lower_half, to_faces
 from lipsync_models.reader import Reader
 from pipelines import storage
-from pipelines.api import Dubber, LipsyncError, Script, load_dubber, load_voice
+from pipelines.api import Dubber, LipsyncError, Options, Script, load_dubber, load_voice
+from pipelines.dubbing.overwriting import SYNTHETIC_MARK, refuse_foreign_output
+from pipelines.media.sound_files import add_comment
 from pipelines.speech.narration import narrate
 from pipelines.speech.script import read_script
 
@@ -20,7 +22,8 @@ from pipelines.speech.script import read_script
 class LipsyncModel(mlflow.pyfunc.PythonModel):
     """An expert scores `crops` and `mels`, and a voice speaks rows of `text` into a WAV `outfile`.
 
-    The others dub rows of `video`, `audio` and `outfile`.
+    The others dub rows of `video`, `audio` and `outfile`. The parameter `overwrite` allows an `outfile`
+    that is there already and that lipsync did not write.
     """
 
     def load_context(self, context: Any) -> None:
@@ -32,23 +35,27 @@ class LipsyncModel(mlflow.pyfunc.PythonModel):
         if isinstance(self._network, Expert):
             return self._score(self._network, model_input)
         rows = model_input.explode(list(model_input.columns))  # MLflow makes one row of a dict of lists
-        return self._speak(rows) if isinstance(self._network, Reader) else self._dub(rows)
+        overwrite = bool((params or {}).get("overwrite"))
+        return (self._speak if isinstance(self._network, Reader) else self._dub)(rows, overwrite)
 
-    def _speak(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def _speak(self, rows: pd.DataFrame, overwrite: bool) -> pd.DataFrame:
         voice, results = load_voice(self._file), []
         for row in rows.itertuples():
             if not row.outfile.lower().endswith(".wav"):
                 raise LipsyncError(f"{row.outfile}: a voice writes .wav files")
+            if not overwrite:
+                refuse_foreign_output(row.outfile)
             with storage.publishing(row.outfile) as draft:
                 spoken = narrate(read_script(Script(row.text), voice).lines, voice, draft, lambda: None)
+                add_comment(draft, f"{SYNTHETIC_MARK}speech made from text by lipsync ({voice.name})")
             results.append({"outfile": row.outfile, "seconds": spoken[-1].end})
         return pd.DataFrame(results)
 
-    def _dub(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def _dub(self, rows: pd.DataFrame, overwrite: bool) -> pd.DataFrame:
         self._dubber = self._dubber or load_dubber(self._file)
         results = []
         for row in rows.itertuples():
-            dub = self._dubber.dub(row.video, row.audio, row.outfile)
+            dub = self._dubber.dub(row.video, row.audio, row.outfile, Options(overwrite=overwrite))
             results.append({"outfile": row.outfile, "frames": dub.frames, "frames_dubbed": dub.frames_dubbed})
         return pd.DataFrame(results)
 

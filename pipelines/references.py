@@ -15,8 +15,8 @@ from pipelines.errors import UnusableFile
 
 Kind = TypeVar("Kind", bound=weights.Network)
 
-BUILT_IN = "builtin:lips"
-_BUILT_IN_FILE = Path(weights.__file__).with_name("shipped") / "lips.safetensors"
+BUILT_IN, BUILT_IN_OCCLUSION = "builtin:lips", "builtin:occlusion"
+_SHIPPED = Path(weights.__file__).with_name("shipped")
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ def weight_file(run: str, kind: str) -> str:
 
 def load_model(reference: str, *classes: type[Kind]) -> Model[Kind]:
     """The model that a reference names, which must be of one of these classes."""
-    if reference == BUILT_IN:
-        return _read(_BUILT_IN_FILE, classes, reference)
+    if reference in (BUILT_IN, BUILT_IN_OCCLUSION):
+        return _read(Path(weight_file(str(_SHIPPED), reference.removeprefix("builtin:"))), classes, reference)
     if reference.startswith("models:/"):
         from pipelines import registry  # MLflow takes seconds to import
 

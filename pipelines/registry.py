@@ -7,29 +7,31 @@ from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import mlflow
 import numpy as np
 from mlflow.entities import LoggedModelInput
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema, TensorSpec
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
 
 import lipsync_models
 import pipelines
 from pipelines import experiments, storage
 from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.scratch import scratch_folder
 
 # What a registered model imports. It carries this project's own code with it.
 _REQUIREMENTS = (
     *("mlflow", "torch", "numpy", "safetensors", "pydantic", "av", "opencv-python-headless"),
     *("ai-edge-litert", "fsspec", "s3fs", "platformdirs", "tqdm", "pip", "huggingface_hub"),
-    *("silero-vad", "pillow", "pyworld-prebuilt", "num2words"),
+    *("silero-vad", "pillow", "pyworld-prebuilt", "num2words", "aiohttp"),
 )
 
+_OVERWRITE = ParamSchema([ParamSpec("overwrite", "boolean", False)])
 _DUBBING = ModelSignature(
     Schema([ColSpec("string", name) for name in ("video", "audio", "outfile")]),
     Schema([ColSpec("string", "outfile"), ColSpec("long", "frames"), ColSpec("long", "frames_dubbed")]),
+    _OVERWRITE,
 )
 _SIGNATURES = {
     "generator": _DUBBING,
@@ -38,6 +40,7 @@ _SIGNATURES = {
     "voice": ModelSignature(
         Schema([ColSpec("string", name) for name in ("text", "outfile")]),
         Schema([ColSpec("string", "outfile"), ColSpec("double", "seconds")]),
+        _OVERWRITE,
     ),
     "expert": ModelSignature(
         Schema(
@@ -94,10 +97,10 @@ def register(weight_file: str, kind: str, run_id: str, registration: Registratio
 def registered_weights(uri: str) -> Iterator[tuple[Path, str]]:
     """A version's weight file, and the URI with its alias resolved. None of its code is run."""
     version = resolved(uri)
-    with TemporaryDirectory(prefix="lipsync-") as folder:
+    with scratch_folder() as folder:
         with _fetching(uri):
-            mlflow.artifacts.download_artifacts(version, dst_path=folder)
-        files = list(Path(folder).glob("artifacts/*.safetensors"))
+            mlflow.artifacts.download_artifacts(version, dst_path=str(folder))
+        files = list(folder.glob("artifacts/*.safetensors"))
         if len(files) != 1:
             raise UnusableFile(uri, "not a usable model", "it was not registered by lipsync")
         yield files[0], version

@@ -1,4 +1,4 @@
-"""Temporary folders that do not pile up on a node whose workers get killed."""
+"""Temporary folders that do not pile up when the processes that use them are killed."""
 
 import fcntl
 import shutil
@@ -12,6 +12,7 @@ _PREFIX, _LOCK = "lipsync-scratch-", "in-use"
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """Give a folder that is removed afterwards. Those of killed processes are removed first."""
     sweep()
     with (
         tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as name,

@@ -1,12 +1,12 @@
-"""Reading some columns of a table as text, from CSV, TSV, JSON Lines or Parquet."""
+"""Reading some columns of a table as text, from CSV, TSV, Excel, JSON Lines or Parquet."""
 
 import csv
 import io
 import json
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,10 +29,12 @@ class Table(NamedTuple):
 
 
 def read_table(location: str, needed: Needed, wanted: Collection[str]) -> Table:
-    suffix = PurePosixPath(location).suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise UnusableFile(location, "is a workbook", "save the sheet as CSV in UTF-8")
-    if suffix in (".jsonl", ".ndjson", ".json"):
+    suffix = storage.suffix_of(location)
+    if suffix in (".xls", ".ods", ".numbers"):
+        raise UnusableFile(location, "is a kind of workbook that cannot be read", "save it as .xlsx")
+    if suffix in (".xlsx", ".xlsm"):
+        columns, rows = _workbook(location, needed)
+    elif suffix in (".jsonl", ".ndjson", ".json"):
         columns, rows = _json_lines(location)
     elif suffix in (".parquet", ".pq"):
         columns, rows = _parquet(location, wanted)
@@ -65,8 +67,39 @@ def _delimited(location: str, needed: Needed) -> tuple[list[str], _Rows]:
         for number, line in enumerate(lines, start=1):
             if not _missing(needed, header := list(map(_name, next(split([line[:_LONGEST_HEADER]]))))):
                 return header, _under(header, lines, number, split, location)
+    raise _no_header(location, needed)
+
+
+def _no_header(location: str, needed: Needed) -> LipsyncError:
     names = ", ".join(" or ".join(group) for group in needed)
-    raise LipsyncError(f"{location}: needs a header row that names the columns {names}")
+    return LipsyncError(f"{location}: needs a header row that names the columns {names}")
+
+
+def _workbook(location: str, needed: Needed) -> tuple[list[str], _Rows]:
+    """Read the one sheet that has the header. A formula gives the value that was saved with it."""
+    import pandas as pd
+
+    content = io.BytesIO(storage.read_bytes(location))
+    try:
+        sheets = pd.read_excel(content, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+    except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise UnusableFile(
+            location, "not an Excel workbook, or one with a password", one_line(error)
+        ) from error
+    found = {}
+    for name, sheet in sheets.items():
+        rows = sheet.fillna("").to_numpy().tolist()
+        headers = (list(map(_name, row)) for row in rows)
+        if first := next((n for n, header in enumerate(headers, 1) if not _missing(needed, header)), 0):
+            found[name] = list(map(_name, rows[first - 1])), list(enumerate(rows, 1))[first:]
+    if len(found) > 1:
+        raise UnusableFile(
+            location, "has several sheets with such a header", f"keep one of {', '.join(found)}"
+        )
+    if not found:
+        raise _no_header(location, needed)
+    ((header, numbered),) = found.values()
+    return header, ((f"row {n}", list(zip(header, row, strict=True))) for n, row in numbered)
 
 
 def _under(header: list[str], lines: list[str], skipped: int, split: Any, location: str) -> _Rows:

@@ -1,22 +1,28 @@
 """Running jobs on Ray actors, each of which loads its models once. Call it within `cluster.connect`."""
 
+import math
 import os
+import time
 from bisect import insort
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Generic, TypeVar
 
-from pipelines import cluster
-from pipelines.errors import LipsyncError, one_line
+from pipelines import cluster, progress
+from pipelines.errors import InternalError, LipsyncError, LostResource, classified, log_traceback, one_line
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 ATTEMPTS = 3
 
+_SECONDS_BETWEEN_CHECKS = 2
+_SECONDS_OF_GRACE = 20  # beyond a time limit: a busy node answers late, and storage pauses between its tries
 
-class WorkerLost(LipsyncError):
+
+class WorkerLost(LostResource):
     """In place of the result of a job that lost its worker at every attempt."""
 
 
@@ -70,7 +76,7 @@ class Backlog(Generic[Job]):
         return entry.losses < ATTEMPTS
 
 
-@dataclass
+@dataclass(eq=False)
 class _Post(Generic[Job]):
     """A slot, and whichever actor holds it now."""
 
@@ -78,25 +84,44 @@ class _Post(Generic[Job]):
     actor: Any = None
     entry: _Entry[Job] | None = None
     failed_starts: int = 0
+    check: Any = None
+    """The call that asks the actor how long ago it made progress, until that is answered."""
+    progressed_at: float = math.inf
+
+    def is_stuck(self, time_limit: float) -> bool:
+        """A frozen worker does not answer, and one that waits for a hung disk answers that it is idle."""
+        import ray
+
+        if self.check and ray.wait([self.check], timeout=0)[0]:
+            with suppress(ray.exceptions.RayError):  # its job's own call reports that
+                self.progressed_at = max(self.progressed_at, time.monotonic() - ray.get(self.check))
+            self.check = None
+        self.check = self.check or self.actor.seconds_without_progress.remote()
+        return time.monotonic() - self.progressed_at > time_limit + _SECONDS_OF_GRACE
 
 
 def run_on_workers(
-    make_worker: Callable[[], Callable[[Job], Result]], backlog: Backlog[Job], places: Sequence[Slot]
+    make_worker: Callable[[], Callable[[Job], Result]],
+    backlog: Backlog[Job],
+    places: Sequence[Slot],
+    time_limit: float = math.inf,
 ) -> Iterator[tuple[Job, Result | WorkerLost]]:
     """Each job with its result, as they finish. The caller may add to the backlog in between.
 
     A job goes only to a worker that is free, so none waits behind another or for a node that is gone.
+    A worker that goes `time_limit` seconds without a `progress.pulse` counts as lost.
     """
     import ray
-    from ray.exceptions import RayError, RayTaskError
 
     maker, actors = ray.put(make_worker), ray.remote(_Actor)  # a model then travels once to each node
     posts, any_gpu = [_Post[Job](slot) for slot in places], any(slot.gpus for slot in places)
     calls: dict[Any, _Post[Job]] = {}
     idle: list[_Post[Job]] = []
+    watch = _Watch(time_limit)
 
     def fill(post: _Post[Job]) -> None:
-        post.actor = actors.options(num_cpus=post.slot.cpus, num_gpus=post.slot.gpus).remote(post.slot)
+        resources = {"num_cpus": post.slot.cpus, "num_gpus": post.slot.gpus}
+        post.actor, post.check = actors.options(**resources, max_concurrency=2).remote(post.slot), None
         calls[post.actor.start.remote(maker)] = post
 
     try:
@@ -108,32 +133,66 @@ def run_on_workers(
                 post = idle.pop()
                 # Beside GPUs, a worker without one would be the last to finish a heavy job.
                 post.entry = backlog.take(lightest=any_gpu and not post.slot.gpus)
+                post.progressed_at = time.monotonic()
                 calls[post.actor.run.remote(post.entry.job)] = post
-            (call,), _ = ray.wait(list(calls))
-            post = calls.pop(call)
+            post, result = watch.next_outcome(calls)
             entry, post.entry = post.entry, None
-            try:
-                result = ray.get(call)
-            except RayError as error:
-                if entry and isinstance(error, RayTaskError):
-                    raise LipsyncError(one_line(error)) from error
-                ray.kill(post.actor)
-                post.failed_starts += not entry
-                if post.failed_starts < ATTEMPTS:
-                    fill(post)
-                elif not calls and not idle:
-                    raise LipsyncError(f"no worker could start: {one_line(error)}") from error
-                if entry and not backlog.take_back(entry):
-                    yield entry.job, WorkerLost(f"its worker was lost {ATTEMPTS} times: {one_line(error)}")
+            if not isinstance(result, _Failed):
+                post.failed_starts = 0
+                idle.append(post)
+                if entry:
+                    yield entry.job, result
                 continue
-            post.failed_starts = 0
-            idle.append(post)
-            if entry:
-                yield entry.job, result
+            error = result.error
+            if entry and not isinstance(error, WorkerLost):
+                raise error
+            ray.kill(post.actor)
+            post.failed_starts += not entry
+            if post.failed_starts < ATTEMPTS:
+                fill(post)
+            elif not calls and not idle:
+                log_traceback(error, "A worker")
+                kind = InternalError if isinstance(error, InternalError) else LostResource
+                raise kind(f"no worker could start: {error}")
+            if entry and not backlog.take_back(entry):
+                yield entry.job, WorkerLost(f"its worker was lost {ATTEMPTS} times: {error}")
     finally:
         for post in posts:
             if post.actor:
                 ray.kill(post.actor)
+
+
+@dataclass(frozen=True)
+class _Failed:
+    """In place of the result of a call to an actor."""
+
+    error: LipsyncError
+
+
+class _Watch:
+    """Waits for calls to end, and meanwhile checks that their workers make progress."""
+
+    def __init__(self, time_limit: float) -> None:
+        self._time_limit, self._checked_at = time_limit, time.monotonic()
+
+    def next_outcome(self, calls: dict[Any, _Post[Job]]) -> tuple[_Post[Job], Any]:
+        """Take a call out of `calls`, and return its post with its result or a `_Failed`."""
+        import ray
+
+        while True:
+            done, waiting = ray.wait(list(calls), timeout=_SECONDS_BETWEEN_CHECKS)
+            if time.monotonic() - self._checked_at >= _SECONDS_BETWEEN_CHECKS:
+                self._checked_at = time.monotonic()
+                for call in waiting:
+                    if calls[call].entry and calls[call].is_stuck(self._time_limit):
+                        stuck = WorkerLost(f"it made no progress for {self._time_limit:g} s")
+                        return calls.pop(call), _Failed(stuck)
+            if done:
+                post = calls.pop(done[0])
+                try:
+                    return post, ray.get(done[0])
+                except ray.exceptions.RayError as error:
+                    return post, _Failed(WorkerLost(one_line(error)))
 
 
 class _Actor:
@@ -142,9 +201,25 @@ class _Actor:
         os.environ.update(OMP_NUM_THREADS=str(slot.cpus), OPENCV_FOR_THREADS_NUM=str(slot.cpus))
         if not slot.gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        self._note_progress()
+        progress.watchers.append(self._note_progress)
 
-    def start(self, make_worker: Callable[[], Callable[[Any], Any]]) -> None:
-        self._work = make_worker()
+    def start(self, make_worker: Callable[[], Callable[[Any], Any]]) -> _Failed | None:
+        try:
+            self._work = make_worker()
+        except Exception as error:
+            return _Failed(classified(error))
+        return None
 
     def run(self, job: Any) -> Any:
-        return self._work(job)
+        self._note_progress()
+        try:
+            return self._work(job)
+        except Exception as error:
+            return _Failed(classified(error))
+
+    def seconds_without_progress(self) -> float:
+        return time.monotonic() - self._progressed_at
+
+    def _note_progress(self) -> None:
+        self._progressed_at = time.monotonic()

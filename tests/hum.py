@@ -13,6 +13,7 @@ SECONDS_A_CHARACTER = 0.05
 class Hum:
     name: str = "hum sha256:0"
     sample_rate: int = 8000
+    language: str = "en"
 
     def check(self, text):
         if "#" in text:

@@ -4,7 +4,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -29,12 +29,21 @@ from pipelines.media.crop_clips import encode_crops
 from pipelines.media.picture import Picture
 
 ROOT = Path(__file__).parent.parent
+SHIPPED_LIPS = ROOT / "lipsync_models/shipped/lips.safetensors"
 BIN = Path(sys.executable).parent
 
 MOUTH = np.s_[..., 195:230, 135:185, :]
 """Of the `talker`."""
 
-_SOUND_CODECS = {".mp4": "aac", ".m4a": "aac", ".mp3": "mp3", ".ts": "mp2", ".flac": "flac", ".flv": "aac"}
+_SOUND_CODECS = {
+    ".mp4": "aac",
+    ".m4a": "aac",
+    ".mp3": "mp3",
+    ".ts": "mp2",
+    ".flac": "flac",
+    ".flv": "aac",
+    ".aiff": "pcm_s16be",
+}
 _ENCODER_OPTIONS = {
     "libx264": {"crf": "12", "preset": "ultrafast"},
     "libx265": {"crf": "12", "preset": "ultrafast", "x265-params": "log-level=none"},
@@ -109,6 +118,31 @@ def read_sound(path, track=0):
     samples = np.vstack([frame.to_ndarray().reshape(frame.samples, -1) for frame in frames]).T
     late = round((frames[0].time - start) * frames[0].rate)
     return frames[0].rate, np.pad(samples, ((0, 0), (max(late, 0), 0)))[:, max(-late, 0) :]
+
+
+def remuxed(path, *sources, tags=(), default=0):
+    """A file with the first stream of each source, of which one is marked as the default."""
+    with ExitStack() as stack:
+        target = stack.enter_context(av.open(str(path), "w"))
+        target.metadata.update(tags)
+        opened = [stack.enter_context(av.open(str(source))) for source in sources]
+        streams = [target.add_stream_from_template(each.streams[0], opaque=True) for each in opened]
+        for number, stream in enumerate(streams):
+            stream.disposition = av.stream.Disposition(number == default)
+        for source, stream in zip(opened, streams, strict=True):
+            for packet in source.demux(source.streams[0]):
+                if packet.size:
+                    packet.stream = stream
+                    target.mux(packet)
+    return path
+
+
+def spool_rows(spool, rows):
+    """Leave a video's rows as sharding's isolated process does."""
+    blank = dict.fromkeys(schema.CLIPS.names, "") | dict.fromkeys(schema.CLIPS.names[-4:], ())
+    with pa.ipc.new_stream(str(spool), schema.CLIPS) as writer:
+        for row in rows:
+            writer.write(pa.Table.from_pylist([blank | row], schema.CLIPS))
 
 
 def with_subtitles(video, path, subtitles, chapters=()):

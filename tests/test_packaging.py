@@ -42,7 +42,11 @@ def test_the_wheel_holds_every_module_and_dubs_outside_the_checkout(tmp_path, fo
         wheel,
     )
     shipped = [file for file in zipfile.ZipFile(wheel).infolist() if "/shipped/" in file.filename]
-    assert {file.filename.rpartition("/")[2] for file in shipped} == {"lips.safetensors", "README.md"}
+    assert {file.filename.rpartition("/")[2] for file in shipped} == {
+        "lips.safetensors",
+        "occlusion.safetensors",
+        "README.md",
+    }
     assert sum(file.file_size for file in shipped) < 10e6
     arguments = dub_arguments(footage)
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

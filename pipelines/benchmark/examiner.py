@@ -81,7 +81,7 @@ class Examiner:
                 found.append(Track(survey.tracks.times[frames], landmarks, int(frames[0])))
         if not (found := [track for track in found if len(track) >= SHORTEST_TRACK]):
             raise UnusableFile(str(video), "shows no speaker for long enough", _NEEDED)
-        return self._judge.speaker(Video.open(video), found)
+        return self._judge.speaker(Video.open(video).scanned(), found)
 
 
 def _silence(path: Path, seconds: float) -> Path:

@@ -29,7 +29,7 @@ def page_files(
         clips = []
         for why, rows in _shown_pairs(results, category.name):
             name = f"{CLIPS}/{storage.fingerprint([row.dub for row in rows])}.mp4"
-            files[name] = storage.patiently(_clip, folder, name, rows)
+            files[name] = _clip(folder, name, rows)
             clips.append({"file": name, "why": why, "rows": rows})
         table = [(figure, cells, _axis(cells)) for figure, cells in results.table(category.name)]
         failed = (row for row in results.rows if row.error and row.category == category.name)

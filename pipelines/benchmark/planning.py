@@ -72,7 +72,7 @@ class Plan:
 
     def _read(self, location: str) -> None:
         try:
-            self._digests[location] = storage.patiently(storage.digest, location)
+            self._digests[location] = storage.digest(location)
         except Exception as error:  # each storage client has errors of its own
             self._problems[location] = one_line(error)
 

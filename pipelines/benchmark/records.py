@@ -46,5 +46,5 @@ def read_record(folder: str, trial: Trial) -> "Findings":
     from lipsync_models.weights import header_in
     from pipelines.evaluation.judge import Findings
 
-    content = storage.patiently(storage.read_bytes, storage.join(folder, trial.record))
+    content = storage.read_bytes(storage.join(folder, trial.record))
     return Findings(json.loads(header_in(content)["figures"]), safetensors.numpy.load(content))

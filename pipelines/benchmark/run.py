@@ -20,7 +20,7 @@ from pipelines.benchmark.results import FORMAT, ROWS, SUMMARY, Results, Row
 from pipelines.benchmark.systems import UNDUBBED, System, load_panel, scorers_of
 from pipelines.benchmark.worker import Job, Worker
 from pipelines.dubbing.engines import engine_loader
-from pipelines.errors import UnusableFile, storable
+from pipelines.errors import UnusableFile, log_traceback, storable
 from pipelines.evaluation.judge import Findings
 from pipelines.overlap import in_threads
 from pipelines.progress import progress_bar
@@ -46,7 +46,7 @@ class Benchmark:
         self._request, self._folder = request, storage.absolute(request.out)
         cluster.refuse_disposable(self._folder)
         experiments.refuse_disposable_store()
-        storage.patiently(self._refuse_foreign_files)
+        self._refuse_foreign_files()
         self._categories = read_categories(request)
         for category in self._categories:
             print(f"{category.name}: {len(category.pairs)} pairs, {category.origin}", file=sys.stderr)
@@ -57,7 +57,7 @@ class Benchmark:
         plan = Plan(self._categories, systems, self._panel)
         lists = {f"{LISTS}/{each.name}.txt": each.as_list().encode() for each in self._categories}
         self._write({_MARK: json.dumps(FORMAT).encode(), **lists})
-        jobs = storage.patiently(plan.jobs, folder)
+        jobs = plan.jobs(folder)
         errors = self._try(jobs, systems) if jobs else {}
         rows = self._rows(plan.entries, errors)
         results = Results(rows, systems, scorers_of(self._panel))
@@ -86,13 +86,17 @@ class Benchmark:
         examiner = partial(Examiner, {UNDUBBED: IdleEngine, **engines}, self._panel, listener.in_blocks)
         make_worker = partial(Worker, folder, pickle.dumps(examiner), request.time_limit)
         with cluster.connect(), progress_bar("Evaluating", len(jobs), "videos") as bar:
-            storage.patiently(cluster.require_durable, folder)
+            cluster.require_durable(folder)
             experiments.require_durable_store()
             for part in (RECORDS, DUBS):
                 storage.remove_abandoned_drafts(storage.join(folder, part))
             places = workers.slots(len(jobs), request.workers, _WORKERS_PER_GPU)
-            for job, outcome in workers.run_on_workers(make_worker, workers.Backlog(jobs), places):
-                errors |= outcome if isinstance(outcome, dict) else {t.key: str(outcome) for t in job.trials}
+            backlog = workers.Backlog(jobs)
+            for job, outcome in workers.run_on_workers(make_worker, backlog, places, request.time_limit):
+                failures = outcome if isinstance(outcome, dict) else {t.key: outcome for t in job.trials}
+                for key, failure in failures.items():
+                    log_traceback(failure, job.video)
+                    errors[key] = str(failure)
                 bar.update()
         scratch.sweep()
         return errors
@@ -109,7 +113,7 @@ class Benchmark:
         for name, content in files.items():
             location = storage.join(self._folder, name)
             if not any(storage.same_file(location, given) for given in self._request.pairs):
-                storage.patiently(storage.write_bytes, location, content)
+                storage.write_bytes(location, content)
 
     def _refuse_foreign_files(self) -> None:
         if storage.exists(self._folder) and not storage.is_folder(self._folder):

@@ -6,9 +6,8 @@ from pathlib import Path
 from pipelines import storage
 from pipelines.benchmark.records import Trial
 from pipelines.desk import Desk, clean_desk
-from pipelines.errors import one_line
+from pipelines.errors import LipsyncError
 from pipelines.isolation import Isolated
-from pipelines.storage import patiently
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Worker:
         self._folder, self._examiner = folder, Isolated(examiner, time_limit)
         self._examiner.start()
 
-    def __call__(self, job: Job) -> dict[str, str]:
+    def __call__(self, job: Job) -> dict[str, LipsyncError]:
         """The errors, by the key of their trial."""
         errors = {}
         with clean_desk() as desk:
@@ -31,15 +30,16 @@ class Worker:
             for trial in job.trials:
                 try:
                     self._try(trial, job.video, tracks, desk)
-                except Exception as error:  # each storage client has errors of its own
-                    errors[trial.key] = desk.in_users_terms(one_line(error))
+                except Exception as error:
+                    errors[trial.key] = desk.failure(error)
         return errors
 
     def _try(self, trial: Trial, video: str, tracks: Path, desk: Desk) -> None:
         """The record comes last: until it is there, the trial is not done."""
         dub, audio = desk.place_for("its dub.mp4"), desk.fetch(trial.audio) if trial.audio else None
         record = self._examiner.call("examine", trial, desk.fetch(video), audio, tracks, dub)
+        desk.require_unchanged()
         if trial.dub:
-            patiently(storage.upload, dub, storage.join(self._folder, trial.dub))
+            storage.upload(dub, storage.join(self._folder, trial.dub))
         dub.unlink(missing_ok=True)
-        patiently(storage.write_bytes, storage.join(self._folder, trial.record), record)
+        storage.write_bytes(storage.join(self._folder, trial.record), record)

@@ -22,7 +22,7 @@ def dub_items(
         rows[item.video].append(item)
     first_jobs = (Assess(video, [row for row in rows[video] if row.id in plan.to_read]) for video in rows)
     backlog, seconds = Backlog[Job](first_jobs, math.inf), dict[str, float]()
-    for job, result in run_on_workers(partial(Worker, assignment), backlog, places):
+    for job, result in run_on_workers(partial(Worker, assignment), backlog, places, assignment.time_limit):
         if isinstance(job, Assess):
             seconds[job.video], settled = result if isinstance(result, Assessment) else (0, {})
             yield from ((row, settled[row.id]) for row in job.doubtful if row.id in settled)

@@ -21,7 +21,18 @@ SCRIPTS = ("text", "text_file")
 _SIDES = ("crop", "box", "pads")
 _SWITCHES = ("keep_original_sound", "subtitles", "rotate", "static", "smooth")
 SETTINGS = (
-    *("speech", "speaker", "length", "codec", "quality", "label", "detector", "resize_factor", "fps"),
+    *(
+        "speech",
+        "speaker",
+        "length",
+        "codec",
+        "quality",
+        "pixel_format",
+        "label",
+        "detector",
+        "resize_factor",
+        "fps",
+    ),
     *_SIDES,
     *_SWITCHES,
 )

@@ -36,11 +36,19 @@ class Plan:
         self.failed[id] = error
 
 
-def make_plan(items: Sequence[Item], folder: str, model: str, redo_stale: bool, run: float) -> Plan:
+def make_plan(
+    items: Sequence[Item],
+    folder: str,
+    model: str,
+    redo_stale: bool,
+    run: float,
+    time_limit: float | None = None,
+) -> Plan:
     # Outputs are listed before records, which are written before them.
     outputs = Stamps((records.output_location(folder, item.id) for item in items), trust_listings=True)
     known = _known_records(folder, {item.id for item in items})
-    stamps = Stamps(location for item in items for location in item.inputs if not item.problem)
+    inputs = (location for item in items for location in item.inputs if not item.problem)
+    stamps = Stamps(inputs, time_limit=time_limit)
     plan = Plan({}, {}, {}, set())
 
     def decide(item: Item, present: list[Record]) -> None:
@@ -49,6 +57,8 @@ def make_plan(items: Sequence[Item], folder: str, model: str, redo_stale: bool, 
             plan.done[item.id] = replace(record, strip="")
             if not record.contents:
                 plan.to_read.add(item.id)
+        elif present and (conflict := order.conflict(present[0])):
+            plan.failed[item.id] = conflict
         elif records.PERHAPS_TOUCHED in map(order.objection, present):
             plan.todo[item.id] = records.PERHAPS_TOUCHED
             plan.to_read.add(item.id)
@@ -59,7 +69,7 @@ def make_plan(items: Sequence[Item], folder: str, model: str, redo_stale: bool, 
 
     def look_closer(item: Item) -> None:
         try:
-            decide(item, storage.patiently(records.records_of_output, folder, item.id))
+            decide(item, records.records_of_output(folder, item.id))
         except Exception as error:  # each storage client has errors of its own
             plan.failed[item.id] = one_line(error)
 
@@ -85,7 +95,7 @@ def write_index(folder: str, current: Iterable[Record]) -> None:
 
 
 def _known_records(folder: str, ids: set[str]) -> dict[str, list[Record]]:
-    listed = storage.patiently(storage.list_files, storage.join(folder, records.FOLDER))
+    listed = storage.list_files(storage.join(folder, records.FOLDER))
     unread = {name for name in listed if name.endswith(".json") and records.id_of(name) in ids}
     known: dict[str, list[Record]] = defaultdict(list)
     with suppress(Exception):  # missing or damaged, it only costs time

@@ -76,7 +76,9 @@ class Order:
 
     @property
     def fingerprint(self) -> str:
-        return storage.fingerprint(*((location, self.stamps[location]) for location in self.item.inputs))
+        return storage.fingerprint(
+            *((storage.identity(each), self.stamps[each]) for each in self.item.inputs)
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -91,6 +93,15 @@ class Order:
 
     def met_by(self, records: Iterable[Record]) -> Record | None:
         return next((record for record in records if not self.objection(record)), None)
+
+    def conflict(self, record: Record) -> str | None:
+        """Say why this row must not replace the output that has this record."""
+        if self.item.speaks and "text" not in record.settings:
+            return (
+                "its audio cell is empty, but its output was dubbed from a sound file; "
+                f"fill the cell in again, or delete {self.item.id}.mp4 to have its text spoken"
+            )
+        return None
 
     def objection(self, record: Record) -> str | None:
         """Why the output that has this record will not do."""

@@ -12,8 +12,10 @@ from pipelines import storage
 from pipelines.catalog import records
 from pipelines.catalog.manifest import Item
 from pipelines.catalog.records import Figures, Record
+from pipelines.dubbing.report import ANNOTATION, REPEATING, UNFIT
 from pipelines.errors import UnusableFile
 from pipelines.progress import clocks
+from pipelines.redaction import redacted
 
 TABLE = "results.parquet"
 STATUSES = ("dubbed", "kept", "stale", "failed")
@@ -33,6 +35,7 @@ SCHEMA = pa.schema(
     metadata={"format": records.FORMAT, "version": str(records.VERSION)},
 )
 
+_LONGEST_UNFLAGGED_REPEAT_SECONDS = 1.0
 _MOST_OFFSET_MS, _MOST_LENGTH_DIFFERENCE = 100, 0.1
 
 
@@ -41,7 +44,9 @@ class Thresholds:
     sync: float
     share_dubbed: float
 
-    def flags(self, figures: Figures, subtitled: bool = False) -> list[str]:
+    def flags(
+        self, figures: Figures, subtitled: bool = False, review: Sequence[tuple[float, float, str]] = ()
+    ) -> list[str]:
         """Why an output needs a look. They are not stored, so other thresholds need no new dubs."""
         flags = []
         if figures.sync is not None and figures.sync < self.sync:
@@ -57,6 +62,10 @@ class Thresholds:
             flags.append(f"the sound lasts {sound:.1f} s and the video {video:.1f} s")
         if figures.unfit_lines:
             flags.append(f"speech does not fit its subtitle's time at {clocks(figures.unfit_lines)}")
+        for start, end, reason in review:
+            is_a_moment = reason in REPEATING.values() and end - start < _LONGEST_UNFLAGGED_REPEAT_SECONDS
+            if not is_a_moment and not reason.startswith((UNFIT, ANNOTATION)) and reason not in flags:
+                flags.append(reason)
         return flags
 
 
@@ -82,6 +91,8 @@ def table_bytes(results: Sequence[Result]) -> bytes:
         name: [attrgetter(path)(row) if row.record or "record" not in path else None for row in results]
         for name, path in paths.items()
     }
+    for name in ("video", "audio", "text_file", "output"):
+        columns[name] = [location and redacted(location) for location in columns[name]]
     shares = zip(columns["frames_dubbed"], columns["frames"], strict=True)
     columns["share_dubbed"] = [dubbed / frames if frames else None for dubbed, frames in shares]
     pq.write_table(pa.Table.from_pydict(columns, SCHEMA), buffer := io.BytesIO())

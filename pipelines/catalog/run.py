@@ -4,8 +4,10 @@ import os
 import pickle
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from tqdm import tqdm
 
@@ -20,11 +22,14 @@ from pipelines.catalog.results import Result, Thresholds
 from pipelines.catalog.studio import Studio
 from pipelines.catalog.worker import TRACKS, Assignment
 from pipelines.dubbing.engines import engine_loader, load_listener, load_weights
-from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.errors import LipsyncError, UnusableFile, log_traceback
 from pipelines.faces.detectors import Detector, load_detector
 from pipelines.faces.model_files import load_face_models
+from pipelines.overlap import within
 from pipelines.progress import progress_bar
 from pipelines.references import BUILT_IN
+
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -42,19 +47,19 @@ class Catalog:
     def __init__(self, request: Request) -> None:
         self._request, self._started = request, time.time()
         self._folder = storage.absolute(request.out)
-        cluster.refuse_disposable(self._folder)
+        self._in_time(self._folder, partial(cluster.refuse_disposable, self._folder))
         experiments.refuse_disposable_store()
-        manifest = storage.patiently(read_manifest, request.manifest, request.options)
+        manifest = self._in_time(request.manifest, partial(read_manifest, request.manifest, request.options))
         for name in manifest.lookalikes:
             print(f"The column {name} is ignored; a setting would be named {PREFIX}{name}", file=sys.stderr)
-        self._refuse_foreign_files()
+        self._in_time(self._folder, self._refuse_foreign_files)
         self.model = load_weights(request.model)  # once, so that an alias cannot move within a run
         self.items, self._voices = scripts.with_voices(manifest.items, request.voice)
         self.plan = planning.make_plan(
-            self.items, self._folder, self.model.name, request.redo_stale, self._started
+            self.items, self._folder, self.model.name, request.redo_stale, self._started, request.time_limit
         )
         to_speak = [item for item in self.items if item.speaks and item.id in self.plan.todo]
-        for id, problem in scripts.unspeakable(to_speak, self._voices).items():
+        for id, problem in scripts.unspeakable(to_speak, self._voices, request.voice).items():
             self.plan.give_up(id, problem)
         self._detectors = self._load_detectors()
         for id, error in self.plan.failed.items():
@@ -74,10 +79,10 @@ class Catalog:
             results.TABLE: results.table_bytes(rows),
             page.PAGE: page.page_bytes(rows, self._folder, facts, request.link_base),
         }
-        self._refuse_foreign_files()  # hours may have passed
+        self._in_time(self._folder, self._refuse_foreign_files)  # hours may have passed
         for name, content in files.items():
-            storage.patiently(storage.write_bytes, storage.join(self._folder, name), content)
-        storage.patiently(planning.write_index, self._folder, self.plan.done.values())
+            storage.write_bytes(storage.join(self._folder, name), content)
+        planning.write_index(self._folder, self.plan.done.values())
         parameters = {
             "manifest": manifest,
             "out": self._folder,
@@ -97,9 +102,13 @@ class Catalog:
             return Result(item, "failed", error=self.plan.failed[item.id])
         earlier = "kept" if records.same_model(record.model, self.model.name) else "stale"
         thresholds = Thresholds(self._request.min_sync, self._request.min_dubbed)
-        flags = thresholds.flags(record.figures, item.has_subtitles)
+        flags = thresholds.flags(record.figures, item.has_subtitles, record.review)
         output = records.output_location(self._folder, item.id)
         return Result(item, "dubbed" if record.run == self._started else earlier, output, record, flags)
+
+    def _in_time(self, location: str, work: Callable[[], Outcome]) -> Outcome:
+        """A mounted disk may never answer, while other storage has time limits of its own."""
+        return within(self._request.time_limit, location, work) if storage.is_local(location) else work()
 
     def _load_detectors(self) -> dict[str, Detector | None]:
         """One that only some rows ask for fails those alone."""
@@ -124,8 +133,8 @@ class Catalog:
     def _refuse_foreign_files(self) -> None:
         if os.path.isfile(self._folder):
             raise UnusableFile(self._folder, "is a file, not a folder")
-        storage.patiently(results.refuse_foreign_table, self._folder)
-        storage.patiently(pages.refuse_foreign, "catalog", storage.join(self._folder, page.PAGE), "--out")
+        results.refuse_foreign_table(self._folder)
+        pages.refuse_foreign("catalog", storage.join(self._folder, page.PAGE), "--out")
 
     def _dub(self, items: list[Item]) -> None:
         request, folder, saved = self._request, self._folder, self._request.face_models
@@ -144,13 +153,14 @@ class Catalog:
         gains_from_gpu = any(self._detectors.values()) or not isinstance(self.model.network, Lips)
         per_gpu = request.workers_per_gpu if gains_from_gpu else 0
         with cluster.connect(), progress_bar("Dubbing", len(items), "videos") as bar:
-            storage.patiently(cluster.require_durable, folder)
+            cluster.require_durable(folder)
             experiments.require_durable_store()
             for place in (folder, storage.join(folder, TRACKS)):
                 storage.remove_abandoned_drafts(place)
             places = workers.slots(len(items), request.workers, per_gpu)
             for item, outcome in dub_items(items, self.plan, assignment, places):
                 if isinstance(outcome, LipsyncError):
+                    log_traceback(outcome, item.id)
                     self._fail(item, str(outcome))
                 else:
                     self.plan.done[item.id] = outcome

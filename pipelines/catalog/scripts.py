@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pipelines import storage
 from pipelines.catalog.manifest import Item
 from pipelines.dubbing.voiceover import check_script
-from pipelines.errors import one_line
+from pipelines.errors import LipsyncError, one_line
 from pipelines.overlap import in_threads
 from pipelines.speech.script import Script
 from pipelines.speech.synthesis import Voice, load_voice
@@ -23,7 +22,7 @@ def with_voices(items: Sequence[Item], default: str | None) -> tuple[list[Item],
     for reference in dict.fromkeys(references):
         if reference is not None and reference not in loaded:
             try:
-                loaded[reference] = storage.patiently(load_voice, reference)
+                loaded[reference] = load_voice(reference)
             except Exception as error:  # the registry and each storage client have errors of their own
                 problems[reference] = one_line(error)
 
@@ -37,14 +36,16 @@ def with_voices(items: Sequence[Item], default: str | None) -> tuple[list[Item],
     return list(map(voiced, items, references)), {voice.name: voice for voice in loaded.values()}
 
 
-def unspeakable(items: Sequence[Item], voices: Mapping[str, Voice]) -> dict[str, str]:
+def unspeakable(
+    items: Sequence[Item], voices: Mapping[str, Voice], default: str | None = None
+) -> dict[str, str]:
     """Why some of these rows of text cannot be spoken, by id."""
 
     def problem(item: Item) -> str | None:
         script = Script(item.text or None, file=item.text_file or None)
         try:
-            storage.patiently(check_script, script, voices[item.voice_name])
-        except Exception as error:  # each storage client has errors of its own
+            check_script(script, voices[item.voice_name], voice_is_chosen=bool(item.voice or default))
+        except (LipsyncError, OSError) as error:
             return one_line(error)
         return None
 

@@ -11,6 +11,7 @@ from pipelines.catalog.records import Figures
 from pipelines.catalog.worker import Made
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Options
+from pipelines.dubbing.report import ANNOTATION, UNFIT, Review
 from pipelines.dubbing.turns import Hear
 from pipelines.dubbing.video import Dubber
 from pipelines.errors import UnusableFile
@@ -43,7 +44,10 @@ class Studio:
 
     def measure(self, location: str) -> float:
         """Only the head of the file is fetched."""
-        with storage.open_file(location, block_size=2**18) as file, open_media(Path(location), file) as media:
+        with (
+            storage.open_file(location, block_size=2**18) as file,
+            open_media(Path(storage.name_of(location)), file) as media,
+        ):
             return (media.duration or 0) / 1e6 or (media.size or 0) / _USUAL_BYTES_PER_SECOND
 
     def track(self, video: Path, options: Options) -> None:
@@ -61,7 +65,6 @@ class Studio:
         with temporary_files_beside(outfile), self._dubber.drafting(video, audio, outfile, options) as draft:
             found = inspect(draft, self._networks, self._hear)
         report = draft.report
-        longest = sorted(report.review, key=lambda review: review.start - review.end)[:_REVIEWS_KEPT]
         figures = Figures(
             report.frames,
             report.frames_dubbed,
@@ -74,10 +77,20 @@ class Studio:
             report.unfit_lines if report.voice else None,
             report.annotations_skipped if report.voice else None,
         )
-        review = sorted((review.start, review.end, review.reason) for review in longest)
+        review = sorted((review.start, review.end, review.reason) for review in _worth_keeping(report.review))
         return Made(
             figures,
             review,
             base64.b64encode(found.strip).decode(),
             tracked=tracks.exists() and not report.tracks_reused,
         )
+
+
+def _worth_keeping(reviews: Sequence[Review]) -> set[Review]:
+    """Return the longest few, and the longest of each kind, so that every kind can flag its row."""
+    longest_last = sorted(reviews, key=lambda review: review.end - review.start)
+    kinds = {
+        next((kind for kind in (UNFIT, ANNOTATION) if review.reason.startswith(kind)), review.reason): review
+        for review in longest_last
+    }
+    return {*longest_last[-_REVIEWS_KEPT:], *kinds.values()}

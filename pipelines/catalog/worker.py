@@ -11,13 +11,13 @@ from pipelines.catalog.manifest import Item
 from pipelines.catalog.records import Figures, Order, Record
 from pipelines.desk import Desk, clean_desk
 from pipelines.dubbing.options import report_location
-from pipelines.errors import LipsyncError, one_line
+from pipelines.errors import LipsyncError
 from pipelines.isolation import Isolated
 from pipelines.speech.script import Script
 from pipelines.stamps import Stamps
-from pipelines.storage import patiently
 
 TRACKS = ".tracks"
+_TRACKER = "2"  # part of the names of saved tracks: an earlier tracker missed small faces beside large ones
 
 
 @dataclass(frozen=True)
@@ -73,13 +73,13 @@ class Worker:
 
     def __call__(self, job: Job) -> Assessment | Record | LipsyncError | None:
         """A failure is a result, not an exception."""
-        try:
-            with clean_desk() as desk:
+        with clean_desk() as desk:
+            try:
                 if isinstance(job, Assess):
                     return self._assess(job, desk)
                 return self._dub(job, desk) if isinstance(job, Item) else self._track(job.rows[0], desk)
-        except Exception as error:  # each storage client has errors of its own
-            return LipsyncError(one_line(error))
+            except Exception as error:
+                return desk.failure(error)
 
     def _assess(self, job: Assess, desk: Desk) -> Assessment:
         """Whatever goes wrong here does so again when the row is dubbed, and is reported then."""
@@ -93,10 +93,11 @@ class Worker:
         return Assessment(seconds, settled)
 
     def _track(self, item: Item, desk: Desk) -> Any:
-        if not patiently(storage.exists, saved := self._tracks_location(item, desk)):
+        if not storage.exists(saved := self._tracks_location(item, desk)):
             options = replace(item.options, tracks=(tracks := desk.place_for(saved)))
             self._studio.call("track", desk.fetch(item.video), options)
-            patiently(storage.upload, tracks, saved)
+            desk.require_unchanged()
+            storage.upload(tracks, saved)
 
     def _dub(self, item: Item, desk: Desk) -> Record:
         order, record = self._look_up(item, desk)  # the plan may be hours old
@@ -108,20 +109,22 @@ class Worker:
         if problem := stamps.problem(item.inputs):
             raise LipsyncError(problem)
         order = Order(item, stamps, self.assignment.model, self.assignment.redo_stale, self.assignment.run)
-        present = patiently(records.records_of_output, self._folder, item.id)
+        present = records.records_of_output(self._folder, item.id)
         if (record := order.met_by(present)) and record.contents:
             return order, replace(record, strip="")
         order = replace(order, contents=storage.fingerprint([desk.digest(each) for each in item.inputs]))
         if not (record := order.met_by(present)):
+            if present and (conflict := order.conflict(present[0])):
+                raise LipsyncError(conflict)
             return order, None
         record = replace(
             record,
             stamps=order.fingerprint,
             contents=order.contents,
             settings=order.settings,
-            digest=record.digest or patiently(storage.digest, records.output_location(self._folder, item.id)),
+            digest=record.digest or storage.digest(records.output_location(self._folder, item.id)),
         )
-        record = patiently(records.write_record, self._folder, item.id, record)
+        record = records.write_record(self._folder, item.id, record)
         self._forget(present, but=record)
         return order, replace(record, strip="")
 
@@ -134,13 +137,14 @@ class Worker:
         heard = audio or Script(item.text or None, file=text_file, voice=item.voice_name)
         saved_tracks = self._tracks_location(item, desk)
         tracks, draft = desk.place_for(saved_tracks), desk.place_for(output)
-        if patiently(storage.exists, saved_tracks):
-            patiently(storage.download, saved_tracks, tracks)
+        if storage.exists(saved_tracks):
+            storage.download(saved_tracks, tracks)
         options = replace(item.options, speech=speech, tracks=tracks)
         made = self._studio.call("dub", video, heard, draft, options)
+        desk.require_unchanged()
         if made.tracked:
-            patiently(storage.upload, tracks, saved_tracks)
-        replaced = patiently(records.records_of_output, self._folder, id, True)
+            storage.upload(tracks, saved_tracks)
+        replaced = records.records_of_output(self._folder, id, True)
         if record := order.met_by(replaced):  # another run was quicker
             return record
         record = Record(
@@ -164,13 +168,13 @@ class Worker:
         """The video comes last: until it is there the row is not done, and all this is written again."""
         output = records.output_location(self._folder, id)
         report = report_location(output)
-        old_report = patiently(storage.read_bytes, report) if patiently(storage.exists, report) else b""
+        old_report = storage.read_bytes(report) if storage.exists(report) else b""
         if old_report and b'"frames_dubbed"' not in old_report:
             raise records.foreign(report)
-        record = patiently(records.write_record, self._folder, id, record)
-        patiently(storage.upload, Path(report_location(draft)), report)
+        record = records.write_record(self._folder, id, record)
+        storage.upload(Path(report_location(draft)), report)
         try:
-            patiently(storage.upload, draft, output)
+            storage.upload(draft, output)
         except Exception:
             if old_report:
                 storage.write_bytes(report, old_report)
@@ -183,4 +187,4 @@ class Worker:
 
     def _tracks_location(self, item: Item, desk: Desk) -> str:
         variant = f"-{storage.fingerprint(settings)}" if (settings := item.options.tracking) else ""
-        return storage.join(self._folder, TRACKS, f"{desk.digest(item.video)}{variant}.npz")
+        return storage.join(self._folder, TRACKS, f"{desk.digest(item.video)}{variant}.{_TRACKER}.npz")

@@ -67,23 +67,25 @@ class Clip:
 
     @cached_property
     def keypoints(self) -> Keypoints:
-        return Keypoints(Face(Sightings(np.arange(len(self)) / FPS, self._landmarks())))
+        return Keypoints(Face(Sightings(np.arange(len(self)) / FPS, self.landmarks)))
 
     @cached_property
     def opening(self) -> np.ndarray:
         """How far the mouth is open in each frame."""
-        return mouth_opening(self._landmarks())
+        return mouth_opening(self.landmarks)
 
     @cached_property
     def shapes(self) -> np.ndarray:
-        return mouths.shapes_of(self._landmarks())
+        return mouths.shapes_of(self.landmarks)
 
     @cached_property
     def aperture(self) -> np.ndarray:
         """(frames, 2, 11, 2): the inner edges of the upper and the lower lip, in the crop."""
-        return self._landmarks()[:, mouths.OUTLINE[[mouths.UPPER_EDGE, mouths.LOWER_EDGE]], :2]
+        return self.landmarks[:, mouths.OUTLINE[[mouths.UPPER_EDGE, mouths.LOWER_EDGE]], :2]
 
-    def _landmarks(self) -> np.ndarray:
+    @property
+    def landmarks(self) -> np.ndarray:
+        """(frames, 468, 3), in the crop. They are large, so they are unpacked each time."""
         return unpack_landmarks(self._values("landmarks"), self._crop_size)[: len(self)]
 
     def _values(self, column: str) -> np.ndarray:

@@ -136,7 +136,7 @@ def write_pack(dataset: Dataset, pack: Pack) -> Shard:
                 number, place = divmod(row, CLIPS_PER_GROUP)
                 writer.add(_labelled(group(run.rows.file, number).slice(place, 1), run.entry.labels, clip))
         writer.finish()
-        storage.patiently(storage.upload, scratch / pack.name, target)
+        storage.upload(scratch / pack.name, target)
     return Shard(pack.name, split, writer.clips, writer.frames)
 
 

@@ -23,14 +23,16 @@ from pipelines.dataset.sources import Source
 from pipelines.dataset.store import Dataset
 from pipelines.dataset.transcripts import words_of
 from pipelines.desk import Desk, clean_desk
-from pipelines.errors import LipsyncError, UnusableFile, one_line
+from pipelines.errors import LipsyncError, LostResource, UnusableFile, one_line
 from pipelines.faces.detectors import DEFAULT_DETECTOR, Detector, load_detector
-from pipelines.isolation import Isolated
+from pipelines.isolation import BrokeItsProcess, Isolated
 from pipelines.media.cues import Line
 from pipelines.overlap import in_threads
 from pipelines.scratch import scratch_folder
 
 BROKE_THE_DECODER, UNREAD = "hung or crashed its decoder", "could not be read"
+BLAMED_FOR_A_BUG = "cannot be processed"
+"""Datasets of 0.7.0 give this reason for videos that met a bug or a shortage of memory."""
 _UNLABELLED = dict.fromkeys(("id", "source", "speaker", "split"), "")  # packing fills these in
 
 
@@ -96,53 +98,61 @@ class PartMaker:
         self._curation = fingerprint_of(dataset.curation)
         self._examiner = Isolated(examiner, time_limit)
 
-    def __call__(self, sources: Sequence[Source]) -> Part:
+    def __call__(self, sources: Sequence[Source]) -> tuple[Part, dict[str, LipsyncError]]:
+        """Return the stored part, and the failures that were no fault of their videos, by name."""
         stamps = [(source.location, source.stamp) for source in sources]
         name = f"part-{storage.fingerprint(str(self._dataset.crop), self._curation, stamps)}.parquet"
-        part = Part(name, self._dataset.crop)
+        part, failures = Part(name, self._dataset.crop), {}
         with scratch_folder() as scratch:
             writer = tables.ClipWriter(scratch / name)
             for source in sources:
                 with clean_desk() as desk:
-                    outcome = self._visit(source, desk, writer, name)
-                if isinstance(outcome, Visit):
-                    part.visits.append(outcome)
-                else:
-                    part.unread.append(outcome)
+                    spool = desk.place_for("rows.arrow")
+                    try:
+                        visit = self._visit(source, desk, spool)
+                    except Exception as error:
+                        failures[source.name] = desk.failure(error)
+                        part.unread.append(Reject(source.name, UNREAD, str(failures[source.name])))
+                    else:
+                        part.visits.append(_with_rows(visit, spool, writer, name))
             writer.finish(part=_PART.dump_json(part))
-            storage.patiently(storage.upload, scratch / name, self._dataset.path(store.PARTS, name))
-        return part
+            storage.upload(scratch / name, self._dataset.path(store.PARTS, name))
+        return part, failures
 
-    def _visit(self, source: Source, desk: Desk, writer: tables.ClipWriter, part: str) -> Visit | Reject:
-        try:
-            digest = desk.digest(source.location)
-            transcript, lines, fault = storage.patiently(words_of, source)
-        except (OSError, UnusableFile) as error:
-            return Reject(source.name, UNREAD, one_line(error))
+    def _visit(self, source: Source, desk: Desk, spool: Path) -> Visit:
+        """Rows wait in `spool` until the whole video has been got through."""
+        digest = desk.digest(source.location)
+        transcript, lines, fault = words_of(source)
         visit = Visit(source.location, source.stamp, transcript, fault, digest, lines=lines)
         if digest in self._known:
             return visit
-        first, frames_before = writer.clips, writer.frames
-        findings = self._examine(desk.fetch(source.location), desk.place_for("rows.arrow"), writer)
-        footage = Footage(digest, self._curation, **vars(findings))
-        if clips := writer.clips - first:
-            footage = replace(footage, rows=(Rows(part, first, clips),), frames=writer.frames - frames_before)
-        return replace(visit, footage=footage)
+        findings = self._examine(desk.fetch(source.location), spool)
+        desk.require_unchanged()
+        return replace(visit, footage=Footage(digest, self._curation, **vars(findings)))
 
-    def _examine(self, video: Path, spool: Path, writer: tables.ClipWriter) -> Findings:
-        """Rows wait in `spool` until the whole video has been got through."""
-        self._examiner.start()  # if this fails, it is not the video's fault
+    def _examine(self, video: Path, spool: Path) -> Findings:
+        """Only these two errors are the video's own fault, and so reject it for good."""
         try:
-            outcome = self._examiner.call("examine", video, spool)
-        except LipsyncError as error:
-            outcome = Drop(BROKE_THE_DECODER, str(error), 0)
-        if isinstance(outcome, OSError):
-            raise outcome
-        if isinstance(outcome, Drop):
-            return Findings((outcome,))
-        for rows in _spooled(spool):
-            writer.add(rows)
-        return outcome
+            return self._examiner.call("examine", video, spool)
+        except UnusableFile as error:
+            drop = Drop(error.reason, error.detail, 0)
+        except BrokeItsProcess as error:
+            drop = Drop(BROKE_THE_DECODER, str(error), 0)
+        spool.unlink(missing_ok=True)
+        return Findings((drop,))
+
+
+def _with_rows(visit: Visit, spool: Path, writer: tables.ClipWriter, part: str) -> Visit:
+    """Move a video's rows from its spool into the part."""
+    first, frames_before = writer.clips, writer.frames
+    for rows in _spooled(spool) if spool.exists() else ():
+        writer.add(rows)
+    if not visit.footage or writer.clips == first:
+        return visit
+    stored = Rows(part, first, writer.clips - first)
+    return replace(
+        visit, footage=replace(visit.footage, rows=(stored,), frames=writer.frames - frames_before)
+    )
 
 
 def _spooled(path: Path) -> Iterator[pa.Table]:
@@ -169,8 +179,7 @@ class _Examiner:
         networks = FaceNetworks(face_models)
         self._extract = Extractor(crop, curation, networks, LipMesh(lip_mesh), listener, detector)
 
-    def examine(self, video: Path, spool: Path) -> Findings | Drop | OSError:
-        """An `OSError`, such as a full disk, is the machine's fault."""
+    def examine(self, video: Path, spool: Path) -> Findings:
         import torch
 
         try:
@@ -178,11 +187,7 @@ class _Examiner:
                 return self._extract(
                     video, lambda row: rows.write(pa.Table.from_pylist([_UNLABELLED | row], schema.CLIPS))
                 )
-        except UnusableFile as error:
-            return Drop(error.reason, error.detail, 0)
         except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
-            return OSError(f"the GPU failed; if it is full, give fewer --workers ({one_line(error)})")
-        except Exception as error:
-            if isinstance(error, OSError) and type(error).__module__ == "builtins":
-                return error
-            return Drop("cannot be processed", one_line(error), 0)
+            raise LostResource(
+                f"the GPU failed; if it is full, give fewer --workers ({one_line(error)})"
+            ) from error

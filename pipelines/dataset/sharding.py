@@ -17,9 +17,10 @@ from pipelines.dataset.revision import revised, without_shards
 from pipelines.dataset.schema import SPLITS, Reject
 from pipelines.dataset.sources import Source, find_sources, hashed_split
 from pipelines.dataset.store import Dataset
-from pipelines.errors import LipsyncError
+from pipelines.errors import LipsyncError, log_traceback
 from pipelines.faces.detectors import DEFAULT_DETECTOR
 from pipelines.progress import progress_bar
+from pipelines.redaction import redacted
 from pipelines.workers import Backlog, WorkerLost, run_on_workers, slots
 
 # The most that a kill can undo on each worker, unless one video is larger.
@@ -113,6 +114,8 @@ class Sharding:
     def _will_do(self, footage: Footage) -> bool:
         if self._request.retry and not footage.rows:
             return False
+        if any(drop.reason == parts.BLAMED_FOR_A_BUG for drop in footage.drops):
+            return False
         return footage.curation == self._curation or not self._request.curation
 
     def _is_held(self, source: Source) -> bool:
@@ -149,12 +152,16 @@ class Sharding:
             backlog.add(unit, weight=sum(source.size for source in unit))
         make_worker = partial(parts.PartMaker, dataset, self._known, examiner, request.time_limit)
         with progress_bar("Sharding", sum(source.size for source in self.todo), "%") as bar:
-            for unit, part in run_on_workers(make_worker, backlog, places):
-                if isinstance(part, WorkerLost):
-                    part = Part(
-                        "", dataset.crop, [], [Reject(each.name, parts.UNREAD, str(part)) for each in unit]
+            for unit, outcome in run_on_workers(make_worker, backlog, places, request.time_limit):
+                if isinstance(outcome, WorkerLost):
+                    yield Part(
+                        "", dataset.crop, [], [Reject(each.name, parts.UNREAD, str(outcome)) for each in unit]
                     )
-                yield part
+                else:
+                    part, failures = outcome
+                    for name, failure in failures.items():
+                        log_traceback(failure, name)
+                    yield part
                 bar.update(sum(source.size for source in unit))
 
 
@@ -162,6 +169,11 @@ def _destination(request: Request) -> Dataset:
     """As it is now, with the settings for this run."""
     location = storage.absolute(request.dataset)
     cluster.refuse_disposable(location)
+    if redacted(request.videos) != request.videos and not storage.is_local(request.videos):
+        raise LipsyncError(
+            f"{request.videos}: a dataset records where its videos lie, so their URL may hold no password "
+            "or signature; give the credentials in the environment"
+        )
     if request.crop_size is not None and (not 32 <= request.crop_size <= 1024 or request.crop_size % 2):
         raise LipsyncError(f"the crop size must be an even number from 32 to 1024, not {request.crop_size}")
     exists = storage.exists(storage.join(location, store.INDEX))

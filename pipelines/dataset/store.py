@@ -109,7 +109,7 @@ class Dataset:
         folders = (PARTS,) if is_part(name) else (CLIPS, SHELVED, CLIPS)
         for folder in folders:
             with suppress(UnusableFile, FileNotFoundError):
-                return storage.patiently(tables.read_clips, self.path(folder, name), rows, columns)
+                return tables.read_clips(self.path(folder, name), rows, columns)
         advice = "once it is deleted, `lipsync shard` makes it again"
         raise UnusableFile(self.path(folders[0], name), "is missing or damaged", advice)
 
@@ -132,16 +132,22 @@ class Dataset:
         files |= {new.path(name): content for name, content in contents.items()}  # copies, for people
         files |= {new.table(name): content for name, content in contents.items()}
         files |= dict.fromkeys((new.table(INDEX), new.path(INDEX)), new._index())
-        self._require_current()
-        new._bring_in()
-        for location, content in files.items():
+        with storage.leased(self.location, wait=True) as lease:
             self._require_current()
-            storage.patiently(storage.write_bytes, location, content)
-        new.tidy()
+            new._bring_in()
+            for location, content in files.items():
+                lease.require()
+                storage.write_bytes(location, content)
+            new._tidy()
         return new
 
     def tidy(self) -> None:
         """Leave just the current version's shards in `clips/`, for programs that read the whole folder."""
+        if set(self.files_in(CLIPS)) != {shard.name for shard in self.shards}:
+            with storage.leased(self.location, wait=True):
+                self._tidy()
+
+    def _tidy(self) -> None:
         present, current = set(self.files_in(CLIPS)), Dataset.open(self.location)
         if current.version > 1:  # in version 1, an interrupted run's shards wait there
             current._move(present - {shard.name for shard in current.shards}, CLIPS, SHELVED)
@@ -152,14 +158,14 @@ class Dataset:
 
     def forget_other_versions(self) -> None:
         """The indexes go first, so that no version is ever left with only some of its shards."""
-        self.tidy()
-        names = filter(_FILE_OF_A_VERSION.fullmatch, storage.list_files(self.path(VERSIONS)))
-        versions, shelved = {name.partition("/")[0] for name in names}, set(self.files_in(SHELVED))
-        self._require_current()
-        for version in versions - {self.fingerprint}:
-            storage.remove(self.path(VERSIONS, version))
-        self.remove(SHELVED, list(shelved - {shard.name for shard in self.shards}))
-        self.remove(PARTS, self.files_in(PARTS))
+        with storage.leased(self.location, wait=True):
+            self._require_current()
+            self._tidy()
+            names = filter(_FILE_OF_A_VERSION.fullmatch, storage.list_files(self.path(VERSIONS)))
+            for version in {name.partition("/")[0] for name in names} - {self.fingerprint}:
+                storage.remove(self.path(VERSIONS, version))
+            self.remove(SHELVED, list(set(self.files_in(SHELVED)) - {shard.name for shard in self.shards}))
+            self.remove(PARTS, self.files_in(PARTS))
 
     def remove(self, folder: str, names: Sequence[str]) -> None:
         in_threads(lambda name: storage.remove_file(self.path(folder, name)), names)
@@ -178,7 +184,7 @@ class Dataset:
 
     def _move(self, names: set[str], origin: str, target: str) -> None:
         def move(name: str) -> None:
-            storage.patiently(storage.move, self.path(origin, name), self.path(target, name))
+            storage.move(self.path(origin, name), self.path(target, name))
 
         in_threads(move, list(names))
 

@@ -43,6 +43,7 @@ class ClipWriter:
         self._writer.close()
 
 
+@storage.retried
 def read_clips(location: str, rows: range, columns: Sequence[str] | None = None) -> pa.Table:
     is_small = columns is not None and _SMALL_COLUMNS.issuperset(columns)
     with _opened(location, _BYTES_PER_GLANCE if is_small else _BYTES_PER_REQUEST) as file:
@@ -51,11 +52,13 @@ def read_clips(location: str, rows: range, columns: Sequence[str] | None = None)
         return table.slice(rows.start % CLIPS_PER_GROUP, len(rows))
 
 
+@storage.retried
 def footer_of(location: str, key: str) -> bytes | None:
     with _opened(location) as file:
         return (file.metadata.metadata or {}).get(key.encode())
 
 
+@storage.retried
 def columns_of(location: str) -> list[str]:
     with _opened(location) as file:
         return file.schema_arrow.names

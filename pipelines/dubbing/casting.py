@@ -1,7 +1,7 @@
 """Choosing the face to dub in each frame, and how strongly."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -43,6 +43,12 @@ class Cast:
     """Whether the main face is dubbed although the source's voice does not seem to be its own."""
     takes: list[np.ndarray]
     """Sightings that an engine gets at once, in order: of one track, and bounded in length."""
+
+    def with_covered(self, frames: set[int]) -> "Cast":
+        """Return a cast in which these frames do not count as dubbed."""
+        fates, speakers = self.fates.copy(), self.speakers.copy()
+        fates[list(frames)], speakers[list(frames)] = Fate.COVERED, NOBODY
+        return replace(self, fates=fates, speakers=speakers)
 
 
 def cast(

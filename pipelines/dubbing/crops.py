@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import cv2
 import numpy as np
 from torch import Tensor
 
@@ -21,21 +22,47 @@ class Crops:
         self._landmarks, self._size = take.landmarks, crop.size
 
     def cut(self, cues: Sequence[Cue]) -> np.ndarray:
-        return np.stack([picture.sample(self.transforms[position], self._size) for picture, position in cues])
+        """Return their crops, with whatever hides the face painted out, so that no network copies it."""
+        crops = []
+        for cue in cues:
+            crop = cue.picture.sample(self.transforms[cue.position], self._size)
+            if (visible := self._visibility(cue)) is not None:
+                crop = cv2.inpaint(crop, (visible < 0.5).astype(np.uint8), 2, cv2.INPAINT_NS)
+            crops.append(crop)
+        return np.stack(crops)
 
     def top(self, cues: Sequence[Cue]) -> int:
         """The first row of their crops that pasting reads. It moves in steps, so networks meet few sizes."""
-        masked = np.any([self._mask(position) for _, position in cues], axis=(0, 2))
+        masked = np.any([self._mask(cue.position) for cue in cues], axis=(0, 2))
         step = self._size // 24  # as far as resampling and colour matching reach
         return max(int(masked.argmax()) // step - 1, 0) * step
 
     def pasted(self, cues: Sequence[Cue], crops: np.ndarray, redrawn: Tensor) -> list[Picture]:
         """The pictures, with the mouths and jaws of what a network made of their crops."""
-        painted, faces = [], (redrawn * 255).permute(0, 2, 3, 1).cpu().numpy()
-        for (picture, position), crop, face in zip(cues, crops, faces, strict=True):
-            mask = self._mask(position)
-            painted.append(picture.blend(match_colour(face, crop, mask), mask, self.transforms[position]))
+        painted, faces = [], _as_crops(redrawn)
+        for cue, crop, face in zip(cues, crops, faces, strict=True):
+            mask, visible = self._mask(cue.position), self._visibility(cue)
+            matched = match_colour(face, crop, mask, visible)
+            opacity = mask if visible is None else mask * visible
+            painted.append(cue.picture.blend(matched, opacity, self.transforms[cue.position]))
         return painted
+
+    def unlikeness(self, cues: Sequence[Cue], crops: np.ndarray, redrawn: Tensor) -> float:
+        """Compare the part of redrawn crops that would be pasted with the real part, apart from its light.
+
+        The result is the median error as a share of the real part's own contrast: 0 is a perfect copy.
+        """
+        shares = []
+        for cue, crop, face in zip(cues, crops, _as_crops(redrawn), strict=True):
+            mask = self._mask(cue.position)
+            real, drawn = crop[mask > 0.5].astype(np.float32), match_colour(face, crop, mask)[mask > 0.5]
+            shares.append(abs(drawn - real).mean() / max(abs(real - real.mean(axis=0)).mean(), 1))
+        return float(np.median(shares))
+
+    def _visibility(self, cue: Cue) -> np.ndarray | None:
+        if not cue.occlusion:
+            return None
+        return cue.occlusion.visibility(self.transforms[cue.position], (self._size, self._size))
 
     def _mask(self, position: int) -> np.ndarray:
         if not len(self._landmarks):
@@ -43,3 +70,7 @@ class Crops:
         return mouth_and_jaw_mask(
             affine.apply(self.transforms[position], self._landmarks[position]), self._size
         )
+
+
+def _as_crops(faces: Tensor) -> np.ndarray:
+    return (faces * 255).permute(0, 2, 3, 1).cpu().numpy()

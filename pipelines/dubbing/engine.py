@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipelines.faces.boxes import Boxing
+from pipelines.faces.occlusion import Occlusion
 from pipelines.faces.tracking import Sightings
 from pipelines.media.picture import Picture
 from pipelines.speech.spoken import Speech
@@ -20,6 +21,8 @@ class Take(Sightings):
     clear: np.ndarray
     """The ascending positions of those that have nothing near the mouth. Only they may be borrowed from."""
     boxing: Boxing = field(default_factory=Boxing)
+    doubts: list[str] = field(default_factory=list)
+    """An engine adds any reason why a person should look at its dub of this take."""
 
 
 class Cue(NamedTuple):
@@ -27,11 +30,13 @@ class Cue(NamedTuple):
 
     picture: Picture
     position: int
+    occlusion: Occlusion | None = None
+    """What lies in front of the face. An engine neither changes it, nor copies it, nor matches its colour."""
 
 
 Painter = Callable[[Sequence[Cue]], list[Picture]]
-LookAhead = Callable[[Sequence[int]], Iterator[Picture]]
-"""Gives the pictures at some positions of a take, which must ascend."""
+LookAhead = Callable[[Sequence[int]], Iterator[Cue]]
+"""Gives the source's pictures at some positions of a take, which must ascend."""
 Prepare = Callable[[Take, LookAhead], Painter]
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lipsync_models import audio
 from lipsync_models.inference import best_device
@@ -22,6 +23,9 @@ from pipelines.references import Model
 from pipelines.spans import widened
 from pipelines.speech.spoken import Speech
 
+ANOTHER_FACE = "this face looks unlike the one that the ObamaNet learnt, and gets that person's mouth"
+
+_FRAMES_REDRAWN, _MOST_UNLIKENESS = 5, 0.4
 _BREATH_STEPS = STEP_RATE // 4  # how far into a silence the lips may still move
 
 
@@ -65,16 +69,28 @@ class ObamaNetEngine(Engine):
         # One place on the head for the whole take: the source's own mouth sinks whenever it opens.
         anchor = np.median(self._basis.reduce(keypoints.points[take.clear])[1], axis=0)
 
-        def paint(cues: Sequence[Cue]) -> list[Picture]:
-            shapes = self.shapes(speech, np.array([float(cue.picture.time) for cue in cues]))
-            faces, sketches = crops.cut(cues), []
-            for (_, position), face, points in zip(
-                cues, faces, self._basis.restore(shapes, anchor), strict=True
-            ):
-                outline = affine.apply(crops.transforms[position], keypoints.in_picture(points, position))
-                sketches.append(sketched(face, outline, config))
+        def drawn(cues: Sequence[Cue], faces: np.ndarray, shapes: np.ndarray, anchors: np.ndarray) -> Tensor:
+            sketches = []
+            for cue, face, points in zip(cues, faces, self._basis.restore(shapes, anchors), strict=True):
+                in_picture = keypoints.in_picture(points, cue.position)
+                sketches.append(
+                    sketched(face, affine.apply(crops.transforms[cue.position], in_picture), config)
+                )
             with torch.inference_mode():
-                painted = self._model.painter(to_faces(torch.from_numpy(np.stack(sketches)).to(self._device)))
-            return crops.pasted(cues, faces, painted)
+                return self._model.painter(to_faces(torch.from_numpy(np.stack(sketches)).to(self._device)))
 
+        def paint(cues: Sequence[Cue]) -> list[Picture]:
+            shapes, faces = (
+                self.shapes(speech, np.array([float(cue.picture.time) for cue in cues])),
+                crops.cut(cues),
+            )
+            return crops.pasted(cues, faces, drawn(cues, faces, shapes, anchor))
+
+        # The model knows one face. Given the real lips' outline, it can redraw that face and no other.
+        positions = np.unique(take.clear[np.linspace(0, len(take.clear) - 1, _FRAMES_REDRAWN).astype(int)])
+        real = list(look_ahead(positions.tolist()))
+        faces = crops.cut(real)
+        redrawn = drawn(real, faces, *self._basis.reduce(keypoints.points[positions]))
+        if crops.unlikeness(real, faces, redrawn) > _MOST_UNLIKENESS:
+            take.doubts.append(ANOTHER_FACE)
         return paint

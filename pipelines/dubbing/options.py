@@ -16,11 +16,13 @@ Sides = tuple[int, int, int, int]
 LENGTHS = ("bounce", "loop", "cut", "sound")
 MP4_CODECS = ("h264", "hevc")
 CODECS = (*MP4_CODECS, "prores", "ffv1")
+PIXEL_FORMATS = ("source", "yuv420p")
 LABEL = "AI-dubbed"
 
 _RATES = (1, 240)
 _DECIDING_TRACKS = ("detector", "resize_factor", "rotate", "crop", "static", "fps")
-_NOT_DECIDING_OUTPUT = ("face_det_batch_size", "wav2lip_batch_size")
+_BATCH_SIZES = ("face_det_batch_size", "wav2lip_batch_size")
+_NOT_DECIDING_OUTPUT = (*_BATCH_SIZES, "overwrite")
 
 
 def report_location(outfile: Location) -> str:
@@ -41,12 +43,16 @@ class Options:
     codec: str | None = None
     quality: int | None = None
     """The rate factor of `h264` and `hevc`."""
+    pixel_format: str = "source"
+    """`yuv420p` gives 8 bits and 4:2:0, which play everywhere."""
     keep_original_sound: bool = False
     subtitles: bool = True
     label: str | None = None
     """Text to show in a corner."""
     compare: Location | None = None
     """A second video to write, with the source and the dub side by side."""
+    overwrite: bool = False
+    """Whether to replace files that lipsync did not write."""
     detector: str = DEFAULT_DETECTOR
 
     # The rest are the original Wav2Lip's.
@@ -86,6 +92,12 @@ class Options:
             raise LipsyncError(f"the length must be one of {', '.join(LENGTHS)}, not {self.length!r}")
         if self.codec and self.codec not in CODECS:
             raise LipsyncError(f"the codec must be one of {', '.join(CODECS)}, not {self.codec!r}")
+        if self.pixel_format not in PIXEL_FORMATS:
+            raise LipsyncError(
+                f"the pixel format must be {' or '.join(PIXEL_FORMATS)}, not {self.pixel_format!r}"
+            )
+        if self.pixel_format == "yuv420p" and self.codec == "prores":
+            raise LipsyncError("prores has 10 bits and at least 4:2:2; choose another codec for yuv420p")
         if self.quality is not None and self.codec in ("prores", "ffv1"):
             raise LipsyncError(f"{self.codec} has one quality; leave that option out")
         if self.quality is not None and self.quality not in range(1, 52):
@@ -108,10 +120,10 @@ class Options:
             sides = tuple(map(int, sides))
             means_none = {"crop": sides == (0, -1, 0, -1), "box": sides[0] == -1}.get(name)
             object.__setattr__(self, name, None if means_none else sides)
-        for name in ("rotate", "static", "smooth"):
+        for name in ("rotate", "static", "smooth", "overwrite"):
             if getattr(self, name) not in (True, False):
                 raise LipsyncError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        for name in ("resize_factor", *_NOT_DECIDING_OUTPUT):
+        for name in ("resize_factor", *_BATCH_SIZES):
             if (count := getattr(self, name)) != getattr(Options, name) and not (
                 isinstance(count, Integral) and int(count) > 0
             ):

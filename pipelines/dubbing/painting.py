@@ -4,21 +4,27 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain, groupby, islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from pipelines.dubbing.casting import Cast
-from pipelines.dubbing.engine import Cue, Engine, Painter, Prepare, Take
+from pipelines.dubbing.engine import Cue, Engine, Prepare, Take
 from pipelines.dubbing.timeline import Timeline
 from pipelines.faces.boxes import Boxing
 from pipelines.faces.track_file import FaceTracks
+from pipelines.media import fields
 from pipelines.media.picture import Picture
+from pipelines.media.timing import between_rows
 from pipelines.media.video import Video
 from pipelines.overlap import batched, in_order
 
+if TYPE_CHECKING:  # it imports torch
+    from pipelines.faces.occlusion_finder import OcclusionFinder
+
 _MOST_BYTES_AT_ONCE = 128 * 2**20
 _NO_TAKE = -1
+_MOSTLY_HIDDEN = 0.6  # the share of a mouth
 
 
 class Shown(NamedTuple):
@@ -26,6 +32,10 @@ class Shown(NamedTuple):
     """Its index in the source."""
     before: Picture
     after: Picture
+    covered: bool = False
+    """Whether its occlusion mask hides so much of the mouth that the dub cannot be seen."""
+    doubts: Sequence[str] = ()
+    """Those of its take."""
 
 
 class Pace(NamedTuple):
@@ -45,25 +55,15 @@ def painted(
     cast: Cast,
     timeline: Timeline,
     prepare: Prepare,
+    finder: "OcclusionFinder",
     boxing: Boxing,
     pace: Pace,
 ) -> Generator[Shown, None, None]:
-    take_at, positions = np.full((2, len(tracks.times)), _NO_TAKE, np.int32)
+    take_at = np.full(len(tracks.times), _NO_TAKE, np.int32)
     for number, take in enumerate(cast.takes):
-        take_at[take["frame"]], positions[take["frame"]] = number, np.arange(len(take))
+        take_at[take["frame"]] = number
     comes_back = set(take_at[timeline.bounced].tolist())
-    painters: dict[int, Painter] = {}
-
-    def paint(painter: Painter, batch: list[tuple[int, Picture]]) -> list[Shown]:
-        results = painter([Cue(picture, positions[index]) for index, picture in batch])
-        return [
-            Shown(
-                index,
-                before,
-                after if (strength := float(cast.strengths[index])) == 1 else before.mixed(after, strength),
-            )
-            for (index, before), after in zip(batch, results, strict=True)
-        ]
+    painters: dict[int, _TakePainter] = {}
 
     with closing(_Scout(video)) as scout, closing(timeline.frames(video.pictures)) as frames:
         for number, run in groupby(frames, key=lambda frame: int(take_at[frame[0]])):
@@ -72,13 +72,60 @@ def painted(
                 continue
             if number not in painters:
                 painters = {kept: painters[kept] for kept in comes_back & painters.keys()}  # each holds much
-                take = cast.takes[number]
-                painters[number] = prepare(
-                    _load(take, tracks, cast, boxing), partial(scout.pictures, take["frame"])
+                seen = cast.takes[number]
+                painters[number] = _TakePainter(
+                    _load(seen, tracks, cast, boxing), seen["frame"], video, finder
                 )
-            work = partial(paint, painters[number])
+                painters[number].prepare(prepare, scout, pace.frames)
+            work = partial(painters[number].paint, cast.strengths)
             with closing(in_order(work, batched(run, pace.frames), pace.threads)) as batches:
                 yield from chain.from_iterable(batches)
+
+
+class _TakePainter:
+    """Shows an engine one take, with a mask for each picture. Interlaced video is shown field by field."""
+
+    def __init__(self, take: Take, frames: np.ndarray, video: Video, finder: "OcclusionFinder") -> None:
+        self._frames, self._first_field = frames, video.layout.first_field
+        self._take = _at_field_rate(take, 1 / float(video.rate)) if self._first_field else take
+        self._pictures_per_frame = 2 if self._first_field else 1
+        self._find_occlusions = finder.for_face(self._take)
+
+    def prepare(self, prepare: Prepare, scout: "_Scout", batch_size: int) -> None:
+        def picture_at(position: int) -> Picture:
+            row, field = divmod(position, self._pictures_per_frame)
+            return self._split(scout.picture(self._frames[row]))[field]
+
+        def look_ahead(positions: Sequence[int]) -> Iterator[Cue]:
+            for batch in batched(iter(positions), batch_size):
+                yield from self._cues([picture_at(position) for position in batch], batch)
+
+        self._painter = prepare(self._take, look_ahead)
+
+    def paint(self, strengths: np.ndarray, batch: list[tuple[int, Picture]]) -> list[Shown]:
+        count = self._pictures_per_frame
+        rows = np.searchsorted(self._frames, [index for index, _ in batch])
+        pictures = [each for _, picture in batch for each in self._split(picture)]
+        cues = self._cues(pictures, [count * row + field for row in rows for field in range(count)])
+        results = batched(iter(self._painter(cues)), count)
+        shown = []
+        for (index, before), cue, parts in zip(batch, cues[::count], results, strict=True):
+            after = fields.woven(before, parts, self._first_field) if self._first_field else parts[0]
+            if strengths[index] < 1:
+                after = before.mixed(after, float(strengths[index]))
+            shown.append(Shown(index, before, after, self._is_covered(cue), self._take.doubts))
+        return shown
+
+    def _split(self, picture: Picture) -> list[Picture]:
+        return fields.split(picture, self._first_field) if self._first_field else [picture]
+
+    def _cues(self, pictures: Sequence[Picture], positions: Sequence[int]) -> list[Cue]:
+        return list(map(Cue, pictures, positions, self._find_occlusions(pictures, positions)))
+
+    def _is_covered(self, cue: Cue) -> bool:
+        if not cue.occlusion:
+            return False
+        return cue.occlusion.share_of_lips(self._take.landmarks[cue.position]) > _MOSTLY_HIDDEN
 
 
 def _load(seen: np.ndarray, tracks: FaceTracks, cast: Cast, boxing: Boxing) -> Take:
@@ -89,19 +136,32 @@ def _load(seen: np.ndarray, tracks: FaceTracks, cast: Cast, boxing: Boxing) -> T
     return Take(tracks.times[frames], landmarks, np.flatnonzero(doubts == doubts.min()), boxing)
 
 
+def _at_field_rate(take: Take, period: float) -> Take:
+    """The mesh sees both fields of a frame at once, and so finds the face halfway between their moments."""
+    times = (take.times[:, None] + (0, period / 2)).ravel()
+    times = np.minimum.accumulate(times[::-1])[::-1]  # a frame may be shorter than the stated rate says
+    landmarks = take.landmarks
+    if len(landmarks):
+        rows = np.interp(times - period / 4, take.times, np.arange(len(take)))
+        landmarks = between_rows(landmarks.reshape(len(take), -1), rows).astype(np.float32)
+        landmarks = landmarks.reshape(len(times), *take.landmarks.shape[1:])
+    return Take(times, landmarks, (2 * take.clear[:, None] + (0, 1)).ravel(), take.boxing)
+
+
 class _Scout:
     """A second decoder, which runs ahead to fetch the frames that an engine wants to see first."""
 
     def __init__(self, video: Video) -> None:
         self._video, self._pictures, self._next = video, video.pictures(), 0
 
-    def pictures(self, frames: np.ndarray, positions: Sequence[int]) -> Iterator[Picture]:
-        for frame in frames[positions].tolist():
-            if frame < self._next:  # a loop has come round
-                self._pictures.close()
-                self._pictures, self._next = self._video.pictures(), 0
-            skipped, self._next = frame - self._next, frame + 1
-            yield next(islice(self._pictures, skipped, None))
+    def picture(self, frame: int) -> Picture:
+        if frame < self._next - 1:  # a loop has come round
+            self._pictures.close()
+            self._pictures, self._next = self._video.pictures(), 0
+        if frame >= self._next:
+            self._latest = next(islice(self._pictures, frame - self._next, None))
+            self._next = frame + 1
+        return self._latest
 
     def close(self) -> None:
         self._pictures.close()

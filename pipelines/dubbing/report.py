@@ -1,6 +1,7 @@
 """What a dub came to, and where in it a person should look."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from pipelines.dubbing.casting import Cast, Fate
 from pipelines.dubbing.survey import Survey
 from pipelines.dubbing.timeline import Timeline
+from pipelines.media.sound import Sound
+from pipelines.media.video import Video
 from pipelines.spans import spans
 from pipelines.speech.spoken import Speech
 
@@ -18,6 +21,9 @@ REASONS = {
     Fate.COVERED: "mouth covered",
     Fate.PROFILE: "face in profile",
 }
+REPEATING = {False: "the video bounces", True: "the video loops"}
+UNFIT, ANNOTATION = "a line does not fit its time", "a sound annotation is not read out"
+"""The beginnings of two reasons for a review."""
 _LONG_SECONDS = 1.0
 _UNSPOKEN_SECONDS = 3.0
 
@@ -66,6 +72,12 @@ class Report:
     annotations_skipped: int = 0
     options_ignored: dict[str, str] = field(default_factory=dict)
     """Those that changed nothing, each with the reason."""
+    notes: list[str] = field(default_factory=list)
+    """Choices that were made for the user, such as that of a sound track."""
+    not_carried: list[str] = field(default_factory=list)
+    """What the source holds and the output does not."""
+    output_bytes: int = 0
+    """The size of the video, by which a later dub can tell that it has not been edited."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2) + "\n"
@@ -83,6 +95,21 @@ def faces(survey: Survey, cast: Cast) -> list[Face]:
         )
         for person in survey.people
     ]
+
+
+def notes_on(video: Video, sounds: Sequence[Sound], names: Sequence[str]) -> list[str]:
+    """Say what was decided about the inputs. `names` are those that the user gave the `sounds`."""
+    notes = []
+    if video.layout.sizes:
+        width, height = video.layout.stored_size
+        notes.append(f"the source changes size, and all of it is shown at {width} x {height}")
+    for sound, name in zip(sounds, names, strict=True):
+        if len(sound.languages) > 1:
+            track = f"track {sound.track + 1}"
+            notes.append(f"{name} has {len(sound.languages)} sound tracks, and {track}, its default, is used")
+        if len(sound.parts) > 1:
+            notes.append(f"{name} is {len(sound.parts)} WAV files joined together, and all are used")
+    return notes
 
 
 def passed(fates: np.ndarray) -> dict[str, int]:
@@ -103,8 +130,12 @@ def reviews(
     timeline: Timeline,
     speech: Speech,
     voice: Speech | None,
+    doubts: Mapping[str, set[int]],
 ) -> list[Review]:
-    """`frames` are the source's, as they are shown at these `times`; `voice` is the source's own sound."""
+    """`frames` are the source's, as they are shown at these `times`; `voice` is the source's own sound.
+
+    `doubts` has the source's frames for each reason that the engine has given to doubt its own result.
+    """
     edges, fates, spoken = np.append(times, timeline.seconds), cast.fates[frames], speech.voiced_at(times)
     found = []
 
@@ -119,6 +150,9 @@ def reviews(
                 add(span, f"speech is not dubbed: {reason}")
     for span in spans(cast.contested[frames]):
         add(span, "several people talk at once, and one is dubbed", _LONG_SECONDS)
+    for reason, doubted in doubts.items():
+        for span in spans(np.isin(frames, list(doubted))):
+            add(span, reason)
     if cast.guessed:
         add(slice(0, len(times)), "the source's voice moves no mouth in view, so the main face is dubbed")
     if speech.voiced_at(np.arange(timeline.seconds + _LONG_SECONDS / 2, speech.seconds, 0.1)).any():
@@ -131,5 +165,5 @@ def reviews(
             if voice.voiced_at(times[span]).mean() > 0.5:
                 add(span, "the source speaks and the dub does not", _UNSPOKEN_SECONDS)
     if len(times) > timeline.kept > 1:
-        add(slice(timeline.kept, len(times)), f"the video {'loops' if timeline.looped else 'bounces'}")
+        add(slice(timeline.kept, len(times)), REPEATING[timeline.looped])
     return sorted(found, key=lambda review: review.start)

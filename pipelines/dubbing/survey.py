@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Event
 
 import numpy as np
@@ -25,6 +24,7 @@ from pipelines.faces.tracking import Moment
 from pipelines.media.picture import Picture
 from pipelines.media.video import Video
 from pipelines.progress import counted
+from pipelines.scratch import scratch_folder
 
 _SHORTEST_SHOT_SECONDS = 0.3
 
@@ -84,6 +84,8 @@ def surveying(
     location, called_off = os.fspath((not assumed and options.tracks) or ""), Event()
     reused = bool(location) and storage.exists(location)
     settings = (options if video.still else replace(options, fps=None)).tracking
+    if video.layout.sizes:  # 0.7.0 tracked such a video stretched to its first size
+        settings = "{} size={}x{}".format(settings, *video.layout.stored_size).strip()
     expected = round(until * video.rate) if until < video.seconds else video.expected_frames
 
     def pictures() -> Iterator[Picture]:
@@ -97,6 +99,7 @@ def surveying(
                     return
 
     def survey(path: Path) -> Survey:
+        stamp = storage.stamp(str(video.path))
         fingerprint = storage.digest(str(video.path)) if location else None
         if not reused:
             moments = _shots(pictures()) if assumed else follow(pictures())
@@ -115,6 +118,7 @@ def surveying(
                 str(video.path), "no face found" + f" in its first {until:.1f} s" * int(partly)
             )
         if location and not reused:
+            storage.require_unchanged(str(video.path), stamp)
             storage.upload(path, location)
         frames, seconds = (video.expected_frames or 0, video.seconds) if partly else (0, 0)
         return Survey(tracks, people, reused, max(len(tracks.times), frames), max(tracks.seconds, seconds))
@@ -123,7 +127,7 @@ def surveying(
         if reused:
             path = stack.enter_context(storage.local_copy(location))
         else:
-            path = Path(stack.enter_context(TemporaryDirectory(prefix="lipsync-")), "tracks.npz")
+            path = stack.enter_context(scratch_folder()) / "tracks.npz"
         background = stack.enter_context(ThreadPoolExecutor(1))
         stack.callback(called_off.set)
         yield background.submit(survey, path).result

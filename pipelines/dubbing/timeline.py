@@ -83,5 +83,8 @@ class Timeline:
                 planes = tuple(
                     np.frombuffer(file.read(p.nbytes), p.dtype).reshape(p.shape) for p in last.planes
                 )
-                yield self.bounced[position], replace(last, planes=planes, time=time, duration=period)
+                yield (
+                    self.bounced[position],
+                    replace(last, planes=planes, time=time, duration=period, captions=b""),
+                )
                 time += period

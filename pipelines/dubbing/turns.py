@@ -1,7 +1,8 @@
 """Who is talking in a source, frame by frame: from the mouths, and from its own sound if it has any."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -16,8 +17,11 @@ NOBODY = 0
 
 # How much a mouth's opening varies at the pace of syllables, in head sizes.
 _STILL, _STIRRING, _TALKING, _LIVELY = 0.006, 0.008, 0.014, 0.03
+_QUIET_LIPS, _MOST_UNDERSTATED = 0.022, 2.0  # a `lip_activity`, and a ratio
 _AGREEMENT_WEIGHT, _SIZE_WEIGHT = 4.0, 0.2  # beside one for liveliness
+_UNRELATED_TO_THE_VOICE, _FOLLOWS_THE_VOICE = 0.27, 0.5  # correlations
 # In seconds.
+_CUTAWAY = 2.0, 20.0
 _JITTER, _TREND, _PHRASE, _SENTENCE = 0.03, 0.2, 0.3, 1.5
 _SHORTEST_INTERRUPTION, _LONGEST_HANDOVER, _SURELY_SPEECH = 0.6, 1.0, 1.5
 
@@ -47,7 +51,11 @@ class _Evidence:
 
 def find_turns(people: Sequence[Person], times: np.ndarray, voice: Speech | None, hear: Hear) -> Turns:
     """A turn lasts through its pauses, until someone else talks, on screen or off."""
+    predicted = cache(lambda: hear(voice) * SHAPE_WEIGHTS) if voice and voice.voiced.any() else None
     evidence = {person: _evidence(person, times, voice) for person in people}
+    for listener in _animated_listeners(evidence, times, predicted) if predicted else ():
+        silent = np.zeros(len(listener.seen), bool)
+        evidence[listener] = replace(evidence[listener], talks=silent, doubtful=silent)
     tallest = max(person.box[3] - person.box[1] for person in people)
     speakers, talkers = np.zeros((2, len(times)), np.int32)
     best, all_still = np.full(len(times), -np.inf), np.ones(len(times), bool)
@@ -56,7 +64,7 @@ def find_turns(people: Sequence[Person], times: np.ndarray, voice: Speech | None
         all_still[person.frames] &= found.still
     # Listening takes time and a model, so it is for when movement leaves the matter open.
     disputed = any(np.ptp(times[span]) > _LONGEST_HANDOVER for span in spans(talkers > 1))
-    heard = hear(voice) * SHAPE_WEIGHTS if disputed and voice and voice.voiced.any() else None
+    heard = predicted() if disputed and predicted else None
     for person, found in evidence.items():
         score = found.liveliness + _SIZE_WEIGHT * (person.box[3] - person.box[1]) / tallest
         if heard is not None and found.talks.any():
@@ -84,6 +92,9 @@ def _evidence(person: Person, times: np.ndarray, voice: Speech | None) -> _Evide
     grid = np.arange(moments[0], moments[-1] + 1 / STEPS_PER_SECOND, 1 / STEPS_PER_SECOND)
     opening = np.interp(grid, moments[shown], person.seen["shape"][shown, 0])
     activity = np.sqrt(_over(_PHRASE, (_over(_JITTER, opening) - _over(_TREND, opening)) ** 2))
+    # Under a moustache the mesh misses part of each movement, which the colours of the lips still show.
+    lip_activity = np.interp(grid, moments[shown], person.seen["lip_activity"][shown])
+    activity *= (lip_activity / _QUIET_LIPS).clip(1, _MOST_UNDERSTATED)
     talks = sustained(activity > _STIRRING, activity > _TALKING)
     doubtful, liveliness = np.zeros_like(talks), np.minimum(_over(_SENTENCE, activity) / _LIVELY, 1)
     if voice and voice.voiced.any():
@@ -92,6 +103,29 @@ def _evidence(person: Person, times: np.ndarray, voice: Speech | None) -> _Evide
             doubtful[span] = brief and not voice.voiced_at(grid[span]).any()
     at = np.searchsorted(grid, moments).clip(max=len(grid) - 1)
     return _Evidence((talks & ~doubtful)[at], doubtful[at], (activity < _STILL)[at] & shown, liveliness[at])
+
+
+def _animated_listeners(
+    evidence: Mapping[Person, _Evidence], times: np.ndarray, predicted: Callable[[], np.ndarray]
+) -> list[Person]:
+    """Find those who laugh or chew in a short shot: their mouths move, but not with the source's voice.
+
+    That counts only if another mouth does follow the voice, which may be a narrator's or an earlier dub's.
+    """
+    period = float(np.ptp(times)) / len(times)
+    seconds = {person: found.talks.sum() * period for person, found in evidence.items() if found.talks.any()}
+    suspects = [person for person, talked in seconds.items() if _CUTAWAY[0] <= talked <= _CUTAWAY[1]]
+    if len(seconds) < 2 or not suspects:
+        return []
+    heard = predicted()
+    scores = {
+        person: _agreement(person, times, heard)[evidence[person].talks].mean()
+        for person, talked in seconds.items()
+        if talked >= _CUTAWAY[0]
+    }
+    if max(scores.values()) < _FOLLOWS_THE_VOICE:
+        return []
+    return [person for person in suspects if scores[person] < _UNRELATED_TO_THE_VOICE]
 
 
 def _agreement(person: Person, times: np.ndarray, heard: np.ndarray) -> np.ndarray:

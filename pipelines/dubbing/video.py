@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from pipelines.dubbing.report import Face, Report
 from pipelines.dubbing.survey import Survey, surveying
 from pipelines.dubbing.timeline import Timeline
 from pipelines.dubbing.turns import Hear
-from pipelines.dubbing.voiceover import Voiceover, check_script, speaking
+from pipelines.dubbing.voiceover import Voiceover, check_script, check_start, speaking
 from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.faces.detectors import Detector, load_detector
 from pipelines.faces.model_files import FaceModels
@@ -38,6 +38,9 @@ from pipelines.speech.script import Script
 from pipelines.speech.spoken import Speech
 from pipelines.speech.synthesis import Voice, load_voice
 
+if TYPE_CHECKING:  # it imports torch
+    from pipelines.faces.occlusion_finder import OcclusionFinder
+
 _DEFAULTS = Options()
 _SECONDS_TRACKED_PAST_THE_CUT = 1  # smoothing and fades look ahead
 
@@ -46,6 +49,12 @@ def hear_lazily(speech: Speech, face_models: str | None = None) -> np.ndarray:
     from pipelines.dubbing.engines import load_listener
 
     return load_listener(face_models).in_blocks(speech)
+
+
+def _load_occlusion_finder() -> "OcclusionFinder":
+    from pipelines.faces.occlusion_finder import OcclusionFinder
+
+    return OcclusionFinder()
 
 
 class Draft(NamedTuple):
@@ -74,7 +83,7 @@ class Dubber:
     ) -> None:
         """The engine is loaded during the first tracking, which hides the import of torch."""
         self._engine, self._hear = cache(load_engine), hear
-        self._default_voice = cache(load_voice)
+        self._default_voice, self._occlusion_finder = cache(load_voice), cache(_load_occlusion_finder)
         self._progress = partial(progress_bar, unit="frames", shown=show_progress)
         self._networks, self._detector = FaceNetworks(face_models), cache(load_detector)
 
@@ -120,7 +129,6 @@ class Dubber:
                 "a track that drives the lips (--speech) goes with a sound file, not with text"
             )
         with (
-            storage.publishing(report_file) as report_draft,
             Delivery(outfile, options) as delivery,
             ExitStack() as stack,
         ):
@@ -130,18 +138,21 @@ class Dubber:
 
             source = Video.open(fetched(face))
             delivery.plan(video := _framed(source, options))
-            if isinstance(audio, Script):
-                voiceover = self._speak(audio, stack)
-                sound = voiceover.sound
-            else:
-                voiceover, sound = None, limits.check_sound(Sound.open(fetched(audio)))
-            driver = limits.check_sound(Sound.open(fetched(options.speech))) if options.speech else sound
+            given = [each for each in (audio, options.speech) if each and not isinstance(each, Script)]
+            sounds = [limits.check_sound(Sound.open(fetched(each))) for each in given]
+            voiceover = self._speak(audio, video, stack) if isinstance(audio, Script) else None
+            sound = voiceover.sound if voiceover else sounds[0]
+            driver = sounds[-1] if options.speech else sound
             delivery.put_first(sound)
             draft = self._dub(video, sound, driver, voiceover, options, delivery, stack)
-            ignored = framing.ignored(source, options, self._engine().crops_boxes)
-            draft = draft._replace(report=replace(draft.report, options_ignored=ignored))
-            report_draft.write_text(draft.report.to_json())
-            yield draft
+            finished = replace(
+                draft.report,
+                options_ignored=framing.ignored(source, options, self._engine().crops_boxes),
+                notes=report.notes_on(video, sounds, [storage.name_of(os.fspath(each)) for each in given]),
+            )
+            delivery.report_draft.write_text(finished.to_json())
+            yield draft._replace(report=finished)
+            delivery.refuse_foreign_files()  # hours may have passed
 
     def _surveying(
         self, video: Video, options: Options, until: float = math.inf
@@ -153,9 +164,10 @@ class Dubber:
         follow = partial(follow_faces, networks=self._networks, detector=detector, batch_size=batch_size)
         return surveying(video, options, follow, self._progress, assumed, until)
 
-    def _speak(self, script: Script, stack: ExitStack) -> Voiceover:
+    def _speak(self, script: Script, video: Video, stack: ExitStack) -> Voiceover:
         voice = self._voice(script)
-        reading = check_script(script, voice)
+        reading = check_script(script, voice, voice_is_chosen=bool(script.voice))
+        check_start(script, reading, video)
         self._engine()  # a wrong model fails now, and not after an hour of speech
         return stack.enter_context(speaking(reading, voice, self._progress))
 
@@ -180,6 +192,7 @@ class Dubber:
         seconds = speech.seconds if driver is sound else sound.measured_seconds()
         limits.check_duration(sound.path, seconds)
         prepare, voice = self._engine().listen(speech), _own_voice(video, stack)
+        finder = self._occlusion_finder()
         survey = await_survey()
         tracks, boxing = survey.tracks, framing.boxing(video, options)
         speaker = survey.faces_in(boxing.fixed) if boxing.fixed else options.speaker
@@ -201,11 +214,16 @@ class Dubber:
         surveyed, pace = monotonic(), Pace.of(video, self._engine(), options.wav2lip_batch_size)
         with (
             self._progress("Dubbing", round(timeline.kept * timeline.seconds / tracks.seconds)) as bar,
-            closing(painted(video, tracks, chosen, timeline, prepare, boxing, pace)) as painting,
+            closing(painted(video, tracks, chosen, timeline, prepare, finder, boxing, pace)) as painting,
             closing(ahead(painting, pace.frames)) as shown,
         ):
             makers = self._engine(), voiceover.voice if voiceover else None
-            frames, times = delivery.write(counted(shown, bar), timeline.seconds, *makers)
+            written = delivery.write(counted(shown, bar), timeline.seconds, *makers)
+        frames, times, chosen = (
+            np.array(written.frames),
+            np.array(written.times),
+            chosen.with_covered(written.covered),
+        )
         stages = {
             **({"speaking": voiceover.seconds_taken} if voiceover else {}),
             "tracking_and_listening": surveyed - started,
@@ -220,18 +238,21 @@ class Dubber:
             frames_cut=survey.frames - timeline.kept,
             video_seconds=round(survey.seconds, 3) if len(tracks.times) > 1 else None,
             sound_seconds=round(seconds, 3),
-            review=report.reviews(frames, times, chosen, timeline, speech, voice),
+            review=report.reviews(frames, times, chosen, timeline, speech, voice, written.doubts),
             faces=report.faces(survey, chosen),
             seconds=round(sum(stages.values()), 2),
             stage_seconds={stage: round(spent, 2) for stage, spent in stages.items()},
             tracks_reused=survey.reused,
+            not_carried=delivery.not_carried(written),
+            output_bytes=delivery.draft.stat().st_size,
         )
         result = voiceover.added_to(result) if voiceover else result
         return Draft(delivery.draft, result, frames, tracks, chosen, speech)
 
 
 def _framed(source: Video, options: Options) -> Video:
-    return limits.check_video(framing.reframed(source, options))
+    limits.check_video(framing.reframed(source, options))  # before hours of video are read through
+    return limits.check_video(framing.reframed(source if options.static else source.scanned(), options))
 
 
 def _worth_tracking(sound: Sound, options: Options) -> float:

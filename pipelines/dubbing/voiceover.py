@@ -5,24 +5,28 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from textwrap import shorten
 from time import monotonic
 
 from tqdm import tqdm
 
 from pipelines.dubbing import limits
-from pipelines.dubbing.report import Report, Review
+from pipelines.dubbing.report import ANNOTATION, UNFIT, Report, Review
+from pipelines.errors import UnusableFile
 from pipelines.media.cues import Line
 from pipelines.media.sound import Sound
+from pipelines.media.video import Video
+from pipelines.progress import clock
+from pipelines.scratch import scratch_folder
+from pipelines.speech.language import LANGUAGES, name_of, other_language
 from pipelines.speech.narration import narrate
 from pipelines.speech.script import Reading, Script, read_script
 from pipelines.speech.sentences import sentences
-from pipelines.speech.synthesis import Voice
+from pipelines.speech.synthesis import DEFAULT_VOICE, Voice
 
 _QUOTED_CHARACTERS = 60
 _MOST_CHARACTERS_A_SECOND = 25
+_LATEST_START_ON_A_PHOTOGRAPH = 600  # seconds
 
 
 @dataclass(frozen=True)
@@ -32,40 +36,77 @@ class Voiceover:
     unfit: list[Review]
     """Each starts at its line's own time."""
     annotations: list[Review]
+    doubts: list[Review]
     seconds_taken: float
 
     def added_to(self, report: Report) -> Report:
         return replace(
             report,
             voice=self.voice,
-            review=sorted([*self.unfit, *self.annotations, *report.review], key=lambda review: review.start),
+            review=sorted(
+                [*self.unfit, *self.annotations, *self.doubts, *report.review],
+                key=lambda review: review.start,
+            ),
             unfit_lines=[review.start for review in self.unfit],
             annotations_skipped=len(self.annotations),
         )
 
 
-def check_script(script: Script, voice: Voice) -> Reading:
+def check_script(script: Script, voice: Voice, voice_is_chosen: bool = True) -> Reading:
+    """The default voice refuses another language. One that was chosen speaks it, and the report says so."""
     reading = read_script(script, voice)
+    if not voice_is_chosen and (code := _other_language(reading, voice)):
+        example = f", such as --voice {LANGUAGES[code].voice}" if code in LANGUAGES else " with --voice"
+        raise UnusableFile(
+            os.fspath(script.file or "the text"),
+            f"is in {name_of(code)}, and the default voice speaks {name_of(voice.language)}",
+            f"name a voice for it{example}; or insist, with --voice {DEFAULT_VOICE}",
+        )
     at_least = sum(len(line.text) for line in reading.lines) / _MOST_CHARACTERS_A_SECOND
     ends = [line.end for line in reading.lines if line.end < math.inf]
     limits.check_duration(os.fspath(script.file or "the text"), max([at_least, *ends]))
     return reading
 
 
+def check_start(script: Script, reading: Reading, video: Video) -> None:
+    """Broadcast subtitles often count from 1 or 10 hours, and would give hours of silence before a word."""
+    start = reading.lines[0].start
+    if reading.lines[0].end < math.inf and start >= (video.seconds or _LATEST_START_ON_A_PHOTOGRAPH):
+        shift = start // 3600 * 3600 or math.floor(start)
+        after = (
+            f"after the video's end at {clock(video.seconds)}" if video.seconds else "after a long silence"
+        )
+        raise UnusableFile(
+            os.fspath(script.file or ""),
+            f"its first line is at {clock(start)}, {after}",
+            f"shift its times, as with `ffmpeg -itsoffset -{shift:.0f} -i OLD.srt NEW.srt`",
+        )
+
+
+def _other_language(reading: Reading, voice: Voice) -> str | None:
+    return other_language(" ".join(line.text for line in reading.lines), voice.language)
+
+
 @contextmanager
 def speaking(reading: Reading, voice: Voice, progress: Callable[..., tqdm]) -> Iterator[Voiceover]:
     started, total = monotonic(), sum(1 for line in reading.lines for _ in sentences(line.text))
-    with TemporaryDirectory(prefix="lipsync-") as folder:
+    with scratch_folder() as folder:
         with progress("Speaking", total, unit="sentences") as bar:
-            spoken = narrate(reading.lines, voice, path := Path(folder, "speech.wav"), bar.update)
+            spoken = narrate(reading.lines, voice, path := folder / "speech.wav", bar.update)
         limits.check_duration("the speech", spoken[-1].end)
         unfit = [
-            _review(each.line._replace(end=each.end), f"a line does not fit its time, and {each.misfit}")
+            _review(each.line._replace(end=each.end), f"{UNFIT}, and {each.misfit}")
             for each in spoken
             if each.misfit
         ]
-        annotations = [_review(line, "a sound annotation is not read out") for line in reading.annotations]
-        yield Voiceover(Sound.open(path), voice.name, unfit, annotations, monotonic() - started)
+        annotations = [_review(line, ANNOTATION) for line in reading.annotations]
+        doubts = []
+        if code := _other_language(reading, voice):
+            reason = (
+                f"the text seems to be in {name_of(code)}, but the voice speaks {name_of(voice.language)}"
+            )
+            doubts.append(Review(round(spoken[0].start, 3), round(spoken[-1].end, 3), reason))
+        yield Voiceover(Sound.open(path), voice.name, unfit, annotations, doubts, monotonic() - started)
 
 
 def _review(line: Line, reason: str) -> Review:

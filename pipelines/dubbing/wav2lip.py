@@ -1,6 +1,6 @@
 """The engine that redraws the mouth with a Wav2Lip generator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -20,6 +20,7 @@ from pipelines.references import Model
 from pipelines.speech.spoken import Speech
 
 _MARGIN_COLUMNS = 3  # a column hears further than its own hop
+_REFERENCE_CANDIDATES, _HIDDEN_SHARE_PER_RANK = 6, 0.003
 
 
 class Wav2LipEngine(Engine):
@@ -38,9 +39,12 @@ class Wav2LipEngine(Engine):
     def _painter(self, speech: Speech, take: Take, look_ahead: LookAhead) -> Painter:
         config, has_landmarks = self._config, bool(len(take.landmarks))
         crops = Crops(take, config.crop, config.chin_pixels)
-        chosen = int(take.clear[reference_position(take.landmarks[take.clear])]) if has_landmarks else 0
-        reference = self._as_input(crops.cut([Cue(next(look_ahead([chosen])), chosen)]))
-        generator = self._fit_for(reference, torch.from_numpy(mel_windows(speech, take.times[[chosen]])))
+        candidates = take.clear[reference_positions(take.landmarks[take.clear])] if has_landmarks else [0]
+        chosen = _least_hidden(look_ahead(sorted(candidates)), list(candidates))
+        reference = self._as_input(crops.cut([chosen]))
+        generator = self._fit_for(
+            reference, torch.from_numpy(mel_windows(speech, take.times[[chosen.position]]))
+        )
 
         def paint(cues: Sequence[Cue]) -> list[Picture]:
             cut, times = crops.cut(cues), np.array([float(cue.picture.time) for cue in cues])
@@ -73,11 +77,24 @@ def mel_windows(speech: Speech, starts: np.ndarray) -> np.ndarray:
     return audio.mel_windows(mel, starts - first / audio.COLUMNS_PER_SECOND)
 
 
-def reference_position(landmarks: np.ndarray) -> int:
-    """One frame for the whole take: the mouth shut, and the head in its usual pose.
+def reference_positions(landmarks: np.ndarray) -> np.ndarray:
+    """Rank candidates for a take's one reference frame: the mouth shut, and the head in its usual pose.
 
     The paper shows the generator each frame as its own reference, and the old mouth comes through.
+    There is one candidate from each part of the take, because something may hide the face for a while.
     """
     poses = facing(landmarks)
-    unusual = np.linalg.norm(poses - np.median(poses, axis=0), axis=1)
-    return int(np.argmin(mouth_opening(landmarks) + 0.2 * unusual))
+    costs = mouth_opening(landmarks) + 0.2 * np.linalg.norm(poses - np.median(poses, axis=0), axis=1)
+    parts = np.array_split(np.arange(len(costs)), min(_REFERENCE_CANDIDATES, len(costs)))
+    best = np.array([part[costs[part].argmin()] for part in parts])
+    return best[costs[best].argsort(kind="stable")]
+
+
+def _least_hidden(cues: Iterable[Cue], ranking: list[int]) -> Cue:
+    """Return the best ranked of the frames in which about the least lies in front of the face."""
+
+    def cost(cue: Cue) -> float:
+        hidden = cue.occlusion.mask.mean() if cue.occlusion else 0
+        return float(hidden + _HIDDEN_SHARE_PER_RANK * ranking.index(cue.position))
+
+    return min(cues, key=cost)

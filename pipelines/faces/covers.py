@@ -5,7 +5,7 @@ It goes by the colours at some landmarks, which keep their pattern through speec
 
 import numpy as np
 
-from pipelines.faces.looks import BESIDE, BEYOND, LIPS, MOUTH, SKIN, UPPER_FACE, tones_of
+from pipelines.faces.looks import BESIDE, BEYOND, LIPS, MOUTH, SKIN, UPPER_FACE, light_in, tones_of
 from pipelines.spans import sustained, widened
 
 # Differences of tones.
@@ -21,6 +21,7 @@ _SLIDING_FRAMES = 20
 def covers(colours: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each frame of one face: whether its mouth is covered, and whether something is at least near it."""
     tones = tones_of(colours)
+    tones -= light_in(tones - np.median(tones, axis=0))
     tones -= np.median(tones[:, SKIN], axis=1, keepdims=True)
     blank = _shows_no_mouth(tones)
     if blank.all():

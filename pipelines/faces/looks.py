@@ -8,6 +8,7 @@ import numpy as np
 from pipelines import affine
 from pipelines.faces.networks import Region
 from pipelines.media.picture import Picture
+from pipelines.media.timing import blurred
 from pipelines.spans import spans
 
 # Face tracks store the colours at these points, in this order.
@@ -20,20 +21,38 @@ _PARTS = {
     "lips": [73, 72, 11, 302, 303, 180, 85, 16, 315, 404],
     "seam": [78, 191, 81, 13, 311, 415, 308],
 }
+# How far each of them lies from the middle of an average face, in tenths of a head size.
+_ACROSS = {
+    "skin": [0, 0, 0, 0, 0, -4, 4, -13, 13, -11, 11, -9, 9],
+    "eyes": [-8, -8, 8, 8, -11, 11, -4, 5, -10, 10, -4, 4, -14, 14],
+    "hairline": [0, -9, 9, -15, 15, -16, 16],
+    "beyond": [-8, 8, -9, 9, -9, 10, -8, 8, -7, 7, -5, 5, -2, 3, 0],
+    "beside": [0, -2, 2, -5, 5, -6, 6, -7, 7, -8, 8, -7, 7, -6, 6, -4, 4, -2, 2, 0],
+    "lips": [-3, -2, 0, 2, 3, -3, -2, 0, 2, 3],
+    "seam": [-5, -5, -3, 0, 3, 5, 6],
+}
 _LANDMARKS = [point for points in _PARTS.values() for point in points]
 POINTS = len(_LANDMARKS)
-SKIN, _EYES, _HAIRLINE, BEYOND, BESIDE, LIPS, _SEAM = np.split(
+SKIN, _EYES, _HAIRLINE, BEYOND, BESIDE, LIPS, SEAM = np.split(
     np.arange(POINTS), np.cumsum([len(points) for points in _PARTS.values()])[:-1]
 )
-UPPER_FACE, MOUTH = np.r_[SKIN, _EYES, _HAIRLINE], np.r_[BESIDE, LIPS, _SEAM]
+UPPER_FACE, MOUTH = np.r_[SKIN, _EYES, _HAIRLINE], np.r_[BESIDE, LIPS, SEAM]
+
+# A change of light adds a mixture of these curves to the tones. The third is the edge of the nose's shadow.
+_X = np.concatenate(list(_ACROSS.values())) / 10
+_LIGHT_CURVES = np.column_stack([np.ones(POINTS), _X, np.tanh(2.5 * _X), _X**2])
+_LIGHT_FROM_UPPER_FACE = (_LIGHT_CURVES @ np.linalg.pinv(_LIGHT_CURVES[UPPER_FACE])).astype(np.float32)
 
 DISSOLVE_SECONDS = 0.4
 """From its middle to either end."""
 
 _VIEW_SIZE, _BLACK = 64, 16.0
 _STEADY_SECONDS, _LATER_SECONDS, _STEP_SECONDS = 1.5, 0.5, 0.12
+_JITTER_SECONDS, _TREND_SECONDS, _PHRASE_SECONDS = 0.03, 0.2, 0.3
 # Mean differences of tones.
 _ALIKE_AT_ONCE, _ALIKE_LATER, _TURNED, _CHANGED = 0.06, 0.1, 0.15, 0.21
+_ALIKE_IN_OTHER_LIGHT = 0.055
+_CHANGED_ALL_OVER = 0.12  # a median, which the brim of a cap or a fringe does not move
 _SAME_FEATURES, _OTHER_FEATURES = 0.88, 0.7  # their correlation
 
 
@@ -56,26 +75,53 @@ def tones_of(colours: np.ndarray) -> np.ndarray:
     return np.log(colours + np.float32(_BLACK))
 
 
+def light_in(tones: np.ndarray) -> np.ndarray:
+    """Return the part of (..., POINTS, 3) tones that varies smoothly across the face, as lighting does.
+
+    It is fitted to the upper face, so neither speech nor a covered mouth changes it.
+    """
+    return _LIGHT_FROM_UPPER_FACE @ tones[..., UPPER_FACE, :]
+
+
 def look_alike(first: np.ndarray, second: np.ndarray, seconds_apart: float) -> bool:
-    """Whether two sets of colours are of one face, in one light. Their mouths do not count."""
-    difference = np.abs(tones_of(first) - tones_of(second))[UPPER_FACE].mean()
-    return bool(difference < np.interp(seconds_apart, (0, _LATER_SECONDS), (_ALIKE_AT_ONCE, _ALIKE_LATER)))
+    """Tell whether two sets of colours are of one face, in any light. Their mouths do not count."""
+    change = tones_of(first) - tones_of(second)
+    tolerance = np.interp(seconds_apart, (0, _LATER_SECONDS), (_ALIKE_AT_ONCE, _ALIKE_LATER))
+    return bool(
+        abs(change)[UPPER_FACE].mean() < tolerance
+        or abs(change - light_in(change))[UPPER_FACE].mean() < _ALIKE_IN_OTHER_LIGHT
+    )
+
+
+def lip_activity(colours: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Return, for each frame, how much more the lips' tones vary at the pace of syllables than the skin's.
+
+    Teeth and shadow come and go in a talking mouth even where a moustache hides its outline from the mesh.
+    """
+    rate = (len(times) - 1) / max(times[-1] - times[0], 1e-3) or 1
+    brightness = tones_of(colours).mean(axis=2)
+    power = (blurred(brightness, _JITTER_SECONDS * rate) - blurred(brightness, _TREND_SECONDS * rate)) ** 2
+    excess = power[:, np.r_[LIPS, SEAM]].mean(axis=1) - power[:, BEYOND].mean(axis=1)
+    return np.sqrt(blurred(excess, _PHRASE_SECONDS * rate).clip(min=0))
 
 
 def changes(colours: np.ndarray, times: np.ndarray) -> list[Change]:
     """Where a face takes on a lasting new look. The tracker follows one through a dissolve into another."""
-    tones = tones_of(colours[:, UPPER_FACE])
+    tones = tones_of(colours)
     middles = np.unique(np.searchsorted(times[:-1], np.arange(times[0], times[-1], _STEP_SECONDS)))
     reach = [-_STEADY_SECONDS, -DISSOLVE_SECONDS, DISSOLVE_SECONDS, _STEADY_SECONDS]
-    differences, likenesses = np.zeros(len(middles)), np.ones(len(middles))
+    (differences, medians), likenesses = np.zeros((2, len(middles))), np.ones(len(middles))
     for index, (a, b, c, d) in enumerate(np.searchsorted(times, times[middles, None] + reach)):
         if min(b - a, d - c) >= 3:
             sides = np.array([np.median(tones[a:b], axis=0), np.median(tones[c:d], axis=0)])
-            differences[index] = np.abs(sides[0] - sides[1]).mean()
+            at_points = np.abs(sides[0] - sides[1])[UPPER_FACE].mean(axis=1)
+            differences[index], medians[index] = at_points.mean(), np.median(at_points)
             if differences[index] > _TURNED:
-                likenesses[index] = np.nan_to_num(np.corrcoef(sides.mean(axis=2))[0, 1], nan=1)
+                features = (sides - light_in(sides))[:, UPPER_FACE].mean(axis=2)
+                likenesses[index] = np.nan_to_num(np.corrcoef(features)[0, 1], nan=1)
     excess, found = np.maximum(differences / _CHANGED, (1 - likenesses) / (1 - _OTHER_FEATURES)) - 1, []
     for span in spans(excess > 0):
         middle = round(np.average(range(span.start, span.stop), weights=excess[span]))
-        found.append(Change(int(middles[middle]), another_face=bool(likenesses[middle] < _SAME_FEATURES)))
+        another_face = likenesses[middle] < _SAME_FEATURES and medians[middle] > _CHANGED_ALL_OVER
+        found.append(Change(int(middles[middle]), bool(another_face)))
     return found

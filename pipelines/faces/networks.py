@@ -71,11 +71,11 @@ class FaceNetworks:
             for i in kept
         ]
 
-    def landmarks(self, picture: Picture, region: Region) -> np.ndarray | None:
+    def landmarks(self, picture: Picture, region: Region, least_presence: float = 0) -> np.ndarray | None:
         """The (468, 3) mesh of the face in a region, in picture coordinates, if there is one."""
         to_input = region.to_input()
         points, presence = self._mesh.look(picture.sample(to_input, INPUT_SIZE, sharp=False), low=0)
-        if presence.item() < 0:
+        if presence.item() < least_presence:
             return None
         # The mesh counts from the corner of the first pixel, not from its centre.
         to_picture = affine.compose(affine.invert(to_input), affine.translation(-0.5, -0.5))

@@ -11,6 +11,7 @@ _LOWEST = 0.95
 _COLOUR_REACH = 0.12
 _INSIDE_THE_CHEEKS = 0.84
 
+_CELLS = 24  # along each side of the grid on which colours are matched
 _BLACK = 4  # keeps ratios of dark colours from being all noise
 
 
@@ -43,23 +44,35 @@ def _feathered(outline: np.ndarray, size: int) -> np.ndarray:
     return ((mask - 0.02) / 0.96).clip(0, 1)
 
 
-def match_colour(drawn: np.ndarray, original: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Shift a redrawn crop's colours, smoothly, to meet the original's along the mask's edge."""
-    return drawn + cv2.resize(_along_edge(original - drawn, mask), mask.shape[::-1])
+def match_colour(
+    drawn: np.ndarray, original: np.ndarray, mask: np.ndarray, visible: np.ndarray | None = None
+) -> np.ndarray:
+    """Shift a redrawn crop's colours, smoothly, to meet the original's along the mask's `visible` edge."""
+    return drawn + cv2.resize(_along_edge(original - drawn, _edge(mask, visible)), mask.shape[::-1])
 
 
-def match_light(borrowed: np.ndarray, original: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """Scale real pixels, smoothly, to meet the original's along the mask's edge. Shadows stay dark."""
-    wanted, found = (_along_edge(rgb, mask).clip(min=0) + _BLACK for rgb in (original, borrowed))
+def match_light(
+    borrowed: np.ndarray, original: np.ndarray, mask: np.ndarray, visible: np.ndarray | None = None
+) -> np.ndarray:
+    """Scale real pixels, smoothly, to meet the original's along the mask's `visible` edge."""
+    edge = _edge(mask, visible)
+    wanted, found = (_along_edge(rgb, edge).clip(min=0) + _BLACK for rgb in (original, borrowed))
     return borrowed * cv2.resize(wanted / found, mask.shape[::-1])
 
 
-def _along_edge(rgb: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """A coarse picture of the colour at the nearest parts of a mask's edge."""
-    rgb, mask = (
-        cv2.resize(cv2.resize(image, (48, 48)), (24, 24), interpolation=cv2.INTER_AREA)
-        for image in (rgb, mask)
-    )
-    edge = (mask * (1 - mask))[..., None]
-    spread = cv2.GaussianBlur(np.concatenate([rgb * edge, edge], axis=-1), (0, 0), _COLOUR_REACH * 24)
+def _edge(mask: np.ndarray, visible: np.ndarray | None) -> np.ndarray:
+    """Return coarse weights that peak along a mask's edge, and are zero in cells that are partly hidden."""
+    coarse = _coarse(mask)
+    edge = coarse * (1 - coarse)
+    return edge if visible is None else edge * (_coarse(visible) > 0.99)
+
+
+def _along_edge(rgb: np.ndarray, edge: np.ndarray) -> np.ndarray:
+    """Return a coarse picture of the colour at the nearest parts of an edge."""
+    weights = edge[..., None]
+    spread = cv2.GaussianBlur(np.dstack([_coarse(rgb) * weights, weights]), (0, 0), _COLOUR_REACH * _CELLS)
     return spread[..., :3] / (spread[..., 3:] + 1e-5)
+
+
+def _coarse(image: np.ndarray) -> np.ndarray:
+    return cv2.resize(cv2.resize(image, (2 * _CELLS,) * 2), (_CELLS,) * 2, interpolation=cv2.INTER_AREA)

@@ -1,5 +1,6 @@
 """Face tracks boiled down to who is seen when, and to the few numbers that choosing a speaker needs."""
 
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise, starmap
@@ -14,6 +15,7 @@ from pipelines.progress import pulse
 
 _FEWEST_FRAMES = 4  # a shorter glimpse is usually not a face, and dubbing it would only flash
 _LONGEST_ABSENCE_SECONDS = 3.0
+_LAPSE_SECONDS, _FURTHEST_IN_A_LAPSE = 0.25, 0.5  # the second is in head sizes
 _FURTHEST_RETURN, _MOST_RESIZED = 1.5, 1.2  # in head sizes, and as a ratio
 _LOOKS_BACK = 60  # frames
 _PROFILE = np.sin(np.radians(50))
@@ -24,6 +26,7 @@ MEASURES = np.dtype(
         ("frame", "i4"),
         ("track", "i4"),
         ("shape", "f4", 4),
+        ("lip_activity", "f4"),
         ("covered", "?"),
         ("unclear", "?"),
         ("blended", "?"),
@@ -41,8 +44,9 @@ class Person:
     box: list[int]
     """Left, top, right and bottom, where the face usually is."""
     seen: np.ndarray
-    """For each sighting: its `frame` and `track`; the mouth's `shape`; whether the mouth is `covered`,
-    or `unclear`, with something near it or `blended` in a dissolve; and whether the head is in `profile`."""
+    """For each sighting: its `frame` and `track`; the mouth's `shape` and `lip_activity`; whether the
+    mouth is `covered`, or `unclear`, with something near it or `blended` in a dissolve; and whether the head
+    is in `profile`."""
     dissolves_in: bool = False
 
     @property
@@ -70,7 +74,7 @@ def people_in(tracks: FaceTracks) -> list[Person]:
                     gone.measure()
                     recent.remove(gone)
                 if not (face := next((face for face in recent if face.returns_as(sighting)), None)):
-                    everyone.append(face := _Gathering(tracks.times))
+                    everyone.append(face := _Gathering(tracks))
                     recent.append(face)
                 by_track[sighting["track"]] = face
             by_track[sighting["track"]].add(sighting)
@@ -83,8 +87,8 @@ def people_in(tracks: FaceTracks) -> list[Person]:
 class _Gathering:
     """Holds the sightings in one place only until there are enough to judge."""
 
-    def __init__(self, times: np.ndarray) -> None:
-        self._times = times
+    def __init__(self, tracks: FaceTracks) -> None:
+        self._times, self._shot_starts = tracks.times, tracks.shot_starts
         self._waiting: list[np.ndarray] = []
         self._faces: list[list[tuple[np.ndarray, np.ndarray]]] = [[]]
         """Boxes and measures. A dissolve puts another face in the same place."""
@@ -100,14 +104,15 @@ class _Gathering:
     def returns_as(self, sighting: np.ndarray) -> bool:
         last, absence = self._waiting[-1], self.absence(sighting)
         old, new = (mesh.head_size(landmarks_of(each)) for each in (last, sighting))
+        distance = np.linalg.norm((last["centre"] - sighting["centre"])[:2]) / old
+        if absence <= 0 or max(old / new, new / old) >= _MOST_RESIZED or distance >= _FURTHEST_RETURN:
+            return False
+        shots = {bisect(self._shot_starts, each["frame"]) for each in (last, sighting)}
+        if len(shots) == 1 and absence < _LAPSE_SECONDS and distance < _FURTHEST_IN_A_LAPSE:
+            return True  # nobody else can have taken its place so quickly
         # The last sighting is often the worst: half covered, or turned away.
         earlier = self._waiting[:-_LOOKS_BACK:-3]
-        return bool(
-            absence > 0
-            and max(old / new, new / old) < _MOST_RESIZED
-            and np.linalg.norm((last["centre"] - sighting["centre"])[:2]) < _FURTHEST_RETURN * old
-            and any(looks.look_alike(each["colours"], sighting["colours"], absence) for each in earlier)
-        )
+        return any(looks.look_alike(each["colours"], sighting["colours"], absence) for each in earlier)
 
     def measure(self, count: int | None = None) -> None:
         """All that wait, or about so many: a change of look just after them is not left at an edge."""
@@ -121,13 +126,14 @@ class _Gathering:
         del self._waiting[:stop]
         blended = np.zeros(len(times), bool)
         for change in changes:
-            blended |= abs(times - times[change.position]) < looks.DISSOLVE_SECONDS
+            if change.another_face:
+                blended |= abs(times - times[change.position]) < looks.DISSOLVE_SECONDS
         edges = [0, *(change.position for change in changes), stop]
         newcomers = {change.position for change in changes if change.another_face}
         for part in starmap(slice, pairwise(edges)):
             if part.start in newcomers:
                 self._faces.append([])
-            self._faces[-1].append(_measured(sightings[part], blended[part]))
+            self._faces[-1].append(_measured(sightings[part], times[part], blended[part]))
 
     def finished(self) -> Iterator[Person]:
         """They have no numbers yet."""
@@ -139,10 +145,11 @@ class _Gathering:
             yield Person(0, box, np.concatenate(measures), dissolves_in=index > 0)
 
 
-def _measured(sightings: np.ndarray, blended: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _measured(sightings: np.ndarray, times: np.ndarray, blended: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     landmarks, measures = landmarks_of(sightings), np.empty(len(sightings), MEASURES)
     measures["frame"], measures["track"] = sightings["frame"], sightings["track"]
     measures["shape"] = mouths.shapes_of(landmarks)
+    measures["lip_activity"] = looks.lip_activity(sightings["colours"], times)
     measures["covered"], crowded = covers(sightings["colours"])
     measures["unclear"], measures["blended"] = crowded | blended, blended
     measures["profile"] = abs(mesh.facing(landmarks)[:, 2]) > _PROFILE

@@ -10,6 +10,7 @@ from pipelines.media.picture import Picture
 _THUMBNAIL = (32, 24)
 _SMALLEST_CUT = 4.0  # mean change of a thumbnail, in 8-bit levels
 _TIMES_RECENT_CHANGE = 3.0
+_MOST_GAIN = 2.5
 
 
 class CutDetector:
@@ -23,17 +24,24 @@ class CutDetector:
         previous, self._previous = self._previous, _thumbnail(picture)
         if previous is None:
             return True
-        change = cv2.norm(self._previous, previous, cv2.NORM_L1) / previous[0].size
+        # A flash or a lamp changes how bright a scene is, and is no cut.
+        gain = np.clip(self._previous[0].mean() / max(previous[0].mean(), 1), 1 / _MOST_GAIN, _MOST_GAIN)
+        change = min(abs(self._previous - each * previous).sum() for each in (1, gain)) / previous[0].size
         # The second largest: repeated frames do not lower it, and one earlier cut does not raise it.
         recent = sorted(self._changes)[-2] if len(self._changes) > 1 else _SMALLEST_CUT
         self._changes.append(change)
-        return change > max(_SMALLEST_CUT, _TIMES_RECENT_CHANGE * recent)
+        return bool(change > max(_SMALLEST_CUT, _TIMES_RECENT_CHANGE * recent))
 
 
 def _thumbnail(picture: Picture) -> np.ndarray:
+    """Return small planes in 8-bit levels, in which black is zero."""
+
     def shrink(plane: np.ndarray) -> np.ndarray:
         # Averaging a grid of samples is as steady as averaging all, at a fraction of the cost.
         grid = cv2.resize(plane, (4 * _THUMBNAIL[0], 4 * _THUMBNAIL[1]), interpolation=cv2.INTER_NEAREST)
         return cv2.resize(grid, _THUMBNAIL, interpolation=cv2.INTER_AREA)
 
-    return np.array([shrink(plane) for plane in picture.planes], np.float32) / 2 ** (picture.colour.bits - 8)
+    planes = np.array([shrink(plane) for plane in picture.planes], np.float32) / 2 ** (
+        picture.colour.bits - 8
+    )
+    return planes - np.array([0 if picture.colour.full_range else 16, 128, 128], np.float32)[:, None, None]

@@ -8,13 +8,16 @@ import numpy as np
 
 from pipelines.faces.batching import BatchedSearch
 from pipelines.faces.detectors import Detector
+from pipelines.faces.landmarks import mouth_opening
 from pipelines.faces.networks import FaceNetworks, Region
 from pipelines.faces.shots import CutDetector
 from pipelines.faces.stillness import Snapshot
 from pipelines.media.picture import Picture
 
 _SECONDS_BETWEEN_SEARCHES = 1.0  # for newcomers, while some face is being followed
-_CLOSE_LOOK_HEIGHT = 480  # a picture taller than this may hold faces too small to see whole
+_CLOSE_LOOK_HEIGHT = 300  # a picture taller than this may hold faces too small to see whole
+_LEAST_PRESENCE_ONCE_FOUND = -3.0  # a logit; a blink behind a caption takes it just under zero
+_TALKING_RANGE = 0.04  # how much a mouth's opening varies between two searches, in head sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,19 +64,26 @@ class _Following:
     region: Region
     landmarks: np.ndarray = field(init=False)
     last_meshed: Snapshot | None = None
+    openings: list[float] = field(default_factory=list)
+    """The mouth's, in the frames since the last search."""
+
+    def talks_in_close_up(self, picture: Picture) -> bool:
+        return self.region.side > picture.height / 3 and np.ptp(self.openings or [0]) > _TALKING_RANGE
 
     def advance(self, picture: Picture, networks: FaceNetworks) -> bool:
         if self.last_meshed and self.last_meshed.matches(picture):
             return True
-        points = networks.landmarks(picture, self.region)
+        least_presence = _LEAST_PRESENCE_ONCE_FOUND if self.last_meshed else 0
+        points = networks.landmarks(picture, self.region, least_presence)
         if points is None or not (region := Region.around(points)).holds_same_face(self.region):
             return False
         # The mesh is biased on a face that is off its centre, as after a detection or a jerk.
         if not self.last_meshed or region.distance(self.region) > 0.04:
-            if (points := networks.landmarks(picture, region)) is None:
+            if (points := networks.landmarks(picture, region, least_presence)) is None:
                 return False
             region = Region.around(points)
         self.region, self.landmarks, self.last_meshed = region, points, Snapshot(picture, points)
+        self.openings.append(float(mouth_opening(points)))
         return True
 
 
@@ -107,9 +117,11 @@ def follow_faces(
                 if _is_new(region, active) and face.advance(picture, networks):
                     active.append(face)
                     begun += 1
-            # Closer looks cost several detections, so they are for when no large face is there.
-            if not due or any(face.region.side > picture.height / 3 for face in active):
+            # Closer looks cost several detections, so they are for when no large face is talking.
+            if not due or any(face.talks_in_close_up(picture) for face in active):
                 break
+        for face in active if due else ():
+            face.openings.clear()
         yield Moment(picture, starts_shot, {face.number: face.landmarks for face in active})
 
 

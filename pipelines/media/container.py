@@ -1,9 +1,10 @@
 """Opening users' media files, and getting frames out of them."""
 
-from collections.abc import Callable, Generator, Iterator
+import errno
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import av
 import cv2
@@ -15,8 +16,11 @@ from pipelines.progress import pulse
 
 _BAD_PACKETS_TOLERATED = 25  # about a second
 # Containers misstate their length a little; a file that falls further short was cut off.
-_MISSING_SECONDS_TOLERATED = 1.0
+_MISSING_SECONDS_TOLERATED, _MISSING_SOUND_TOLERATED = 1.0, 0.3
 
+_SHORTAGES = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ESTALE)
+
+Stream = TypeVar("Stream", av.VideoStream, av.AudioStream)
 OnDamage = Callable[[float], None]
 """Is told the time, on the file's clock, of each fault."""
 
@@ -27,15 +31,18 @@ def thread_budget() -> int:
 
 
 @contextmanager
-def open_media(path: Path, file: BinaryIO | None = None) -> Iterator[InputContainer]:
+def open_media(
+    path: Path, file: BinaryIO | None = None, options: Mapping[str, str] | None = None
+) -> Iterator[InputContainer]:
     # A playlist under a video's name must not make the decoder fetch addresses,
     # and a `%d` in a picture's name is not a pattern.
-    options = {"protocol_whitelist": "file", "pattern_type": "none"}
+    options = {"protocol_whitelist": "file", "pattern_type": "none", **(options or {})}
     try:
         container = av.open(
             file or str(path.absolute()), "r", container_options=options, metadata_errors="replace"
         )
     except (av.FFmpegError, OSError) as error:
+        _raise_if_not_the_files_fault(error)
         cause = "it is empty" if path.is_file() and not path.stat().st_size else error.strerror or ""
         raise UnusableFile(str(path), "not readable as video or sound", cause) from error
     with container:
@@ -45,6 +52,24 @@ def open_media(path: Path, file: BinaryIO | None = None) -> Iterator[InputContai
 def moving_streams(container: InputContainer) -> list[av.VideoStream]:
     """Video streams that are not cover art."""
     return [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+
+
+def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
+    if not (streams := moving_streams(container)):
+        raise UnusableFile(str(path), "has no video")
+    if streams[0].disposition & Disposition.dependent:
+        raise UnusableFile(str(path), "is a picture in tiles, as phones save HEIC", "export it as JPEG")
+    return default_stream(streams)
+
+
+def default_stream(streams: Sequence[Stream]) -> Stream:
+    """Return the one that a player would choose: that which is marked as default, or else the first."""
+    return next((stream for stream in streams if stream.disposition & Disposition.default), streams[0])
+
+
+def _raise_if_not_the_files_fault(error: av.FFmpegError | OSError) -> None:
+    if error.errno in _SHORTAGES:
+        raise OSError(error.errno, error.strerror) from error
 
 
 def stated_seconds(container: InputContainer, stream: Any) -> float:
@@ -82,6 +107,7 @@ def decoded_frames(
             try:
                 frames: list[Any] = packet.decode()
             except av.FFmpegError as error:
+                _raise_if_not_the_files_fault(error)
                 bad_packets += reached is not None  # a capture may begin anywhere
                 damaged(
                     at, bad_packets > _BAD_PACKETS_TOLERATED or not isinstance(error, av.InvalidDataError)
@@ -92,9 +118,11 @@ def decoded_frames(
                 if frame.is_corrupt:
                     damaged(reached, fatal=False)
                 yield frame
-    except av.FFmpegError:
+    except av.FFmpegError as error:
+        _raise_if_not_the_files_fault(error)
         damaged(end)
-    if promised - end > _MISSING_SECONDS_TOLERATED:
+    tolerated = _MISSING_SECONDS_TOLERATED if container.streams.video else _MISSING_SOUND_TOLERATED
+    if promised - end > tolerated:
         damaged(end, detail=f" of {promised:.2f} s")
 
 
@@ -104,4 +132,6 @@ def _promised_end(container: InputContainer, stream: Any) -> tuple[float, list[A
         return (container.duration or 0) / av.time_base, list(container.streams)
     if container.format.name == "avi" and stream.type == "video":
         return float(stream.frames * stream.time_base), [stream]
+    if container.format.name == "flac":
+        return stated_seconds(container, stream), [stream]
     return stated_seconds(container, stream) if stream.frames else 0.0, [stream]

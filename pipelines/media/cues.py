@@ -1,4 +1,4 @@
-"""Reading the timed lines of a SubRip or WebVTT file."""
+"""Reading the timed lines of a SubRip, WebVTT or ASS file."""
 
 import html
 import io
@@ -12,7 +12,7 @@ import av
 from pipelines import storage
 from pipelines.errors import UnusableFile
 
-SUFFIXES = (".srt", ".vtt")
+SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
 # Hints for line breaks and for the direction of writing, which nobody sees or says.
 UNSEEN = re.compile(r"[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 
@@ -27,7 +27,11 @@ _MARKUP = re.compile(
     r"|</?(?:[bisu]|em|strong|c|ruby)(?:\.[^<>\s]*)?\s*>|</?(?:v|lang|font|span)(?:[ .][^<>]*)?>",
     re.IGNORECASE,
 )
-_BREAK = re.compile(r"\n|\\N|<br\s*/?>")
+_ASS_OVERRIDES = re.compile(
+    r"\{[^{}]*\\p[1-9][^{}]*\}.*?(?:\{[^{}]*\\p0[^{}]*\}|$)|\{[^{}]*\}"
+)  # and drawings
+_HARD_SPACE = re.compile(r"\\h")
+_BREAK = re.compile(r"\n|\\[Nn]|<br\s*/?>")
 _FLASH_SECONDS = 0.05
 _HABIT = 8  # so many cues that do the same are a way of showing text, not chance
 
@@ -51,7 +55,7 @@ def read_lines(location: str) -> list[Line]:
     cues = _unrolled(_cues(location))
     lines = [Line(start, end, " ".join(rows)) for start, end, rows in cues if rows]
     if not lines:
-        raise UnusableFile(location, "no subtitles in it", "expected SubRip or WebVTT cues with text")
+        raise UnusableFile(location, "no subtitles in it", "expected SubRip, WebVTT or ASS cues with text")
     return _one_at_a_time(lines)
 
 
@@ -60,15 +64,37 @@ def _cues(location: str) -> list[_Cue]:
     text = re.sub(r"\r*\n|\r", "\n", text)
     text = _OPENING_SPACE.sub(r"\1", text + "\n")
     content = "".join(row.strip() + "\n" for row in text.strip().split("\n"))
+    if re.search(r"(?im)^\[(?:Script Info|Events)\]$", content):
+        return _ass_cues(location, content)
     format = "webvtt" if content.startswith("WEBVTT") else "srt"
-    with av.open(io.BytesIO(content.encode()), "r", format=format) as file:
-        packets: list[Any] = [packet for packet in file.demux() if packet.pts is not None]
+    packets = _packets(content, format)
     _refuse_unread(location, content, {packet.pts for packet in packets if packet.duration >= 0})
     return [
         _Cue(packet.pts / 1000, (packet.pts + packet.duration) / 1000, _plain(voice))
         for packet in packets
         for voice in _voices(bytes(packet).decode())
     ]
+
+
+def _packets(content: str, format: str) -> list[Any]:
+    with av.open(io.BytesIO(content.encode()), "r", format=format) as file:
+        return [packet for packet in file.demux() if packet.pts is not None]
+
+
+def _ass_cues(location: str, content: str) -> list[_Cue]:
+    packets = _packets(content, "ass")
+    if len(packets) < len(re.findall(r"(?m)^Dialogue:(?![^,]*,([^,]*),\1,)", content)):  # those that last
+        raise UnusableFile(location, "a subtitle cannot be read", "check the times of its Dialogue lines")
+    # A line has eight fields before its text. Styled text is often written several times, in layers.
+    lines = dict.fromkeys(
+        (
+            packet.pts,
+            packet.pts + packet.duration,
+            _ASS_OVERRIDES.sub("", bytes(packet).decode().split(",", 8)[-1]),
+        )
+        for packet in packets
+    )
+    return [_Cue(start / 100, end / 100, _plain(text)) for start, end, text in lines]
 
 
 def _refuse_unread(location: str, content: str, starts: set[int]) -> None:
@@ -84,7 +110,10 @@ def _voices(text: str) -> list[str]:
 
 
 def _plain(text: str) -> list[str]:
-    rows = (UNSEEN.sub("", html.unescape(row)) for row in _BREAK.split(_MARKUP.sub("", text)))
+    rows = (
+        UNSEEN.sub("", html.unescape(row))
+        for row in _BREAK.split(_HARD_SPACE.sub(" ", _MARKUP.sub("", text)))
+    )
     return [" ".join(row.split()) for row in rows if row.strip()]
 
 

@@ -39,14 +39,27 @@ class Encoding:
     bits: int
     full_range: bool
     for_editing: bool
+    size_multiple: tuple[int, int] = (1, 1)
+    """The width and the height are padded to multiples of these."""
 
     @classmethod
     def choose(
-        cls, name: str, source: Layout, codec: str | None = None, quality: int | None = None
+        cls,
+        name: str,
+        source: Layout,
+        codec: str | None = None,
+        quality: int | None = None,
+        yuv420p: bool = False,
     ) -> "Encoding":
-        """How to write a file of this name. By default H.264, and HEVC for what only that can keep."""
-        format, bits = container_format(name), source.colour.bits
-        codec = codec or ("hevc" if bits > 10 or source.mastering_display or source.light_level else "h264")
+        """Choose how to write a file of this name. With `yuv420p` it always has 8 bits and 4:2:0.
+
+        The default codec is H.264 for 8 bits. Phones and Windows play more bits only in HEVC.
+        """
+        format, bits = container_format(name), 8 if yuv420p else source.colour.bits
+        is_hdr10 = not yuv420p and bool(source.mastering_display or source.light_level)
+        codec = codec or (
+            "hevc" if bits > 10 or is_hdr10 or (bits > 8 and not source.first_field) else "h264"
+        )
         chosen = _CODECS[codec]
         if _suffix(name) not in chosen.suffixes:
             raise UnusableFile(
@@ -62,7 +75,10 @@ class Encoding:
         if source.pixel_aspect != 1 and chosen.for_editing and format == "matroska":
             raise UnusableFile(name, "would lose the source's pixel aspect", "write prores in a .mov")
         chroma, full_range = source.chroma, source.colour.full_range
-        if codec == "prores":
+        size_multiple = 1, 1
+        if yuv420p:
+            chroma, full_range, size_multiple = "420", False, (2, 4 if source.first_field else 2)
+        elif codec == "prores":
             chroma, bits, full_range = max(chroma, "422"), 10, False
         elif (
             (quality or DEFAULT_QUALITY) > DEFAULT_QUALITY
@@ -72,10 +88,12 @@ class Encoding:
             chroma = "420"  # a small file is for passing on, and this plays anywhere
         elif source.first_field and source.size[1] % 4 and codec == "h264":
             chroma = max(chroma, "422")  # each field must have whole rows of colour
-        options = _options(codec, quality, source, chroma)
+        options = _options(codec, quality, source, chroma, bits)
         if source.first_field and codec != "ffv1":
             options["flags"] = "+ildct+ilme"
-        return cls(format, chosen.encoder, options, chroma, bits, full_range, chosen.for_editing)
+        return cls(
+            format, chosen.encoder, options, chroma, bits, full_range, chosen.for_editing, size_multiple
+        )
 
 
 def container_format(name: str) -> str:
@@ -88,7 +106,7 @@ def _suffix(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
 
-def _options(codec: str, quality: int | None, source: Layout, chroma: str) -> dict[str, str]:
+def _options(codec: str, quality: int | None, source: Layout, chroma: str, bits: int) -> dict[str, str]:
     if codec == "prores":
         return {"profile": "4444" if chroma == "444" else "hq"}
     if codec == "ffv1":
@@ -97,7 +115,7 @@ def _options(codec: str, quality: int | None, source: Layout, chroma: str) -> di
     # With so many bits to spend, searching harder gains little.
     options = {"crf": str(crf), "preset": "superfast" if crf <= DEFAULT_QUALITY else "veryfast"}
     if codec == "h264":
-        coarsest = _COARSEST_QUANTISER + 6 * (source.colour.bits - 8)  # x264's scale grows with the depth
+        coarsest = _COARSEST_QUANTISER + 6 * (bits - 8)  # x264's scale grows with the depth
         coarsest -= 2 * (chroma == "444")  # sharp colour has more to lose
         offset = -9 if chroma == "444" else -3  # x264 adds 6 to that of 4:4:4
         faithful = [f"qpmax={coarsest}", f"chroma-qp-offset={offset}", "dct-decimate=0"]

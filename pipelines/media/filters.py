@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from fractions import Fraction
+from typing import Any
 
 import av
 import numpy as np
@@ -23,9 +24,18 @@ def filtering(like: av.VideoFrame, name: str, arguments: str) -> Callable[[av.Vi
 
 
 def side_data(frame: av.VideoFrame, name: str) -> tuple[int, ...]:
-    # PyAV frees the name of a PNG's profile twice, and crashes, if it gets to see it.
-    data = filtering(frame, "sidedata", "mode=delete:type=ICC_PROFILE")(frame).side_data.get(name)
+    data = _without_profile(frame).side_data.get(name)
     return tuple(np.frombuffer(data, np.int32).tolist()) if data else ()
+
+
+def side_data_names(frame: av.VideoFrame) -> list[str]:
+    kinds: Any = _without_profile(frame).side_data
+    return [kind.name for kind in kinds]
+
+
+def _without_profile(frame: av.VideoFrame) -> av.VideoFrame:
+    """PyAV frees the name of a PNG's profile twice, and crashes, if it gets to see it."""
+    return filtering(frame, "sidedata", "mode=delete:type=ICC_PROFILE")(frame)
 
 
 def chroma_siting(frame: av.VideoFrame) -> str:

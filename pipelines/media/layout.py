@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import cast
+from typing import NamedTuple, cast
 
 import av
 import numpy as np
@@ -14,6 +14,7 @@ from pipelines.media.filters import side_data
 from pipelines.media.stills import as_viewed
 from pipelines.media.window import Window
 
+_SAME_SHAPE = 0.99  # sizes such as 854 x 480 are rounded, and need no bars
 _DEPTHS = (8, 10, 12, 16)
 _BOTTOM_FIELD_FIRST = (3, 5)  # among FFmpeg's field orders
 
@@ -40,9 +41,17 @@ class Orientation:
         return (plane.T if self.transposed else plane)[:: self.down, :: self.across].copy()
 
 
+class FrameSize(NamedTuple):
+    """As stored, before any turn."""
+
+    width: int
+    height: int
+    pixel_aspect: Fraction
+
+
 @dataclass(frozen=True)
 class Layout:
-    """Taken from the first frame. A stream may change size midway; players show it all at the first one."""
+    """Taken from the first frame. Frames of another size are fitted into this one, with black bars."""
 
     stored_size: tuple[int, int]
     orientation: Orientation
@@ -60,6 +69,8 @@ class Layout:
     light_level: tuple[int, ...]
     """HDR's static metadata, as FFmpeg lays it out."""
     window: Window | None = None
+    sizes: tuple[FrameSize, ...] = ()
+    """All those of a video that is known to change its size."""
 
     @classmethod
     def of(cls, frame: av.VideoFrame, stream: av.VideoStream, still: bool, profile: bytes | None) -> "Layout":
@@ -82,7 +93,7 @@ class Layout:
             1 / aspect if orientation.transposed else aspect,
             _subsampling(frame, still, orientation.transposed),
             colour,
-            _is_transparent(frame),
+            is_transparent(frame),
             profile,
             first_field if frame.interlaced_frame and orientation == Orientation() else None,
             side_data(frame, "MASTERING_DISPLAY_METADATA"),
@@ -109,6 +120,12 @@ class Layout:
     def frame_bytes(self) -> int:
         return math.prod(self.size) * av.VideoFormat(self.format).padded_bits_per_pixel // 8
 
+    def holding(self, sizes: list[FrameSize]) -> "Layout":
+        """Return the layout of the largest of these sizes."""
+        width, height, aspect = max(sizes, key=lambda size: size.width * size.height)
+        aspect = 1 / aspect if self.orientation.transposed else aspect
+        return replace(self, stored_size=(width, height), pixel_aspect=aspect, sizes=tuple(sizes))
+
     def turned_clockwise(self) -> "Layout":
         old = self.orientation
         return replace(
@@ -130,16 +147,44 @@ class Layout:
     def planes(self, frame: av.VideoFrame) -> tuple[np.ndarray, ...]:
         if self.transparent or self.profile:
             frame = as_viewed(frame, self.profile)
-        if (frame.format.name, (frame.width, frame.height)) != (self.format, self.stored_size):
+        size = self._fitted_size(frame)
+        if (frame.format.name, (frame.width, frame.height)) != (self.format, size):
             frame = frame.reformat(
-                *self.stored_size,
+                *size,
                 self.format,
                 dst_colorspace=Colorspace.ITU601 if self.colour.matrix == BT601 else None,
                 src_color_range=frame.color_range,
                 dst_color_range=color_range(self.colour.full_range),
             )
-        planes = tuple(map(self.orientation.upright, plane_arrays(frame)))
+        stored = plane_arrays(frame) if size == self.stored_size else self._with_bars(frame)
+        planes = tuple(map(self.orientation.upright, stored))
         return self.window.cut(planes) if self.window else planes
+
+    def _fitted_size(self, frame: av.VideoFrame) -> tuple[int, int]:
+        """Return the largest size within `stored_size` at which a frame keeps its shape."""
+        width, height = self.stored_size
+        if (frame.width, frame.height) == (width, height):
+            return width, height
+        aspects = {(size.width, size.height): size.pixel_aspect for size in self.sizes}
+        relative_aspect = aspects.get((frame.width, frame.height), 1) / aspects.get((width, height), 1)
+        shape = float(frame.width * relative_aspect / frame.height)
+        fitted = min(width, height * shape), min(height, width / shape)
+        if min(fitted[0] / width, fitted[1] / height) > _SAME_SHAPE:
+            return width, height
+        # Bars are a whole number of colour samples wide.
+        return width - 4 * int((width - fitted[0]) / 4 + 0.5), height - 4 * int(
+            (height - fitted[1]) / 4 + 0.5
+        )
+
+    def _with_bars(self, frame: av.VideoFrame) -> list[np.ndarray]:
+        step, planes = 2 ** (self.colour.bits - 8), []
+        blacks = (0 if self.colour.full_range else 16 * step, 128 * step, 128 * step)
+        for plane, black in zip(plane_arrays(frame), blacks, strict=True):
+            rows, columns = plane.shape
+            across = (self.stored_size[0] - frame.width) * columns // frame.width // 2
+            down = (self.stored_size[1] - frame.height) * rows // frame.height // 2
+            planes.append(np.pad(plane, ((down, down), (across, across)), constant_values=black))
+        return planes
 
 
 def planar_format(chroma: str, bits: int) -> str:
@@ -167,6 +212,9 @@ def _subsampling(frame: av.VideoFrame, still: bool, transposed: bool) -> str:
     return "422" if source.chroma_width(2) < 2 and not transposed else "444"
 
 
-def _is_transparent(frame: av.VideoFrame) -> bool:
-    possibly = frame.format.has_palette or any(part.is_alpha for part in frame.format.components)
-    return possibly and bool(frame.to_ndarray(format="rgba")[..., 3].min() < 250)
+def has_alpha(format: av.VideoFormat) -> bool:
+    return format.has_palette or any(part.is_alpha for part in format.components)
+
+
+def is_transparent(frame: av.VideoFrame) -> bool:
+    return has_alpha(frame.format) and bool(frame.to_ndarray(format="rgba")[..., 3].min() < 250)

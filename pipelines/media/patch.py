@@ -53,8 +53,11 @@ class Patch:
         to_view = affine.compose(self.to_view, affine.translation(x0, y0))
         return Patch(self.rgb[y0:y1, x0:x1], to_view, (x0, y0))
 
-    def warped(self, onto: "Patch", displacements: np.ndarray) -> np.ndarray:
-        """This patch at the pixels of another, each of which looks so far off in the view."""
+    def warped(self, onto: "Patch", displacements: np.ndarray, image: np.ndarray | None = None) -> np.ndarray:
+        """Sample this patch at the pixels of another, each of which looks so far off in the view.
+
+        With an `image` of this patch's size, that is sampled in place of its RGB.
+        """
         from_view = affine.invert(self.to_view)
         (a, b, x), (c, d, y) = affine.compose(from_view, onto.to_view).astype(np.float32)
         columns, rows = (np.arange(count, dtype=np.float32) for count in onto.size)
@@ -63,13 +66,21 @@ class Patch:
         across += b * rows[:, None]
         down += c * columns + y
         down += d * rows[:, None]
+        pixels = (self.rgb if image is None else image).astype(np.float32, copy=False)
+        return cv2.remap(pixels, across, down, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+    def from_picture(self, to_view: np.ndarray) -> np.ndarray:
+        """Return the map from the picture onto its pixels, given the map that it was cut with."""
+        return affine.compose(affine.invert(self.to_view), to_view)
+
+    def colours_at(self, points: np.ndarray) -> np.ndarray:
+        """Sample the RGB at (rows, columns, 2) points of the view."""
+        across, down = cv2.split(affine.apply(affine.invert(self.to_view), points).astype(np.float32))
         rgb = self.rgb.astype(np.float32, copy=False)
-        return cv2.remap(rgb, across, down, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+        return cv2.remap(rgb, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     def brightness_at(self, points: np.ndarray) -> np.ndarray:
-        """Sample the luma at (rows, columns, 2) points of the view."""
-        across, down = cv2.split(affine.apply(affine.invert(self.to_view), points).astype(np.float32))
-        return cv2.remap(self.rgb @ LUMA, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return self.colours_at(points) @ LUMA
 
     def paint(self, rgb: np.ndarray, opacity: np.ndarray) -> None:
         opacity = opacity.astype(np.float32, copy=False)

@@ -25,6 +25,8 @@ class Picture:
     duration: Fraction
     damaged: bool = False
     """The decoder has met a fault since the last key frame. Only a salvaged video says so."""
+    captions: bytes = b""
+    """Its share of the closed captions."""
 
     @property
     def width(self) -> float:

@@ -9,7 +9,15 @@ import av
 import numpy as np
 
 from pipelines.errors import UnusableFile
-from pipelines.media.container import OnDamage, decoded_frames, moving_streams, open_media, stated_seconds
+from pipelines.media.container import (
+    OnDamage,
+    decoded_frames,
+    default_stream,
+    moving_streams,
+    open_media,
+    stated_seconds,
+)
+from pipelines.media.sound_files import Part, framing_of
 
 # Timestamps are rounded, to a millisecond in some containers; only a larger jump is a gap.
 _SMALLEST_GAP_SECONDS = 0.02
@@ -19,7 +27,7 @@ _CANCELLED = 0.1  # the share of the loudest channel's energy that a mean of cha
 
 @dataclass(frozen=True)
 class Sound:
-    """The first sound track of a file."""
+    """The sound track of a file that a player would choose."""
 
     path: Path
     rate: int
@@ -32,20 +40,25 @@ class Sound:
     """As the file states it; zero if it does not."""
     on_damage: OnDamage | None = None
     """With this, a damaged track is salvaged rather than refused."""
+    track: int = 0
+    """Which of the file's sound tracks it is, from 0."""
+    languages: tuple[str | None, ...] = (None,)
+    """That of each sound track in the file."""
+    parts: tuple[Part, ...] = (Part(),)
 
     @classmethod
     def open(cls, path: Path, start: float | None = None, on_damage: OnDamage | None = None) -> "Sound":
         with open_media(path) as container:
             if not container.streams.audio:
                 raise UnusableFile(str(path), "has no sound")
-            stream = container.streams.audio[0]
+            stream = default_stream(tracks := container.streams.audio)
             if stream.codec_context is None or not stream.rate:
                 raise UnusableFile(str(path), "sound is damaged", "its format is unknown")
             if start is None:
                 first = [*moving_streams(container), stream][0]
                 start = float((first.start_time or 0) * (first.time_base or 0))
-            seconds = stated_seconds(container, stream)
-            return cls(
+            seconds, framing = stated_seconds(container, stream), framing_of(path, container.format.name)
+            sound = cls(
                 path,
                 stream.rate,
                 stream.channels,
@@ -54,7 +67,16 @@ class Sound:
                 start,
                 seconds,
                 on_damage,
+                tracks.index(stream),
+                tuple(each.language for each in tracks),
+                tuple(framing.parts),
             )
+        if framing.share_present < 1 and not on_damage:
+            breaks = f"breaks at {sound.measured_seconds():.2f} s"
+            raise UnusableFile(
+                str(path), "sound is cut off", f"{breaks}, and {1 - framing.share_present:.0%} is missing"
+            )
+        return sound
 
     def blocks(self, rate: int, layout: str | None = None) -> Generator[np.ndarray, None, None]:
         """(channels, samples) floats from time zero on. Gaps in the track become silence."""
@@ -93,10 +115,19 @@ class Sound:
             yield block[energies.argmax()] if mean_energy < _CANCELLED * energies.max() else mean
 
     def _resampled(self, rate: int, layout: str) -> Generator[av.AudioFrame, None, None]:
-        with open_media(self.path) as container:
-            frames = decoded_frames(container, container.streams.audio[0], self.path, self.on_damage)
-            # A track may change its form midway, and a resampler takes only one.
-            for _, run in groupby(frames, lambda frame: (frame.format.name, frame.rate, frame.layout.name)):
-                resampler = av.AudioResampler("flt", layout, rate)
-                for frame in chain(run, [None]):
-                    yield from resampler.resample(frame)
+        # A track may change its form midway, and a resampler takes only one.
+        for _, run in groupby(
+            self._frames(), lambda frame: (frame.format.name, frame.rate, frame.layout.name)
+        ):
+            resampler = av.AudioResampler("flt", layout, rate)
+            for frame in chain(run, [None]):
+                yield from resampler.resample(frame)
+
+    def _frames(self) -> Generator[av.AudioFrame, None, None]:
+        for part in self.parts:
+            with open_media(self.path, options=part.options) as container:
+                stream = container.streams.audio[self.track]
+                for frame in decoded_frames(container, stream, self.path, self.on_damage):
+                    if len(self.parts) > 1:  # each has a clock of its own, and simply follows the last
+                        frame.pts = None
+                    yield frame

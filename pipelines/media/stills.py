@@ -16,6 +16,12 @@ def foreign_profile(path: Path) -> bytes | None:
     return None
 
 
+def is_animated_webp(path: Path) -> bool:
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["WEBP"]) as image:
+        return bool(getattr(image, "is_animated", False))
+    return False
+
+
 def as_viewed(frame: av.VideoFrame, profile: bytes | None) -> av.VideoFrame:
     """In sRGB, and on white: pixels that are cut away often still hold what was there."""
     image = Image.fromarray(frame.to_ndarray(format="rgba"))

@@ -6,23 +6,21 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
-import av
-from av.container import InputContainer
-from av.stream import Disposition
-
 from pipelines.errors import UnusableFile
+from pipelines.media.closed_captions import captions_of
 from pipelines.media.container import (
     OnDamage,
     decoded_frames,
-    moving_streams,
     open_media,
     stated_seconds,
     thread_budget,
+    video_stream,
 )
 from pipelines.media.filters import chroma_siting
 from pipelines.media.layout import Layout, Orientation
 from pipelines.media.picture import Picture
-from pipelines.media.stills import foreign_profile
+from pipelines.media.scan import scan
+from pipelines.media.stills import foreign_profile, is_animated_webp
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,12 @@ class Video:
 
     @classmethod
     def open(cls, path: Path) -> "Video":
+        if is_animated_webp(path):
+            raise UnusableFile(
+                str(path), "is an animated WebP, which FFmpeg cannot decode", "save it as a GIF or an MP4"
+            )
         with open_media(path) as container:
-            stream = _video_stream(container, path)
+            stream = video_stream(container, path)
             first = next(decoded_frames(container, stream, path), None)
             if first is None:
                 raise UnusableFile(str(path), "has no frames")
@@ -54,6 +56,16 @@ class Video:
             return cls(
                 path, still, layout, rate, time_base, first.time or 0.0, stated_seconds(container, stream)
             )
+
+    def scanned(self) -> "Video":
+        """Read through the file for a larger size, later transparency, and a length that is not stated."""
+        if self.still:
+            return self
+        found, layout = scan(self.path), self.layout
+        if len(found.sizes) > 1:
+            layout = layout.holding(found.sizes)
+        layout = replace(layout, transparent=layout.transparent or found.transparent)
+        return replace(self, layout=layout, seconds=self.seconds or found.seconds)
 
     def held(self, rate: Fraction) -> "Video":
         """Its first frame alone, as a still picture that is shown at this rate."""
@@ -72,7 +84,7 @@ class Video:
             return "unspecified"
         with open_media(self.path) as container:
             return chroma_siting(
-                next(decoded_frames(container, _video_stream(container, self.path), self.path))
+                next(decoded_frames(container, video_stream(container, self.path), self.path))
             )
 
     def pictures(self, on_damage: OnDamage | None = None) -> Generator[Picture, None, None]:
@@ -86,7 +98,7 @@ class Video:
                 on_damage(at)
 
         with open_media(self.path) as container:
-            stream = _video_stream(container, self.path)
+            stream = video_stream(container, self.path)
             # Threads report a fault late or not at all, and hide it differently from run to run.
             stream.thread_type, stream.thread_count = "AUTO", 1 if on_damage else thread_budget()
             layout, tick = self.layout, stream.time_base or self.time_base
@@ -105,15 +117,10 @@ class Video:
                     time = previous.time + previous.duration if previous else Fraction(0)
                 duration = (not self.still and frame.duration * tick) or 1 / self.rate
                 planes, damaged = layout.planes(frame), last_fault is not None
-                previous = Picture(planes, layout.colour, layout.pixel_aspect, time, duration, damaged)
+                captions = b"" if self.still else captions_of(frame, stream.codec_context.name)
+                previous = Picture(
+                    planes, layout.colour, layout.pixel_aspect, time, duration, damaged, captions
+                )
                 yield previous
                 if self.first_only:
                     return
-
-
-def _video_stream(container: InputContainer, path: Path) -> av.VideoStream:
-    if not (streams := moving_streams(container)):
-        raise UnusableFile(str(path), "has no video")
-    if streams[0].disposition & Disposition.dependent:
-        raise UnusableFile(str(path), "is a picture in tiles, as phones save HEIC", "export it as JPEG")
-    return streams[0]

@@ -13,9 +13,11 @@ from av.container import OutputContainer
 from av.stream import Disposition
 
 from pipelines.errors import UnusableFile
+from pipelines.media.closed_captions import can_carry_captions, with_captions
 from pipelines.media.container import open_media, thread_budget
 from pipelines.media.encodings import Encoding
 from pipelines.media.filters import filtering
+from pipelines.media.inventory import CARRIED_TAGS, tags_of
 from pipelines.media.layout import color_range, planar_format, plane_arrays
 from pipelines.media.picture import Picture
 from pipelines.media.sound import Sound
@@ -57,11 +59,11 @@ def writing(path: Path, encoding: Encoding, contents: Contents) -> Iterator[Call
         target = stack.enter_context(
             av.open(str(path), "w", format=encoding.format, container_options=options)
         )
-        timecode = source.streams.video[0].metadata.get("timecode") or source.metadata.get("timecode")
-        tags = {"title": source.metadata.get("title"), "timecode": timecode, "comment": contents.comment}
-        target.metadata.update({key: value for key, value in tags.items() if value})
+        tags = {} if like.still else tags_of(source)
+        target.metadata.update({name: tags[name] for name in CARRIED_TAGS if name in tags})
+        target.metadata["comment"] = contents.comment
         copy_chapters(source, target, like.start, contents.seconds)
-        video = _VideoTrack(target, encoding, like)
+        video = _VideoTrack(target, encoding, like, contents.subtitles)
         sounds = [
             stack.enter_context(closing(_SoundTrack(target, encoding, sound, contents.seconds)))
             for sound in contents.sounds
@@ -82,8 +84,10 @@ def writing(path: Path, encoding: Encoding, contents: Contents) -> Iterator[Call
 
 
 class _VideoTrack:
-    def __init__(self, container: OutputContainer, encoding: Encoding, like: Video) -> None:
+    def __init__(self, container: OutputContainer, encoding: Encoding, like: Video, captions: bool) -> None:
         self._container, self._time_base, self._layout = container, like.time_base, like.layout
+        self._encoding, self._keeps_captions = encoding, captions and can_carry_captions(encoding.encoder)
+        self._captions: dict[int, bytes] = {}
         self._durations: dict[int, int] = {}
         self._mark_fields: Callable[[av.VideoFrame], av.VideoFrame] | None = None
         options = {**encoding.options, "chroma_sample_location": like.chroma_siting()}
@@ -101,10 +105,11 @@ class _VideoTrack:
 
     def add(self, picture: Picture) -> None:
         codec, colour = self._stream.codec_context, picture.colour
-        height, width = picture.planes[0].shape
+        planes = _padded(picture, self._encoding.size_multiple)
+        height, width = planes[0].shape
         if not codec.is_open:
             codec.width, codec.height = width, height
-        planes, chroma = picture.planes, self._layout.chroma
+        chroma = self._layout.chroma
         if self._layout.first_field and height % 4 and chroma == "420" and "420" not in codec.pix_fmt:
             planes, chroma = (planes[0], *map(_doubled_by_field, planes[1:])), "422"
         frame = av.VideoFrame(width, height, planar_format(chroma, self._layout.colour.bits))
@@ -114,6 +119,8 @@ class _VideoTrack:
         frame.color_trc, frame.color_range = colour.transfer, color_range(colour.full_range)
         frame.pts, frame.time_base = round(picture.time / self._time_base), self._time_base
         self._durations[frame.pts] = round(picture.duration / self._time_base)
+        if self._keeps_captions and picture.captions:
+            self._captions[frame.pts] = picture.captions
         if self._layout.first_field:  # encoders take the order of fields from each frame
             self._mark_fields = self._mark_fields or filtering(frame, "setfield", self._layout.first_field)
             frame = self._mark_fields(frame)
@@ -130,7 +137,22 @@ class _VideoTrack:
         for packet in self._stream.encode(frame):
             # Without a duration, the last frame of an MP4 is never shown.
             packet.duration = self._durations.pop(packet.pts or 0)
+            if captions := self._captions.pop(packet.pts or 0, None):
+                packet = with_captions(packet, captions, self._encoding.encoder)
             self._container.mux(packet)
+
+
+def _padded(picture: Picture, multiples: tuple[int, int]) -> tuple[np.ndarray, ...]:
+    """Return its planes, with the last column and row repeated until the size is a multiple of these."""
+    height, width = picture.planes[0].shape
+    columns, rows = -width % multiples[0], -height % multiples[1]
+    if not columns and not rows:
+        return picture.planes
+    steps = map(picture.steps, picture.planes)
+    return tuple(
+        np.pad(plane, ((0, rows // down), (0, columns // across)), mode="edge")
+        for plane, (across, down) in zip(picture.planes, steps, strict=True)
+    )
 
 
 def _doubled_by_field(colour: np.ndarray) -> np.ndarray:

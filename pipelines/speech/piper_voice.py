@@ -60,6 +60,11 @@ class PiperVoice:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return PiperVoice, (self.name, self._model, self._settings)  # a session cannot be pickled
 
+    @property
+    def language(self) -> str:
+        code = self._config.espeak_voice.partition("-")[0]
+        return {"cmn": "zh", "nb": "no"}.get(code, code)
+
     def check(self, text: str) -> None:
         espeak.refuse_unspoken(text, self._config.espeak_voice, self._phonemes)
 

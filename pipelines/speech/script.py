@@ -5,7 +5,6 @@ import os
 import re
 import unicodedata
 from dataclasses import KW_ONLY, dataclass
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pipelines import storage
@@ -33,7 +32,7 @@ class Script:
     """Always spoken as it is."""
     _: KW_ONLY
     file: str | os.PathLike[str] | None = None
-    """Text in a `.txt`, or subtitles in an `.srt` or `.vtt`."""
+    """Text in a `.txt`, or subtitles in an `.srt`, `.vtt` or `.ass`."""
     voice: Voice | str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
@@ -53,7 +52,7 @@ class Reading(NamedTuple):
 
 
 def is_timed(location: str) -> bool:
-    return location.lower().endswith(cues.SUFFIXES)
+    return storage.name_of(location).lower().endswith(cues.SUFFIXES)
 
 
 def names_subtitles(text: str, file_option: str) -> bool:
@@ -72,8 +71,12 @@ def read_script(script: Script, voice: Voice) -> Reading:
     location = os.fspath(script.file or "")
     if is_timed(location):
         reading = _without_annotations(cues.read_lines(location))
-    elif script.text is None and PurePosixPath(location).suffix.lower() != _PLAIN:
-        raise UnusableFile(location, "is not a script", f"name a {_PLAIN}, {' or '.join(cues.SUFFIXES)} file")
+    elif script.text is None and storage.suffix_of(location) != _PLAIN:
+        raise UnusableFile(
+            location,
+            "is not a script",
+            f"name a {_PLAIN}, {', '.join(cues.SUFFIXES[:-1])} or {cues.SUFFIXES[-1]} file",
+        )
     else:
         text = storage.read_text(location) if script.text is None else script.text
         reading = Reading([Line(_OPENING_SECONDS, math.inf, tidied(text))], [])

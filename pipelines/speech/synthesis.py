@@ -27,6 +27,10 @@ class Voice(Protocol):
     @property
     def sample_rate(self) -> int: ...
 
+    @property
+    def language(self) -> str:
+        """A code such as `de`."""
+
     def check(self, text: str) -> None:
         """Raises a `LipsyncError` that names each character that it cannot speak."""
 

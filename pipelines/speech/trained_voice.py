@@ -25,6 +25,10 @@ class TrainedVoice:
     name: str
     sample_rate: int = SAMPLE_RATE
 
+    @property
+    def language(self) -> str:
+        return self.reader.config.language.partition("_")[0]
+
     def check(self, text: str) -> None:
         self._spelled(text)
 

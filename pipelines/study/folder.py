@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pipelines import pages, storage
 from pipelines.errors import UnusableFile, one_line
@@ -12,6 +11,7 @@ from pipelines.media.preview import preview
 from pipelines.media.video import Video
 from pipelines.overlap import in_threads
 from pipelines.progress import counted, progress_bar
+from pipelines.scratch import scratch_folder
 from pipelines.study.key import BlindedPair, Key, keep_key, key_for, key_location
 from pipelines.study.page import PAGE, clip_path, page_bytes
 from pipelines.study.selection import Selection
@@ -40,10 +40,10 @@ def write_study(evaluation: str, selection: Selection, folder: str) -> Study:
     shown, failures = {}, []
     with progress_bar("Encoding", len(key.pairs), "pairs") as bar:
         for name, pair in counted(key.pairs.items(), bar):
-            with TemporaryDirectory(prefix="lipsync-") as scratch:
+            with scratch_folder() as scratch:
                 missing = [clip for clip in sorted(pair.clips) if clip_path(clip) not in present]
                 try:
-                    _encode(evaluation, pair, missing, Path(scratch))
+                    _encode(evaluation, pair, missing, scratch)
                 except UnusableFile as error:
                     failures.append(one_line(error))
                     continue

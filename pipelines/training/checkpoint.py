@@ -87,4 +87,4 @@ class Checkpoint:
 
     @classmethod
     def read(cls, location: str) -> "Checkpoint":
-        return cls.parse(storage.patiently(storage.read_bytes, location), location)
+        return cls.parse(storage.read_bytes(location), location)

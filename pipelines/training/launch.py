@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import cv2
@@ -20,7 +19,8 @@ from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pipelines import chatter, storage
-from pipelines.errors import LipsyncError, one_line
+from pipelines.errors import LipsyncError, classified, one_line
+from pipelines.scratch import scratch_folder
 from pipelines.training.crew import Crew
 from pipelines.training.mailbox import Mailbox
 from pipelines.training.plan import Plan
@@ -117,13 +117,13 @@ def _in_background(work: Callable[[], None]) -> Future[None]:
 def _as_worker(work: Callable[[], None], crew: Crew) -> None:
     context = ray.train.get_context()
     device = ray.train.torch.get_device()
-    with TemporaryDirectory(prefix="lipsync-") as scratch:
+    with scratch_folder() as scratch:
         os.environ.update(
             RANK=str(context.get_world_rank()),
             WORLD_SIZE=str(context.get_world_size()),
             LOCAL_RANK=str(device.index if crew.on_gpus else context.get_local_rank()),
             DS_ACCELERATOR=device.type,
-            TRITON_CACHE_DIR=scratch,  # DeepSpeed would make a folder in the user's home
+            TRITON_CACHE_DIR=str(scratch),  # DeepSpeed would make a folder in the user's home
         )
         torch.set_num_threads(1 if crew.on_gpus else crew.cpus_each)  # beside a GPU, the cores load data
         torch.set_flush_denormal(True)  # dead units decay into numbers that CPUs are very slow on
@@ -148,4 +148,6 @@ def _explained(error: Exception) -> LipsyncError:
         return LipsyncError(
             "a step does not fit in the GPU's memory; run it again with a higher --accumulate"
         )
-    return (LipsyncError if isinstance(error, LipsyncError) else WorkerLost)(one_line(error))
+    failure = (LipsyncError if isinstance(error, LipsyncError) else WorkerLost)(one_line(error))
+    failure.trace = classified(error).trace
+    return failure

@@ -9,6 +9,7 @@ from lipsync_models.crops import BOX, CropSpec
 from lipsync_models.lips import LipsConfig
 from lipsync_models.losses import GeneratorLoss
 from lipsync_models.obamanet import ObamaNetConfig
+from lipsync_models.occlusion import OcclusionConfig
 from lipsync_models.reader import ReaderConfig
 from lipsync_models.speech_encoder import LARGE_FEATURES
 from pipelines.errors import LipsyncError
@@ -17,6 +18,7 @@ from pipelines.training.expert_task import ExpertRecipe
 from pipelines.training.generator_task import GeneratorRecipe
 from pipelines.training.lips_task import LipsRecipe
 from pipelines.training.obamanet_task import ObamaNetRecipe
+from pipelines.training.occlusion.task import OcclusionRecipe
 from pipelines.training.task import Optimisation
 from pipelines.training.voice_task import VoiceRecipe
 
@@ -92,6 +94,18 @@ def obamanet_recipe(preset: str, crop: CropSpec) -> ObamaNetRecipe:
             f"crops are never resized, so shard again with --crop-size {math.lcm(96, multiple)}"
         )
     return recipe
+
+
+def occlusion_recipe(preset: str, crop: CropSpec) -> OcclusionRecipe:
+    network = OcclusionConfig()
+    if preset != "small":
+        raise LipsyncError(f"the occlusion model has no {preset} preset; choose small")
+    if crop != network.crop:
+        raise LipsyncError(
+            f"the occlusion model needs {network.crop}, but the dataset holds {crop}; "
+            f"shard again with {network.crop.shard_options}"
+        )
+    return OcclusionRecipe(network, Optimisation(4e-3, (0.9, 0.99), decay=True), batch_size=16, steps=40_000)
 
 
 def voice_recipe(preset: str) -> VoiceRecipe:

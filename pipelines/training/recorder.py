@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from pipelines import experiments
 from pipelines.dataset.overview import doubts_about
-from pipelines.errors import LipsyncError, one_line
+from pipelines.errors import LipsyncError, UnusableFile, one_line
 from pipelines.progress import progress_bar
 from pipelines.training.crew import Crew
 from pipelines.training.diagnosis import Diagnosis
@@ -78,7 +78,7 @@ class Recorder:
             )
             self._unsaved_best = None
             self.standing, self.is_finished = latest.standing, latest.standing.progress == 1
-        except Exception as error:  # each storage client has errors of its own
+        except (OSError, UnusableFile) as error:
             problem = f"step {latest.standing.step} could not be saved: {one_line(error)}"
             if latest.standing.progress == 1:
                 raise LipsyncError(problem) from error

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from pipelines import cluster, storage
-from pipelines.errors import LipsyncError
+from pipelines.errors import LipsyncError, log_traceback
 from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.crew import Crew, Nodes
 from pipelines.training.launch import Attempt, NoRoom
@@ -50,6 +50,7 @@ class Supervisor:
                 if has_lost_any and crew.workers > 1:
                     self._crowded = cluster.node_resources(), crew.workers - 1
             elif failure:
+                log_traceback(failure, "A worker")
                 if (losses := losses + 1) == ATTEMPTS:
                     raise LipsyncError(
                         f"training failed {ATTEMPTS} times without a new checkpoint: {failure}"

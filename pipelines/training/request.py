@@ -20,6 +20,7 @@ from pipelines.dataset.store import Dataset
 from pipelines.dataset.stream import POOL_BYTES
 from pipelines.dataset.views import View
 from pipelines.errors import LipsyncError
+from pipelines.redaction import redacted
 from pipelines.references import BUILT_IN, Model, load_model
 from pipelines.speech.spelling import check_language
 from pipelines.training import presets
@@ -28,10 +29,11 @@ from pipelines.training.expert_task import ExpertRecipe
 from pipelines.training.generator_task import GeneratorRecipe
 from pipelines.training.lips_task import LipsRecipe
 from pipelines.training.obamanet_task import ObamaNetRecipe
+from pipelines.training.occlusion.task import OcclusionRecipe
 from pipelines.training.recordings import recording_files
 from pipelines.training.voice_task import VoiceRecipe
 
-Recipe = ExpertRecipe | GeneratorRecipe | LipsRecipe | ObamaNetRecipe | VoiceRecipe
+Recipe = ExpertRecipe | GeneratorRecipe | LipsRecipe | ObamaNetRecipe | OcclusionRecipe | VoiceRecipe
 
 _MOST_SYNTHETIC_MINUTES, _STEPS_PER_SYNTHETIC_MINUTE = 30, 50
 _LONGEST_WINDOW = SHORTEST_CLIP - 2 * OFF_SYNC_FRAMES  # every window then has a negative in its clip
@@ -92,7 +94,8 @@ def settings_of(request: Request, dataset: Dataset) -> dict[str, Any]:
     expert = expert_for(request, dataset)
     teacher = teacher_for(request)
     starts = [
-        each if each.startswith(("models:/", BUILT_IN)) else storage.resolved(each) for each in request.starts
+        each if each.startswith(("models:/", BUILT_IN)) else redacted(storage.resolved(each))
+        for each in request.starts
     ]
     deciding = request.execution().deciding()
     return {
@@ -131,6 +134,7 @@ def refuse_foreign_options(request: Request) -> None:
         ("--preset large", request.preset == "large", ["lips"]),
         ("--speaker", request.speaker is not None, ["lips", "obamanet", "voice"]),
         ("--language", request.language, ["voice"]),
+        ("--register", request.register, ["expert", "generator", "lips", "obamanet", "voice"]),
     ):
         if is_given and request.model not in models:
             raise LipsyncError(
@@ -242,5 +246,6 @@ _RECIPES: dict[str, Callable[[Request, Dataset], Recipe]] = {
     "generator": _generator_recipe,
     "lips": _lips_recipe,
     "obamanet": lambda request, dataset: presets.obamanet_recipe(request.preset_for(dataset), dataset.crop),
+    "occlusion": lambda request, dataset: presets.occlusion_recipe(request.preset_for(dataset), dataset.crop),
     "voice": _voice_recipe,
 }

@@ -36,9 +36,14 @@ class Trained:
 
 def train(request: Request, started: float | None = None) -> Trained:
     """Train a model, or carry on with the run in its folder. `minutes` counts from `started`, or from now."""
-    folder, started = RunFolder(storage.absolute(request.out)), started or time.time()
-    cluster.refuse_disposable(folder.location)
+    location, started = storage.absolute(request.out), started or time.time()
+    cluster.refuse_disposable(location)
     experiments.refuse_disposable_store()
+    with storage.leased(location) as lease:
+        return _train_and_register(request, RunFolder(location, lease), started)
+
+
+def _train_and_register(request: Request, folder: RunFolder, started: float) -> Trained:
     registration = registry.Registration.parse(request.register) if request.register else None
     earlier, checkpoint = folder.earlier_run()
     record = _record_for(request, folder, earlier, checkpoint)

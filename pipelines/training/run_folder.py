@@ -12,6 +12,7 @@ from lipsync_models.speech_encoder import EARLIER_FEATURES
 from lipsync_models.weights import KINDS
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.redaction import redacted
 from pipelines.references import weight_file
 from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.report import Saved
@@ -38,7 +39,9 @@ class RunRecord:
             return "not given" if value is None else str(value)
 
         changed = [
-            name for name in {**self.settings, **settings} if settings.get(name) != self.settings.get(name)
+            name
+            for name in {**self.settings, **settings}
+            if _plain(settings.get(name)) != _plain(self.settings.get(name))
         ]
         changes = [
             f"{name} was {shown(self.settings.get(name))}, and is {shown(settings.get(name))}"
@@ -52,12 +55,19 @@ class RunRecord:
             )
 
 
+def _plain(setting: object) -> object:
+    """Records of 0.7.0 hold the URL of `--init` with its password."""
+    return redacted(setting) if isinstance(setting, str) else setting
+
+
 _RECORD = TypeAdapter(RunRecord)
 
 
 @dataclass(frozen=True)
 class RunFolder:
     location: str
+    lease: storage.Lease | None = None
+    """Nothing is written once another command has taken it over."""
 
     def earlier_run(self) -> tuple[RunRecord | None, Checkpoint | None]:
         """Weights that no checkpoint accounts for are refused, not overwritten."""
@@ -75,16 +85,16 @@ class RunFolder:
 
     def checkpoint(self) -> Checkpoint | None:
         """The latest. The best one is written just before it, and so may be all that there is."""
-        folder = self.location if storage.patiently(self._holds_a_model) else self._path(BEST)
-        there = storage.patiently(storage.exists, location := storage.join(folder, CHECKPOINT))
+        folder = self.location if self._holds_a_model() else self._path(BEST)
+        there = storage.exists(location := storage.join(folder, CHECKPOINT))
         return Checkpoint.read(location) if there else None
 
     def keep_expert(self, content: bytes) -> None:
         """The file that a generator's --expert names may be gone, or trained further, when it resumes."""
-        storage.patiently(storage.write_bytes, weight_file(self._path(TEACHER), "expert"), content)
+        self._write(weight_file(self._path(TEACHER), "expert"), content)
 
     def write_record(self, record: RunRecord) -> None:
-        storage.patiently(storage.write_bytes, self._path(RECORD), _RECORD.dump_json(record, indent=1))
+        self._write(self._path(RECORD), _RECORD.dump_json(record, indent=1))
 
     def save(self, latest: Saved, best: Saved | None, notes: Mapping[str, object]) -> None:
         """Each file appears whole. The best comes first, as the latest counts on it."""
@@ -93,7 +103,7 @@ class RunFolder:
         if latest.standing.progress == 1:  # such a checkpoint says that all else is there
             files = dict(sorted(files.items(), key=lambda file: file[0].endswith(CHECKPOINT)))
         for location, content in files.items():
-            storage.patiently(storage.write_bytes, location, content)
+            self._write(location, content)
 
     def clear_leftovers(self) -> None:
         """Those of a command that was killed."""
@@ -102,6 +112,11 @@ class RunFolder:
                 storage.remove(self._path(name))
         for folder in (self.location, self._path(BEST)):
             storage.remove_abandoned_drafts(folder)
+
+    def _write(self, location: str, content: bytes) -> None:
+        if self.lease:
+            self.lease.require()
+        storage.write_bytes(location, content)
 
     def _holds_a_model(self, *inner: str) -> bool:
         files = (weight_file(self._path(*inner), kind) for kind in KINDS)

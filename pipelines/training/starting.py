@@ -11,6 +11,7 @@ from lipsync_models.expert import Expert
 from lipsync_models.generator import Generator
 from lipsync_models.lips import Lips
 from lipsync_models.obamanet import ObamaNet
+from lipsync_models.occlusion import OcclusionNet
 from lipsync_models.reader import Reader
 from pipelines import storage
 from pipelines.errors import LipsyncError
@@ -19,6 +20,7 @@ from pipelines.training.expert_task import ExpertRecipe
 from pipelines.training.generator_task import GeneratorRecipe
 from pipelines.training.lips_task import LipsRecipe
 from pipelines.training.obamanet_task import ObamaNetRecipe
+from pipelines.training.occlusion.task import OcclusionRecipe
 from pipelines.training.request import Recipe
 from pipelines.training.voice_task import VoiceRecipe
 
@@ -27,6 +29,7 @@ _NETWORKS: dict[type, tuple[Any, ...]] = {
     GeneratorRecipe: (Generator, Discriminator),
     LipsRecipe: (Lips,),
     ObamaNetRecipe: (ObamaNet,),
+    OcclusionRecipe: (OcclusionNet,),
     VoiceRecipe: (Reader,),
 }
 

@@ -88,7 +88,7 @@ def test_names_may_begin_with_a_dash_and_the_summary_says_what_happened(talker, 
 @pytest.mark.slow
 def test_dubs_in_one_folder_do_not_meet_and_those_that_fail_leave_nothing(footage, listener, tmp_path):
     def start(outfile, *more, **options):
-        command = [BIN / "lipsync", "dub", *dub_arguments(footage)[:-1], outfile, *more]
+        command = [BIN / "lipsync", "dub", *dub_arguments(footage)[:-1], outfile, "--overwrite", *more]
         return subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, **options)
 
     def fill_the_disk():

@@ -6,8 +6,8 @@ from importlib import import_module
 
 import pytest
 
-from pipelines.errors import LipsyncError
-from pipelines.isolation import Isolated
+from pipelines.errors import InternalError, LipsyncError, LostResource
+from pipelines.isolation import BrokeItsProcess, Isolated
 
 
 @pytest.fixture
@@ -22,29 +22,31 @@ PID = "__import__('os').getpid()"
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"),
+    ("fault", "kind", "message"),
     [
-        ("__import__('ctypes').string_at(0)", r"crashed .*Segmentation fault"),
-        ("__import__('ctypes').PyDLL(None).pause()", "no progress for 1 s"),
-        ("__import__('signal').raise_signal(9)", "killed 3 times"),
-        ("1 / 0", "ZeroDivisionError"),
+        ("__import__('ctypes').string_at(0)", BrokeItsProcess, r"crashed .*Segmentation fault"),
+        ("__import__('ctypes').PyDLL(None).pause()", BrokeItsProcess, "no progress for 1 s"),
+        ("__import__('signal').raise_signal(9)", LostResource, "killed 3 times"),
+        ("bytes(2**60)", LostResource, "MemoryError"),
+        ("1 / 0", InternalError, "ZeroDivisionError"),
     ],
 )
-def test_a_fault_costs_one_call(fault, message, python):
+def test_a_fault_costs_one_call_and_says_whose_it_is(fault, kind, message, python):
     before = python(PID)
-    with pytest.raises(LipsyncError, match=message):
+    with pytest.raises(kind, match=message):
         python(fault)
     assert python(PID) != before
     with pytest.raises(ProcessLookupError):
         os.kill(before, 0)
 
 
-def test_a_crash_is_not_tried_again_and_a_kill_is(python, tmp_path):
+def test_an_input_is_blamed_only_for_a_second_crash_or_freeze(python, tmp_path):
     with pytest.raises(LipsyncError, match="Abort"):
         python(f"print(file=open('{tmp_path}/tries', 'a'), flush=True), __import__('os').abort()")
-    assert (tmp_path / "tries").read_text() == "\n"
-    os.kill(python(PID), signal.SIGKILL)
-    assert python("1 + 1") == 2
+    assert (tmp_path / "tries").read_text() == "\n\n"
+    for accident in (signal.SIGKILL, signal.SIGSTOP):
+        os.kill(python(PID), accident)
+        assert python("1 + 1") == 2
 
 
 def test_work_that_goes_on_has_no_time_limit(python):

@@ -1,13 +1,19 @@
 import errno
 import os
 import tempfile
+import threading
+from contextlib import closing
 
+import fsspec
 import pytest
+import s3fs
 from botocore.exceptions import EndpointConnectionError
 
 from pipelines import storage
 from pipelines.scratch import scratch_folder
 from pipelines.stamps import Stamps
+from pipelines.storage import clients
+from tests.web import Relay
 
 
 @pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
@@ -58,14 +64,45 @@ def test_many_stamps_are_those_of_single_files(folder):
 
 
 def test_a_hiccup_is_sat_out_and_a_refusal_is_not(monkeypatch):
-    monkeypatch.setattr(storage, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(clients, "_PAUSES", (0, 0, 0))
     errors = [PermissionError(), EndpointConnectionError(endpoint_url=""), OSError(errno.EBUSY, "SlowDown")]
 
-    def fail():
+    @storage.retried
+    def fail(location):
         raise errors.pop()
 
-    with pytest.raises(PermissionError):
-        storage.patiently(fail)
+    with pytest.raises(PermissionError, match="s3://hiccups/a"):
+        fail("s3://hiccups/a")
+
+
+@pytest.mark.slow
+def test_a_finished_file_outlasts_an_outage_that_its_client_gives_up_on(s3, monkeypatch, caplog):
+    monkeypatch.setattr(clients, "_PAUSES", (0,) * 7)
+    with closing(Relay(int(s3["AWS_ENDPOINT_URL"].rpartition(":")[2]))) as relay:
+        impatient = {
+            "endpoint_url": f"http://127.0.0.1:{relay.port}",
+            "config_kwargs": {"retries": {"max_attempts": 0}},
+        }
+        with monkeypatch.context() as patch:
+            patch.setitem(fsspec.config.conf, "s3", impatient)
+            patch.setattr(s3fs.S3FileSystem, "retries", 1)
+            with storage.publishing("s3://bucket/outage.mp4") as draft:
+                draft.write_bytes(b"hours of work")
+                relay.outage = 4
+    assert (relay.outage, storage.read_bytes("s3://bucket/outage.mp4")) == (0, b"hours of work")
+    assert "the storage does not answer" in caplog.text
+
+
+def test_files_on_a_disk_that_hangs_fail_alone(tmp_path, monkeypatch):
+    files = [str(tmp_path / name) for name in ("mount/a", "mount/b", "disk/a")]
+    for location in files:
+        storage.write_bytes(location, b"")
+    answered, stamp = threading.Event(), storage.stamp
+    monkeypatch.setattr(storage, "stamp", lambda at: ("/mount/" not in at or answered.wait()) and stamp(at))
+    stamps = Stamps(files, time_limit=2)
+    assert list(stamps) == files[2:]
+    assert stamps.problem(files[1:]) == f"{tmp_path}/mount: its disk has not answered for 2 s"
+    answered.set()
 
 
 def test_only_scratch_folders_without_a_process_are_swept(tmp_path, monkeypatch):

@@ -1,8 +1,10 @@
 import os
+import signal
+import time
 
 import pytest
 
-from pipelines import cluster
+from pipelines import cluster, progress, workers
 from pipelines.errors import LipsyncError
 from pipelines.workers import ATTEMPTS, Backlog, Slot, WorkerLost, run_on_workers, slots
 
@@ -50,5 +52,28 @@ def test_heavy_jobs_go_first_on_one_thread_and_a_lost_worker_costs_at_most_its_j
 @pytest.mark.slow
 @pytest.mark.usefixtures("embedded_ray")
 def test_workers_that_cannot_start_end_the_run_with_the_cause():
-    with pytest.raises(LipsyncError, match="no worker could start: ZeroDivisionError"):
+    with pytest.raises(LipsyncError, match="no worker could start: a bug in lipsync: ZeroDivisionError"):
         list(run_on_workers(lambda: 1 / 0, Backlog(["job"]), [Slot()]))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("embedded_ray")
+def test_a_frozen_worker_and_one_that_waits_for_a_hung_disk_are_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "_SECONDS_OF_GRACE", 2)
+    os.mkfifo(tmp_path / "hung disk")
+
+    def work(job):
+        if not (tried := tmp_path / job).exists():
+            tried.touch()
+            if job == "freezes":
+                os.kill(os.getpid(), signal.SIGSTOP)
+            if job == "hangs":
+                open(tmp_path / "hung disk").close()
+            for _ in range(80):  # progress has no time limit
+                time.sleep(0.1)
+                progress.pulse()
+            return "first try"
+        return "second try"
+
+    results = run_on_workers(lambda: work, Backlog(["freezes", "hangs", "slow"]), [Slot()] * 2, time_limit=3)
+    assert dict(results) == {"freezes": "second try", "hangs": "second try", "slow": "first try"}

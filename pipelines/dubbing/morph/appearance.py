@@ -29,9 +29,10 @@ class Appearance(NamedTuple):
     """The mean RGB round the mouth."""
 
     @classmethod
-    def of(cls, patch: Patch, outline: np.ndarray) -> "Appearance":
+    def of(cls, patch: Patch, outline: np.ndarray, visible: np.ndarray | None = None) -> "Appearance":
         """Measure the mouth in a patch, whose outline is given in the patch's view."""
-        skin = np.array(cv2.mean(patch.rgb)[:3], np.float32).clip(min=1)
+        counted = None if visible is None or visible.max() < 1 else (visible == 1).astype(np.uint8)
+        skin = np.array(cv2.mean(patch.rgb, counted)[:3], np.float32).clip(min=1)
         top, upper, lower, bottom = (
             between_rows(outline[curve], _COLUMNS) for curve in (TOP, UPPER_EDGE, LOWER_EDGE, BOTTOM)
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from pipelines.dubbing.engine import LookAhead
 from pipelines.dubbing.morph.donor import Donor
+from pipelines.dubbing.morph.moustache import without_moustache_errors
 from pipelines.faces.face import Face
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.media.colour import LUMA
@@ -13,6 +14,7 @@ from pipelines.media.colour import LUMA
 MOST_DONORS, MOST_BYTES = 128, 96 * 2**20
 _DONORS_PER_LOOK_AT_THE_EYES = 16
 _CUT_OFF_TOLERATED = 0.05
+_HIDDEN_LIPS_TOLERATED, _LEAST_SHARE_KEPT = 0.03, 0.25
 
 # Differences that count the same between two mouths: opening, width, jaw, fullness, yaw and pitch.
 _TOLERANCES = np.array([0.03, 0.08, 0.2, 0.08, 0.12, 0.1])
@@ -29,17 +31,23 @@ class Bank:
         positions = clear[representatives(rough[clear], most)]
         self.donors: list[Donor] = []
         brightnesses = []
-        for position, picture in zip(positions, look_ahead(positions.tolist()), strict=True):
-            self.donors.append(donor := Donor.cut(picture, face, position, lip_mesh))
+        for cue in look_ahead(positions.tolist()):
+            self.donors.append(donor := Donor.cut(cue, face, lip_mesh))
             if len(self.donors) % _DONORS_PER_LOOK_AT_THE_EYES == 1:
-                skin = donor.patch.rgb.mean(axis=(0, 1), dtype=np.float32) @ LUMA
-                brightnesses.append(face.whites_of_eyes(picture, position) / max(skin, 1))
+                skin = donor.appearance.skin @ LUMA
+                brightnesses.append(face.whites_of_eyes(cue.picture, cue.position) / max(skin, 1))
         self.eye_brightness = float(np.median(brightnesses))
         """Of their whites, as a multiple of the skin's."""
         # A mouth that has left the picture would wipe out those that it is pasted over.
         cut_offs = np.array([donor.cut_off for donor in self.donors])
         whole = cut_offs <= cut_offs.min() + _CUT_OFF_TOLERATED
-        self.donors, positions = list(compress(self.donors, whole)), positions[whole]
+        # Lips that are partly hidden are outlined wrongly, and are used only where all of them are.
+        hidden = np.array([donor.hidden_lips for donor in self.donors])
+        whole &= hidden <= np.quantile(hidden[whole], _LEAST_SHARE_KEPT) + _HIDDEN_LIPS_TOLERATED
+        self.donors, positions = (
+            without_moustache_errors(list(compress(self.donors, whole))),
+            positions[whole],
+        )
         shapes = np.stack([donor.shape for donor in self.donors])
         self.shapes = shapes[squared_distances(rough, rough[positions]).argmin(axis=1)]
         """For each frame of the face, the shape of the donor that stands for it."""

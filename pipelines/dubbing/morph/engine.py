@@ -16,7 +16,7 @@ from pipelines.dubbing.morph.donor import Donor
 from pipelines.dubbing.morph.inside import Inside
 from pipelines.dubbing.morph.selection import Choice, DonorSelector
 from pipelines.dubbing.morph.style import Expressions, PredictedTrack, SpeakingStyle
-from pipelines.dubbing.morph.warp import Mesh, face_box, mouth_box
+from pipelines.dubbing.morph.warp import Mesh, face_box, kept_clear, mouth_box
 from pipelines.faces import mouths
 from pipelines.faces.face import Face
 from pipelines.faces.lip_mesh import LipMesh
@@ -102,17 +102,27 @@ class _Painter:
         return np.append(times, times[-1] + ahead / self._face.rate), np.append(positions, later)
 
     def _paint(self, cue: Cue, choice: Choice, shape: np.ndarray, articulation: np.ndarray) -> Picture:
-        face, (picture, position) = self._face, cue
+        face, (picture, position, occlusion) = self._face, cue
         outline = self._advance(choice, shape, position, float(picture.duration))
         outline[mouths.JAW] = shaping.moved_jaw(face.outlines[position], shape)
         source, target = face.outline_in_view(position), outline @ face.projections[position]
-        box = face_box(source, target)
-        patch = Patch.cut(picture, face.to_views[position], box)
+        box, to_view = face_box(source, target), face.to_views[position]
+        patch = Patch.cut(picture, to_view, box)
         mesh = Mesh(target, box, patch.pixels_per_unit / 2)  # its lips will be covered
-        painted = patch.holding(patch.warped(patch, mesh.onto(patch, mesh.displacements(source))))
+        displacements = mesh.onto(patch, mesh.displacements(source))
+        if occlusion:
+            clearance = occlusion.clearance(patch.from_picture(to_view), patch.size) / patch.pixels_per_unit
+            displacements = kept_clear(displacements, clearance)
+        painted = patch.holding(patch.warped(patch, displacements))
         mouth, mesh = painted.part(mouth_box(target)), Mesh(target, mouth_box(target), patch.pixels_per_unit)
         mask = mesh.onto(mouth, mesh.mouth_mask())
-        mouth.paint(match_light(self._borrowed(mouth, mesh, shape, articulation), mouth.rgb, mask), mask)
+        borrowed, visible = self._borrowed(mouth, mesh, shape, articulation)
+        if occlusion:
+            in_frame = occlusion.visibility(mouth.from_picture(to_view), mouth.size)
+            visible = in_frame if visible is None else visible * in_frame
+        mouth.paint(
+            match_light(borrowed, mouth.rgb, mask, visible), mask if visible is None else mask * visible
+        )
         return patch.pasted(picture, painted.rgb)
 
     def _advance(self, choice: Choice, shape: np.ndarray, position: int, seconds: float) -> np.ndarray:
@@ -129,24 +139,44 @@ class _Painter:
         self._outline = outline
         return outline.copy()
 
-    def _borrowed(self, mouth: Patch, mesh: Mesh, shape: np.ndarray, articulation: np.ndarray) -> np.ndarray:
-        """Return the donors' pixels, bent into the mesh's outline, for each pixel of the mouth's patch."""
+    def _borrowed(
+        self, mouth: Patch, mesh: Mesh, shape: np.ndarray, articulation: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the donors' pixels, bent into the mesh's outline, for each pixel of the mouth's patch.
+
+        The second result is 0 where something hides a donor's face, or None if nothing does.
+        """
+        visible: np.ndarray | None = None
+
+        def warped(
+            donor: Donor, onto: Patch, field: np.ndarray, mask: np.ndarray | None = None
+        ) -> np.ndarray:
+            """Warp a donor, and note what is hidden in the part of it that `mask` will show."""
+            nonlocal visible
+            if donor.visible is not None:
+                hidden = 1 - donor.patch.warped(mouth, mesh.onto(mouth, field), donor.visible).clip(0, 1)
+                if mask is not None:
+                    hidden *= mesh.onto(mouth, mask) > 0
+                visible = np.minimum(1 - hidden, 1 if visible is None else visible)
+            return donor.patch.warped(onto, mesh.onto(onto, field))
 
         def lips(donor: Donor) -> np.ndarray:
-            displacements = mesh.displacements(shaping.without_inner_edges(donor.outline_in_view))
-            return donor.patch.warped(mouth, mesh.onto(mouth, displacements))
+            return warped(
+                donor, mouth, mesh.displacements(shaping.without_inner_edges(donor.outline_in_view))
+            )
 
         surface = mouth.holding(self._surface_fade.mix(lips))
         skin = self._surface_fade.mix(lambda donor: donor.appearance.skin)
         aperture, opening = surface.part(mesh.aperture_box()), shape[mouths.OPENING]
+        inside_mask = mesh.inside_mask()
 
         def inside(donor: Donor) -> np.ndarray:
             kept = shaping.share_of_aperture(donor.shape[mouths.OPENING], opening, self._style.talks)
             displacements = mesh.displacements(donor.outline_in_view, kept, articulation[BITE])
-            layer = aperture.holding(donor.patch.warped(aperture, mesh.onto(aperture, displacements)))
+            layer = aperture.holding(warped(donor, aperture, displacements, inside_mask))
             self._inside.fill(layer, mesh, articulation, donor, kept)
             self._inside.seal(layer, mesh, donor, opening)
             return layer.rgb * (skin / donor.appearance.skin)
 
-        aperture.paint(self._inside_fade.mix(inside), mesh.onto(aperture, mesh.inside_mask()))
-        return surface.rgb
+        aperture.paint(self._inside_fade.mix(inside), mesh.onto(aperture, inside_mask))
+        return surface.rgb, visible

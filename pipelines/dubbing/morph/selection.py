@@ -24,6 +24,7 @@ _INSIDE_JUMP, _INSIDE_DIFFERENCE = 0.8, 2.5
 _SURFACE_JUMP, _SURFACE_DIFFERENCE = 25.0, 8.0
 _NEXT_FRAME_SHARE = 0.3  # the share of that cost which is paid for going to the next frame of the footage
 _BLUR_COST, _ODDNESS_COST = 6.0, 1.4
+_HIDDEN_COST = 40.0  # of a surface that is wholly behind something
 _HIDDEN_TEETH_COST, _BARED_TEETH_COST = 4.0, 6.0  # in an f, and in a vowel that parts them
 # Where most frames of a take are alike, its few talking ones must not seem odd beside them.
 _LEAST_DIFFERENCE, _ODDEST = 0.05, 5.0  # in brightness, and in multiples of the median oddness
@@ -47,6 +48,7 @@ class DonorSelector:
         looks = [donor.appearance for donor in bank.donors]
         lips, insides = np.stack([each.lips for each in looks]), np.stack([each.inside for each in looks])
         self._flaws = _blur_costs(np.array([each.detail for each in looks])) + _oddness_costs(lips)
+        self._hidden_costs = _HIDDEN_COST * np.array([donor.hidden_share for donor in bank.donors])
         is_open = (shapes[:, OPENING] / _SHOWS_UPPER_TEETH).clip(0, 1)
         teeth = is_open * np.array([each.upper_teeth for each in looks])
         self._hidden_teeth_costs = _HIDDEN_TEETH_COST * (1 - teeth / max(teeth.max(), 1e-6))
@@ -66,7 +68,7 @@ class DonorSelector:
         """Choose for the next `count` frames. The rows after those say what the mouth will do later."""
         bites = articulation[:, BITE]
         wanted = np.hstack([shapes, self._contexts[positions]])
-        surface_costs = self._costs(wanted, _SURFACE_TOLERANCES)
+        surface_costs = self._costs(wanted, _SURFACE_TOLERANCES) + self._hidden_costs
         # In an f or a v, the lower lip covers a mouth that is open enough to show its upper teeth.
         wanted[:, OPENING] += bites * _SHOWS_UPPER_TEETH / 2
         inside_costs = self._costs(wanted, _INSIDE_TOLERANCES) + bites[:, None] * self._hidden_teeth_costs

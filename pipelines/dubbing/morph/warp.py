@@ -16,6 +16,7 @@ _UNDER_THE_CHIN = 0.11
 _BESIDE_THE_LIPS = 0.4  # how far the cheeks follow the corners of the mouth
 _MARGIN_BESIDE, _MARGIN_BELOW, _FEATHER = 0.34, 0.3, 0.2
 _INNER_LIP, _LEAST_INNER_LIP, _MOST_INNER_LIP = 0.6, 0.07, 0.12  # a share of a lip, and limits to that
+_SHARE_OF_CLEARANCE = 0.7  # the longest displacement, as a share of the distance to an occluder
 _COLUMNS, _MOST_ROWS = 64, 256
 _UPPER_TEETH, _LOWER_TEETH = 0.45, 0.25  # shares of the aperture that move with a lip, unstretched
 
@@ -130,6 +131,12 @@ class Mesh:
     def _above_jaw(self, bottom: np.ndarray) -> np.ndarray:
         jaw = self._curves[JAW]
         return (jaw - self._ys[:, None]) / (jaw - bottom).clip(min=0.1)
+
+
+def kept_clear(displacements: np.ndarray, clearance: np.ndarray) -> np.ndarray:
+    """Shorten displacements near an occluder, so that no pixel on it moves and no pixel is taken from it."""
+    lengths = np.maximum(cv2.magnitude(*cv2.split(displacements)), 1e-6)
+    return displacements * np.minimum(_SHARE_OF_CLEARANCE * clearance / lengths, 1)[..., None]
 
 
 def ease(values: np.ndarray) -> np.ndarray:

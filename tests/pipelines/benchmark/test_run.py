@@ -9,9 +9,8 @@ from jobs.cli import main
 from pipelines import experiments, registry, storage
 from pipelines.benchmark import promotion
 from pipelines.errors import LipsyncError
-from pipelines.references import _BUILT_IN_FILE
 from tests.browser import browser_page
-from tests.support import cartoon_dataset, read_frames, untrained, write_media
+from tests.support import SHIPPED_LIPS, cartoon_dataset, read_frames, untrained, write_media
 
 AWKWARD = "<b>é & $(1).mp4"
 BENCHMARK = ["--pairs", "list.txt", "--out", "out", "--frechet", "none", "--workers", "1"]
@@ -43,7 +42,7 @@ def stamps():
 def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promoted(
     tmp_path, capsys, monkeypatch
 ):
-    good = registered(_BUILT_IN_FILE, "lips", "dubber")
+    good = registered(SHIPPED_LIPS, "lips", "dubber")
     bad = registered(untrained(tmp_path / "grey.safetensors"), "generator", "dubber@challenger")
     listed = Path("list.txt").read_text()
     Path("broken.mp4").write_text("<html>")
@@ -89,7 +88,7 @@ def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promo
         f".records/{Path(lost).stem}.safetensors",
         lost,
     ]
-    equal = registered(_BUILT_IN_FILE, "lips", "dubber")
+    equal = registered(SHIPPED_LIPS, "lips", "dubber")
     assert main([*promote, equal, "--dry-run"]) == 0
     assert registry.resolved("models:/dubber@champion") == good
     assert main([*promote, equal]) == 0

@@ -1,3 +1,6 @@
+import io
+
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -141,9 +144,33 @@ def test_paths_are_relative_to_a_remote_manifest_too():
         ("m.jsonl", '{"id": "a", "video": "v", "audio": "s"}\n[1]', "line 2: is not one JSON object"),
         ("m.jsonl", '{"id": "a", "video": "v"}', "has no column 'audio'"),
         ("m.parquet", "id,video,audio", "not a Parquet table"),
-        ("m.xlsx", "PK", "save the sheet as CSV"),
+        ("m.xlsx", "PK", "not an Excel workbook"),
+        ("m.ods", "PK", "save it as .xlsx"),
     ],
 )
 def test_what_is_ambiguous_or_unsafe_is_refused(name, content, message, read):
     with pytest.raises(LipsyncError, match=message):
         read(content, name)
+
+
+def test_a_workbook_reads_as_its_csv_would(read):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes, on a sheet of their own"])
+    sheet = book.create_sheet("Catalog")
+    for row in (
+        ["Spring"],
+        [],
+        ["ID", "Video", "Audio", None, "Option quality"],
+        ["007", "é.mp4", "NA", None, 23],
+        [],
+        [8, "b.mp4", "b.wav"],
+    ):
+        sheet.append(row)
+    book.save(content := io.BytesIO())
+    assert read(content.getvalue(), "m.xlsx") == read(
+        "id,video,audio,option_quality\n007,é.mp4,NA,23\n8,b.mp4,b.wav"
+    )
+    book.copy_worksheet(sheet)
+    book.save(content := io.BytesIO())
+    with pytest.raises(LipsyncError, match="several sheets"):
+        read(content.getvalue(), "m.xlsx")

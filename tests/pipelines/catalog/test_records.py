@@ -93,6 +93,16 @@ def test_a_row_of_text_is_redone_when_its_words_its_file_or_its_voice_change(wor
     assert workers["old"](Assess(row.video, [row])).settled == {}
 
 
+def test_emptying_the_audio_cell_does_not_speak_a_transcript_over_the_dub(workers, out, item):
+    workers["old"](item)
+    before, emptied = contents(out), replace(item, audio="", text="Its transcript", voice_name=LOW.name)
+    assert plan(emptied, out).startswith("its audio cell is empty")
+    assert str(workers["old"](emptied)).startswith("its audio cell is empty")
+    assert contents(out) == before
+    os.remove(f"{out}/talk.mp4")
+    assert workers["old"](emptied).voice == LOW.name
+
+
 def test_a_record_of_version_2_is_kept_whole(workers, out, tmp_path):
     shutil.copytree(Path(__file__).with_name("catalog-2"), out)
     for name, size in ((tmp_path / "v.mp4", 10), (tmp_path / "a.wav", 20), (Path(out, "talk.mp4"), 30)):

@@ -9,6 +9,7 @@ import pytest
 
 from jobs.cli import main
 from pipelines import experiments, storage
+from tests import support
 from tests.support import free_port, read_frames, tone, untrained, write_media
 
 AWKWARD = "-épisode 1; $(final) [v2].MP4"
@@ -71,7 +72,8 @@ def test_bad_rows_fail_alone_and_nothing_is_done_twice_or_overwritten(run, talke
     assert (status, table["007"]["status"]) == (1, "kept")
     manifest(f"007,{AWKWARD},de.wav")
     status, table = run("--model", new)
-    assert (status, table["007"]["status"], len(table["007"]["flags"])) == (0, "stale", 1)
+    assert (status, table["007"]["status"]) == (0, "stale")
+    assert table["007"]["flags"][1:] == ["no speech is heard in the sound, so the lips rest"]
     assert Path("out/007.mp4").read_bytes() == approved
     assert run("--model", new, "--redo", "stale")[1]["007"]["status"] == "dubbed"
     assert Path("out/007.mp4").read_bytes() != approved
@@ -131,3 +133,17 @@ def test_a_table_or_page_of_someone_elses_is_not_overwritten(name, run, capsys):
     storage.write_bytes(f"out/{name}", b"mine")
     assert run("--dry-run")[0] == 2
     assert f"{name}: was not written by" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_talking_photograph_is_flagged_and_a_users_own_pipelines_folder_does_no_harm(
+    talker, sentence, speech, listener, tmp_path
+):
+    for name in ("pipelines/__init__.py", "lipsync_models.py"):
+        storage.write_bytes(str(tmp_path / name), b"raise ImportError('not ours')")
+    write_media(tmp_path / "photograph.mp4", [talker[0]] * 75, sentence[None])
+    (tmp_path / "m.csv").write_text(f"id,video,audio\nnarrated,photograph.mp4,{speech}")
+    support.run(support.BIN / "lipsync", "dub-catalog", "m.csv", "--out", "out", cwd=tmp_path)
+    (row,) = pq.read_table(tmp_path / "out/results.parquet").to_pylist()
+    assert row["flags"] == ["the source's voice moves no mouth in view, so the main face is dubbed"]
+    assert "1 to look at" in (tmp_path / "out/report.html").read_text()

@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 import subprocess
 import time
@@ -7,11 +8,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from jobs.cli import main
 from pipelines import storage
-from pipelines.dataset import schema
+from pipelines.dataset import parts, schema
 from pipelines.dataset.sharding import Request, Sharding, shard
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
+from tests.faulty import FaultyExaminer
 from tests.support import BIN, kill_tree, tone, write_media
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("s3", "embedded_ray")]
@@ -98,3 +101,18 @@ def test_a_killed_and_resumed_run_on_s3_equals_an_unbroken_one(tmp_path, footage
 def test_an_output_that_the_workers_cannot_see_is_refused_before_any_work(footage):
     with pytest.raises(LipsyncError, match="cannot see memory://drivers-own"):
         shard(Request(str(footage / "grid/s7"), "memory://drivers-own"))
+
+
+def test_our_bugs_and_a_lack_of_memory_are_not_blamed_on_the_videos(tmp_path, footage, monkeypatch, capfd):
+    for name in ("bbaf2n.mp4", "bbaf3s.mp4"):
+        storage.upload(footage / "grid/s1" / name, str(tmp_path / "videos" / name))
+    arguments = ["shard", str(tmp_path / "videos"), str(tmp_path / "data"), "--workers", "1"]
+    with monkeypatch.context() as patch:
+        patch.setattr(parts, "pickled_examiner", lambda *_: pickle.dumps(FaultyExaminer))
+        assert main(arguments) == 1
+    printed = capfd.readouterr().err
+    assert "bbaf2n.mp4 is left for the next run: a bug in lipsync: KeyError" in printed
+    assert "bbaf3s.mp4 is left for the next run: MemoryError" in printed
+    assert printed.count("Traceback") == 1 and "faulty.py" in printed
+    assert main(arguments) == 0
+    assert len(pq.read_table(tmp_path / "data/clips")) == 2

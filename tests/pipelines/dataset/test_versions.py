@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,9 +17,9 @@ from hypothesis import strategies as st
 from jobs.cli import main
 from lipsync_models.crops import CropSpec
 from pipelines import storage
-from pipelines.dataset import packing, schema
+from pipelines.dataset import packing
 from pipelines.dataset.clips import read_clips
-from pipelines.dataset.curation import Findings
+from pipelines.dataset.curation import Drop, Findings
 from pipelines.dataset.ledger import Entry, Footage, Labels, Rows, read_ledger
 from pipelines.dataset.overview import overview
 from pipelines.dataset.parts import PartMaker
@@ -24,14 +27,13 @@ from pipelines.dataset.publishing import compact
 from pipelines.dataset.sharding import Request, Sharding
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
+from tests.support import spool_rows
 
 
 class WordsAsClips(PartMaker):
-    def _examine(self, video, spool, writer):
-        for word in video.read_bytes().split():
-            row = dict.fromkeys(schema.CLIPS.names, "") | dict.fromkeys(schema.CLIPS.names[-4:], ())
-            row |= {"first_frame": 0, "frames": 100, "source_frames": 100, "crops": word}
-            writer.add(pa.Table.from_pylist([row], schema.CLIPS))
+    def _examine(self, video, spool):
+        lengths = {"first_frame": 0, "frames": 100, "source_frames": 100}
+        spool_rows(spool, [lengths | {"crops": word} for word in video.read_bytes().split()])
         return Findings()
 
 
@@ -203,6 +205,35 @@ def test_of_two_runs_at_once_the_slower_is_refused_and_loses_nothing(project):
     assert project.done == []
 
 
+def test_two_runs_that_publish_in_the_same_moment_lose_no_rows(project, monkeypatch):
+    project.write(a__1_mp4="one", b__2_mp4="two")
+    plans, write, together = [project.plan("a"), project.plan("b")], storage.write_bytes, threading.Barrier(2)
+
+    def write_together(location, content):
+        if location == f"{project.data}/dataset.json":
+            with suppress(threading.BrokenBarrierError):
+                together.wait(2)
+        write(location, content)
+
+    with monkeypatch.context() as patch, ThreadPoolExecutor(2) as threads:
+        patch.setattr(storage, "write_bytes", write_together)
+        errors = [run.exception() for run in [threads.submit(plan.run) for plan in plans]]
+    (refused,) = [folder for folder, error in zip("ab", errors, strict=True) if error]
+    assert words(project.shard(refused)) == ["one", "two"]
+
+
+def test_a_video_that_0_7_0_rejected_for_a_bug_is_tried_again(project, monkeypatch):
+    project.write(a__1_mp4="one")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            WordsAsClips, "_examine", lambda *_: Findings((Drop("cannot be processed", "KeyError", 0),))
+        )
+        plan = Sharding(Request(str(project.folder / "a"), project.data))
+        WordsAsClips(plan._dataset, plan._known, b"", 1)(plan.todo)
+        Sharding(plan._request).run()
+    assert words(project.shard()) == ["one"]
+
+
 def test_a_held_out_video_stays_held_out_under_any_name(project):
     def splits():
         return {word: project.rows("split")[id] for id, word in project.rows().items()}
@@ -248,7 +279,7 @@ def test_a_file_that_cannot_be_read_keeps_its_rows_and_is_tried_again(project):
     project.write(a__1_mp4="edited", a__3_mp4="three")
     plan = Sharding(Request(str(project.folder / "a"), project.data))
     (project.folder / "a/1.mp4").unlink()
-    part = WordsAsClips(plan._dataset, plan._known, b"", 1)(plan.todo)
+    part, _ = WordsAsClips(plan._dataset, plan._known, b"", 1)(plan.todo)
     assert ([each.source for each in part.unread], len(part.visits)) == (["1.mp4"], 1)
     assert words(project.shard()) == ["one", "three", "two"]
     project.write(a__1_mp4="edited")

@@ -6,12 +6,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipelines.dataset import packing, schema
+from pipelines.dataset import packing
 from pipelines.dataset.clips import held_out_clips, read_clips
 from pipelines.dataset.curation import Findings
 from pipelines.dataset.lines import as_lines
@@ -22,20 +21,21 @@ from pipelines.dataset.sharding import Request, Sharding
 from pipelines.dataset.store import Dataset
 from pipelines.dataset.stream import Position, Share
 from pipelines.errors import LipsyncError
+from tests.support import spool_rows
 
 PAUSES = (*range(2003, 2007), *range(2093, 2097))
 
 
 class Scripted(PartMaker):
-    def _examine(self, video, spool, writer):
-        script = json.loads(video.read_text())
+    def _examine(self, video, spool):
+        script, rows = json.loads(video.read_text()), []
         for first, stop in script["clips"]:
             frames = np.arange(first, stop) + script["late"]
             sound = np.repeat(np.where(np.isin(frames, PAUSES), 0, 9000)[:, None], 640, axis=1)
             sound[:, 0] = frames
-            row = dict.fromkeys(schema.CLIPS.names, "") | dict.fromkeys(schema.CLIPS.names[-4:], ())
-            row |= {"first_frame": first, "frames": stop - first, "source_frames": script["frames"]}
-            writer.add(pa.Table.from_pylist([row | {"audio": sound.ravel().astype(np.int16)}], schema.CLIPS))
+            row = {"first_frame": first, "frames": stop - first, "source_frames": script["frames"]}
+            rows.append(row | {"audio": sound.ravel().astype(np.int16)})
+        spool_rows(spool, rows)
         return Findings(corrected_ms=40 * script["late"])
 
 

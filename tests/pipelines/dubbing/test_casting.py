@@ -69,6 +69,15 @@ def test_of_two_moving_mouths_the_one_that_agrees_with_the_sound_is_dubbed():
     assert casting(chewing, talking).contested.all()
 
 
+def test_a_listener_who_laughs_in_a_shot_of_their_own_is_left_alone_and_a_second_speaker_is_not():
+    def second_shot(pace, voice_pace=4.0):
+        people = person(1, range(200), range(200)), person(2, range(200, 300), range(200, 300), pace=pace)
+        return turns(*people, cuts=[200], heard=voice(range(300), voice_pace))[8:]
+
+    assert (second_shot(pace=2.5), second_shot(pace=4.0)) == ("0000", "2222")
+    assert second_shot(pace=2.5, voice_pace=5.5) == "2222"  # the voice is nobody's in view
+
+
 def test_a_silent_grin_in_a_pause_does_not_take_the_turn():
     spoken = np.r_[:75, 200:300]
     speaker, listener = person(1, range(300), spoken), person(2, range(300), range(135, 140))

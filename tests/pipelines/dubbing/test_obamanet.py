@@ -6,14 +6,17 @@ import torch
 
 from lipsync_models import audio, weights
 from lipsync_models.crops import CropSpec
+from lipsync_models.layers import to_faces
 from lipsync_models.mouth_basis import MouthBasis
 from lipsync_models.obamanet import COLUMNS_PER_STEP, ObamaNet, ObamaNetConfig, Shaper
 from lipsync_models.reader import Reader, ReaderConfig
-from pipelines.api import LipsyncError, Script, load_dubber
-from pipelines.dubbing.obamanet import ObamaNetEngine
+from pipelines.api import LipsyncError, Options, Script, load_dubber
+from pipelines.dubbing.obamanet import ANOTHER_FACE, ObamaNetEngine
+from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.face import Face
 from pipelines.faces.keypoints import Keypoints, opening
 from pipelines.media.sound import Sound
+from pipelines.media.video import Video
 from pipelines.references import Model
 from pipelines.speech.spoken import Speech
 from tests.support import changed, psnr, read_frames, write_media
@@ -65,3 +68,21 @@ def test_in_silence_the_lips_are_shut_and_still(tracks_of, plain, tmp_path):
         shapes = ObamaNetEngine(Model(model, "")).shapes(spoken, np.arange(75) / 25)
     assert np.ptp(shapes, axis=0).max() < 1e-6
     assert opening(model.basis().restore(shapes, np.zeros(2))).max() < 1e-4
+
+
+def test_a_face_that_the_model_cannot_redraw_is_put_up_for_review(
+    tracks_of, plain, talker, other_talker, speech, tmp_path, monkeypatch
+):
+    model, (track,) = ObamaNet(config()), tracks_of(plain)
+    model.set_basis(MouthBasis.fit(Keypoints(Face(track)).points, 5))
+    (tmp_path / "obamanet.safetensors").write_bytes(weights.serialise(model))
+    # In place of hours of training, the painter knows one picture of its speaker by heart.
+    crop = next(Video.open(plain).pictures()).sample(crop_transforms(track, CropSpec(96))[0], 96)
+    learnt = to_faces(torch.from_numpy(crop))
+    monkeypatch.setattr(type(model.painter), "forward", lambda _, sketches: learnt.expand_as(sketches))
+    dubber = load_dubber(tmp_path)
+    for frames, doubted in ((talker, False), (other_talker, True)):
+        report = dubber.dub(
+            write_media(tmp_path / "v.mp4", frames[:8]), speech, tmp_path / "out.mp4", Options(length="cut")
+        )
+        assert (ANOTHER_FACE in [review.reason for review in report.review]) == doubted

@@ -15,7 +15,7 @@ from pipelines.api import Dubber, LipsyncError, Options, load_dubber
 from pipelines.dubbing import wav2lip
 from pipelines.dubbing.crops import Crops
 from pipelines.dubbing.engine import Cue, Take
-from pipelines.dubbing.wav2lip import mel_windows, reference_position
+from pipelines.dubbing.wav2lip import mel_windows, reference_positions
 from pipelines.media.sound import Sound
 from pipelines.media.video import Video
 from pipelines.references import Model
@@ -26,7 +26,7 @@ from tests.support import head, psnr, read_frames, tone, write_media
 
 def test_the_reference_is_a_shut_mouth_in_the_usual_pose():
     turned = head(0)[:, [2, 1, 0]] * (1, 1, -1)
-    assert reference_position(np.stack([head(9), turned, head(5), head(0.5), head(7)])) == 3
+    assert reference_positions(np.stack([head(9), turned, head(5), head(0.5), head(7)]))[0] == 3
 
 
 def test_windows_made_in_batches_are_those_of_the_whole_track(speech):

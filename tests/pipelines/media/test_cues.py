@@ -133,3 +133,29 @@ def test_two_voices_in_a_cue_are_two_lines(read):
 def test_a_flawed_file_is_refused_rather_than_read_in_part(read, content, cause):
     with pytest.raises(UnusableFile, match=cause):
         read(content)
+
+
+ASS = r"""[Script Info]
+ScriptType: v4.00+
+
+[Events]
+Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
+Comment: 0,0:00:00.00,0:00:01.00,Default,,0,0,0,,Not shown
+Dialogue: 0,0:00:03.00,0:00:04.50,Default,Anna,0,0,0,,{\an8\i1}Well,\hgood\Nmorning.{a note}
+Dialogue: 1,0:00:03.00,0:00:04.50,Shadow,Anna,0,0,0,,{\blur3}Well,\hgood\Nmorning.
+Dialogue: 0,0:00:01.00,0:00:02.00,Default,,0,0,0,,{\p1}m 0 0 l 9 0 9 9{\p0}Café
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_ass_gives_its_words_once_without_styles_comments_or_drawings(encoding, tmp_path):
+    (path := tmp_path / "a.ass").write_text(ASS, encoding, newline="\r\n")
+    assert read_lines(str(path)) == [Line(1, 2, "Café"), Line(3, 4.5, "Well, good morning.")]
+    path.write_text(ASS.replace("0:00:01.00,0:00:02.00", "soon,0:00:02.00"))
+    with pytest.raises(UnusableFile, match="a subtitle cannot be read"):
+        read_lines(str(path))
+
+
+def test_hard_spaces_are_spaces(tmp_path):
+    (path := tmp_path / "a.srt").write_text("1\n00:00:00,100 --> 00:00:02,900\n\\h\\hGood\\hmorning.\n")
+    assert read_lines(str(path)) == [Line(0.1, 2.9, "Good morning.")]

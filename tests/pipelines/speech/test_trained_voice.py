@@ -14,6 +14,7 @@ from pipelines.media.sound import Sound
 from pipelines.speech import vocoder
 from pipelines.speech.trained_voice import TrainedVoice
 from pipelines.training.voice_task import spoken_frames
+from tests.support import tone, write_media
 
 
 def voice_of(alphabet, longest_text=12):
@@ -103,3 +104,9 @@ def test_a_registered_voice_speaks_by_its_alias_and_as_an_mlflow_model(tmp_path)
         model = mlflow.pyfunc.load_model("models:/v@best")
     (seconds,) = model.predict({"text": ["Abba. Ba!"], "outfile": [str(tmp_path / "said.wav")]}).seconds
     assert 0.5 < seconds < Sound.open(tmp_path / "said.wav").measured_seconds() < seconds + 0.3
+    model.predict({"text": ["Ab."], "outfile": [str(tmp_path / "said.wav")]})
+    master = write_media(tmp_path / "master.wav", sound=tone(3))
+    with pytest.raises(Exception, match=r"master.wav: was not written by lipsync"):
+        model.predict({"text": ["Ab."], "outfile": [str(master)]})
+    model.predict({"text": ["Ab."], "outfile": [str(master)]}, {"overwrite": True})
+    assert Sound.open(master).measured_seconds() < 3

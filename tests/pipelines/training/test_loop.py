@@ -39,6 +39,13 @@ def test_the_expert_learns_to_tell_sync_on_held_out_clips(cartoons):
     assert last.saved.samples_png.startswith(b"\x89PNG")
 
 
+def test_the_occlusion_model_learns_to_find_what_is_drawn_in_front(cartoons, tmp_path):
+    with pytest.raises(LipsyncError, match="shard again with --crop-size 128"):
+        reports("occlusion", cartoons, steps=1)
+    last = reports("occlusion", cartoon_dataset(tmp_path, size=128, frames=6), steps=100, batch_size=8)[-1]
+    assert last.metrics["val_iou"] > 0.3
+
+
 def test_the_lips_learn_from_footage_alone_and_the_result_dubs(cartoons, tmp_path):
     last = reports("lips", cartoons, steps=40, batch_size=2, synthetic_minutes=0)[-1]
     assert last.metrics["val_opening_correlation"] > 0.35

@@ -66,7 +66,9 @@ def test_an_f_parts_the_lips_a_little_and_thins_them():
 def donor(position, opening, lips=0.0, detail=1.0, teeth=0.5):
     noise = np.random.default_rng(position).normal(0, 0.02, (2, 400))
     looks = Appearance(noise[0] + lips, noise[1] + teeth, detail, teeth, np.ones(3))
-    return SimpleNamespace(position=position, shape=own_shapes([opening])[0], appearance=looks)
+    return SimpleNamespace(
+        position=position, shape=own_shapes([opening])[0], appearance=looks, hidden_share=0
+    )
 
 
 def chosen(donors, opening, bite=0.0, expressions=NEUTRAL, width=0.0):

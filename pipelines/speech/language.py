@@ -1,0 +1,64 @@
+"""Noticing that a text is in another language than its voice, which would read it as gibberish."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+
+class Language(NamedTuple):
+    name: str
+    voice: str
+    """One of Piper's."""
+
+
+LANGUAGES = {
+    "ca": Language("Catalan", "ca_ES-upc_ona-medium"),
+    "cs": Language("Czech", "cs_CZ-jirka-medium"),
+    "cy": Language("Welsh", "cy_GB-gwryw_gogleddol-medium"),
+    "da": Language("Danish", "da_DK-talesyntese-medium"),
+    "de": Language("German", "de_DE-thorsten-medium"),
+    "en": Language("English", "en_US-ljspeech-medium"),
+    "es": Language("Spanish", "es_ES-davefx-medium"),
+    "fi": Language("Finnish", "fi_FI-harri-medium"),
+    "fr": Language("French", "fr_FR-siwis-medium"),
+    "hu": Language("Hungarian", "hu_HU-anna-medium"),
+    "id": Language("Indonesian", "id_ID-news_tts-medium"),
+    "is": Language("Icelandic", "is_IS-salka-medium"),
+    "it": Language("Italian", "it_IT-paola-medium"),
+    "lv": Language("Latvian", "lv_LV-aivars-medium"),
+    "nl": Language("Dutch", "nl_NL-mls-medium"),
+    "no": Language("Norwegian", "no_NO-talesyntese-medium"),
+    "pl": Language("Polish", "pl_PL-gosia-medium"),
+    "pt": Language("Portuguese", "pt_BR-faber-medium"),
+    "ro": Language("Romanian", "ro_RO-mihai-medium"),
+    "ru": Language("Russian", "ru_RU-irina-medium"),
+    "sk": Language("Slovak", "sk_SK-lili-medium"),
+    "sl": Language("Slovenian", "sl_SI-artur-medium"),
+    "sv": Language("Swedish", "sv_SE-nst-medium"),
+    "sw": Language("Swahili", "sw_CD-lanfrica-medium"),
+    "tr": Language("Turkish", "tr_TR-dfki-medium"),
+    "vi": Language("Vietnamese", "vi_VN-vais1000-medium"),
+}
+
+_CHARACTERS_READ = 4000
+_LEAST_PROBABILITY, _LEAST_ODDS = 0.6, 400  # of the other language, and of that against the voice's own
+_SURE = 0.99  # for a language that has no voice here; many rare ones resemble a few words of a common one
+
+
+def other_language(text: str, own: str) -> str | None:
+    """Return the code of a text's language, if that is surely not `own`. A few words are seldom enough."""
+    ranking = _identifier().rank(text[:_CHARACTERS_READ].lower())
+    (best, probability), probabilities = ranking[0], dict(ranking)
+    if own not in probabilities or probability < (_LEAST_PROBABILITY if best in LANGUAGES else _SURE):
+        return None
+    return best if probability > _LEAST_ODDS * probabilities[own] else None
+
+
+def name_of(code: str) -> str:
+    return LANGUAGES[code].name if code in LANGUAGES else f"the language with the code {code!r}"
+
+
+@cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

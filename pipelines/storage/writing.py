@@ -1,0 +1,112 @@
+"""Writing files so that each appears whole or not at all."""
+
+import fcntl
+import hashlib
+import mimetypes
+import os
+import socket
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pipelines.errors import UnusableFile
+from pipelines.progress import pulse
+from pipelines.scratch import scratch_folder
+from pipelines.storage.clients import filesystem, retried
+from pipelines.storage.files import Pulsing
+from pipelines.storage.locations import absolute, is_local, name_of, suffix_of
+
+_ABANDONED_AFTER_SECONDS = 12 * 3600
+_THIS_MACHINE = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]
+_BYTES_AT_ONCE = 2**22
+# Python knows the others on every system.
+_CONTENT_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".m4v": "video/mp4",
+    ".mkv": "video/x-matroska",
+    ".parquet": "application/vnd.apache.parquet",
+}
+
+
+def write_bytes(location: str, content: bytes) -> None:
+    with publishing(location) as draft:
+        draft.write_bytes(content)
+
+
+@contextmanager
+def publishing(location: str) -> Iterator[Path]:
+    """A local draft to write. It appears at `location` whole, or on any error not at all."""
+    if not is_local(location):
+        filesystem(location)  # an unknown scheme fails before the work
+        with scratch_folder() as folder:
+            yield folder / "draft"
+            upload(folder / "draft", location)
+        return
+    path = Path(absolute(location))
+    draft = path.with_name(f".{_THIS_MACHINE}{uuid.uuid4().hex[len(_THIS_MACHINE) :]}.draft")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with _locked(draft) as descriptor:  # a folder that cannot be written to fails before the work
+            yield draft
+            os.fsync(descriptor)  # or a machine that loses power could keep the name without the content
+            draft.replace(path)
+    except OSError as error:
+        if error.filename != str(draft):
+            raise
+        raise OSError(error.errno, error.strerror, location) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(draft: Path) -> Iterator[int]:
+    """Create a draft, and hold a lock on it which tells other processes that it is in use."""
+    while True:
+        with draft.open("a+b") as file:
+            with suppress(OSError):  # where there are no locks, drafts are swept by their age
+                fcntl.flock(file, fcntl.LOCK_SH)
+            if draft.exists():  # or another process has swept it away before it was locked
+                yield file.fileno()
+                return
+
+
+def upload(path: Path, location: str) -> None:
+    """It appears whole or not at all."""
+    _put(location, path)
+
+
+@retried
+def _put(location: str, path: Path) -> None:
+    if is_local(location):
+        with publishing(location) as draft, path.open("rb") as source, draft.open("wb") as target:
+            while block := source.read(_BYTES_AT_ONCE):
+                target.write(block)
+                pulse()
+        return
+    fs, remote = filesystem(location)
+    content_type = _CONTENT_TYPES.get(suffix_of(location)) or mimetypes.guess_type(name_of(location))[0]
+    headers = {"ContentType": content_type} if content_type and "s3" in fs.protocol else {}
+    try:
+        fs.put_file(str(path), remote, callback=Pulsing(), **headers)
+    except FileNotFoundError as error:
+        raise UnusableFile(location, "cannot be written", str(error)) from error
+
+
+def remove_abandoned_drafts(folder: str) -> None:
+    """Remove the drafts that killed processes left in a folder."""
+    if is_local(folder):
+        for draft in Path(absolute(folder)).glob("." + "[0-9a-f]" * 32 + ".draft"):
+            with suppress(OSError):
+                _remove_if_abandoned(draft)
+
+
+def _remove_if_abandoned(draft: Path) -> None:
+    """Locks do not reach between machines on every shared disk, so another's draft goes only by its age."""
+    if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+        draft.unlink()
+    elif draft.name.startswith(f".{_THIS_MACHINE}"):
+        with draft.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            draft.unlink()

@@ -1,0 +1,52 @@
+import struct
+import wave
+
+import numpy as np
+import pytest
+
+from pipelines.errors import UnusableFile
+from pipelines.media.sound import Sound
+from tests.support import write_media
+
+NOISE = np.random.default_rng(0).uniform(-0.3, 0.3, (1, 48_000))
+
+
+def wav(path, samples):
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, 16_000, 0, "NONE", ""))
+        file.writeframes((samples * 32768).astype(np.int16).tobytes())
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.mp3", "a.flac"])
+def test_a_file_that_is_cut_off_is_refused_where_it_breaks(name, tmp_path):
+    path = write_media(tmp_path / name, sound=NOISE)
+    assert Sound.open(path).measured_seconds() == pytest.approx(3, abs=0.1)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    with pytest.raises(UnusableFile, match=rf"{name}: sound is .*breaks at 2\.\d\d s"):
+        Sound.open(path).measured_seconds()
+
+
+@pytest.mark.parametrize("stated", [0, 16_000, 0x7FFF_F000, 0x7FFF_FFFF, 0x8000_0000, 0xFFFF_FFFF])
+def test_a_wav_whose_header_states_no_true_length_is_read_whole(stated, tmp_path):
+    content = bytearray(wav(path := tmp_path / "a.wav", NOISE))
+    struct.pack_into("<I", content, 4, min(stated + 36, 0xFFFF_FFFF))
+    struct.pack_into("<I", content, 40, stated)
+    path.write_bytes(content)
+    assert Sound.open(path).mono(16_000) == pytest.approx(NOISE[0], abs=1e-4)
+
+
+@pytest.mark.parametrize("edges", [[16_000, 32_000], [801, 1600, 47_000]])
+def test_wavs_that_were_joined_with_cat_are_read_as_one(edges, tmp_path):
+    path = tmp_path / "joined.wav"
+    path.write_bytes(b"".join([wav(path, part) for part in np.split(NOISE[0], edges)]))
+    assert Sound.open(path).mono(16_000) == pytest.approx(NOISE[0], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "tail", [b"LIST" + struct.pack("<I", 5004) + b"INFO" + b"x" * 5000, b"ID3\4" + b"x" * 5000, bytes(5000)]
+)
+def test_tags_and_padding_after_the_samples_are_not_sound(tail, tmp_path):
+    path = tmp_path / "a.wav"
+    path.write_bytes(wav(path, NOISE) + tail)
+    assert Sound.open(path).measured_seconds() == 3

@@ -1,0 +1,81 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from jobs.cli import main
+from pipelines import storage
+from pipelines.storage import leases
+from pipelines.training.run_folder import RunFolder, RunRecord
+
+HOLD = (
+    "import sys; from pipelines import storage\nwith storage.leased(sys.argv[1]): print(flush=True); input()"
+)
+
+
+@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
+def folder(request, tmp_path):
+    if request.param == "local":
+        return str(tmp_path / "run")
+    request.getfixturevalue("s3")
+    return f"s3://bucket/{tmp_path.name}"
+
+
+@pytest.fixture
+def holder(folder):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOLD, folder], **pipes) as process:
+        process.stdout.readline()
+        yield process
+        process.kill()
+
+
+def test_a_second_train_is_refused_and_a_killed_one_needs_no_unlocking(folder, holder, capsys):
+    arguments = ["train", "expert", "--data", "nowhere", "--out", folder]
+    assert main(arguments) == 2
+    assert "is in use by another command" in capsys.readouterr().err
+    holder.kill()
+    holder.wait()
+    assert main(arguments) == 2
+    assert "nowhere: not a dataset" in capsys.readouterr().err
+    assert not storage.list_files(folder)
+
+
+def test_a_lease_that_is_no_longer_renewed_is_taken_over(folder, holder, monkeypatch):
+    os.kill(holder.pid, signal.SIGSTOP)  # as a machine that is lost, whose process cannot be asked
+    monkeypatch.setattr(leases, "_SECONDS_TO_EXPIRE", 1)
+    with storage.leased(folder) as lease:
+        lease.require()
+
+
+def test_a_run_that_has_lost_its_lease_writes_nothing(folder):
+    with storage.leased(folder) as lost:
+        storage.remove_file(storage.join(folder, leases.LEASE))
+        with storage.leased(folder):
+            with pytest.raises(storage.FolderInUse, match="taken over"):
+                RunFolder(folder, lost).write_record(RunRecord({}, ""))
+            assert list(storage.list_files(folder)) == [leases.LEASE]
+
+
+def test_of_many_that_start_together_one_holds_it_at_a_time(folder, monkeypatch):
+    monkeypatch.setattr(leases, "_SECONDS_BETWEEN_LOOKS", 0.01)
+    start, holders, most = threading.Barrier(4), [], []
+
+    def hold(_):
+        start.wait()
+        with suppress(storage.FolderInUse), storage.leased(folder, wait=True) as lease:
+            lease.require()
+            holders.append(lease)
+            time.sleep(0.05)
+            most.append(len(holders))
+            holders.remove(lease)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(hold, range(4)))
+    assert most == [1] * 4
