@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from pipelines import chatter
 from pipelines.errors import InternalError, classified, log_traceback
 from pipelines.interrupts import SECONDS_TO_CLEAR_UP, on_interrupt
-from pipelines.redaction import redacted
+from pipelines.redaction import redacted, remembered
 
 DONE, SOME_FAILED, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
 STARTED = time.time()
@@ -94,7 +94,7 @@ def configure(parser: argparse.ArgumentParser, job: ModuleType) -> None:
 
 
 def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None = None) -> int:
-    args = parser.parse_args(arguments)
+    args = parser.parse_args(list(map(remembered, sys.argv[1:] if arguments is None else arguments)))
     if args.verbose:
         os.environ[chatter.VARIABLE] = "1"
     if not chatter.wanted():

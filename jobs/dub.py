@@ -84,6 +84,8 @@ def _what_is_heard(args: argparse.Namespace) -> "str | Script":
 
 
 def _remarks(report: "Report", options: Options) -> list[str]:
+    from pipelines.dubbing.report import NOT_CARRIED
+
     lines = [f"{count} frames are passed through: {reason}" for reason, count in report.frames_passed.items()]
     if report.frames_added and report.video_seconds:  # a still picture has nothing to bounce
         verb = "loops" if options.length == "loop" else "bounces"
@@ -94,7 +96,7 @@ def _remarks(report: "Report", options: Options) -> list[str]:
         lines.append(f"the sound outlasts the video, and its last {lost:.1f} s are cut")
     lines += [f"{option} changes nothing: {reason}" for option, reason in report.options_ignored.items()]
     lines += report.notes
-    lines += [f"not carried over from the source: {thing}" for thing in report.not_carried]
+    lines += [f"{NOT_CARRIED}: {thing}" for thing in report.not_carried]
     if report.unfit_lines:
         lines.append(f"warning: speech does not fit its subtitle's time at {clocks(report.unfit_lines)}")
     if report.annotations_skipped:

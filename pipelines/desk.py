@@ -17,7 +17,7 @@ class Desk:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.locations: dict[Path, str] = {}
-        self._stamps: dict[str, str] = {}
+        self._versions: dict[str, str] = {}
         self.fetch, self.digest = cache(self._fetch), cache(self._digest)
 
     def place_for(self, location: str) -> Path:
@@ -33,8 +33,8 @@ class Desk:
 
     def require_unchanged(self) -> None:
         """Call this before storing a result. Local files are read where they lie, and more than once."""
-        for location, stamp in self._stamps.items():
-            storage.require_unchanged(location, stamp)
+        for location, version in self._versions.items():
+            storage.require_unchanged(location, version)
 
     def failure(self, error: Exception) -> LipsyncError:
         """Return an error of the job as one of the three kinds, with the locations that the user knows."""
@@ -49,7 +49,7 @@ class Desk:
 
     def _fetch(self, location: str) -> Path:
         if storage.is_local(location):
-            self._stamps[location] = storage.stamp(location)
+            self._versions[location] = storage.version_of(location)
             return Path(location)
         storage.download(location, path := self.place_for(location))
         return path

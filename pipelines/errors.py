@@ -2,9 +2,15 @@
 
 import logging
 import os
+import re
 import traceback
 
 from pipelines.redaction import redacted
+
+# Torch, OpenCV and LiteRT say so only in their messages.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|insufficient memory|bad_alloc", re.IGNORECASE
+)
 
 _log = logging.getLogger(__name__)
 
@@ -46,7 +52,7 @@ def classified(error: Exception) -> LipsyncError:
     """Turn any error into one of the three kinds, which can be sent to another process with its traceback."""
     if isinstance(error, LipsyncError):
         result = error
-    elif isinstance(error, OSError | MemoryError) or type(error).__name__ == "OutOfMemoryError":  # torch's
+    elif isinstance(error, OSError | MemoryError) or _OUT_OF_MEMORY.search(str(error)):
         result = LostResource(one_line(error))
     else:
         result = InternalError(f"a bug in lipsync: {one_line(error)}")

@@ -16,7 +16,7 @@ from platformdirs import user_data_path
 
 from pipelines import chatter, cluster, storage
 from pipelines.errors import LipsyncError, one_line
-from pipelines.redaction import redacted
+from pipelines.redaction import redacted, remembered
 from pipelines.scratch import scratch_folder
 
 if TYPE_CHECKING:  # it takes seconds to import, which a plan need not pay
@@ -33,7 +33,7 @@ def store_uri() -> str:
 
 
 def shown_store() -> str:
-    return redacted(store_uri())
+    return redacted(remembered(store_uri()))
 
 
 def refuse_disposable_store() -> None:
@@ -59,7 +59,7 @@ def using_store() -> Iterator["MlflowClient"]:
     refuse_disposable_store()
     if folder := _store_folder():
         os.makedirs(folder, exist_ok=True)
-    mlflow.set_tracking_uri(store_uri())
+    mlflow.set_tracking_uri(remembered(store_uri()))
     # The causes are left out, because they quote the URI with its password.
     try:
         yield mlflow.MlflowClient()

@@ -12,11 +12,10 @@ from typing import Any
 
 from pipelines import progress
 from pipelines.errors import InternalError, LipsyncError, LostResource, classified
-from pipelines.workers import ATTEMPTS
+from pipelines.workers import ATTEMPTS, LEAST_SECONDS_TO_START
 
 _ALIVE, _DONE, _FAILED = range(3)
 _KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
-_LEAST_SECONDS_TO_START = 300
 
 
 class BrokeItsProcess(LipsyncError):
@@ -67,7 +66,7 @@ class Isolated:
             )
         try:
             self._pipe.send((self._maker, self._time_limit))
-            self._reply(max(self._time_limit, _LEAST_SECONDS_TO_START))
+            self._reply(max(self._time_limit, LEAST_SECONDS_TO_START))
         except (EOFError, ConnectionError, TimeoutError) as error:
             status = self.stop(patience=5)
             raise LostResource(f"a process to read videos could not start (status {status})") from error

@@ -13,8 +13,8 @@ from lipsync_models.layers import lower_half, to_faces
 from lipsync_models.reader import Reader
 from pipelines import storage
 from pipelines.api import Dubber, LipsyncError, Options, Script, load_dubber, load_voice
-from pipelines.dubbing.overwriting import SYNTHETIC_MARK, refuse_foreign_output
-from pipelines.media.sound_files import add_comment
+from pipelines.dubbing.overwriting import refuse_foreign_output
+from pipelines.media.seal import seal
 from pipelines.speech.narration import narrate
 from pipelines.speech.script import read_script
 
@@ -47,7 +47,7 @@ class LipsyncModel(mlflow.pyfunc.PythonModel):
                 refuse_foreign_output(row.outfile)
             with storage.publishing(row.outfile) as draft:
                 spoken = narrate(read_script(Script(row.text), voice).lines, voice, draft, lambda: None)
-                add_comment(draft, f"{SYNTHETIC_MARK}speech made from text by lipsync ({voice.name})")
+                seal(draft, "wav")
             results.append({"outfile": row.outfile, "seconds": spoken[-1].end})
         return pd.DataFrame(results)
 

@@ -17,6 +17,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 ATTEMPTS = 3
+LEAST_SECONDS_TO_START = 300
 
 _SECONDS_BETWEEN_CHECKS = 2
 _SECONDS_OF_GRACE = 20  # beyond a time limit: a busy node answers late, and storage pauses between its tries
@@ -86,7 +87,8 @@ class _Post(Generic[Job]):
     failed_starts: int = 0
     check: Any = None
     """The call that asks the actor how long ago it made progress, until that is answered."""
-    progressed_at: float = math.inf
+    progressed_at: float | None = None
+    """It is None while the actor waits for a place in the cluster, which has no time limit."""
 
     def is_stuck(self, time_limit: float) -> bool:
         """A frozen worker does not answer, and one that waits for a hung disk answers that it is idle."""
@@ -94,10 +96,11 @@ class _Post(Generic[Job]):
 
         if self.check and ray.wait([self.check], timeout=0)[0]:
             with suppress(ray.exceptions.RayError):  # its job's own call reports that
-                self.progressed_at = max(self.progressed_at, time.monotonic() - ray.get(self.check))
+                self.progressed_at = max(self.progressed_at or 0, time.monotonic() - ray.get(self.check))
             self.check = None
         self.check = self.check or self.actor.seconds_without_progress.remote()
-        return time.monotonic() - self.progressed_at > time_limit + _SECONDS_OF_GRACE
+        limit = time_limit + _SECONDS_OF_GRACE if self.entry else max(time_limit, LEAST_SECONDS_TO_START)
+        return self.progressed_at is not None and time.monotonic() - self.progressed_at > limit
 
 
 def run_on_workers(
@@ -122,6 +125,7 @@ def run_on_workers(
     def fill(post: _Post[Job]) -> None:
         resources = {"num_cpus": post.slot.cpus, "num_gpus": post.slot.gpus}
         post.actor, post.check = actors.options(**resources, max_concurrency=2).remote(post.slot), None
+        post.progressed_at = None
         calls[post.actor.start.remote(maker)] = post
 
     try:
@@ -184,7 +188,7 @@ class _Watch:
             if time.monotonic() - self._checked_at >= _SECONDS_BETWEEN_CHECKS:
                 self._checked_at = time.monotonic()
                 for call in waiting:
-                    if calls[call].entry and calls[call].is_stuck(self._time_limit):
+                    if calls[call].is_stuck(self._time_limit):
                         stuck = WorkerLost(f"it made no progress for {self._time_limit:g} s")
                         return calls.pop(call), _Failed(stuck)
             if done:

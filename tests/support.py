@@ -43,6 +43,8 @@ _SOUND_CODECS = {
     ".flac": "flac",
     ".flv": "aac",
     ".aiff": "pcm_s16be",
+    ".au": "pcm_s16be",
+    ".opus": "libopus",
 }
 _ENCODER_OPTIONS = {
     "libx264": {"crf": "12", "preset": "ultrafast"},

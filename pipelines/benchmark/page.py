@@ -9,7 +9,7 @@ from pipelines import pages, storage
 from pipelines.benchmark.pairs import Category
 from pipelines.benchmark.results import Results, Row, Summary
 from pipelines.benchmark.systems import REAL
-from pipelines.dubbing.delivery import SYNTHETIC
+from pipelines.dubbing.overwriting import SYNTHETIC
 from pipelines.media.preview import preview
 from pipelines.scratch import scratch_folder
 

@@ -12,6 +12,7 @@ from typing import Any
 from pipelines import storage
 from pipelines.dubbing.options import LABEL, MP4_CODECS, Options
 from pipelines.errors import LipsyncError
+from pipelines.redaction import redacted, remembered
 from pipelines.speech.script import is_timed, names_subtitles, tidied
 from pipelines.speech.synthesis import is_path
 from pipelines.tables import Table, read_table
@@ -185,8 +186,12 @@ def _resolve(path: str, folder: str) -> str:
     if not path:
         return ""
     if _NOT_TEXT.search(path):
-        raise LipsyncError(f"the path {path!r} has a line break or a control character in it")
+        shown = redacted(remembered(path))
+        raise LipsyncError(f"the path {shown!r} has a line break or a control character in it")
     if "://" in path or path.startswith(("/", "~/")):
         return storage.absolute(path)
     scheme, separator, base = folder.rpartition("://")
-    return scheme + separator + posixpath.normpath(posixpath.join(base, path.replace("\\", "/")))
+    path = path.replace("\\", "/")
+    if storage.is_web(folder):  # or it would begin a fragment
+        path = path.replace("#", "%23")
+    return scheme + separator + posixpath.normpath(posixpath.join(base, path))

@@ -45,7 +45,8 @@ def make_plan(
     time_limit: float | None = None,
 ) -> Plan:
     # Outputs are listed before records, which are written before them.
-    outputs = Stamps((records.output_location(folder, item.id) for item in items), trust_listings=True)
+    locations = (records.output_location(folder, item.id) for item in items)
+    outputs = Stamps(locations, trust_listings=True, time_limit=time_limit)
     known = _known_records(folder, {item.id for item in items})
     inputs = (location for item in items for location in item.inputs if not item.problem)
     stamps = Stamps(inputs, time_limit=time_limit)

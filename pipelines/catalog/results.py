@@ -12,7 +12,7 @@ from pipelines import storage
 from pipelines.catalog import records
 from pipelines.catalog.manifest import Item
 from pipelines.catalog.records import Figures, Record
-from pipelines.dubbing.report import ANNOTATION, REPEATING, UNFIT
+from pipelines.dubbing.report import ANNOTATION, NOT_CARRIED, REPEATING, UNFIT
 from pipelines.errors import UnusableFile
 from pipelines.progress import clocks
 from pipelines.redaction import redacted
@@ -64,7 +64,11 @@ class Thresholds:
             flags.append(f"speech does not fit its subtitle's time at {clocks(figures.unfit_lines)}")
         for start, end, reason in review:
             is_a_moment = reason in REPEATING.values() and end - start < _LONGEST_UNFLAGGED_REPEAT_SECONDS
-            if not is_a_moment and not reason.startswith((UNFIT, ANNOTATION)) and reason not in flags:
+            if (
+                not is_a_moment
+                and not reason.startswith((UNFIT, ANNOTATION, NOT_CARRIED))
+                and reason not in flags
+            ):
                 flags.append(reason)
         return flags
 

@@ -75,13 +75,15 @@ class Catalog:
         request, manifest = self._request, storage.absolute(self._request.manifest)
         facts = {"Folder": self._folder, "Manifest": manifest, "Model": self.model.name}
         facts["Sync scored by"] = scorer = self._scorer()
+        self._in_time(self._folder, self._refuse_foreign_files)  # hours may have passed
         files = {
             results.TABLE: results.table_bytes(rows),
             page.PAGE: page.page_bytes(rows, self._folder, facts, request.link_base),
         }
-        self._in_time(self._folder, self._refuse_foreign_files)  # hours may have passed
         for name, content in files.items():
-            storage.write_bytes(storage.join(self._folder, name), content)
+            self._in_time(
+                self._folder, partial(storage.write_bytes, storage.join(self._folder, name), content)
+            )
         planning.write_index(self._folder, self.plan.done.values())
         parameters = {
             "manifest": manifest,
@@ -165,7 +167,7 @@ class Catalog:
                 else:
                     self.plan.done[item.id] = outcome
                 bar.update()
-        self._confirm(items)
+        self._in_time(folder, partial(self._confirm, items))
 
     def _confirm(self, items: list[Item]) -> None:
         """A node that joined after the first check may have written to a disk of its own."""

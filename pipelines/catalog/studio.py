@@ -11,7 +11,7 @@ from pipelines.catalog.records import Figures
 from pipelines.catalog.worker import Made
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Options
-from pipelines.dubbing.report import ANNOTATION, UNFIT, Review
+from pipelines.dubbing.report import ANNOTATION, NOT_CARRIED, UNFIT, Review
 from pipelines.dubbing.turns import Hear
 from pipelines.dubbing.video import Dubber
 from pipelines.errors import UnusableFile
@@ -78,6 +78,8 @@ class Studio:
             report.annotations_skipped if report.voice else None,
         )
         review = sorted((review.start, review.end, review.reason) for review in _worth_keeping(report.review))
+        if report.not_carried:
+            review.append((0, report.video_seconds or 0, f"{NOT_CARRIED}: {'; '.join(report.not_carried)}"))
         return Made(
             figures,
             review,

@@ -11,7 +11,7 @@ from pathlib import Path
 from pipelines import storage
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Location, Options, report_location
-from pipelines.dubbing.overwriting import SYNTHETIC_MARK, refuse_foreign_output, refuse_foreign_report
+from pipelines.dubbing.overwriting import SYNTHETIC, refuse_foreign_output, refuse_foreign_report
 from pipelines.dubbing.painting import Shown
 from pipelines.errors import UnusableFile
 from pipelines.media.closed_captions import can_carry_captions
@@ -23,8 +23,6 @@ from pipelines.media.sound import Sound
 from pipelines.media.subtitles import refuse_unkeepable_subtitles
 from pipelines.media.video import Video
 from pipelines.media.writer import Contents, refuse_unkeepable_sound, writing
-
-SYNTHETIC = f"{SYNTHETIC_MARK}lips redrawn by lipsync"
 
 _COMPARISON_QUALITY = 20
 
@@ -66,7 +64,7 @@ class Delivery(ExitStack):
     def refuse_foreign_files(self) -> None:
         if not self._options.overwrite:
             for name in filter(None, (self._outfile, self._comparison)):
-                refuse_foreign_output(name)
+                refuse_foreign_output(name, report_location(self._outfile))
             refuse_foreign_report(report_location(self._outfile))
 
     def plan(self, video: Video) -> None:

@@ -6,23 +6,26 @@ from pathlib import Path
 from typing import Any
 
 from pipelines import storage
-from pipelines.dubbing.options import report_location
 from pipelines.errors import UnusableFile
 from pipelines.media.container import open_media
 from pipelines.media.inventory import tags_of
+from pipelines.media.seal import SEAL_BYTES, seal_for
 
-SYNTHETIC_MARK = "Synthetic: "
-"""The comment tag of every output begins with this."""
+SYNTHETIC = "Synthetic: lips redrawn by lipsync"
+"""The comment tag of every video begins with this."""
 
 _LARGEST_REPORT = 2**26
 
 
-def refuse_foreign_output(location: str) -> None:
-    """Refuse a video or sound file that lipsync did not write, or that was changed since."""
-    if not (size := _size_of(location)):
+def refuse_foreign_output(location: str, report: str | None = None) -> None:
+    """Refuse a video or a sound file that lipsync did not write, or that was changed since.
+
+    Videos of 0.7.0 have no seal. They are known by their comment, and by a `report` of that release.
+    """
+    if not (size := _size_of(location)) or _is_sealed(location, size):
         return
-    stated_size = (_own_report(report_location(location)) or {}).get("output_bytes")
-    if not _has_our_mark(location) or stated_size not in (None, size):
+    earlier_report = _own_report(report) if report else None
+    if not earlier_report or "not_carried" in earlier_report or not _has_our_comment(location):
         raise _foreign(location)
 
 
@@ -43,18 +46,22 @@ def _size_of(location: str) -> int:
 
 
 @storage.retried
-def _has_our_mark(location: str) -> bool:
+def _is_sealed(location: str, size: int) -> bool:
+    with storage.open_file(location, block_size=2**16) as file:
+        file.seek(max(size - SEAL_BYTES, 0))
+        return file.read() == seal_for(size)
+
+
+@storage.retried
+def _has_our_comment(location: str) -> bool:
     with (
         suppress(UnusableFile),
         storage.open_file(location, block_size=2**18) as file,
         open_media(Path(storage.name_of(location)), file) as media,
     ):
-        comment = tags_of(media).get("comment", "")
         # An editor that encodes a dub again may keep its comment, but names its encoder, which we do not.
-        encoded_again = any(
-            name.lower() == "encoder" for stream in media.streams.video for name in stream.metadata
-        )
-        return comment.startswith(SYNTHETIC_MARK) and "lipsync" in comment and not encoded_again
+        names = {name.lower() for stream in media.streams.video for name in stream.metadata}
+        return tags_of(media).get("comment", "").startswith(SYNTHETIC) and "encoder" not in names
     return False
 
 

@@ -24,6 +24,7 @@ REASONS = {
 REPEATING = {False: "the video bounces", True: "the video loops"}
 UNFIT, ANNOTATION = "a line does not fit its time", "a sound annotation is not read out"
 """The beginnings of two reasons for a review."""
+NOT_CARRIED = "not carried over from the source"
 _LONG_SECONDS = 1.0
 _UNSPOKEN_SECONDS = 3.0
 
@@ -76,8 +77,6 @@ class Report:
     """Choices that were made for the user, such as that of a sound track."""
     not_carried: list[str] = field(default_factory=list)
     """What the source holds and the output does not."""
-    output_bytes: int = 0
-    """The size of the video, by which a later dub can tell that it has not been edited."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2) + "\n"

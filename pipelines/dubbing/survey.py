@@ -99,7 +99,7 @@ def surveying(
                     return
 
     def survey(path: Path) -> Survey:
-        stamp = storage.stamp(str(video.path))
+        version = storage.version_of(str(video.path))
         fingerprint = storage.digest(str(video.path)) if location else None
         if not reused:
             moments = _shots(pictures()) if assumed else follow(pictures())
@@ -118,7 +118,7 @@ def surveying(
                 str(video.path), "no face found" + f" in its first {until:.1f} s" * int(partly)
             )
         if location and not reused:
-            storage.require_unchanged(str(video.path), stamp)
+            storage.require_unchanged(str(video.path), version)
             storage.upload(path, location)
         frames, seconds = (video.expected_frames or 0, video.seconds) if partly else (0, 0)
         return Survey(tracks, people, reused, max(len(tracks.times), frames), max(tracks.seconds, seconds))

@@ -244,7 +244,6 @@ class Dubber:
             stage_seconds={stage: round(spent, 2) for stage, spent in stages.items()},
             tracks_reused=survey.reused,
             not_carried=delivery.not_carried(written),
-            output_bytes=delivery.draft.stat().st_size,
         )
         result = voiceover.added_to(result) if voiceover else result
         return Draft(delivery.draft, result, frames, tracks, chosen, speech)

@@ -26,7 +26,7 @@ from pipelines.speech.synthesis import DEFAULT_VOICE, Voice
 
 _QUOTED_CHARACTERS = 60
 _MOST_CHARACTERS_A_SECOND = 25
-_LATEST_START_ON_A_PHOTOGRAPH = 600  # seconds
+_LONGEST_WAIT_AFTER_THE_VIDEO = 600  # seconds
 
 
 @dataclass(frozen=True)
@@ -70,17 +70,23 @@ def check_script(script: Script, voice: Voice, voice_is_chosen: bool = True) -> 
 
 def check_start(script: Script, reading: Reading, video: Video) -> None:
     """Broadcast subtitles often count from 1 or 10 hours, and would give hours of silence before a word."""
-    start = reading.lines[0].start
-    if reading.lines[0].end < math.inf and start >= (video.seconds or _LATEST_START_ON_A_PHOTOGRAPH):
-        shift = start // 3600 * 3600 or math.floor(start)
-        after = (
-            f"after the video's end at {clock(video.seconds)}" if video.seconds else "after a long silence"
-        )
-        raise UnusableFile(
-            os.fspath(script.file or ""),
-            f"its first line is at {clock(start)}, {after}",
-            f"shift its times, as with `ffmpeg -itsoffset -{shift:.0f} -i OLD.srt NEW.srt`",
-        )
+    silent_since = 0.0
+    for number, line in enumerate(line for line in reading.lines if line.end < math.inf):
+        is_after_a_gap = line.start - silent_since >= _LONGEST_WAIT_AFTER_THE_VIDEO
+        if line.start >= video.seconds and (
+            is_after_a_gap or (number == 0 and video.seconds and not video.still)
+        ):
+            which = "a line" if number else "its first line"  # a title card may stand at zero
+            after = (
+                "after a long silence" if video.still else f"after the video's end at {clock(video.seconds)}"
+            )
+            shift = line.start // 3600 * 3600 or math.floor(line.start)
+            raise UnusableFile(
+                os.fspath(script.file or ""),
+                f"{which} is at {clock(line.start)}, {after}",
+                f"shift its times, as with `ffmpeg -itsoffset -{shift:.0f} -i OLD.srt NEW.srt`",
+            )
+        silent_since = line.end
 
 
 def _other_language(reading: Reading, voice: Voice) -> str | None:

@@ -85,7 +85,7 @@ def decoded_frames(
     With `on_damage`, no damage is an error: whatever can be decoded is.
     """
     kind = "video" if stream.type == "video" else "sound"
-    reached, bad_packets, end = None, 0, 0.0
+    reached, bad_packets, end, ends_in_a_bad_packet = None, 0, 0.0, False
 
     def damaged(at: float, fatal: bool = True, detail: str = "") -> None:
         if on_damage:
@@ -108,12 +108,14 @@ def decoded_frames(
                 frames: list[Any] = packet.decode()
             except av.FFmpegError as error:
                 _raise_if_not_the_files_fault(error)
+                ends_in_a_bad_packet = True
                 bad_packets += reached is not None  # a capture may begin anywhere
                 damaged(
                     at, bad_packets > _BAD_PACKETS_TOLERATED or not isinstance(error, av.InvalidDataError)
                 )
                 continue
             for frame in frames:
+                ends_in_a_bad_packet = False
                 reached = frame.time or reached or 0.0
                 if frame.is_corrupt:
                     damaged(reached, fatal=False)
@@ -121,6 +123,8 @@ def decoded_frames(
     except av.FFmpegError as error:
         _raise_if_not_the_files_fault(error)
         damaged(end)
+    if container.format.name == "flac" and ends_in_a_bad_packet:
+        promised = stated_seconds(container, stream)  # a copy that was trimmed states the old length too
     tolerated = _MISSING_SECONDS_TOLERATED if container.streams.video else _MISSING_SOUND_TOLERATED
     if promised - end > tolerated:
         damaged(end, detail=f" of {promised:.2f} s")
@@ -132,6 +136,4 @@ def _promised_end(container: InputContainer, stream: Any) -> tuple[float, list[A
         return (container.duration or 0) / av.time_base, list(container.streams)
     if container.format.name == "avi" and stream.type == "video":
         return float(stream.frames * stream.time_base), [stream]
-    if container.format.name == "flac":
-        return stated_seconds(container, stream), [stream]
     return stated_seconds(container, stream) if stream.frames else 0.0, [stream]

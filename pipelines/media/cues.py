@@ -85,12 +85,15 @@ def _ass_cues(location: str, content: str) -> list[_Cue]:
     packets = _packets(content, "ass")
     if len(packets) < len(re.findall(r"(?m)^Dialogue:(?![^,]*,([^,]*),\1,)", content)):  # those that last
         raise UnusableFile(location, "a subtitle cannot be read", "check the times of its Dialogue lines")
-    # A line has eight fields before its text. Styled text is often written several times, in layers.
+    # In a packet, one field takes the place of a line's two times.
+    formats = re.findall(r"(?im)^Format:.*Start.*Text$", content)
+    fields_before_text = formats[0].count(",") - 1 if formats else 8
+    # Styled text is often written several times, in layers.
     lines = dict.fromkeys(
         (
             packet.pts,
             packet.pts + packet.duration,
-            _ASS_OVERRIDES.sub("", bytes(packet).decode().split(",", 8)[-1]),
+            _ASS_OVERRIDES.sub("", bytes(packet).decode().split(",", fields_before_text)[-1]),
         )
         for packet in packets
     )

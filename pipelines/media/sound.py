@@ -1,7 +1,7 @@
 """Decoding sound."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 from pathlib import Path
 
@@ -71,10 +71,10 @@ class Sound:
                 tuple(each.language for each in tracks),
                 tuple(framing.parts),
             )
-        if framing.share_present < 1 and not on_damage:
-            breaks = f"breaks at {sound.measured_seconds():.2f} s"
+        if framing.is_cut_off and not on_damage:
+            salvaged = replace(sound, on_damage=lambda _: None)
             raise UnusableFile(
-                str(path), "sound is cut off", f"{breaks}, and {1 - framing.share_present:.0%} is missing"
+                str(path), "sound is cut off", f"breaks at {salvaged.measured_seconds():.2f} s"
             )
         return sound
 

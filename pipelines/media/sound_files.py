@@ -1,14 +1,23 @@
-"""The headers of WAV, AIFF and MP3 files. FFmpeg does not check what they say of a file's length."""
+"""Checking a sound file against the length that its headers state, which FFmpeg does not do."""
 
 import os
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-# A program that writes to a pipe cannot know the length, and states none or about 2 or 4 GB.
-_UNKNOWN_LENGTHS = (range(1), range(0x7F00_0000, 0x8000_1000), range(0xFFFF_0000, 2**32))
+from pipelines.errors import UnusableFile
+
+# A program that writes to a pipe cannot know the length, and states none, about 2 or 4 GB, or the most.
+_UNKNOWN_LENGTHS = (
+    range(1),
+    range(0x7F00_0000, 0x8000_1000),
+    range(0xFFFF_0000, 2**32 + 2**16),
+    range(2**62, 2**65),
+)
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")
 _BYTES_TOLERATED = 2048  # for padding and small tags
+_LARGEST_OGG_PAGE = 2**16
 
 
 class Part(NamedTuple):
@@ -27,51 +36,51 @@ class Part(NamedTuple):
 
 class Framing(NamedTuple):
     parts: list[Part]
-    share_present: float = 1.0
-    """Under 1 if the file ends before its last part does."""
+    is_cut_off: bool = False
 
 
 def framing_of(path: Path, format: str) -> Framing:
-    """`format` is FFmpeg's name for the file's."""
+    """`format` is FFmpeg's name for the file's. Joined files that cannot be read as one are refused."""
     with path.open("rb") as file:
-        size = path.stat().st_size
+        size, format = path.stat().st_size, format.partition(",")[0]
         if format == "wav":
             return _wav_framing(file, size)
-        stated = {"aiff": _aiff_length, "mp3": _mp3_length}.get(format, lambda _: 0)(file)
-    return Framing([Part()], _share_present(size, stated))
+        if format == "ogg":
+            return Framing([Part()], _ends_within_an_ogg_page(file, size))
+        if format not in _STATED_LENGTHS:
+            return Framing([Part()])
+        stated = _STATED_LENGTHS[format](file)
+        file.seek(min(stated, size))
+        following = file.read(8)
+    if stated and (following[:4] in (b"FORM", b"riff", b".snd") or following[4:] == b"ftyp"):
+        raise UnusableFile(str(path), "is several files joined together", "join them with a sound editor")
+    return Framing([Part()], _falls_short(size, stated))
 
 
-def add_comment(wav: Path, comment: str) -> None:
-    """Give a WAV file a comment tag, which Python's `wave` cannot write."""
-    text = comment.encode() + b"\0" * (2 - len(comment.encode()) % 2)
-    with wav.open("r+b") as file:
-        file.seek(0, os.SEEK_END)
-        file.write(struct.pack("<4sI4s4sI", b"LIST", 12 + len(text), b"INFO", b"ICMT", len(text)) + text)
-        length = file.tell() - 8
-        file.seek(4)
-        file.write(struct.pack("<I", length))
+def _is_known(length: int) -> bool:
+    return not any(length in lengths for lengths in _UNKNOWN_LENGTHS)
 
 
-def _share_present(present: int, stated: int) -> float:
-    is_known = not any(stated in lengths for lengths in _UNKNOWN_LENGTHS)
-    return present / stated if is_known and stated - present > _BYTES_TOLERATED else 1.0
+def _falls_short(present: int, stated: int) -> bool:
+    return _is_known(stated) and stated - present > _BYTES_TOLERATED
 
 
 def _wav_framing(file: BinaryIO, size: int) -> Framing:
-    parts, at, samples_end = [Part()], 12, 0
+    parts, at, samples_end, long_length = [Part()], 12, 0, 0
     while at + 8 <= size:
         file.seek(at)
-        head = file.read(12)
+        head = file.read(24)
         name, length = struct.unpack_from("<4sI", head)
-        if name in (b"RIFF", b"RF64") and head[8:] == b"WAVE":
+        if name in (b"RIFF", b"RF64") and head[8:12] == b"WAVE":
             parts.append(Part(at))
             at += 12
             continue
-        if name == b"data":
-            if any(length in lengths for lengths in _UNKNOWN_LENGTHS):
-                break
-            if (share := _share_present(size - at - 8, length)) < 1:
-                return Framing(parts, share)
+        if name == b"ds64":  # RF64 states the length of its samples here
+            long_length = int.from_bytes(head[16:], "little")
+        elif name == b"data":
+            length, long_length = long_length or length, 0
+            if not _is_known(length) or _falls_short(size - at - 8, length):
+                return Framing(parts, is_cut_off=_is_known(length))
             samples_end = at + 8 + length
         elif not name.replace(b" ", b"").replace(b"_", b"").isalnum() or at + 8 + length > size:
             if at - samples_end <= 1 and size - at > _BYTES_TOLERATED and not head.startswith(_TAGS):
@@ -89,9 +98,24 @@ def _is_sound(file: BinaryIO, at: int) -> bool:
     return any(file.read(2**20))
 
 
+def _ends_within_an_ogg_page(file: BinaryIO, size: int) -> bool:
+    file.seek(max(size - _LARGEST_OGG_PAGE, 0))
+    tail = file.read()
+    page = tail[max(tail.rfind(b"OggS\0"), 0) :]
+    if not page.startswith(b"OggS") or len(page) < 27:
+        return page.startswith(b"OggS")
+    segments = page[26]
+    return len(page) < 27 + segments + sum(page[27 : 27 + segments])
+
+
 def _aiff_length(file: BinaryIO) -> int:
     length = int.from_bytes(file.read(8)[4:])
     return length and length + 8
+
+
+def _au_length(file: BinaryIO) -> int:
+    start, length = struct.unpack(">4xII", file.read(12))
+    return length and start + length
 
 
 def _mp3_length(file: BinaryIO) -> int:
@@ -106,3 +130,38 @@ def _mp3_length(file: BinaryIO) -> int:
         return 0
     flags, _, length = struct.unpack_from(">III", frame, at + 4)
     return start + length if flags & 3 == 3 else 0
+
+
+def _mp4_length(file: BinaryIO) -> int:
+    """Follow the boxes to their end, or to the start of a second file. Cameras append other things too."""
+    at, has_index = 0, False
+    while len(head := file.read(16)) >= 8 and head[4:8].isalnum():
+        length, name = struct.unpack_from(">I4s", head)
+        length = int.from_bytes(head[8:]) if length == 1 else length
+        if length < 8 or (name == b"ftyp" and has_index) or name not in _MP4_BOXES:
+            break
+        at, has_index = at + length, has_index or name == b"moov"
+        file.seek(min(at, os.fstat(file.fileno()).st_size))
+    return at
+
+
+_MP4_BOXES = (
+    b"ftyp",
+    b"moov",
+    b"mdat",
+    b"moof",
+    b"mfra",
+    b"sidx",
+    b"styp",
+    b"free",
+    b"skip",
+    b"wide",
+    b"uuid",
+)
+_STATED_LENGTHS: dict[str, Callable[[BinaryIO], int]] = {
+    "aiff": _aiff_length,
+    "au": _au_length,
+    "mov": _mp4_length,
+    "mp3": _mp3_length,
+    "w64": lambda file: int.from_bytes(file.read(24)[16:], "little"),
+}

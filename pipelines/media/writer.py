@@ -20,6 +20,7 @@ from pipelines.media.filters import filtering
 from pipelines.media.inventory import CARRIED_TAGS, tags_of
 from pipelines.media.layout import color_range, planar_format, plane_arrays
 from pipelines.media.picture import Picture
+from pipelines.media.seal import seal
 from pipelines.media.sound import Sound
 from pipelines.media.subtitles import Subtitles, copy_chapters
 from pipelines.media.video import Video
@@ -81,6 +82,7 @@ def writing(path: Path, encoding: Encoding, contents: Contents) -> Iterator[Call
         video.finish()
         for sound in sounds:
             sound.finish()
+    seal(path, encoding.format)
 
 
 class _VideoTrack:

@@ -20,6 +20,7 @@ from pipelines.storage.files import (
     size_in,
     stamp,
     stamps_in,
+    version_of,
 )
 from pipelines.storage.leases import FolderInUse, Lease, leased
 from pipelines.storage.locations import (
@@ -74,5 +75,6 @@ __all__ = [
     "stamps_in",
     "suffix_of",
     "upload",
+    "version_of",
     "write_bytes",
 ]

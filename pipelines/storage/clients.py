@@ -14,7 +14,7 @@ import fsspec
 
 from pipelines.errors import LipsyncError, one_line
 from pipelines.progress import pulse
-from pipelines.redaction import redacted
+from pipelines.redaction import redacted, remembered
 from pipelines.storage.locations import absolute, is_local, is_web
 
 Arguments = ParamSpec("Arguments")
@@ -64,7 +64,7 @@ def retried(
 
     @wraps(operation)
     def attempts(location: str, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
-        server, pauses = _server_of(location), list(_PAUSES)
+        server, pauses = _server_of(remembered(location)), list(_PAUSES)
         # Or each of a thousand files on a server that is down would take its own minute.
         if _is_retrying.get() or time.monotonic() - _given_up_at.get(server, -sum(_PAUSES)) < sum(_PAUSES):
             pauses.clear()

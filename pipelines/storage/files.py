@@ -180,12 +180,21 @@ def _info(location: str) -> dict[str, Any]:
     return fs.info(path)
 
 
-def require_unchanged(location: str, earlier_stamp: str) -> None:
-    """Refuse a file that was replaced, or has grown, since it had this stamp."""
-    if _UNVERSIONED in earlier_stamp:
+def version_of(location: str) -> str:
+    """Return what tells within one run whether a file was replaced. New rights or links do not change it."""
+    current = stamp(location)
+    if not is_local(location):
+        return current
+    status = os.stat(filesystem(location)[1])
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}"
+
+
+def require_unchanged(location: str, version: str) -> None:
+    """Refuse a file that was replaced, or has grown, since it had this version."""
+    if _UNVERSIONED in version:
         return
     with suppress(UnusableFile):
-        if stamp(location) == earlier_stamp:
+        if version_of(location) == version:
             return
     raise ChangedWhileRead(location, "changed while it was being read", "run this again once it is complete")
 
@@ -228,7 +237,7 @@ def local_copy(location: str) -> Iterator[Path]:
     If a local file changes meanwhile, the block ends in that error, whatever else it raises.
     """
     if is_local(location):
-        before = stamp(location)
+        before = version_of(location)
         try:
             yield Path(filesystem(location)[1])
         except Exception:
@@ -248,7 +257,7 @@ def local_copy(location: str) -> Iterator[Path]:
 
 def download(location: str, path: Path) -> None:
     """A large file is fetched in pieces, so it is refused if it is replaced on the way."""
-    before = stamp(location)
+    before = version_of(location)
     _get(location, path)
     require_unchanged(location, before)
 

@@ -98,6 +98,8 @@ def leased(folder: str, wait: bool = False) -> Iterator[Lease]:
         list(takewhile(lambda each: not each.exists(), [path, *path.parents])) if is_local(folder) else []
     )
     lease, released = Lease(folder), threading.Event()
+    if is_local(folder):
+        path.mkdir(parents=True, exist_ok=True)  # its errors must not pass for a lease that exists
     lease.acquire(wait)
     renewer = threading.Thread(target=lease.keep_renewing, args=[released], daemon=True)
     renewer.start()

@@ -5,7 +5,7 @@ import posixpath
 import re
 from urllib.parse import unquote
 
-from pipelines.redaction import redacted
+from pipelines.redaction import redacted, remembered
 
 # The parts of a query that sign a request, in S3, CloudFront, Google Cloud Storage and Azure.
 _SIGNING = re.compile(
@@ -25,7 +25,7 @@ def is_web(location: str) -> bool:
 
 def absolute(location: str | os.PathLike[str]) -> str:
     """The location spelled so that it means the same in any process."""
-    text = os.fspath(location)
+    text = remembered(os.fspath(location))
     if is_local(text):
         return os.path.abspath(os.path.expanduser(text.removeprefix("file://")))
     return text if is_web(text) and "?" in text else text.rstrip("/")
@@ -74,4 +74,4 @@ def same_file(first: str, second: str) -> bool:
 
 
 def _without_query(location: str) -> str:
-    return location.partition("?")[0] if is_web(location) else location
+    return re.split("[?#]", location)[0] if is_web(location) else location

@@ -19,7 +19,7 @@ from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pipelines import chatter, storage
-from pipelines.errors import LipsyncError, classified, one_line
+from pipelines.errors import InternalError, LipsyncError, LostResource, classified, one_line
 from pipelines.scratch import scratch_folder
 from pipelines.training.crew import Crew
 from pipelines.training.mailbox import Mailbox
@@ -148,6 +148,11 @@ def _explained(error: Exception) -> LipsyncError:
         return LipsyncError(
             "a step does not fit in the GPU's memory; run it again with a higher --accumulate"
         )
-    failure = (LipsyncError if isinstance(error, LipsyncError) else WorkerLost)(one_line(error))
-    failure.trace = classified(error).trace
-    return failure
+    failure = classified(error)
+    # A worker that has lost its peer gets a `RuntimeError`, which only its coming back shows to be a bug.
+    may_pass = isinstance(error, RuntimeError | ray.exceptions.RayError) or isinstance(failure, LostResource)
+    if not may_pass:
+        return failure
+    lost = WorkerLost(one_line(error))
+    lost.trace = failure.trace if isinstance(failure, InternalError) else ""
+    return lost

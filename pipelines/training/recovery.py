@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from pipelines import cluster, storage
-from pipelines.errors import LipsyncError, log_traceback
+from pipelines.errors import InternalError, LostResource, log_traceback
 from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.crew import Crew, Nodes
 from pipelines.training.launch import Attempt, NoRoom
@@ -52,9 +52,10 @@ class Supervisor:
             elif failure:
                 log_traceback(failure, "A worker")
                 if (losses := losses + 1) == ATTEMPTS:
-                    raise LipsyncError(
-                        f"training failed {ATTEMPTS} times without a new checkpoint: {failure}"
-                    )
+                    kind = InternalError if failure.trace else LostResource
+                    error = kind(f"training failed {ATTEMPTS} times without a new checkpoint: {failure}")
+                    error.trace = failure.trace
+                    raise error
                 self.recorder.say(f"Lost a worker, and going back to step {start.standing.step}: {failure}")
                 cluster.wait_until_losses_are_known()
                 has_lost_any = True

@@ -79,3 +79,9 @@ def test_of_many_that_start_together_one_holds_it_at_a_time(folder, monkeypatch)
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(hold, range(4)))
     assert most == [1] * 4
+
+
+def test_a_link_to_a_disk_that_is_not_there_is_an_error(tmp_path):
+    (tmp_path / "run").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(OSError, match="run"), storage.leased(str(tmp_path / "run")):
+        pass

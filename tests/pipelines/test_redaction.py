@@ -2,7 +2,7 @@ import pytest
 
 from jobs.cli import main
 from pipelines import storage
-from pipelines.redaction import redacted
+from pipelines.redaction import redacted, remembered
 from tests.support import free_port
 
 
@@ -12,7 +12,7 @@ from tests.support import free_port
         ("https://anna:SECRET@host/a.mp4: no such file", "https://host/a.mp4: no such file"),
         ("postgresql://anna:SE@C/RET@host:5432/db", "postgresql://host:5432/db"),
         ("ftp://SECRET@host/a and s3://key:SECRET@bucket/a", "ftp://host/a and s3://bucket/a"),
-        ("(at 'https://host/a b.mp4?X-Amz-Signature=SECRET&e=a:b')", "(at 'https://host/a b.mp4')"),
+        ("(at 'https://host/a%20b.mp4?X-Amz-Signature=SECRET&e=a:b')", "(at 'https://host/a%20b.mp4')"),
         ("http://host/a.mp4?SECRET, then", "http://host/a.mp4, then"),
         (
             "retries exceeded with url: /?token=SECRET/api/2.0 (refused)",
@@ -27,6 +27,28 @@ from tests.support import free_port
 )
 def test_secrets_go_and_all_else_stays(text, shown):
     assert redacted(text) == shown
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        (
+            "https://host/a b.mp4?disposition=attachment; filename=a.mp4&Signature=SECRET",
+            "https://host/a b.mp4",
+        ),
+        ("http://anna:my SECRET@host/a@2x.mp4#token=SECRET", "http://host/a@2x.mp4"),
+        ("http://host/a.mp4;jsessionid=SECRET", "http://host/a.mp4"),
+        ("postgresql://anna:123/SECRET@host/db", "postgresql://host/db"),
+        ("postgresql://me@corp:a/SECRET@host/db?user=a@b&password=SECRET", "postgresql://host/db"),
+        ("mssql+pyodbc:///?odbc_connect=DRIVER={ODBC Driver 17};PWD=SECRET", "mssql+pyodbc:///"),
+        *(
+            (kept, kept)
+            for kept in ("/films/why?a=b.mp4", "abfs://box@account/a.mp4", "sqlite:////me@home/a.db")
+        ),
+    ],
+)
+def test_the_secrets_of_a_url_that_was_given_go_however_it_is_spelt(url, shown):
+    assert redacted(f"cannot read {remembered(url)}: gone") == f"cannot read {shown}: gone"
 
 
 def test_a_fresh_signature_names_the_same_file_and_another_query_does_not():

@@ -175,7 +175,10 @@ def test_the_default_sound_track_is_used_and_the_report_says_so(smudger, clip, t
 def test_subtitles_that_begin_after_the_video_are_refused(smudger, clip, tmp_path):
     (path := tmp_path / "late.srt").write_text("1\n01:00:00,200 --> 01:00:01,000\nHello\n")
     with pytest.raises(LipsyncError, match=r"at 60:00.2, after the video's end .*-itsoffset -3600"):
-        smudger.dub(clip, Script(file=path, voice=Hum("hum sha256:1")), tmp_path / "out.mp4")
+        smudger.dub(clip, Script(file=path, voice=Hum()), tmp_path / "out.mp4")
+    path.write_text("0\n00:00:00,000 --> 00:00:00,300\nA title\n\n" + path.read_text())
+    with pytest.raises(LipsyncError, match=r"a line is at 60:00.2"):
+        smudger.dub(clip, Script(file=path, voice=Hum()), tmp_path / "out.mp4")
 
 
 @pytest.mark.parametrize(
@@ -218,9 +221,30 @@ def test_a_dub_that_was_edited_or_a_file_that_appears_meanwhile_is_not_replaced(
     smudger.dub(clip, blip, out)
     with av.open(str(out)) as container:
         remuxed(tmp_path / "edited.mp4", out, tags=container.metadata)
+    with pytest.raises(LipsyncError, match="was edited"):
+        smudger.dub(clip, blip, tmp_path / "edited.mp4")
     os.replace(tmp_path / "edited.mp4", out)
     with pytest.raises(LipsyncError, match="was edited"):
         smudger.dub(clip, blip, out)
+
+
+@pytest.mark.parametrize("name", ["out.mp4", "out.mov", "out.mkv"])
+def test_a_dub_is_known_without_its_report_and_one_of_0_7_0_by_it(name, smudger, clip, blip, tmp_path):
+    out, report = tmp_path / name, tmp_path / f"{name}.report.json"
+    smudger.dub(clip, blip, out)
+    report.unlink()
+    stored = json.loads(smudger.dub(clip, blip, out).to_json())
+    del stored["not_carried"], stored["notes"]
+    report.write_text(json.dumps(stored))
+    os.truncate(out, out.stat().st_size - (18 if name.endswith("mkv") else 24))
+    assert smudger.dub(clip, blip, out).frames == len(read_frames(out)[1]) == 10
+
+
+def test_new_rights_or_a_new_link_do_not_count_as_a_change(smudger, clip, blip, tmp_path):
+    with smudger.drafting(clip, blip, tmp_path / "out.mp4"):
+        clip.chmod(0o400)
+        (tmp_path / "backup").hardlink_to(clip)
+    assert (tmp_path / "out.mp4").exists()
 
 
 @pytest.mark.parametrize("changing", ["clip", "blip"])

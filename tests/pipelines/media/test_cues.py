@@ -156,6 +156,13 @@ def test_ass_gives_its_words_once_without_styles_comments_or_drawings(encoding, 
         read_lines(str(path))
 
 
+def test_ass_with_fewer_fields_keeps_every_word(tmp_path):
+    content = "[Events]\nFormat: Layer, Start, End, Style, Text\n"
+    content += "Dialogue: 0,0:00:01.00,0:00:02.00,Default,Well, hello"
+    (path := tmp_path / "a.ass").write_text(content)
+    assert read_lines(str(path)) == [Line(1, 2, "Well, hello")]
+
+
 def test_hard_spaces_are_spaces(tmp_path):
     (path := tmp_path / "a.srt").write_text("1\n00:00:00,100 --> 00:00:02,900\n\\h\\hGood\\hmorning.\n")
     assert read_lines(str(path)) == [Line(0.1, 2.9, "Good morning.")]

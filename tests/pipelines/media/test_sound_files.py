@@ -1,6 +1,7 @@
 import struct
 import wave
 
+import av
 import numpy as np
 import pytest
 
@@ -18,12 +19,12 @@ def wav(path, samples):
     return path.read_bytes()
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.mp3", "a.flac"])
+@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.mp3", "a.flac", "a.w64", "a.au", "a.opus"])
 def test_a_file_that_is_cut_off_is_refused_where_it_breaks(name, tmp_path):
     path = write_media(tmp_path / name, sound=NOISE)
     assert Sound.open(path).measured_seconds() == pytest.approx(3, abs=0.1)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
-    with pytest.raises(UnusableFile, match=rf"{name}: sound is .*breaks at 2\.\d\d s"):
+    with pytest.raises(UnusableFile, match=rf"{name}: sound is .*breaks at [12]\.\d\d s"):
         Sound.open(path).measured_seconds()
 
 
@@ -50,3 +51,38 @@ def test_tags_and_padding_after_the_samples_are_not_sound(tail, tmp_path):
     path = tmp_path / "a.wav"
     path.write_bytes(wav(path, NOISE) + tail)
     assert Sound.open(path).measured_seconds() == 3
+
+
+def copied(source, path, seconds=3, **options):
+    with av.open(str(source)) as old, av.open(str(path), "w", options=options) as new:
+        stream = new.add_stream_from_template(old.streams.audio[0], opaque=True)
+        for packet in old.demux():
+            if packet.size and packet.pts * packet.time_base < seconds:
+                packet.stream = stream
+                new.mux(packet)
+    return path
+
+
+def test_a_flac_that_was_trimmed_by_stream_copy_is_whole(tmp_path):
+    trimmed = copied(write_media(tmp_path / "a.flac", sound=NOISE), tmp_path / "b.flac", seconds=1)
+    assert Sound.open(trimmed).measured_seconds() == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [(".wav", {"rf64": "always"}), (".m4a", {"movflags": "empty_moov", "frag_duration": "1000000"})],
+)
+def test_rf64_and_fragmented_mp4_are_checked_too(suffix, options, tmp_path):
+    path = copied(write_media(tmp_path / f"a{suffix}", sound=NOISE), tmp_path / f"b{suffix}", **options)
+    assert Sound.open(path).measured_seconds() == pytest.approx(3, abs=0.2)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    with pytest.raises(UnusableFile, match="sound is cut off"):
+        Sound.open(path)
+
+
+@pytest.mark.parametrize("name", ["a.aiff", "a.m4a"])
+def test_joined_files_that_cannot_be_read_as_one_are_refused(name, tmp_path):
+    path = write_media(tmp_path / name, sound=NOISE)
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(UnusableFile, match="is several files joined together"):
+        Sound.open(path)

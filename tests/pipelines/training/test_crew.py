@@ -1,7 +1,9 @@
 import pytest
 
-from pipelines.errors import LipsyncError
+from pipelines.errors import InternalError, LipsyncError
 from pipelines.training.crew import Crew
+from pipelines.training.launch import _explained
+from pipelines.workers import WorkerLost
 
 GPU_NODE, HEAD = (32, 4), (4, 0)
 
@@ -22,3 +24,13 @@ def test_what_is_left_of_a_cluster_takes_the_same_steps_in_the_same_memory():
     assert full.on([GPU_NODE] * 5, 80, most=9) == Crew(8, 8, True, 2)
     assert Crew(24, 8, True).on([GPU_NODE] * 4, 48) == Crew(12, 8, True, 2)
     assert Crew(4, 1, False).on([(3, 0)], 4) == Crew(2, 1, False)
+
+
+def test_a_bug_in_a_worker_is_not_taken_for_its_loss():
+    assert type(_explained(ZeroDivisionError())) is InternalError
+    for accident in (
+        RuntimeError("Connection closed by peer"),
+        RuntimeError("can't allocate memory"),
+        OSError(),
+    ):
+        assert type(_explained(accident)) is WorkerLost
