@@ -61,7 +61,18 @@ def main() -> None:
         source, out = (str(Path(scratch, name)) for name in ("source.mp4", "out.mp4"))
         marked_source(args.video, args.seconds, args.fps, source)
         floor = [*FFMPEG, "-i", source, "-an", *X264, out]
-        dub = [sys.executable, "-m", "jobs.dub", "--face", source, "--audio", source, "--outfile", out]
+        dub = [
+            sys.executable,
+            "-m",
+            "jobs.dub",
+            "--face",
+            source,
+            "--audio",
+            source,
+            "--outfile",
+            out,
+            "--overwrite",
+        ]
         dub += ["--model", args.model] if args.model else []
         runs = [(measured(floor)[0], *measured(dub)) for _ in range(args.repeats)]
         gaps = [beep_after_flash(path) for path in (source, out)]

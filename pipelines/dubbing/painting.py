@@ -23,8 +23,9 @@ if TYPE_CHECKING:  # it imports torch
     from pipelines.faces.occlusion_finder import OcclusionFinder
 
 _MOST_BYTES_AT_ONCE = 128 * 2**20
+_MOST_SCOUTED_AT_ONCE = 4  # frames
 _NO_TAKE = -1
-_MOSTLY_HIDDEN = 0.6  # the share of a mouth
+_HIDDEN_SHARES = 0.4, 0.6  # of a mouth
 
 
 class Shown(NamedTuple):
@@ -33,7 +34,7 @@ class Shown(NamedTuple):
     before: Picture
     after: Picture
     covered: bool = False
-    """Whether its occlusion mask hides so much of the mouth that the dub cannot be seen."""
+    """Whether its occlusion mask hides so much of the mouth that it is passed through."""
     doubts: Sequence[str] = ()
     """Those of its take."""
 
@@ -76,7 +77,7 @@ def painted(
                 painters[number] = _TakePainter(
                     _load(seen, tracks, cast, boxing), seen["frame"], video, finder
                 )
-                painters[number].prepare(prepare, scout, pace.frames)
+                painters[number].prepare(prepare, scout, min(pace.frames, _MOST_SCOUTED_AT_ONCE))
             work = partial(painters[number].paint, cast.strengths)
             with closing(in_order(work, batched(run, pace.frames), pace.threads)) as batches:
                 yield from chain.from_iterable(batches)
@@ -111,9 +112,9 @@ class _TakePainter:
         shown = []
         for (index, before), cue, parts in zip(batch, cues[::count], results, strict=True):
             after = fields.woven(before, parts, self._first_field) if self._first_field else parts[0]
-            if strengths[index] < 1:
-                after = before.mixed(after, float(strengths[index]))
-            shown.append(Shown(index, before, after, self._is_covered(cue), self._take.doubts))
+            strength = float(strengths[index]) * self._strength_behind_occlusion(cue)
+            after = after if strength == 1 else before.mixed(after, strength)
+            shown.append(Shown(index, before, after, strength == 0, self._take.doubts))
         return shown
 
     def _split(self, picture: Picture) -> list[Picture]:
@@ -122,10 +123,10 @@ class _TakePainter:
     def _cues(self, pictures: Sequence[Picture], positions: Sequence[int]) -> list[Cue]:
         return list(map(Cue, pictures, positions, self._find_occlusions(pictures, positions)))
 
-    def _is_covered(self, cue: Cue) -> bool:
-        if not cue.occlusion:
-            return False
-        return cue.occlusion.share_of_lips(self._take.landmarks[cue.position]) > _MOSTLY_HIDDEN
+    def _strength_behind_occlusion(self, cue: Cue) -> float:
+        """What is left of a mouth that is mostly hidden would not fit a new one, so the effect fades out."""
+        hidden = cue.occlusion.share_of_lips(self._take.landmarks[cue.position]) if cue.occlusion else 0
+        return float(np.interp(hidden, _HIDDEN_SHARES, (1, 0)))
 
 
 def _load(seen: np.ndarray, tracks: FaceTracks, cast: Cast, boxing: Boxing) -> Take:

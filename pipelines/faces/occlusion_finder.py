@@ -16,6 +16,8 @@ from pipelines.faces.tracking import Sightings
 from pipelines.media.picture import Picture
 from pipelines.references import BUILT_IN_OCCLUSION, load_model
 
+_BATCH_SIZE = 4  # more would not fit in a CPU's cache
+
 FindOcclusions = Callable[[Sequence[Picture], Sequence[int]], list[Occlusion | None]]
 """Takes pictures and their positions among a face's sightings."""
 
@@ -43,7 +45,8 @@ class OcclusionFinder:
         size, top = self._config.crop.size, self._config.top
         transforms = to_crops[list(positions)]
         crops = [each.sample(to_crop, size)[top:] for each, to_crop in zip(pictures, transforms, strict=True)]
-        logits = self._network(to_faces(torch.from_numpy(np.stack(crops)))).numpy()
+        batches = to_faces(torch.from_numpy(np.stack(crops))).split(_BATCH_SIZE)
+        logits = torch.cat([self._network(batch) for batch in batches]).numpy()
         return [
             Occlusion.of(each, affine.compose(affine.translation(0, -top), to_crop), landmarks[position])
             for each, to_crop, position in zip(logits, transforms, positions, strict=True)

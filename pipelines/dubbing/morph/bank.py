@@ -14,7 +14,7 @@ from pipelines.media.colour import LUMA
 MOST_DONORS, MOST_BYTES = 128, 96 * 2**20
 _DONORS_PER_LOOK_AT_THE_EYES = 16
 _CUT_OFF_TOLERATED = 0.05
-_HIDDEN_LIPS_TOLERATED, _LEAST_SHARE_KEPT = 0.03, 0.25
+_HIDDEN_TOLERATED, _LEAST_SHARE_KEPT = 0.03, 0.5
 
 # Differences that count the same between two mouths: opening, width, jaw, fullness, yaw and pitch.
 _TOLERANCES = np.array([0.03, 0.08, 0.2, 0.08, 0.12, 0.1])
@@ -41,9 +41,12 @@ class Bank:
         # A mouth that has left the picture would wipe out those that it is pasted over.
         cut_offs = np.array([donor.cut_off for donor in self.donors])
         whole = cut_offs <= cut_offs.min() + _CUT_OFF_TOLERATED
-        # Lips that are partly hidden are outlined wrongly, and are used only where all of them are.
-        hidden = np.array([donor.hidden_lips for donor in self.donors])
-        whole &= hidden <= np.quantile(hidden[whole], _LEAST_SHARE_KEPT) + _HIDDEN_LIPS_TOLERATED
+        # A mask may miss the edge of a hand, and hidden lips are outlined wrongly, so clear donors win.
+        for hidden in (
+            [donor.hidden_share for donor in self.donors],
+            [donor.hidden_lips for donor in self.donors],
+        ):
+            whole &= hidden <= np.quantile(np.array(hidden)[whole], _LEAST_SHARE_KEPT) + _HIDDEN_TOLERATED
         self.donors, positions = (
             without_moustache_errors(list(compress(self.donors, whole))),
             positions[whole],
