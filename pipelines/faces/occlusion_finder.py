@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from lipsync_models.inference import folded
+from lipsync_models.inference import fastest_type, folded
 from lipsync_models.layers import to_faces
 from lipsync_models.occlusion import OcclusionNet
 from pipelines import affine
@@ -15,8 +15,6 @@ from pipelines.faces.occlusion import Occlusion
 from pipelines.faces.tracking import Sightings
 from pipelines.media.picture import Picture
 from pipelines.references import BUILT_IN_OCCLUSION, load_model
-
-_BATCH_SIZE = 4  # more would not fit in a CPU's cache
 
 FindOcclusions = Callable[[Sequence[Picture], Sequence[int]], list[Occlusion | None]]
 """Takes pictures and their positions among a face's sightings."""
@@ -27,7 +25,8 @@ class OcclusionFinder:
 
     def __init__(self) -> None:
         network = load_model(BUILT_IN_OCCLUSION, OcclusionNet).network
-        self._network, self._config = folded(network), network.config
+        self._type = fastest_type(torch.device("cpu"))
+        self._network, self._config = folded(network).to(self._type), network.config
 
     def for_face(self, face: Sightings) -> FindOcclusions:
         if not len(face.landmarks):  # the user has drawn a box, and the face may lie anywhere in it
@@ -45,8 +44,7 @@ class OcclusionFinder:
         size, top = self._config.crop.size, self._config.top
         transforms = to_crops[list(positions)]
         crops = [each.sample(to_crop, size)[top:] for each, to_crop in zip(pictures, transforms, strict=True)]
-        batches = to_faces(torch.from_numpy(np.stack(crops))).split(_BATCH_SIZE)
-        logits = torch.cat([self._network(batch) for batch in batches]).numpy()
+        logits = self._network(to_faces(torch.from_numpy(np.stack(crops))).to(self._type)).float().numpy()
         return [
             Occlusion.of(each, affine.compose(affine.translation(0, -top), to_crop), landmarks[position])
             for each, to_crop, position in zip(logits, transforms, positions, strict=True)
