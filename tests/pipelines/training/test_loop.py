@@ -42,7 +42,7 @@ def test_the_expert_learns_to_tell_sync_on_held_out_clips(cartoons):
 def test_the_occlusion_model_learns_to_find_what_is_drawn_in_front(cartoons, tmp_path):
     with pytest.raises(LipsyncError, match="shard again with --crop-size 128"):
         reports("occlusion", cartoons, steps=1)
-    last = reports("occlusion", cartoon_dataset(tmp_path, size=128, frames=6), steps=1000, batch_size=8)[-1]
+    last = reports("occlusion", cartoon_dataset(tmp_path, size=128, frames=6), steps=1000, batch_size=16)[-1]
     assert last.metrics["val_iou"] > 0.3
 
 
@@ -82,7 +82,7 @@ def test_obamanet_learns_to_shape_and_to_paint_and_the_result_dubs(cartoons, tmp
 
 def test_a_voice_learns_which_letter_is_loud_and_trains_on(tmp_path):
     dataset = cartoon_dataset(tmp_path / "data", frames=15, shards=[("train", 24), ("val", 1)])
-    first, *_, last = reports("voice", dataset, steps=1000, batch_size=8)
+    first, *_, last = reports("voice", dataset, steps=1000, batch_size=16)
     (tmp_path / "voice.safetensors").write_bytes(last.saved.weight_files["voice"])
     voice = load_voice(tmp_path)
     rising, falling = (np.array_split(voice.say(text), 2) for text in ("mmaaa", "aaamm"))
