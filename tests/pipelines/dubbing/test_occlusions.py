@@ -71,13 +71,18 @@ def test_no_copy_or_tint_of_an_object_appears_beside_it(draw, morph, dub, talker
     assert pixels.mean(axis=(0, 1)) == pytest.approx(usual.mean(axis=(0, 1)), abs=2)
 
 
-def test_fingers_leave_no_trace_in_the_frames_that_have_none(morph, dub, talker):
-    frames, where = with_object(talker, fingers, slice(15, 55))
-    report, _, after = dub(morph, frames)
-    _, _, clean = dub(morph, talker)
-    others = np.r_[:15, 55:75]
+def test_fingers_keep_their_pixels_and_leave_no_trace_in_other_frames(morph, dub, footage):
+    frames, tone = read_frames(footage / "addresses/closeup-450p.mp4")[1][:75], (190, 128, 104)
+    for frame in frames[19:36]:
+        for number in range(3):
+            frame[294 + 4 * number :, 194 + 21 * number : 211 + 21 * number] = tone
+    report, before, after = dub(morph, frames)
+    chins = np.s_[np.r_[:19, 36:75], 296:330, 194:253, 1]
+    # The fingers are much paler than this chin is in any frame.
+    traces = (after[chins] > np.quantile(before[chins], 0.995)).mean(axis=(1, 2))
     assert report.frames_dubbed == len(frames)
-    assert abs(after - clean)[others][:, where].mean(axis=(1, 2)).max() < 6
+    assert traces.max() < 0.1
+    assert abs(after - before)[19:36, 306:, 196:208].max() <= 2
 
 
 @pytest.mark.parametrize("name", ["w01", "w04", "w05", "full-beard"])
@@ -125,6 +130,17 @@ def test_a_small_talking_face_is_dubbed_and_a_large_photograph_is_not(smudger, d
     _, before, after = dub(smudger, frames)
     assert np.array_equal(after[:40, :, :1000], before[:, :, :1000])
     assert (after[:40] != before).any(axis=(1, 2, 3)).all()
+
+
+def test_the_fields_of_interlaced_video_are_not_mixed(morph, talker, speech, tmp_path):
+    frames = talker.copy()
+    frames[:, 1::2] = frames[:, 1::2] * 0.8  # as under a lamp that flickers
+    options = {"flags": "+ildct+ilme", "x264-params": "tff=1"}
+    source = write_media(tmp_path / "v.mp4", frames, pix_fmt="yuv422p", options=options)
+    morph.dub(source, speech, tmp_path / "out.mkv", LOSSLESS)
+    chins = read_frames(tmp_path / "out.mkv")[1][:, 232:250, 145:175].mean(axis=(2, 3))
+    brighter_rows = chins[:, ::2] > chins[:, 1::2]
+    assert brighter_rows.mean() > 0.97
 
 
 def test_interlaced_video_is_dubbed_field_by_field(morph, talker, speech, tracks_of, real, tmp_path):
