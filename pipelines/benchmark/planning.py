@@ -100,6 +100,7 @@ def _view_counts(panel: Panel, category: Category) -> dict[str, int]:
 
 def _code_digest() -> str:
     """Of what dubs and measures, so that one table never mixes the results of two releases."""
-    files = [*Path(lipsync_models.__file__).parent.glob("*.py")]
+    models = Path(lipsync_models.__file__).parent
+    files = [*models.glob("*.py"), models / "shipped/occlusion.safetensors"]
     files += [path for pattern in _DECIDING for path in Path(pipelines.__file__).parent.glob(pattern)]
     return storage.fingerprint(sorted(storage.digest(str(path)) for path in files))

@@ -14,7 +14,8 @@ from pipelines.media.colour import LUMA
 MOST_DONORS, MOST_BYTES = 128, 96 * 2**20
 _DONORS_PER_LOOK_AT_THE_EYES = 16
 _CUT_OFF_TOLERATED = 0.05
-_HIDDEN_TOLERATED, _LEAST_SHARE_KEPT = 0.03, 0.5
+_HIDDEN_TOLERATED = 0.03  # a share of a donor's pixels
+_ENOUGH_CLEAR, _LEAST_SHARE_KEPT = 0.6, 0.25  # shares of the donors
 
 # Differences that count the same between two mouths: opening, width, jaw, fullness, yaw and pitch.
 _TOLERANCES = np.array([0.03, 0.08, 0.2, 0.08, 0.12, 0.1])
@@ -41,12 +42,7 @@ class Bank:
         # A mouth that has left the picture would wipe out those that it is pasted over.
         cut_offs = np.array([donor.cut_off for donor in self.donors])
         whole = cut_offs <= cut_offs.min() + _CUT_OFF_TOLERATED
-        # A mask may miss the edge of a hand, and hidden lips are outlined wrongly, so clear donors win.
-        for hidden in (
-            [donor.hidden_share for donor in self.donors],
-            [donor.hidden_lips for donor in self.donors],
-        ):
-            whole &= hidden <= np.quantile(np.array(hidden)[whole], _LEAST_SHARE_KEPT) + _HIDDEN_TOLERATED
+        whole[whole] = _least_hidden(list(compress(self.donors, whole)))
         self.donors, positions = (
             without_moustache_errors(list(compress(self.donors, whole))),
             positions[whole],
@@ -54,6 +50,15 @@ class Bank:
         shapes = np.stack([donor.shape for donor in self.donors])
         self.shapes = shapes[squared_distances(rough, rough[positions]).argmin(axis=1)]
         """For each frame of the face, the shape of the donor that stands for it."""
+
+
+def _least_hidden(donors: list[Donor]) -> np.ndarray:
+    """Tell which donors to keep. An object that is always there must not cost the bank its variety."""
+    clear = np.array([donor.hidden_share for donor in donors]) <= _HIDDEN_TOLERATED
+    if clear.mean() >= _ENOUGH_CLEAR:  # a mask may miss the edge of a hand, so the others are not risked
+        return clear
+    hidden_lips = np.array([donor.hidden_lips for donor in donors])  # such lips are outlined wrongly
+    return hidden_lips <= np.quantile(hidden_lips, _LEAST_SHARE_KEPT) + _HIDDEN_TOLERATED
 
 
 def _traits(shapes: np.ndarray, turns: np.ndarray) -> np.ndarray:
