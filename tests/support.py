@@ -122,6 +122,13 @@ def read_sound(path, track=0):
     return frames[0].rate, np.pad(samples, ((0, 0), (max(late, 0), 0)))[:, max(-late, 0) :]
 
 
+def _copy_first_stream(source, target, stream):
+    for packet in source.demux(source.streams[0]):
+        if packet.size:
+            packet.stream = stream
+            target.mux(packet)
+
+
 def remuxed(path, *sources, tags=(), default=0):
     """A file with the first stream of each source, of which one is marked as the default."""
     with ExitStack() as stack:
@@ -132,10 +139,7 @@ def remuxed(path, *sources, tags=(), default=0):
         for number, stream in enumerate(streams):
             stream.disposition = av.stream.Disposition(number == default)
         for source, stream in zip(opened, streams, strict=True):
-            for packet in source.demux(source.streams[0]):
-                if packet.size:
-                    packet.stream = stream
-                    target.mux(packet)
+            _copy_first_stream(source, target, stream)
     return path
 
 
@@ -160,10 +164,7 @@ def with_subtitles(video, path, subtitles, chapters=()):
             ]
         )
         for source, stream in zip((pictures, text), streams, strict=True):
-            for packet in source.demux(source.streams[0]):
-                if packet.size:
-                    packet.stream = stream
-                    target.mux(packet)
+            _copy_first_stream(source, target, stream)
     return path
 
 

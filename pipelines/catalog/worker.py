@@ -144,7 +144,7 @@ class Worker:
         desk.require_unchanged()
         if made.tracked:
             storage.upload(tracks, saved_tracks)
-        replaced = records.records_of_output(self._folder, id, True)
+        replaced = records.records_of_output(self._folder, id, certain=True)
         if record := order.met_by(replaced):  # another run was quicker
             return record
         record = Record(

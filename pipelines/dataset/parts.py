@@ -137,9 +137,8 @@ class PartMaker:
         except UnusableFile as error:
             drop = Drop(error.reason, error.detail, 0)
         except BrokeItsProcess as error:
-            storage.digest(
-                str(video)
-            )  # if the disk is what hangs, this hangs too, and the worker is replaced
+            # If the disk is what hangs, this hangs too, and the worker is replaced.
+            storage.digest(str(video))
             drop = Drop(BROKE_THE_DECODER, str(error), 0)
         spool.unlink(missing_ok=True)
         return Findings((drop,))

@@ -219,11 +219,8 @@ class Dubber:
         ):
             makers = self._engine(), voiceover.voice if voiceover else None
             written = delivery.write(counted(shown, bar), timeline.seconds, *makers)
-        frames, times, chosen = (
-            np.array(written.frames),
-            np.array(written.times),
-            chosen.with_covered(written.covered),
-        )
+        frames, times = np.array(written.frames), np.array(written.times)
+        chosen = chosen.with_covered(written.covered)
         stages = {
             **({"speaking": voiceover.seconds_taken} if voiceover else {}),
             "tracking_and_listening": surveyed - started,

@@ -43,10 +43,8 @@ class Bank:
         cut_offs = np.array([donor.cut_off for donor in self.donors])
         whole = cut_offs <= cut_offs.min() + _CUT_OFF_TOLERATED
         whole[whole] = _least_hidden(list(compress(self.donors, whole)))
-        self.donors, positions = (
-            without_moustache_errors(list(compress(self.donors, whole))),
-            positions[whole],
-        )
+        self.donors = without_moustache_errors(list(compress(self.donors, whole)))
+        positions = positions[whole]
         shapes = np.stack([donor.shape for donor in self.donors])
         self.shapes = shapes[squared_distances(rough, rough[positions]).argmin(axis=1)]
         """For each frame of the face, the shape of the donor that stands for it."""
