@@ -12,6 +12,7 @@ from tqdm import tqdm
 from lipsync_models import authors, weights
 from pipelines import storage
 from pipelines.errors import UnusableFile
+from pipelines.identity import ModelIdentity
 
 Kind = TypeVar("Kind", bound=weights.Network)
 
@@ -32,7 +33,7 @@ class Model(Generic[Kind]):
     @property
     def name(self) -> str:
         """Never a path: outputs carry it."""
-        return f"{self.version} {self.digest}" if self.version else self.digest
+        return ModelIdentity(self.digest, self.version).to_stored()
 
 
 def weight_file(run: str, kind: str) -> str:

@@ -4,10 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-import lipsync_models
-import pipelines
 from pipelines import storage
 from pipelines.benchmark.intervals import FEWEST_VIDEOS, WANTED_ROWS
 from pipelines.benchmark.pairs import Category, Pair
@@ -19,10 +16,9 @@ from pipelines.evaluation.judge import Panel
 from pipelines.evaluation.views import Views
 from pipelines.overlap import in_threads
 
-_DECIDING = (
-    *("affine.py", "spans.py", "benchmark/examiner.py"),
-    *(f"{package}/**/*.py" for package in ("dubbing", "evaluation", "faces", "media", "speech")),
-)
+METHOD_VERSION = "e94865351227e11e"
+"""Part of the name of every stored trial. Change it to any new text whenever a dub or a metric changes, so
+that one table never mixes the results of two methods."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class Entry:
 
 class Plan:
     def __init__(self, categories: Sequence[Category], systems: Sequence[System], panel: Panel) -> None:
-        self._method = [_code_digest(), sorted(scorer.name for scorer in scorers_of(panel).values())]
+        self._method = [METHOD_VERSION, sorted(scorer.name for scorer in scorers_of(panel).values())]
         self._digests, self._problems = dict[str, str](), dict[str, str]()
         files = {file.location for category in categories for pair in category.pairs for file in pair}
         in_threads(self._read, sorted(files - {""}))
@@ -96,11 +92,3 @@ def _view_counts(panel: Panel, category: Category) -> dict[str, int]:
         return {}
     wanted = {lens.key: WANTED_ROWS * lens.dimensions / len(category.pairs) for lens in panel.lenses}
     return {key: 2 ** max(math.ceil(math.log2(count)), 0) for key, count in wanted.items()}
-
-
-def _code_digest() -> str:
-    """Of what dubs and measures, so that one table never mixes the results of two releases."""
-    models = Path(lipsync_models.__file__).parent
-    files = [*models.glob("*.py"), models / "shipped/occlusion.safetensors"]
-    files += [path for pattern in _DECIDING for path in Path(pipelines.__file__).parent.glob(pattern)]
-    return storage.fingerprint(sorted(storage.digest(str(path)) for path in files))

@@ -15,6 +15,7 @@ from pipelines import storage
 from pipelines.catalog.manifest import Item
 from pipelines.dubbing.options import report_location
 from pipelines.errors import UnusableFile
+from pipelines.identity import ModelIdentity
 from pipelines.media import DEFAULT_QUALITY
 
 FORMAT, VERSION = "lipsync-catalog", 3
@@ -131,7 +132,7 @@ def same_model(first: str, second: str) -> bool:
 
 
 def _digest_in(name: str) -> str:
-    return name.rpartition(" ")[2]
+    return ModelIdentity.from_stored(name).digest
 
 
 def output_location(folder: str, id: str) -> str:

@@ -112,12 +112,6 @@ def rejects_beside(dataset: Dataset, ledger: Ledger) -> list[Reject]:
     return [reject for reject in dataset.rejects() if reject.source not in named]
 
 
-def fingerprint_of_lines(ledger: Ledger) -> str | None:
-    """None if there are none."""
-    timed = sorted((entry.labels.source, entry.lines) for entry in ledger.values() if entry.lines)
-    return storage.fingerprint(timed) if timed else None
-
-
 def tables_of(ledger: Ledger, others: Iterable[Reject]) -> dict[str, bytes]:
     """By file name. `others` are rejects that have no entry."""
     entries = sorted(ledger.values(), key=lambda entry: entry.labels.source)

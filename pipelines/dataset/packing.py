@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from lipsync_models.crops import CropSpec
 from pipelines import storage
-from pipelines.dataset import store, tables
+from pipelines.dataset import fingerprints, store, tables
 from pipelines.dataset.ledger import Entry, Labels, Ledger, Rows
 from pipelines.dataset.schema import SPLITS
 from pipelines.dataset.store import Dataset, Shard
@@ -83,13 +83,13 @@ def plan_packs(ledger: Ledger, kept: Collection[str], crop: CropSpec) -> list[Pa
                 (
                     run.entry.footage.digest,
                     run.entry.footage.curation,
-                    repr(run.entry.labels),
+                    fingerprints.labels_text(run.entry.labels),
                     run.first_clip,
                     run.frames,
                 )
                 for run in runs
             ]
-            packs.append(Pack(f"{split}-{storage.fingerprint(str(crop), contents)}.parquet", runs))
+            packs.append(Pack(fingerprints.shard_name(split, crop, contents), runs))
     return packs
 
 

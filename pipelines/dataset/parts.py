@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from lipsync_models.crops import CropSpec
 from pipelines import storage
-from pipelines.dataset import schema, store, tables
+from pipelines.dataset import fingerprints, schema, store, tables
 from pipelines.dataset.curation import Curation, Drop, Findings
 from pipelines.dataset.ledger import Footage, Rows
 from pipelines.dataset.schema import Reject
@@ -24,7 +24,7 @@ from pipelines.dataset.store import Dataset
 from pipelines.dataset.transcripts import words_of
 from pipelines.desk import Desk, clean_desk
 from pipelines.errors import LipsyncError, LostResource, UnusableFile, one_line
-from pipelines.faces.detectors import DEFAULT_DETECTOR, Detector, load_detector
+from pipelines.faces.detectors import Detector, load_detector
 from pipelines.isolation import BrokeItsProcess, Isolated
 from pipelines.media.cues import Line
 from pipelines.overlap import in_threads
@@ -74,13 +74,6 @@ def read_parts(dataset: Dataset) -> list[Part]:
     ]
 
 
-def fingerprint_of(curation: Curation) -> str:
-    settings = dict(vars(curation))
-    if curation.detector == DEFAULT_DETECTOR:
-        del settings["detector"]  # or videos that were done before there was a choice would be done again
-    return storage.fingerprint(settings)
-
-
 def pickled_examiner(crop: CropSpec, curation: Curation, face_models: str | None) -> bytes:
     """With the models in it, so that no worker needs a network."""
     from pipelines.dubbing.engines import load_listener
@@ -95,13 +88,13 @@ class PartMaker:
     def __init__(self, dataset: Dataset, known: frozenset[str], examiner: bytes, time_limit: float) -> None:
         """Content whose digest is `known` is not examined again."""
         self._dataset, self._known = dataset, known
-        self._curation = fingerprint_of(dataset.curation)
+        self._curation = fingerprints.curation_fingerprint(dataset.curation)
         self._examiner = Isolated(examiner, time_limit)
 
     def __call__(self, sources: Sequence[Source]) -> tuple[Part, dict[str, LipsyncError]]:
         """Return the stored part, and the failures that were no fault of their videos, by name."""
         stamps = [(source.location, source.stamp) for source in sources]
-        name = f"part-{storage.fingerprint(str(self._dataset.crop), self._curation, stamps)}.parquet"
+        name = fingerprints.part_name(self._dataset.crop, self._curation, stamps)
         part, failures = Part(name, self._dataset.crop), {}
         with scratch_folder() as scratch:
             writer = tables.ClipWriter(scratch / name)

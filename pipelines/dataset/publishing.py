@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from pipelines import cluster, pages, storage
-from pipelines.dataset import migration, packing, store
-from pipelines.dataset.ledger import Ledger, fingerprint_of_lines, rejects_beside, tables_of
+from pipelines.dataset import fingerprints, migration, packing, store
+from pipelines.dataset.ledger import Ledger, rejects_beside, tables_of
 from pipelines.dataset.packing import Pack
 from pipelines.dataset.schema import SPLITS, Reject
 from pipelines.dataset.store import Dataset, Shard
@@ -29,7 +29,10 @@ def publish(
     storage.remove_abandoned_drafts(dataset.path(store.SHELVED))
     shards = sorted([*kept.values(), *_written(dataset, packs, workers)], key=lambda shard: shard.name)
     contents = tables_of(packing.after_packing(ledger, kept, packs), rejects)
-    return dataset.succeeded_by(shards, contents, fingerprint_of_lines(ledger))
+    lines = fingerprints.subtitles_fingerprint(
+        (entry.labels.source, entry.lines) for entry in ledger.values()
+    )
+    return dataset.succeeded_by(shards, contents, lines)
 
 
 def compact(location: str, forget: bool = False, workers: int | None = None) -> tuple[Dataset, Dataset]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from lipsync_models.crops import GEOMETRIES, CropSpec
 from pipelines import cluster, storage
-from pipelines.dataset import migration, packing, parts, store
+from pipelines.dataset import fingerprints, migration, packing, parts, store
 from pipelines.dataset.curation import TIME_LIMIT
 from pipelines.dataset.ledger import TRANSCRIPT_FAULT, Footage, refuse_foreign_table, rejects_beside
 from pipelines.dataset.parts import Part, Visit
@@ -69,7 +69,7 @@ class Sharding:
     def __init__(self, request: Request) -> None:
         self._request, self._folder = request, storage.resolved(request.videos)
         self._dataset = dataset = _destination(request)
-        self._curation = parts.fingerprint_of(dataset.curation)
+        self._curation = fingerprints.curation_fingerprint(dataset.curation)
         self._shards, self._stored = migration.contents_of(dataset)
         self._sources, self._unlisted = self._find_sources()
         self._held = without_shards(migration.located(self._stored, self._sources), dataset.lost_shards())

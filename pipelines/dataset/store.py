@@ -17,7 +17,7 @@ from lipsync_models import audio
 from lipsync_models.crops import CropSpec
 from lipsync_models.timing import FPS
 from pipelines import storage
-from pipelines.dataset import tables
+from pipelines.dataset import fingerprints, tables
 from pipelines.dataset.curation import Curation
 from pipelines.dataset.schema import Reject
 from pipelines.errors import LipsyncError, UnusableFile
@@ -124,8 +124,8 @@ class Dataset:
 
         `lines` is a fingerprint of the timed lines, if there are any.
         """
-        version, timed = (TIMED_VERSION, [lines]) if lines else (VERSION, [])
-        fingerprint = storage.fingerprint(str(self.crop), [shard.name for shard in shards], *timed)
+        version = TIMED_VERSION if lines else VERSION
+        fingerprint = fingerprints.version_fingerprint(self.crop, [shard.name for shard in shards], lines)
         new = replace(self, fingerprint=fingerprint, shards=shards, version=version, published=time.time())
         # A training run may have started on format version 1, which kept no index under its fingerprint.
         files = {self.path(VERSIONS, self.fingerprint, INDEX): self._index()} if self.version == 1 else {}

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile, one_line
+from pipelines.identity import ModelIdentity
 from pipelines.speech import espeak, hub
 
 EXTRA = "the speech extra: run `pip install '.[speech]'` in a clone"
@@ -49,7 +50,8 @@ def read_voice(location: str) -> "PiperVoice":
     if config.phoneme_type != "espeak":
         raise UnusableFile(location, "is a Piper voice that does not use eSpeak", "those cannot be checked")
     digest = hashlib.sha256(model + json.dumps(settings, sort_keys=True).encode()).hexdigest()
-    return PiperVoice(f"piper {settings.get('dataset') or 'voice'} sha256:{digest[:12]}", model, settings)
+    identity = ModelIdentity(f"sha256:{digest[:12]}", f"piper {settings.get('dataset') or 'voice'}")
+    return PiperVoice(identity.to_stored(), model, settings)
 
 
 class PiperVoice:

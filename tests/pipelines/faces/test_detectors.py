@@ -9,7 +9,7 @@ import pytest
 
 from pipelines import storage
 from pipelines.dataset.curation import Curation
-from pipelines.dataset.parts import fingerprint_of
+from pipelines.dataset.fingerprints import curation_fingerprint
 from pipelines.errors import LipsyncError
 from pipelines.faces import batching
 from pipelines.faces.detectors import load_detector
@@ -82,4 +82,8 @@ def test_a_missing_extra_or_an_unknown_name_is_one_line_that_says_what_to_do(mon
 
 def test_only_another_detector_changes_the_settings_that_earlier_releases_stored():
     stored = storage.fingerprint({"smallest_face": 64, "furthest_turn": 45.0, "unchecked": []})
-    assert fingerprint_of(Curation()) == stored != fingerprint_of(replace(Curation(), detector="retinaface"))
+    assert (
+        curation_fingerprint(Curation())
+        == stored
+        != curation_fingerprint(replace(Curation(), detector="retinaface"))
+    )

@@ -1,0 +1,78 @@
+"""The fingerprints that name a dataset's shards, parts and versions.
+
+Users' datasets are stored under these names, and a changed name would make `lipsync shard` write the data
+again. So everything that is hashed is spelled out here, and nothing depends on a Python class or field name.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from lipsync_models.crops import CropSpec
+from pipelines import storage
+from pipelines.dataset.curation import Curation
+from pipelines.media.cues import Line
+
+
+class _HasLabels(Protocol):
+    @property
+    def source(self) -> str: ...
+    @property
+    def speaker(self) -> str: ...
+    @property
+    def split(self) -> str: ...
+    @property
+    def transcript(self) -> str | None: ...
+
+
+def labels_text(labels: _HasLabels) -> str:
+    """Return the text that stands for a video's labels in the name of a shard."""
+    return (
+        f"Labels(source={labels.source!r}, speaker={labels.speaker!r}, "
+        f"split={labels.split!r}, transcript={labels.transcript!r})"
+    )
+
+
+def shard_name(split: str, crop: CropSpec, contents: Sequence[tuple[str, str, str, int, float]]) -> str:
+    """Return the file name of a shard.
+
+    `contents` has an entry for each run of clips in the shard: the digest of the video, the fingerprint of
+    its curation settings, its `labels_text`, the number of the first clip and the number of frames.
+    """
+    return f"{split}-{storage.fingerprint(_crop_text(crop), contents)}.parquet"
+
+
+def part_name(crop: CropSpec, curation: str, stamps: Sequence[tuple[str, str]]) -> str:
+    """Return the file name of a part, given the location and the stamp of each video in it."""
+    return f"part-{storage.fingerprint(_crop_text(crop), curation, stamps)}.parquet"
+
+
+def version_fingerprint(crop: CropSpec, shard_names: Sequence[str], subtitles: str | None) -> str:
+    """Return the name of a dataset version. `subtitles` is its `subtitles_fingerprint`."""
+    if subtitles:
+        return storage.fingerprint(_crop_text(crop), shard_names, subtitles)
+    return storage.fingerprint(_crop_text(crop), shard_names)
+
+
+def subtitles_fingerprint(videos: Iterable[tuple[str, Sequence[Line]]]) -> str | None:
+    """Return a fingerprint of the subtitle lines of named videos, or None if there are no lines."""
+    timed = sorted(
+        (name, [(line.start, line.end, line.text) for line in lines]) for name, lines in videos if lines
+    )
+    return storage.fingerprint(timed) if timed else None
+
+
+def curation_fingerprint(curation: Curation) -> str:
+    """Return a fingerprint of the curation settings. A video is done again when it changes."""
+    settings: dict[str, object] = {
+        "smallest_face": curation.smallest_face,
+        "furthest_turn": curation.furthest_turn,
+        "unchecked": curation.unchecked,
+    }
+    # Add a new setting only when it is not at its default, so that existing datasets keep their names.
+    if curation.detector != "mediapipe":
+        settings["detector"] = curation.detector
+    return storage.fingerprint(settings)
+
+
+def _crop_text(crop: CropSpec) -> str:
+    return f"{crop.size} px {crop.geometry} crops"
