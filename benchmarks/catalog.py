@@ -22,7 +22,7 @@ from typing import Any
 from dubbing import measured
 
 from pipelines import storage
-from pipelines.overlap import in_threads
+from pipelines.utils.threads import map_in_threads
 
 
 def catalog_command(folder: str, rows: list[tuple[object, object, object]]) -> list[str]:
@@ -33,13 +33,13 @@ def catalog_command(folder: str, rows: list[tuple[object, object, object]]) -> l
 
 @cache
 def tools() -> Any:
-    from pipelines.dubbing.engines import engine_loader, load_listener, load_weights
-    from pipelines.dubbing.video import Dubber
+    from pipelines.dubbing.dubber import Dubber
+    from pipelines.dubbing.engines import engine_loader, load_engine_model, load_lip_predictor
     from pipelines.faces.model_files import load_face_models
     from pipelines.faces.networks import FaceNetworks
 
-    listener, models = load_listener(), load_face_models()
-    return Dubber(engine_loader(load_weights(), None, listener), models), FaceNetworks(models), listener
+    listener, models = load_lip_predictor(), load_face_models()
+    return Dubber(engine_loader(load_engine_model(), None, listener), models), FaceNetworks(models), listener
 
 
 def dub_and_score(video: Path, audio: Path, outfile: str) -> float:
@@ -49,7 +49,7 @@ def dub_and_score(video: Path, audio: Path, outfile: str) -> float:
     dubber, networks, listener = tools()
     with dubber.drafting(video, audio, outfile) as draft:
         started = time.perf_counter()
-        inspect(draft, networks, listener.in_blocks)
+        inspect(draft, networks, listener.predict_movements)
         return time.perf_counter() - started
 
 
@@ -91,17 +91,17 @@ def languages(args: argparse.Namespace, scratch: str) -> None:
 def finish_rows(folder: str, rows: list[Any]) -> None:
     """Stand-ins for finished rows: real records, and files of one byte."""
     from pipelines.catalog import records
-    from pipelines.catalog.manifest import Item
-    from pipelines.dubbing.engines import load_weights
+    from pipelines.catalog.manifest import ManifestRow
+    from pipelines.dubbing.engines import load_engine_model
 
-    model, figures = load_weights().name, records.Figures(75, 75, 0, 1.0, 0.7, 0, 3.0, 3.0)
+    model, figures = load_engine_model().name, records.DubMetrics(75, 75, 0, 1.0, 0.7, 0, 3.0, 3.0)
 
     def put(location: str) -> None:
         fs, path = storage.filesystem(location)
         fs.pipe_file(path, b"0")
 
     def finish(row: Any) -> None:
-        item = Item(*row)
+        item = ManifestRow(*row)
         for location in (item.audio, output := f"{folder}/out/{item.id}.mp4", f"{output}.report.json"):
             put(location)
         order = records.Order(item, {each: storage.stamp(each) for each in item.inputs}, model, False, 0)
@@ -109,8 +109,8 @@ def finish_rows(folder: str, rows: list[Any]) -> None:
         record = records.Record(order.fingerprint, digest[:16], {}, model, 1, digest, 1.0, figures, [], strip)
         records.write_record(f"{folder}/out", item.id, record)
 
-    in_threads(put, list({video for _, video, _ in rows}))
-    in_threads(finish, rows)
+    map_in_threads(put, list({video for _, video, _ in rows}))
+    map_in_threads(finish, rows)
 
 
 def planning(args: argparse.Namespace, scratch: str) -> None:

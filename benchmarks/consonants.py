@@ -15,13 +15,13 @@ import numpy as np
 import torch
 from transformers import Wav2Vec2ForCTC
 
-from lipsync_models.hearing import BITE
+from lipsync_models.lip_prediction import BITE
 from lipsync_models.lips import Lips
-from pipelines.media.sound import Sound
-from pipelines.references import BUILT_IN, load_model
-from pipelines.speech import hub
-from pipelines.speech.listener import Listener
-from pipelines.speech.spoken import Speech
+from pipelines.media.audio import AudioTrack
+from pipelines.model_store import downloads
+from pipelines.model_store.references import BUILT_IN, load_model
+from pipelines.speech.track import SpeechTrack
+from pipelines.sync.lip_predictor import LipPredictor
 
 RECOGNISER = "facebook/wav2vec2-base-960h"
 SHUT, BITTEN = 0.012, 0.5
@@ -41,13 +41,13 @@ def main():
     parser.add_argument("recordings", nargs="+", type=Path)
     parser.add_argument("--model", default=BUILT_IN)
     args = parser.parse_args()
-    listener = Listener.of(load_model(args.model, Lips).network)
+    listener = LipPredictor.of(load_model(args.model, Lips).network)
     recogniser = Wav2Vec2ForCTC.from_pretrained(RECOGNISER).eval()
-    vocabulary = json.loads(hub.fetch(RECOGNISER, "vocab.json").read_bytes())
+    vocabulary = json.loads(downloads.fetch(RECOGNISER, "vocab.json").read_bytes())
     alphabet = {token: letter for letter, token in vocabulary.items()}
     shown = {"p, b and m": [], "f and v": [], "vowels away from those": []}
     for path in args.recordings:
-        with closing(Speech(Sound.open(path))) as speech:
+        with closing(SpeechTrack(AudioTrack.open(path))) as speech:
             frames = listener.articulation(speech)[::2]
             letters = letters_in(speech.recorded(0, len(speech)), recogniser, alphabet)
         labials = np.array([step for letter, step in letters if letter in "PBMFV"])

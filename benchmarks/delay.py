@@ -14,10 +14,10 @@ from lipsync_models.obamanet_step import shape_error
 from pipelines.dataset.clips import held_out_clips
 from pipelines.dataset.selection import of_speaker
 from pipelines.dataset.store import Dataset
-from pipelines.dataset.stream import Position, Share
+from pipelines.dataset.stream import Position, WorkerStream
 from pipelines.training import presets
-from pipelines.training.obamanet_samples import heard
-from pipelines.training.obamanet_task import fit_basis, shape_metrics
+from pipelines.training.models.obamanet.samples import heard
+from pipelines.training.models.obamanet.task import fit_basis, shape_metrics
 
 DELAY_STEPS = (0, 2, 4, 8, 16)
 
@@ -36,7 +36,7 @@ def main():
         torch.manual_seed(0)
         shapers.append(Shaper(replace(recipe.network, delay_steps=delay)))
     adam = torch.optim.Adam(torch.nn.ModuleList(shapers).parameters(), betas=recipe.optimisation.betas)
-    pools = Share(dataset, columns=["audio", "landmarks"]).pools(Position(0), recipe.batch_size)
+    pools = WorkerStream(dataset, columns=["audio", "landmarks"]).pools(Position(0), recipe.batch_size)
     for step in range(args.steps):
         windows = [
             heard(clip, basis, max(DELAY_STEPS), rng) for clip in next(pools)[0].draw(recipe.batch_size, rng)

@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("video", type=Path)
     parser.add_argument("--face-models")
     args = parser.parse_args()
-    batch = first, *_ = list(islice(Video.open(args.video).pictures(), 16))
+    batch = first, *_ = list(islice(Video.open(args.video).frames(), 16))
     default, retinaface = FaceNetworks(load_face_models()), load_retinaface(args.face_models)
     size = np.array([first.width, first.height])
     ways = {

@@ -73,7 +73,7 @@ def main() -> None:
     args, device = parser.parse_args(), best_device()
     torch.manual_seed(0)
     if args.model:
-        from pipelines.references import load_model
+        from pipelines.model_store.references import load_model
 
         generator = load_model(args.model, Generator).network
     else:

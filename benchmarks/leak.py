@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.api import Options, load_dubber
-from pipelines.evaluation.movement import against_truth, openings_of
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.model_files import load_face_models, load_lip_mesh
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.tracking import track_faces
 from pipelines.media.video import Video
-from pipelines.scratch import scratch_folder
+from pipelines.metrics.movement import against_truth, openings_of
+from pipelines.utils.scratch import scratch_folder
 
 
 def main():
@@ -31,7 +31,7 @@ def main():
 
     def mouth_in(path):
         video = Video.open(path)
-        return openings_of(video, [max(track_faces(video.pictures(), networks).tracks, key=len)], lip_mesh)
+        return openings_of(video, [max(track_faces(video.frames(), networks).tracks, key=len)], lip_mesh)
 
     def dubbed_mouth(video, sound):
         with scratch_folder() as folder:

@@ -21,7 +21,7 @@ from lipsync_models import audio
 from lipsync_models.timing import FPS
 from pipelines.dataset.clips import Clip, held_out_clips
 from pipelines.dataset.store import Dataset
-from pipelines.dataset.stream import Position, Share
+from pipelines.dataset.stream import Position, WorkerStream
 from pipelines.training import presets
 from pipelines.training.loader import batches
 
@@ -31,7 +31,7 @@ WINDOW, BASELINE_CLIPS = 5, 64
 def ours(dataset: Dataset, preset: str, pool_bytes: int, seconds: float) -> float:
     recipe = presets.expert_recipe(preset, dataset.crop)
     task = recipe.task()
-    share = Share(dataset, columns=task.columns, pool_bytes=pool_bytes)
+    share = WorkerStream(dataset, columns=task.columns, pool_bytes=pool_bytes)
     loader, first = batches(task, share, Position(0), 0, recipe.batch_size), None
     # The first pool is decoded faster than clips come and go, so it is drawn from before the clock starts.
     for _ in range(150):

@@ -17,15 +17,15 @@ import numpy as np
 from lipsync_models.audio import SAMPLE_RATE, SAMPLES_PER_FRAME
 from lipsync_models.crops import CropSpec
 from lipsync_models.timing import FPS
-from pipelines.dataset.curation import Curation
-from pipelines.dataset.extraction import Extractor
-from pipelines.dubbing.engines import load_listener
+from pipelines.dataset.build.extraction import Extractor
+from pipelines.dataset.curation.config import CurationConfig
+from pipelines.dubbing.engines import load_lip_predictor
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.model_files import load_face_models, load_lip_mesh
 from pipelines.faces.networks import FaceNetworks
-from pipelines.media.sound import Sound
+from pipelines.media.audio import AudioTrack
 from pipelines.media.video import Video
-from pipelines.scratch import scratch_folder
+from pipelines.utils.scratch import scratch_folder
 
 SHIFTS = [sign * frames for frames in range(6, 0, -1) for sign in (1, -1)]
 
@@ -60,9 +60,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("videos", nargs="+", type=Path)
     videos = parser.parse_args().videos
-    listener = load_listener()
+    listener = load_lip_predictor()
     extract = Extractor(
-        CropSpec(), Curation(), FaceNetworks(load_face_models()), LipMesh(load_lip_mesh()), listener
+        CropSpec(), CurationConfig(), FaceNetworks(load_face_models()), LipMesh(load_lip_mesh()), listener
     )
     errors: dict[str, list[float]] = {"shifted": [], "unshifted": []}
     frames: dict[str, Counter[str]] = {name: Counter() for name in errors}
@@ -71,7 +71,7 @@ def main() -> None:
     with scratch_folder() as folder:
         for path, shift in zip(videos, cycle(SHIFTS)):
             video = Video.open(path)
-            original = Sound.open(path, video.start).mono(SAMPLE_RATE)
+            original = AudioTrack.open(path, video.start).mono(SAMPLE_RATE)
             name_for_copy = "shifted.nut" if path.suffix == ".flv" else "shifted.mkv"  # Matroska has no VP6
             shifted = write_shifted(video, original, shift, folder / name_for_copy)
             for name, file in (("shifted", shifted), ("unshifted", path)):

@@ -21,14 +21,14 @@ import torch.distributed as dist
 from benchmarks.training import BATCH_SIZES, MODELS, PRESETS, loss_of
 from lipsync_models import weights
 from lipsync_models.expert import Expert
-from pipelines.training.execution import PRECISIONS, ZERO_STAGES
+from pipelines.training.distributed.execution import PRECISIONS, ZERO_STAGES
 from pipelines.training.planning import make_plan
-from pipelines.training.request import Request
+from pipelines.training.request import TrainingConfig
 
 WARM_UP_TURNS, FEWEST_TURNS = 3, 5
 
 
-def compare(request: Request, device: torch.device, seconds: float) -> str:
+def compare(request: TrainingConfig, device: torch.device, seconds: float) -> str:
     from pipelines.training.loop import train  # DeepSpeed reads the environment when imported
 
     with device:
@@ -74,7 +74,7 @@ def main() -> None:
             weights.serialise(Expert(PRESETS[args.preset].expert))
         )
         for model, count in zip(("expert", "generator"), args.batch_sizes or (None, None), strict=True):
-            request = Request(
+            request = TrainingConfig(
                 model,
                 args.dataset,
                 scratch,

@@ -16,10 +16,10 @@ from lipsync_models.crops import CropSpec
 from lipsync_models.timing import FPS
 from pipelines.api import load_voice
 from pipelines.dataset import schema
-from pipelines.dataset.ledger import Entry, Footage, Labels, Rows, tables_of
+from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry, tables_of
 from pipelines.dataset.store import SHELVED, Dataset, Shard
 from pipelines.dataset.tables import ClipWriter
-from pipelines.speech.babble import random_sentence
+from pipelines.training.models.lips.synthetic_speech import random_sentence
 
 SENTENCES = (
     "The weather was cold this morning.",
@@ -80,13 +80,13 @@ def main():
         for number, text in enumerate(texts):
             row = row_of(voice, labels := Labels(source := f"{split}-{number}", "piper", split, text))
             writer.add(pa.Table.from_pylist([row], schema.CLIPS))
-            footage = Footage(source, "read", (Rows(name, number, 1),), row["frames"])
-            ledger[source] = Entry(source, "", labels, footage)
+            footage = ExtractedVideo(source, "read", (RowRange(name, number, 1),), row["frames"])
+            ledger[source] = SourceEntry(source, "", labels, footage)
             if writer.frames >= minutes * 60 * FPS:
                 break
         writer.finish()
         shards.append(Shard(name, split, writer.clips, writer.frames))
-    Dataset(str(args.dataset), CropSpec()).succeeded_by(shards, tables_of(ledger, []))
+    Dataset(str(args.dataset), CropSpec()).publish_next_version(shards, tables_of(ledger, []))
 
 
 if __name__ == "__main__":

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from lipsync_models.audio import SAMPLE_RATE
-from pipelines.evaluation.agreement import agreement
-from pipelines.evaluation.critics import load_critic
 from pipelines.faces.model_files import load_face_models
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.tracking import track_faces
-from pipelines.media.sound import Sound
+from pipelines.media.audio import AudioTrack
 from pipelines.media.video import Video
+from pipelines.metrics.sync_scorers import load_sync_scorer
+from pipelines.sync.agreement import agreement
 
 SHIFTS_MS = [sign * 40 * frames for frames in range(2, 9) for sign in (-1, 1)]
 TOLERANCE_MS = 40
@@ -31,13 +31,13 @@ def main() -> None:
     parser.add_argument("videos", nargs="+", type=Path)
     parser.add_argument("--expert")
     args = parser.parse_args()
-    critic, networks = load_critic(args.expert), FaceNetworks(load_face_models())
+    critic, networks = load_sync_scorer(args.expert), FaceNetworks(load_face_models())
     videos = [Video.open(path) for path in args.videos]
-    sounds = [Sound.open(video.path, video.start).mono(SAMPLE_RATE) for video in videos]
-    heard = [critic.listen(sound) for sound in sounds]
+    sounds = [AudioTrack.open(video.path, video.start).mono(SAMPLE_RATE) for video in videos]
+    heard = [critic.prepare_audio(sound) for sound in sounds]
     hits, own, others = [], [], []
     for video, sound, its_own in zip(videos, sounds, heard, strict=True):
-        tracks = track_faces(video.pictures(), networks).tracks
+        tracks = track_faces(video.frames(), networks).tracks
         faces = list(zip(tracks, critic.watch(video, tracks), strict=True))
 
         def best(rows, faces=faces):
@@ -45,7 +45,9 @@ def main() -> None:
             return max(found, key=lambda pair: (pair[0].confidence * pair[1], pair[1]))[0]
 
         unshifted = best(its_own)
-        offsets = np.array([best(critic.listen(delayed(sound, ms))).offset_ms for ms in SHIFTS_MS], float)
+        offsets = np.array(
+            [best(critic.prepare_audio(delayed(sound, ms))).offset_ms for ms in SHIFTS_MS], float
+        )
         hits.append(abs(offsets - SHIFTS_MS - (unshifted.offset_ms or 0)) <= TOLERANCE_MS)
         own.append(unshifted.confidence)
         others += [best(rows).confidence for rows in heard if rows is not its_own]

@@ -78,7 +78,7 @@ def frames_in(dataset: Path) -> int:
 
 def mesh_rate(video: Path) -> float:
     networks = FaceNetworks(load_face_models())
-    pictures = list(islice(Video.open(video).pictures(), 25))
+    pictures = list(islice(Video.open(video).frames(), 25))
     region = Region.around(track_faces(pictures, networks).tracks[0].landmarks[0])
     started = time.perf_counter()
     for picture in islice(cycle(pictures), MESH_CALLS):

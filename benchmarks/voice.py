@@ -18,14 +18,14 @@ from pipelines.api import load_voice
 from pipelines.dataset.clips import held_out_clips
 from pipelines.dataset.lines import as_lines
 from pipelines.dataset.store import Dataset
-from pipelines.speech.spelling import spelled
+from pipelines.speech.text.spelling import spell_out
 
 MOST_LINES = 100
 
 
 def words(text):
     """Whisper writes "F2" for "f two"."""
-    return " ".join(re.findall(r"[a-z']+", spelled(re.sub(r"[^\w']", " ", text), "en")))
+    return " ".join(re.findall(r"[a-z']+", spell_out(re.sub(r"[^\w']", " ", text), "en")))
 
 
 def through_world(samples):
@@ -41,7 +41,7 @@ def main():
     parser.add_argument("--split", default="test")
     parser.add_argument("--whisper", default="openai/whisper-base")
     args = parser.parse_args()
-    lines = as_lines(Dataset.open(args.dataset), args.speaker, partial(spelled, language="en"))
+    lines = as_lines(Dataset.open(args.dataset), args.speaker, partial(spell_out, language="en"))
     clips, voice = held_out_clips(lines, args.split, MOST_LINES, 1), load_voice(args.voice)
     # By default it may fetch compiled code from the Hub.
     whisper = WhisperForConditionalGeneration.from_pretrained(args.whisper, use_kernels=False)

@@ -4,7 +4,7 @@ import argparse
 import json
 from dataclasses import replace
 
-from jobs import benchmark_options, command, evaluate
+from jobs import command, evaluate, evaluation_options
 
 _VARIANTS = ["none", *(f"{state}-{window}" for window in (1, 3, 5) for state in ("frozen", "tuned"))]
 
@@ -18,15 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--expert-steps", type=count, metavar="N", help="of each expert (default: the preset's)")
     add("--only", nargs="+", choices=_VARIANTS, default=_VARIANTS, help="default: all seven")
     add("--json", action="store_true", help="print JSON")
-    benchmark_options.add_benchmark(parser, default_pairs="the dataset")
+    evaluation_options.add_benchmark(parser, default_pairs="the dataset")
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.benchmark.ablation import ablate
-    from pipelines.training.request import Request
+    from pipelines.evaluation.ablation import ablate
+    from pipelines.training.request import TrainingConfig
 
-    common = Request("generator", args.data, args.out, args.preset, steps=args.steps, seed=args.seed)
-    benchmark = replace(benchmark_options.request_from(args), pairs=args.pairs or [args.data])
+    common = TrainingConfig("generator", args.data, args.out, args.preset, steps=args.steps, seed=args.seed)
+    benchmark = replace(evaluation_options.request_from(args), pairs=args.pairs or [args.data])
     done = ablate(args.only, common, args.expert_steps, benchmark)
     if args.json:
         print(

@@ -13,10 +13,10 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, NoReturn
 
-from pipelines import chatter
-from pipelines.errors import InternalError, classified, log_traceback
-from pipelines.interrupts import SECONDS_TO_CLEAR_UP, on_interrupt
-from pipelines.redaction import redacted, remembered
+from pipelines.errors import InternalError, classify_error, log_traceback
+from pipelines.runtime import logs
+from pipelines.runtime.signals import SECONDS_TO_CLEAR_UP, on_interrupt
+from pipelines.utils.redaction import redact, remember_secrets
 
 DONE, SOME_FAILED, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
 STARTED = time.time()
@@ -30,7 +30,7 @@ class Parser(argparse.ArgumentParser):
         return super()._parse_optional(word) if word.startswith("--") or word == "-h" else None
 
     def error(self, message: str) -> NoReturn:
-        self.exit(UNUSABLE_INPUT, f"error: {redacted(message)} (see `{self.prog} --help`)\n")
+        self.exit(UNUSABLE_INPUT, f"error: {redact(message)} (see `{self.prog} --help`)\n")
 
 
 def positive(kind: type[int] | type[float]) -> Callable[[str], float]:
@@ -80,9 +80,9 @@ def add_tracks(add: Callable[..., object]) -> None:
 
 
 def print_store() -> None:
-    from pipelines.experiments import shown_store
+    from pipelines.model_store.runs import redacted_store_uri
 
-    print(f"MLflow store: {shown_store()}", flush=True)
+    print(f"MLflow store: {redacted_store_uri()}", flush=True)
 
 
 def configure(parser: argparse.ArgumentParser, job: ModuleType) -> None:
@@ -94,10 +94,10 @@ def configure(parser: argparse.ArgumentParser, job: ModuleType) -> None:
 
 
 def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None = None) -> int:
-    args = parser.parse_args(list(map(remembered, sys.argv[1:] if arguments is None else arguments)))
+    args = parser.parse_args(list(map(remember_secrets, sys.argv[1:] if arguments is None else arguments)))
     if args.verbose:
-        os.environ[chatter.VARIABLE] = "1"
-    if not chatter.wanted():
+        os.environ[logs.VERBOSE_VARIABLE] = "1"
+    if not logs.is_verbose():
         warnings.simplefilter("ignore")
     interrupted = -math.inf
 
@@ -109,14 +109,14 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None = N
             raise KeyboardInterrupt
 
     on_interrupt(interrupt)
-    with chatter.on_the_terminal():
+    with logs.terminal_output():
         try:
             return int(args.run(args))
         except KeyboardInterrupt:
             print("interrupted", file=sys.stderr)
             return INTERRUPTED
         except Exception as error:
-            failure = classified(error)
+            failure = classify_error(error)
             log_traceback(failure, "The command")
             print(f"error: {failure}", file=sys.stderr)
             return SOME_FAILED if isinstance(failure, InternalError) else UNUSABLE_INPUT

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.dataset.publishing import compact
+    from pipelines.dataset.build.publishing import compact
 
     before, after = compact(args.dataset, args.forget, args.workers)
     if after == before:

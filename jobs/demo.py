@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.demo import run_demo
-    from pipelines.experiments import shown_store
+    from pipelines.demo.run import run_demo
+    from pipelines.model_store.runs import redacted_store_uri
 
     command.print_store()
     demo = run_demo(args.videos, args.out, args.steps, announce=lambda stage: print(stage, flush=True))
@@ -35,9 +35,8 @@ def run(args: argparse.Namespace) -> int:
     print("The training was only a smoke run, so its dub is a blur. It shows that the chain works:")
     for result in demo.smoke.results:
         print(f"  {result.error or result.output}")
-    print(
-        f"See the MLflow runs and models:\n  {_mlflow()} ui --backend-store-uri {shlex.quote(shown_store())}"
-    )
+    store = shlex.quote(redacted_store_uri())
+    print(f"See the MLflow runs and models:\n  {_mlflow()} ui --backend-store-uri {store}")
     failed = any(result.error for result in demo.dubs.results + demo.smoke.results)
     return command.SOME_FAILED if failed else command.DONE
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from jobs import command, dub_options, wav2lip_flags
 from pipelines.dubbing.options import CODECS, Options, report_location
 from pipelines.errors import LipsyncError
-from pipelines.progress import clock, clocks
+from pipelines.utils.progress import format_time, format_times
 
 if TYPE_CHECKING:
     from pipelines.api import Report, Script
@@ -98,13 +98,15 @@ def _remarks(report: "Report", options: Options) -> list[str]:
     lines += report.notes
     lines += [f"{NOT_CARRIED}: {thing}" for thing in report.not_carried]
     if report.unfit_lines:
-        lines.append(f"warning: speech does not fit its subtitle's time at {clocks(report.unfit_lines)}")
+        lines.append(
+            f"warning: speech does not fit its subtitle's time at {format_times(report.unfit_lines)}"
+        )
     if report.annotations_skipped:
         lines.append(
             f"subtitles with sound annotations, which are not read out: {report.annotations_skipped}"
         )
     for review in report.review[:_MOST_REVIEWS_SHOWN]:
-        lines.append(f"look at {clock(review.start)} to {clock(review.end)}: {review.reason}")
+        lines.append(f"look at {format_time(review.start)} to {format_time(review.end)}: {review.reason}")
     if len(report.review) > _MOST_REVIEWS_SHOWN:
         lines.append(f"and at {len(report.review) - _MOST_REVIEWS_SHOWN} more places, which the report lists")
     return lines

@@ -7,12 +7,12 @@ from dataclasses import fields
 from typing import TYPE_CHECKING
 
 from jobs import command, dub_options, wav2lip_flags
-from pipelines.catalog.request import Request
+from pipelines.catalog.config import CatalogConfig
 from pipelines.dubbing.options import MP4_CODECS
 
 if TYPE_CHECKING:
-    from pipelines.catalog.results import Result
-    from pipelines.catalog.run import Catalog
+    from pipelines.catalog.results import RowResult
+    from pipelines.catalog.run import CatalogRun
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,15 +32,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--workers-per-gpu",
         type=command.positive(int),
-        default=Request.workers_per_gpu,
+        default=CatalogConfig.workers_per_gpu,
         metavar="N",
         help="for Wav2Lip, ObamaNet or RetinaFace (default: %(default)s)",
     )
-    command.add_time_limit(add, Request.time_limit, "a row fails")
+    command.add_time_limit(add, CatalogConfig.time_limit, "a row fails")
     add = parser.add_argument_group("the report").add_argument
     for option, default, what in (
-        ("--min-sync", Request.min_sync, "sync score"),
-        ("--min-dubbed", Request.min_dubbed, "share of frames dubbed"),
+        ("--min-sync", CatalogConfig.min_sync, "sync score"),
+        ("--min-dubbed", CatalogConfig.min_dubbed, "share of frames dubbed"),
     ):
         add(
             option,
@@ -63,15 +63,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.catalog.run import Catalog
+    from pipelines.catalog.run import CatalogRun
 
     wav2lip_flags.settle_model_and_length(args)
-    given = {field.name: getattr(args, field.name) for field in fields(Request) if field.name in args}
-    request = Request(**given, options=dub_options.options_from(args), redo_stale=args.redo == "stale")
+    given = {field.name: getattr(args, field.name) for field in fields(CatalogConfig) if field.name in args}
+    request = CatalogConfig(**given, options=dub_options.options_from(args), redo_stale=args.redo == "stale")
     if args.dry_run:
-        return _dry_run(Catalog(request))
+        return _dry_run(CatalogRun(request))
     command.print_store()
-    finished = Catalog(request).run()
+    finished = CatalogRun(request).run()
     status = _summarise(finished.results, ending=f": {finished.table}")
     print(f"Report: {finished.page}")
     if finished.mlflow_run:
@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     return status
 
 
-def _dry_run(catalog: "Catalog") -> int:
+def _dry_run(catalog: "CatalogRun") -> int:
     todo = catalog.plan.todo
     for item in catalog.items:
         if item.id in todo:
@@ -89,7 +89,7 @@ def _dry_run(catalog: "Catalog") -> int:
     return _summarise(settled, f"{len(todo)} to do", ending=f", with {catalog.model.name}")
 
 
-def _summarise(results: Sequence["Result"], *first: str, ending: str) -> int:
+def _summarise(results: Sequence["RowResult"], *first: str, ending: str) -> int:
     counts = Counter(result.status for result in results)
     print(", ".join([*first, *(f"{count} {status}" for status, count in counts.items())]) + ending)
     if flagged := sum(bool(result.flags) for result in results):

@@ -7,7 +7,7 @@ from dataclasses import fields
 from jobs.command import REF_HELP
 from pipelines.dubbing.options import LABEL, LENGTHS, PIXEL_FORMATS, Options
 from pipelines.faces.detectors import DETECTORS
-from pipelines.speech.synthesis import DEFAULT_VOICE
+from pipelines.speech.tts.voices import DEFAULT_VOICE
 
 Add = Callable[..., object]
 

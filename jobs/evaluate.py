@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from jobs import benchmark_options, command
+from jobs import command, evaluation_options
 
 if TYPE_CHECKING:
-    from pipelines.benchmark.figures import Figure
-    from pipelines.benchmark.results import Results, Summary
-    from pipelines.benchmark.run import Finished
+    from pipelines.evaluation.metric_table import Metric
+    from pipelines.evaluation.results import Results, Summary
+    from pipelines.evaluation.run import EvaluationSummary
 
 _SHOWN_FAILURES = 5
 
@@ -25,16 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", required=True, metavar="FOLDER", help="gets tables, dubs and report.html")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    benchmark_options.add_benchmark(parser)
+    evaluation_options.add_benchmark(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.benchmark.run import Benchmark
-    from pipelines.benchmark.systems import load_systems
-    from pipelines.references import BUILT_IN
+    from pipelines.evaluation.run import EvaluationRun
+    from pipelines.evaluation.systems import load_systems
+    from pipelines.model_store.references import BUILT_IN
 
     systems = load_systems(args.model or [BUILT_IN])
-    finished = Benchmark(benchmark_options.request_from(args)).run(systems)
+    finished = EvaluationRun(evaluation_options.request_from(args)).run(systems)
     if args.json:
         print(json.dumps(as_json(finished), indent=1))
     else:
@@ -42,11 +42,11 @@ def run(args: argparse.Namespace) -> int:
     return status(finished)
 
 
-def status(finished: "Finished") -> int:
+def status(finished: "EvaluationSummary") -> int:
     return command.SOME_FAILED if any(row.error for row in finished.results.rows) else command.DONE
 
 
-def as_json(finished: "Finished") -> dict[str, Any]:
+def as_json(finished: "EvaluationSummary") -> dict[str, Any]:
     results, named = finished.results, ("category", "video", "audio", "system", "error")
     return {
         "benchmark": finished.fingerprint,
@@ -58,10 +58,12 @@ def as_json(finished: "Finished") -> dict[str, Any]:
     }
 
 
-def print_evaluation(finished: "Finished", more: Mapping[str, Mapping[str, str]] | None = None) -> None:
+def print_evaluation(
+    finished: "EvaluationSummary", more: Mapping[str, Mapping[str, str]] | None = None
+) -> None:
     """`more` has further lines for each table, with their cells by system."""
-    from pipelines.benchmark.page import PAGE
-    from pipelines.experiments import shown_store
+    from pipelines.evaluation.page import PAGE
+    from pipelines.model_store.runs import redacted_store_uri
 
     results = finished.results
     labels = [system.label for system in results.systems]
@@ -82,10 +84,10 @@ def print_evaluation(finished: "Finished", more: Mapping[str, Mapping[str, str]]
     _print_notes(results)
     print(f"Report: {finished.folder}/{PAGE}")
     if finished.mlflow_run:
-        print(f"MLflow run: {finished.mlflow_run}, in {shown_store()}")
+        print(f"MLflow run: {finished.mlflow_run}, in {redacted_store_uri()}")
 
 
-def _cell(figure: "Figure", cell: "Summary | None", pairs: int) -> str:
+def _cell(figure: "Metric", cell: "Summary | None", pairs: int) -> str:
     if not cell or cell.value is None:
         return "refused" if cell else ""
     reach = "" if cell.high is None else f" ±{cell.high - cell.value:.{figure.decimals}f}"

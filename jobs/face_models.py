@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
         save_face_models,
         save_lip_mesh,
     )
-    from pipelines.speech.encoder_file import load_speech_encoder, save_speech_encoder
+    from pipelines.speech.encoder_weights import load_speech_encoder, save_speech_encoder
 
     if args.detector == "retinaface":
         from pipelines.faces.retinaface import save_retinaface

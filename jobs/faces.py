@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 
 from jobs import command, dub_options, wav2lip_flags
-from pipelines.progress import clock
+from pipelines.utils.progress import format_time
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
         left, top, right, bottom = face.box
         where = f"{right - left} x {bottom - top} at ({left}, {top})"
         fate = f"dubbed in {face.frames_dubbed} frames" if face.frames_dubbed else "left alone"
-        print(f"Face {face.number}: {where}, {clock(face.start)} to {clock(face.end)}, {fate}")
+        print(f"Face {face.number}: {where}, {format_time(face.start)} to {format_time(face.end)}, {fate}")
     return command.DONE
 
 

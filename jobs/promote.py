@@ -2,7 +2,7 @@
 
 import argparse
 
-from jobs import benchmark_options, command
+from jobs import command, evaluation_options
 from jobs.evaluate import print_evaluation
 
 
@@ -17,14 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--ignore", nargs="+", default=[], metavar="FIGURE", help="figures that the candidate may be worse in"
     )
     add("--dry-run", action="store_true", help="evaluate and decide, but move nothing")
-    benchmark_options.add_benchmark(parser)
+    evaluation_options.add_benchmark(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.benchmark.promotion import promote
+    from pipelines.evaluation.promotion import promote
 
     decision = promote(
-        args.candidate, args.alias, benchmark_options.request_from(args), args.ignore, args.dry_run
+        args.candidate, args.alias, evaluation_options.request_from(args), args.ignore, args.dry_run
     )
     if not decision.evaluation:
         print(f"{decision.candidate} is {args.alias} already")

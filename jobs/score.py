@@ -24,14 +24,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.evaluation.agreement import SURE_OF_OFFSET
-    from pipelines.evaluation.critics import load_critic
-    from pipelines.evaluation.lse import load_syncnet
-    from pipelines.evaluation.scoring import score_video
     from pipelines.faces.model_files import load_face_models
     from pipelines.faces.networks import FaceNetworks
+    from pipelines.metrics.lse import load_syncnet
+    from pipelines.metrics.scoring import score_video
+    from pipelines.metrics.sync_scorers import load_sync_scorer
+    from pipelines.sync.agreement import MIN_OFFSET_CONFIDENCE
 
-    critic = load_critic(args.expert, args.face_models)
+    critic = load_sync_scorer(args.expert, args.face_models)
     syncnet = load_syncnet(args.syncnet) if args.syncnet else None
     networks = FaceNetworks(load_face_models(args.face_models))
     scores = score_video(args.video, critic, networks, syncnet, shown=True)
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         return command.DONE
     for number, face in enumerate(faces):
         where = "at ({}, {})".format(*face["box"]) + " from {start:.1f} to {end:.1f} s".format(**face)
-        is_sure = face["confidence"] >= SURE_OF_OFFSET
+        is_sure = face["confidence"] >= MIN_OFFSET_CONFIDENCE
         print(f"{'Other face' if number else 'Main speaker'} {where}: {_verdict(face, is_sure)}")
         if is_sure:
             print(f"  {_bars([value for _, value in face['curve']])}")

@@ -8,7 +8,7 @@ from dataclasses import fields
 from jobs import command
 from jobs.inspect import print_overview
 from lipsync_models.crops import GEOMETRIES
-from pipelines.dataset.curation import CHECKS, TIME_LIMIT, Curation
+from pipelines.dataset.curation.config import CHECKS, TIME_LIMIT, CurationConfig
 from pipelines.errors import LipsyncError
 from pipelines.faces.detectors import DETECTORS
 
@@ -42,14 +42,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "curation", "The dataset remembers these; giving one redoes VIDEOS."
     ).add_argument
-    add("--detector", choices=DETECTORS, help=f"retinaface needs its extra (default: {Curation.detector})")
+    add(
+        "--detector",
+        choices=DETECTORS,
+        help=f"retinaface needs its extra (default: {CurationConfig.detector})",
+    )
     add(
         "--smallest-face",
         type=count,
         metavar="PX",
-        help=f"forehead to chin (default: {Curation.smallest_face})",
+        help=f"forehead to chin (default: {CurationConfig.smallest_face})",
     )
-    add("--furthest-turn", type=number, metavar="DEGREES", help=f"default: {Curation.furthest_turn:g}")
+    add("--furthest-turn", type=number, metavar="DEGREES", help=f"default: {CurationConfig.furthest_turn:g}")
     add(
         "--unchecked",
         nargs="*",
@@ -60,15 +64,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from pipelines.dataset.build.sharding import ShardingConfig, shard
     from pipelines.dataset.overview import overview
-    from pipelines.dataset.sharding import Request, shard
 
     if args.unchecked is not None:
         args.unchecked = tuple(sorted(set(args.unchecked)))
     args.curation = {
-        each.name: value for each in fields(Curation) if (value := getattr(args, each.name)) is not None
+        each.name: value for each in fields(CurationConfig) if (value := getattr(args, each.name)) is not None
     }
-    result = shard(Request(**{each.name: getattr(args, each.name) for each in fields(Request)}))
+    result = shard(ShardingConfig(**{each.name: getattr(args, each.name) for each in fields(ShardingConfig)}))
     seconds = time.time() - command.STARTED
     if result.new_videos:
         rate = result.new_frames / seconds

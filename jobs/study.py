@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.study.folder import write_study
-    from pipelines.study.selection import select
+    from pipelines.evaluation.study.folder import write_study
+    from pipelines.evaluation.study.selection import select
 
     selection = select(args.evaluation, args.pairs, args.seed, args.systems)
     study = write_study(args.evaluation, selection, args.out)

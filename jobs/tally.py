@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.study.exports import read_exports
-    from pipelines.study.tally import tally
+    from pipelines.evaluation.study.exports import read_exports
+    from pipelines.evaluation.study.tally import tally
 
     figures = tally(read_exports(args.evaluation, args.exports))
     for location, cause in figures["refused"].items():
@@ -36,7 +36,7 @@ def _counts(figures: dict[str, Any]) -> str:
 
 
 def _print_tally(figures: dict[str, Any]) -> None:
-    from pipelines.study.intervals import FEWEST_PAIRS, FEWEST_VIEWERS
+    from pipelines.evaluation.study.intervals import FEWEST_PAIRS, FEWEST_VIEWERS
 
     for study in figures["studies"]:
         print(f"Study {study['study']}")

@@ -84,14 +84,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.training.request import Request
+    from pipelines.training.request import TrainingConfig
     from pipelines.training.run import train
 
     command.print_store()
     given = {
-        field.name: value for field in fields(Request) if (value := getattr(args, field.name)) is not None
+        field.name: value
+        for field in fields(TrainingConfig)
+        if (value := getattr(args, field.name)) is not None
     }
-    request = Request(**given)
+    request = TrainingConfig(**given)
     trained = train(request, command.STARTED)
     standing, done = trained.standing, "Had already trained" if trained.was_finished else "Trained"
     print(f"{done} the {args.model} for {standing.step} steps: {trained.weights}")

@@ -44,7 +44,7 @@ class ReaderConfig:
         return torch.tensor([_START, *(self.alphabet.find(each) + _FIRST_CHARACTER for each in text), _END])
 
 
-class Reading(NamedTuple):
+class ReaderOutput(NamedTuple):
     rough: Tensor
     """(batch, frames, WIDTH), standardised, as the decoder gives them."""
     frames: Tensor
@@ -83,7 +83,7 @@ class Reader(nn.Module):
             nn.Conv1d(decoder // 2, WIDTH, 3, padding=1),
         )
 
-    def forward(self, texts: Tensor, frames: Tensor) -> Reading:
+    def forward(self, texts: Tensor, frames: Tensor) -> ReaderOutput:
         """Read padded texts as in training: each step is reminded of the true frame before it."""
         encoded, per_step = self._encode(texts), self.config.frames_per_step
         earlier = self._remember(pad(frames[:, per_step - 1 : -1 : per_step], (0, 0, 1, 0)), self.training)
@@ -92,7 +92,7 @@ class Reader(nn.Module):
             windows.append(self._slide(windows[-1], frame, encoded, texts != _PADDING))
         states, positions, seen = (torch.stack(each, dim=1) for each in zip(*windows[1:], strict=True))
         rough, _ = self._decode(states, seen, None)
-        return Reading(rough, self._polished(rough), positions[..., 0])
+        return ReaderOutput(rough, self._polished(rough), positions[..., 0])
 
     @torch.inference_mode()
     def read(self, text: str) -> Tensor:

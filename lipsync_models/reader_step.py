@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from lipsync_models.reader import Reader, ReaderConfig, Reading
+from lipsync_models.reader import Reader, ReaderConfig, ReaderOutput
 from lipsync_models.steps import Learner
 
 _STEPS_AFTER_THE_END = 2  # it learns to stay silent, should the window come late
@@ -40,7 +40,7 @@ def reader_step(reader: Learner, batch: ReaderBatch) -> dict[str, Tensor]:
     return terms
 
 
-def reader_terms(reader: Reader, reading: Reading, batch: ReaderBatch) -> dict[str, Tensor]:
+def reader_terms(reader: Reader, reading: ReaderOutput, batch: ReaderBatch) -> dict[str, Tensor]:
     """`arrival` is how many characters the window is from the text's end when the sound ends.
 
     It is all that tells the reader when to stop, and it gives the attention its first rough alignment.

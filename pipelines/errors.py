@@ -5,7 +5,7 @@ import os
 import re
 import traceback
 
-from pipelines.redaction import redacted
+from pipelines.utils.redaction import redact
 
 # Torch, OpenCV and LiteRT say so only in their messages.
 _OUT_OF_MEMORY = re.compile(
@@ -25,14 +25,14 @@ class LipsyncError(Exception):
     """The traceback, if the error happened in another process."""
 
     def __str__(self) -> str:
-        return redacted(super().__str__())
+        return redact(super().__str__())
 
 
 class UnusableFile(LipsyncError):
     """A file that cannot be used. `reason` is a short, countable label; `detail` is particular."""
 
     def __init__(self, path: str, reason: str, detail: str = "") -> None:
-        path, detail = redacted(path), redacted(detail)
+        path, detail = redact(path), redact(detail)
         super().__init__(path, reason, detail)
         self.path, self.reason, self.detail = path, reason, detail
 
@@ -48,7 +48,7 @@ class InternalError(LipsyncError):
     """A bug of ours, as a worker reports it. The input is not to blame."""
 
 
-def classified(error: Exception) -> LipsyncError:
+def classify_error(error: Exception) -> LipsyncError:
     """Turn any error into one of the three kinds, which can be sent to another process with its traceback."""
     if isinstance(error, LipsyncError):
         result = error
@@ -56,7 +56,7 @@ def classified(error: Exception) -> LipsyncError:
         result = LostResource(one_line(error))
     else:
         result = InternalError(f"a bug in lipsync: {one_line(error)}")
-    result.trace = result.trace or redacted("".join(traceback.format_exception(error)).rstrip())
+    result.trace = result.trace or redact("".join(traceback.format_exception(error)).rstrip())
     return result
 
 
@@ -64,18 +64,18 @@ def log_traceback(error: LipsyncError, subject: str) -> None:
     """A bug's traceback is always shown. That of any other error is shown under `--verbose`."""
     if error.trace:
         level = logging.ERROR if isinstance(error, InternalError) else logging.DEBUG
-        _log.log(level, "%s failed here:\n%s", redacted(subject), error.trace)
+        _log.log(level, "%s failed here:\n%s", redact(subject), error.trace)
 
 
-def storable(text: str) -> str:
+def storable_text(text: str) -> str:
     """Spell out the bytes of a file's name that are not UTF-8, and remove the secrets of URLs."""
-    return redacted(os.fsencode(text).decode(errors="backslashreplace"))
+    return redact(os.fsencode(text).decode(errors="backslashreplace"))
 
 
 def one_line(error: BaseException) -> str:
     """An error as a line for a terminal or a table."""
     error = getattr(error, "cause", None) or error  # Ray wraps a worker's error in its traceback
     if isinstance(error, OSError) and error.filename and error.strerror:
-        return redacted(f"{error.filename}: {error.strerror}")
-    text = redacted(" ".join(str(error).strip().split("\n\n")[0].split()))
+        return redact(f"{error.filename}: {error.strerror}")
+    text = redact(" ".join(str(error).strip().split("\n\n")[0].split()))
     return text if isinstance(error, LipsyncError) else f"{type(error).__name__}: {text}".removesuffix(": ")

@@ -9,14 +9,14 @@ import torch.distributed as dist
 from hypothesis import settings
 
 from lipsync_models.lips import Lips
-from pipelines import cluster
 from pipelines.faces.model_files import load_face_models
 from pipelines.faces.networks import FaceNetworks
-from pipelines.media.sound import Sound
-from pipelines.references import BUILT_IN, load_model
-from pipelines.speech import voices
-from pipelines.speech.encoder_file import load_speech_encoder
-from pipelines.speech.listener import Listener
+from pipelines.media.audio import AudioTrack
+from pipelines.model_store.references import BUILT_IN, load_model
+from pipelines.runtime import cluster
+from pipelines.speech.encoder_weights import load_speech_encoder
+from pipelines.speech.tts import visemes
+from pipelines.sync.lip_predictor import LipPredictor
 from tests import authors, support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -80,18 +80,18 @@ def other_talker(footage):
 
 @pytest.fixture(scope="session")
 def listener():
-    return Listener(load_model(BUILT_IN, Lips).network, load_speech_encoder())
+    return LipPredictor(load_model(BUILT_IN, Lips).network, load_speech_encoder())
 
 
 @pytest.fixture(scope="session")
 def voice():
-    return voices.LabellingVoice(voices.WOMAN)
+    return visemes.VisemeVoice(visemes.WOMAN)
 
 
 @pytest.fixture(scope="session")
 def sentence(footage):
     """A voice that the lips model has not heard, at 16 kHz."""
-    return Sound.open(footage / "grid/s23/lrwp9a.mpg").mono(16_000)
+    return AudioTrack.open(footage / "grid/s23/lrwp9a.mpg").mono(16_000)
 
 
 @pytest.fixture(scope="session")

@@ -19,14 +19,14 @@ from lipsync_models import architectures, audio, weights
 from lipsync_models.crops import RIGID, CropSpec
 from lipsync_models.generator import Generator
 from pipelines.dataset import schema
-from pipelines.dataset.ledger import Entry, Footage, Labels, Rows, tables_of
+from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry, tables_of
 from pipelines.dataset.store import Dataset, Shard
 from pipelines.dataset.tables import ClipWriter
-from pipelines.evaluation.agreement import comparable
 from pipelines.faces import landmarks as mesh
 from pipelines.media.colour import Colour
 from pipelines.media.crop_clips import encode_crops
-from pipelines.media.picture import Picture
+from pipelines.media.frame import Frame
+from pipelines.sync.agreement import weighted_shapes
 
 ROOT = Path(__file__).parent.parent
 SHIPPED_LIPS = ROOT / "lipsync_models/shipped/lips.safetensors"
@@ -179,7 +179,7 @@ def changed(before, after):
 
 def picture(luma, time=0, duration=Fraction(1, 25)):
     grey = np.full((luma.shape[0] // 2, luma.shape[1] // 2), 128, np.uint8)
-    return Picture((luma, grey, grey), Colour(full_range=True), Fraction(1), Fraction(time), duration)
+    return Frame((luma, grey, grey), Colour(full_range=True), Fraction(1), Fraction(time), duration)
 
 
 def head(opening=0.0):
@@ -217,8 +217,10 @@ def cartoon_dataset(
                 )
             samples = rng.normal(0, 0.2, frames * 640) * np.repeat(loudness**3, 640)
             source, words = f"{number}-{clip}", "".join("ma"[int(level > 0.5)] for level in loudness[::3])
-            footage = Footage(source, "drawn", (Rows(name, clip, 1),), frames)
-            ledger[f"/{source}"] = Entry(f"/{source}", "", Labels(source, "cartoon", split, words), footage)
+            footage = ExtractedVideo(source, "drawn", (RowRange(name, clip, 1),), frames)
+            ledger[f"/{source}"] = SourceEntry(
+                f"/{source}", "", Labels(source, "cartoon", split, words), footage
+            )
             names = {"id": f"{source}#0", "source": source, "speaker": "cartoon", "split": split}
             row = {
                 "crops": encode_crops(crops),
@@ -230,7 +232,7 @@ def cartoon_dataset(
             row |= {"first_frame": 0, "frames": frames, "source_frames": frames}
             writer.add(pa.Table.from_pylist([names | row], schema.CLIPS))
         writer.finish()
-    return Dataset(str(folder), CropSpec(size, geometry)).succeeded_by(written, tables_of(ledger, []))
+    return Dataset(str(folder), CropSpec(size, geometry)).publish_next_version(written, tables_of(ledger, []))
 
 
 def untrained(path, cls=Generator, seed=0):
@@ -289,4 +291,4 @@ def server(command, port, folder, **options):
 
 def as_the_mesh_sees(movements):
     """The shapes that the face mesh would report for a mouth that makes exactly these weighted movements."""
-    return movements @ np.linalg.inv(comparable(np.eye(4)))
+    return movements @ np.linalg.inv(weighted_shapes(np.eye(4)))

@@ -5,19 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from pipelines.catalog.manifest import Item
-from pipelines.catalog.planning import Plan
+from pipelines.catalog.manifest import ManifestRow
+from pipelines.catalog.planning import CatalogPlan
 from pipelines.catalog.records import Record
 from pipelines.catalog.worker import Assess, Assessment, Assignment, Job, Track, Worker
 from pipelines.errors import LipsyncError
-from pipelines.workers import Backlog, Slot, run_on_workers
+from pipelines.runtime.pool import Backlog, WorkerResources, run_on_workers
 
 
 def dub_items(
-    items: Sequence[Item], plan: Plan, assignment: Assignment, places: Sequence[Slot]
-) -> Iterator[tuple[Item, Record | LipsyncError]]:
+    items: Sequence[ManifestRow], plan: CatalogPlan, assignment: Assignment, places: Sequence[WorkerResources]
+) -> Iterator[tuple[ManifestRow, Record | LipsyncError]]:
     """Long videos start first, or one of them would be all that keeps the run from ending."""
-    rows: dict[str, list[Item]] = defaultdict(list)
+    rows: dict[str, list[ManifestRow]] = defaultdict(list)
     for item in items:
         rows[item.video].append(item)
     first_jobs = (Assess(video, [row for row in rows[video] if row.id in plan.to_read]) for video in rows)
@@ -40,9 +40,9 @@ def dub_items(
             yield job, result
 
 
-def _sharing_tracks(rows: Sequence[Item]) -> list[list[Item]]:
+def _sharing_tracks(rows: Sequence[ManifestRow]) -> list[list[ManifestRow]]:
     """A row with a box may need no tracks, and must not fail for want of a face."""
-    groups: dict[tuple[str, str], list[Item]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[ManifestRow]] = defaultdict(list)
     for row in rows:
         groups[row.options.tracking, row.id if row.options.box else ""].append(row)
     return list(groups.values())

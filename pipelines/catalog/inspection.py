@@ -8,24 +8,24 @@ import cv2
 import numpy as np
 
 from lipsync_models.timing import SPEECH_RATE
-from pipelines.dubbing.turns import Hear
-from pipelines.dubbing.video import Draft
-from pipelines.evaluation.agreement import (
-    SHAPE_STILLNESS,
-    SHAPE_WEIGHTS,
-    SURE_OF_OFFSET,
-    agreement,
-    comparable,
-    correlation_in_step,
-)
+from pipelines.dubbing.dubber import Draft
+from pipelines.dubbing.speaker_activity import PredictMovements
 from pipelines.faces import mouths
 from pipelines.faces.networks import MARGIN, FaceNetworks, Region
 from pipelines.faces.track_file import landmarks_of
-from pipelines.media.picture import Picture
-from pipelines.media.sound import Sound
-from pipelines.media.timing import between_rows
+from pipelines.media.audio import AudioTrack
+from pipelines.media.frame import Frame
+from pipelines.media.timing import interpolate_rows
 from pipelines.media.video import Video
-from pipelines.speech.spoken import Speech
+from pipelines.speech.track import SpeechTrack
+from pipelines.sync.agreement import (
+    MIN_OFFSET_CONFIDENCE,
+    SHAPE_STILLNESS,
+    SHAPE_WEIGHTS,
+    agreement,
+    correlation_in_step,
+    weighted_shapes,
+)
 
 _STRETCH_SECONDS, _LEAST_SPEECH_SECONDS = 30, 5
 _SECONDS_BETWEEN_LOOKS = 0.065  # every other frame, at 25 and at 30 fps
@@ -43,15 +43,15 @@ class Inspection:
     """A JPEG of frames from start to end: the face where it is dubbed, and elsewhere the whole picture."""
 
 
-def inspect(draft: Draft, networks: FaceNetworks, hear: Hear) -> Inspection:
+def inspect(draft: Draft, networks: FaceNetworks, hear: PredictMovements) -> Inspection:
     video = Video.open(draft.path)
     tiles: list[np.ndarray] = []
     steps, seen = _at_steps(*_watch(video, draft, networks, tiles))
-    sound = Sound.open(draft.path, video.start)
+    sound = AudioTrack.open(draft.path, video.start)
     with ExitStack() as stack:
         speech = draft.speech  # which has been listened to already, as a rule
-        if not speech.is_in_step_with(stack.enter_context(closing(Speech(sound, only_speech=True)))):
-            speech = stack.enter_context(closing(Speech(sound)))
+        if not speech.is_in_step_with(stack.enter_context(closing(SpeechTrack(sound, only_speech=True)))):
+            speech = stack.enter_context(closing(SpeechTrack(sound)))
         heard = hear(speech).take(steps, axis=0, mode="clip")
         sync, offset_ms = worst_stretch(seen, heard, speech.voiced_at(steps / SPEECH_RATE))
     _, strip = cv2.imencode(".jpg", np.hstack(tiles)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
@@ -66,7 +66,7 @@ def _watch(
     pictured = np.linspace(0, len(places), 2 * _TILES + 1)[1::2].astype(int).tolist()
     times, showings, shapes, waiting = array("d"), array("i"), [np.zeros((0, len(SHAPE_WEIGHTS)))], []
     showing, due = 0, 0.0
-    for index, (picture, (x, y, side, angle)) in enumerate(zip(video.pictures(), places, strict=True)):
+    for index, (picture, (x, y, side, angle)) in enumerate(zip(video.frames(), places, strict=True)):
         region = Region(np.array([x, y]), side, angle) if side else None
         tiles += [_tile(picture, region) for _ in range(pictured.count(index))]
         showing += speakers[index] != speakers[index - 1]
@@ -106,7 +106,7 @@ def _at_steps(times: np.ndarray, shapes: np.ndarray, runs: np.ndarray) -> tuple[
     for run in np.split(np.arange(len(runs)), np.flatnonzero(np.diff(runs)) + 1) if len(runs) else ():
         steps.append(np.arange(round(times[run[0]] * SPEECH_RATE), round(times[run[-1]] * SPEECH_RATE) + 1))
         positions = np.interp(steps[-1] / SPEECH_RATE, times[run], np.arange(len(run)))
-        seen.append(between_rows(shapes[run] - shapes[run].mean(axis=0), positions))
+        seen.append(interpolate_rows(shapes[run] - shapes[run].mean(axis=0), positions))
     return np.concatenate(steps), np.concatenate(seen)
 
 
@@ -119,14 +119,14 @@ def worst_stretch(seen: np.ndarray, heard: np.ndarray, voiced: np.ndarray) -> tu
     syncs, offsets = [], []
     for steps in stretches:
         if voiced[steps].sum() >= enough:
-            rows = comparable(seen[steps]), heard[steps] * SHAPE_WEIGHTS
+            rows = weighted_shapes(seen[steps]), heard[steps] * SHAPE_WEIGHTS
             syncs.append(correlation_in_step(*rows, SHAPE_STILLNESS))
             best = agreement(np.arange(len(steps)) / SPEECH_RATE, *rows, SHAPE_STILLNESS)
-            offsets += [best.offset_ms or 0] * (best.confidence >= SURE_OF_OFFSET)
+            offsets += [best.offset_ms or 0] * (best.confidence >= MIN_OFFSET_CONFIDENCE)
     return min(syncs), max(offsets, key=abs, default=None)
 
 
-def _tile(picture: Picture, face: Region | None) -> np.ndarray:
+def _tile(picture: Frame, face: Region | None) -> np.ndarray:
     size = np.array([picture.width, picture.height])
     view = Region(face.centre, face.side) if face else Region(size / 2, size.max())
     tile = picture.sample(view.to_input(_TILE_PIXELS), _TILE_PIXELS)

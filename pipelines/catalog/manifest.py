@@ -12,10 +12,10 @@ from typing import Any
 from pipelines import storage
 from pipelines.dubbing.options import LABEL, MP4_CODECS, Options
 from pipelines.errors import LipsyncError
-from pipelines.redaction import redacted, remembered
-from pipelines.speech.script import is_timed, names_subtitles, tidied
-from pipelines.speech.synthesis import is_path
-from pipelines.tables import Table, read_table
+from pipelines.speech.script import clean_text, is_timed, names_subtitles
+from pipelines.speech.tts.voices import is_path
+from pipelines.storage.tables import Table, read_table
+from pipelines.utils.redaction import redact, remember_secrets
 
 COLUMNS = ("id", "video", "audio")
 SCRIPTS = ("text", "text_file")
@@ -48,7 +48,7 @@ _DEFAULTS = Options()
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class ManifestRow:
     id: str
     video: str
     audio: str
@@ -79,7 +79,7 @@ class Item:
 
 @dataclass(frozen=True)
 class Manifest:
-    items: list[Item]
+    items: list[ManifestRow]
     lookalikes: list[str]
     """Columns that are ignored although they have the name of a setting."""
 
@@ -107,10 +107,10 @@ def read_manifest(location: str, defaults: Options = _DEFAULTS) -> Manifest:
         # Such ids are one and the same file on macOS and Windows.
         if (first := seen.setdefault(unicodedata.normalize("NFC", id).casefold(), place)) != place:
             raise LipsyncError(f"{location}, {place}: the id {id!r} is already used on {first}")
-        item = Item(id, "", "")
+        item = ManifestRow(id, "", "")
         try:
-            item = Item(id, _resolve(video, folder), _resolve(audio, folder))
-            if not video or not (audio or tidied(words).strip() or script):
+            item = ManifestRow(id, _resolve(video, folder), _resolve(audio, folder))
+            if not video or not (audio or clean_text(words).strip() or script):
                 heard = [column for column in ("audio", *SCRIPTS) if column in table.columns]
                 raise LipsyncError(f"its {' or '.join(heard) if video else 'video'} cell is empty")
             if not audio:
@@ -139,7 +139,7 @@ def _misspelt(column: str, settings: tuple[str, ...]) -> list[str]:
     return get_close_matches(column, [PREFIX + name for name in alike], 1, cutoff=0.85)
 
 
-def _with_script(item: Item, text: str, file: str, voice: str, folder: str) -> Item:
+def _with_script(item: ManifestRow, text: str, file: str, voice: str, folder: str) -> ManifestRow:
     if text and file:
         raise LipsyncError("it has both text and a text_file")
     if half := _HALF_A_CHARACTER.search(text):  # JSON can hold one, and the table of results cannot
@@ -147,7 +147,7 @@ def _with_script(item: Item, text: str, file: str, voice: str, folder: str) -> I
     if names_subtitles(text, "the column text_file"):
         text, file = "", text
     voice = _resolve(voice, folder) if is_path(voice) else voice
-    return replace(item, text=tidied(text), text_file=_resolve(file, folder), voice=voice)
+    return replace(item, text=clean_text(text), text_file=_resolve(file, folder), voice=voice)
 
 
 def _setting(name: str, text: str, folder: str, defaults: Options) -> Any:
@@ -186,7 +186,7 @@ def _resolve(path: str, folder: str) -> str:
     if not path:
         return ""
     if _NOT_TEXT.search(path):
-        shown = redacted(remembered(path))
+        shown = redact(remember_secrets(path))
         raise LipsyncError(f"the path {shown!r} has a line break or a control character in it")
     if "://" in path or path.startswith(("/", "~/")):
         return storage.absolute(path)

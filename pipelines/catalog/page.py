@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import quote
 
-from pipelines import pages
 from pipelines.catalog import records
-from pipelines.catalog.results import Result
-from pipelines.overlap import in_threads
-from pipelines.progress import clock
+from pipelines.catalog.results import RowResult
+from pipelines.utils import pages
+from pipelines.utils.progress import format_time
+from pipelines.utils.threads import map_in_threads
 
 PAGE = "report.html"
 
@@ -19,7 +19,7 @@ _MOST_STRIPS, _MOST_IN_A_SECTION = 300, 2000
 
 
 def page_bytes(
-    results: Sequence[Result], folder: str, facts: dict[str, str], link_base: str | None = None
+    results: Sequence[RowResult], folder: str, facts: dict[str, str], link_base: str | None = None
 ) -> bytes:
     new_first = sorted(results, key=lambda row: row.status != "dubbed")
     failed = [row for row in results if row.error]
@@ -28,12 +28,12 @@ def page_bytes(
     earlier = [row for row in results if row.status in ("kept", "stale") and not row.flags]
     pictured = (flagged + dubbed + earlier)[:_MOST_STRIPS]
 
-    def strip(row: Result) -> str:
+    def strip(row: RowResult) -> str:
         with suppress(Exception):  # a picture less is better than no page
             return records.read_records(folder, row.record.name)[0].strip if row.record else ""
         return ""
 
-    def link(row: Result) -> str:
+    def link(row: RowResult) -> str:
         return f"{(link_base or '.').rstrip('/')}/{quote(row.item.id, safe='')}.mp4"
 
     return pages.render(
@@ -45,7 +45,7 @@ def page_bytes(
         dubbed=dubbed,
         earlier=earlier,
         most=_MOST_IN_A_SECTION,
-        strips=dict(zip((row.item.id for row in pictured), in_threads(strip, pictured), strict=True)),
+        strips=dict(zip((row.item.id for row in pictured), map_in_threads(strip, pictured), strict=True)),
         link=link,
-        clock=clock,
+        clock=format_time,
     )

@@ -9,18 +9,18 @@ from dataclasses import dataclass, replace
 
 from pipelines import storage
 from pipelines.catalog import records
-from pipelines.catalog.manifest import Item
+from pipelines.catalog.manifest import ManifestRow
 from pipelines.catalog.records import Order, Record
 from pipelines.errors import one_line
-from pipelines.overlap import in_threads
-from pipelines.stamps import Stamps
+from pipelines.storage.stamps import Stamps
+from pipelines.utils.threads import map_in_threads
 
 # Copies of the records in one file, to save reading each. Records never change, so it is never wrong.
 _INDEX = "index.gz"
 
 
 @dataclass(frozen=True)
-class Plan:
+class CatalogPlan:
     """Each is by id."""
 
     todo: dict[str, str]
@@ -37,22 +37,22 @@ class Plan:
 
 
 def make_plan(
-    items: Sequence[Item],
+    items: Sequence[ManifestRow],
     folder: str,
     model: str,
     redo_stale: bool,
     run: float,
     time_limit: float | None = None,
-) -> Plan:
+) -> CatalogPlan:
     # Outputs are listed before records, which are written before them.
     locations = (records.output_location(folder, item.id) for item in items)
     outputs = Stamps(locations, trust_listings=True, time_limit=time_limit)
     known = _known_records(folder, {item.id for item in items})
     inputs = (location for item in items for location in item.inputs if not item.problem)
     stamps = Stamps(inputs, time_limit=time_limit)
-    plan = Plan({}, {}, {}, set())
+    plan = CatalogPlan({}, {}, {}, set())
 
-    def decide(item: Item, present: list[Record]) -> None:
+    def decide(item: ManifestRow, present: list[Record]) -> None:
         order = Order(item, stamps, model, redo_stale, run)
         if record := order.met_by(present):
             plan.done[item.id] = replace(record, strip="")
@@ -68,7 +68,7 @@ def make_plan(
         else:
             plan.todo[item.id] = "its output is gone" if item.id in known else "new"
 
-    def look_closer(item: Item) -> None:
+    def look_closer(item: ManifestRow) -> None:
         try:
             decide(item, records.records_of_output(folder, item.id))
         except Exception as error:  # each storage client has errors of its own
@@ -85,7 +85,7 @@ def make_plan(
             decide(item, present)
         else:
             unclear.append(item)
-    in_threads(look_closer, unclear)
+    map_in_threads(look_closer, unclear)
     return plan
 
 
@@ -111,7 +111,7 @@ def _known_records(folder: str, ids: set[str]) -> dict[str, list[Record]]:
             return [replace(record, strip="") for record in records.read_records(folder, name)]
         return []
 
-    for found in in_threads(read, list(unread)):
+    for found in map_in_threads(read, list(unread)):
         for record in found:
             known[records.id_of(record.name)].append(record)
     return known

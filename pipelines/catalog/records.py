@@ -12,11 +12,11 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from pipelines import storage
-from pipelines.catalog.manifest import Item
+from pipelines.catalog.manifest import ManifestRow
 from pipelines.dubbing.options import report_location
 from pipelines.errors import UnusableFile
-from pipelines.identity import ModelIdentity
 from pipelines.media import DEFAULT_QUALITY
+from pipelines.model_store.identity import ModelIdentity
 
 FORMAT, VERSION = "lipsync-catalog", 3
 FOLDER = ".records"
@@ -27,7 +27,7 @@ _AS_IN_VERSION_1 = {"speaker": "largest", "quality": 19, "codec": "h264", "subti
 
 
 @dataclass(frozen=True, slots=True)
-class Figures:
+class DubMetrics:
     """Version 1 had only the first four, and version 2 not the last two."""
 
     frames: int
@@ -54,7 +54,7 @@ class Record:
     """Of the output."""
     run: float
     """When the run that made it read its manifest."""
-    figures: Figures
+    figures: DubMetrics
     review: list[tuple[float, float, str]] = field(default_factory=list)
     strip: str = ""
     """Some frames, as a JPEG in base 64."""
@@ -67,7 +67,7 @@ class Record:
 class Order:
     """What a row asks for."""
 
-    item: Item
+    item: ManifestRow
     stamps: Mapping[str, str]
     model: str
     redo_stale: bool
@@ -188,14 +188,14 @@ def from_json(text: str | bytes, name: str) -> list[Record]:
                 old["size"],
                 None,
                 0,
-                Figures(**old["dub"]),
+                DubMetrics(**old["dub"]),
                 name=name,
             )
             for old in stored["records"]
         ]
     if kind not in ((FORMAT, 2), (FORMAT, VERSION)):
         raise ValueError(kind)
-    return [Record(**{**stored, "figures": Figures(**stored["figures"])}, name=name)]
+    return [Record(**{**stored, "figures": DubMetrics(**stored["figures"])}, name=name)]
 
 
 def by_size(records: Sequence[Record], stamp: str) -> list[Record] | None:
@@ -205,7 +205,7 @@ def by_size(records: Sequence[Record], stamp: str) -> list[Record] | None:
 
 
 def _of_size(records: Sequence[Record], stamp: str) -> list[Record]:
-    return [record for record in records if record.size == storage.size_in(stamp)]
+    return [record for record in records if record.size == storage.size_from_stamp(stamp)]
 
 
 def records_of_output(folder: str, id: str, certain: bool = False) -> list[Record]:

@@ -10,12 +10,12 @@ import pyarrow.parquet as pq
 
 from pipelines import storage
 from pipelines.catalog import records
-from pipelines.catalog.manifest import Item
-from pipelines.catalog.records import Figures, Record
+from pipelines.catalog.manifest import ManifestRow
+from pipelines.catalog.records import DubMetrics, Record
 from pipelines.dubbing.report import ANNOTATION, NOT_CARRIED, REPEATING, UNFIT
 from pipelines.errors import UnusableFile
-from pipelines.progress import clocks
-from pipelines.redaction import redacted
+from pipelines.utils.progress import format_times
+from pipelines.utils.redaction import redact
 
 TABLE = "results.parquet"
 STATUSES = ("dubbed", "kept", "stale", "failed")
@@ -45,7 +45,7 @@ class Thresholds:
     share_dubbed: float
 
     def flags(
-        self, figures: Figures, subtitled: bool = False, review: Sequence[tuple[float, float, str]] = ()
+        self, figures: DubMetrics, subtitled: bool = False, review: Sequence[tuple[float, float, str]] = ()
     ) -> list[str]:
         """Why an output needs a look. They are not stored, so other thresholds need no new dubs."""
         flags = []
@@ -61,7 +61,7 @@ class Thresholds:
         if video and sound and abs(sound - video) > _MOST_LENGTH_DIFFERENCE * video:
             flags.append(f"the sound lasts {sound:.1f} s and the video {video:.1f} s")
         if figures.unfit_lines:
-            flags.append(f"speech does not fit its subtitle's time at {clocks(figures.unfit_lines)}")
+            flags.append(f"speech does not fit its subtitle's time at {format_times(figures.unfit_lines)}")
         for start, end, reason in review:
             is_a_moment = reason in REPEATING.values() and end - start < _LONGEST_UNFLAGGED_REPEAT_SECONDS
             if (
@@ -74,8 +74,8 @@ class Thresholds:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
-    item: Item
+class RowResult:
+    item: ManifestRow
     status: str
     """`dubbed` in this run, `kept` from an earlier one, `stale` (kept, but by another model) or `failed`."""
     output: str | None = None
@@ -84,11 +84,11 @@ class Result:
     error: str | None = None
 
 
-def table_bytes(results: Sequence[Result]) -> bytes:
+def table_bytes(results: Sequence[RowResult]) -> bytes:
     paths = {
         **{name: name for name in ("status", "output", "error", "flags")},
         **{name: f"item.{name}" for name in ("id", "video", "audio", "text", "text_file")},
-        **{field.name: f"record.figures.{field.name}" for field in fields(Figures)},
+        **{field.name: f"record.figures.{field.name}" for field in fields(DubMetrics)},
         **{name: f"record.{name}" for name in ("model", "voice")},
     }
     columns = {
@@ -96,7 +96,7 @@ def table_bytes(results: Sequence[Result]) -> bytes:
         for name, path in paths.items()
     }
     for name in ("video", "audio", "text_file", "output"):
-        columns[name] = [location and redacted(location) for location in columns[name]]
+        columns[name] = [location and redact(location) for location in columns[name]]
     shares = zip(columns["frames_dubbed"], columns["frames"], strict=True)
     columns["share_dubbed"] = [dubbed / frames if frames else None for dubbed, frames in shares]
     pq.write_table(pa.Table.from_pydict(columns, SCHEMA), buffer := io.BytesIO())

@@ -12,48 +12,51 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from lipsync_models.lips import Lips
-from pipelines import cluster, experiments, pages, scratch, storage, workers
+from pipelines import storage
 from pipelines.catalog import page, planning, records, results, scripts
+from pipelines.catalog.config import CatalogConfig
 from pipelines.catalog.dispatch import dub_items
-from pipelines.catalog.logbook import log_run
-from pipelines.catalog.manifest import PREFIX, Item, read_manifest
-from pipelines.catalog.request import Request
-from pipelines.catalog.results import Result, Thresholds
-from pipelines.catalog.studio import Studio
+from pipelines.catalog.manifest import PREFIX, ManifestRow, read_manifest
+from pipelines.catalog.mlflow_logging import log_run
+from pipelines.catalog.processor import CatalogProcessor
+from pipelines.catalog.results import RowResult, Thresholds
 from pipelines.catalog.worker import TRACKS, Assignment
-from pipelines.dubbing.engines import engine_loader, load_listener, load_weights
+from pipelines.dubbing.engines import engine_loader, load_engine_model, load_lip_predictor
 from pipelines.errors import LipsyncError, UnusableFile, log_traceback
 from pipelines.faces.detectors import Detector, load_detector
 from pipelines.faces.model_files import load_face_models
-from pipelines.overlap import within
-from pipelines.progress import progress_bar
-from pipelines.references import BUILT_IN
+from pipelines.model_store import runs
+from pipelines.model_store.references import BUILT_IN
+from pipelines.runtime import cluster, pool
+from pipelines.utils import pages, scratch
+from pipelines.utils.progress import progress_bar
+from pipelines.utils.threads import call_with_timeout
 
 Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
-class Finished:
-    results: list[Result]
+class CatalogSummary:
+    results: list[RowResult]
     """In the manifest's order."""
     table: str
     page: str
     mlflow_run: str | None
 
 
-class Catalog:
+class CatalogRun:
     """Making one checks the request and plans the work, and writes nothing."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: CatalogConfig) -> None:
         self._request, self._started = request, time.time()
         self._folder = storage.absolute(request.out)
         self._in_time(self._folder, partial(cluster.refuse_disposable, self._folder))
-        experiments.refuse_disposable_store()
+        runs.refuse_disposable_store()
         manifest = self._in_time(request.manifest, partial(read_manifest, request.manifest, request.options))
         for name in manifest.lookalikes:
             print(f"The column {name} is ignored; a setting would be named {PREFIX}{name}", file=sys.stderr)
         self._in_time(self._folder, self._refuse_foreign_files)
-        self.model = load_weights(request.model)  # once, so that an alias cannot move within a run
+        self.model = load_engine_model(request.model)  # once, so that an alias cannot move within a run
         self.items, self._voices = scripts.with_voices(manifest.items, request.voice)
         self.plan = planning.make_plan(
             self.items, self._folder, self.model.name, request.redo_stale, self._started, request.time_limit
@@ -65,12 +68,12 @@ class Catalog:
         for id, error in self.plan.failed.items():
             _tell(id, error)
 
-    def run(self) -> Finished:
+    def run(self) -> CatalogSummary:
         if waiting := self.plan.todo.keys() | self.plan.to_read:
             try:
                 self._dub([item for item in self.items if item.id in waiting])
             finally:
-                scratch.sweep()
+                scratch.remove_abandoned_scratch()
         rows = [self.result(item) for item in self.items]
         request, manifest = self._request, storage.absolute(self._request.manifest)
         facts = {"Folder": self._folder, "Manifest": manifest, "Model": self.model.name}
@@ -96,21 +99,25 @@ class Catalog:
         }
         mlflow_run = log_run(rows, parameters, files, self._started)
         table, report = (storage.join(self._folder, name) for name in files)
-        return Finished(rows, table, report, mlflow_run)
+        return CatalogSummary(rows, table, report, mlflow_run)
 
-    def result(self, item: Item) -> Result:
+    def result(self, item: ManifestRow) -> RowResult:
         """Of a row that is not still to be dubbed."""
         if not (record := self.plan.done.get(item.id)):
-            return Result(item, "failed", error=self.plan.failed[item.id])
+            return RowResult(item, "failed", error=self.plan.failed[item.id])
         earlier = "kept" if records.same_model(record.model, self.model.name) else "stale"
         thresholds = Thresholds(self._request.min_sync, self._request.min_dubbed)
         flags = thresholds.flags(record.figures, item.has_subtitles, record.review)
         output = records.output_location(self._folder, item.id)
-        return Result(item, "dubbed" if record.run == self._started else earlier, output, record, flags)
+        return RowResult(item, "dubbed" if record.run == self._started else earlier, output, record, flags)
 
     def _in_time(self, location: str, work: Callable[[], Outcome]) -> Outcome:
         """A mounted disk may never answer, while other storage has time limits of its own."""
-        return within(self._request.time_limit, location, work) if storage.is_local(location) else work()
+        return (
+            call_with_timeout(self._request.time_limit, location, work)
+            if storage.is_local(location)
+            else work()
+        )
 
     def _load_detectors(self) -> dict[str, Detector | None]:
         """One that only some rows ask for fails those alone."""
@@ -127,7 +134,7 @@ class Catalog:
         return detectors
 
     def _scorer(self) -> str:
-        lips = load_weights()
+        lips = load_engine_model()
         return f"lips {lips.name}" + " (not independent of this model)" * bool(
             lips.lineage & self.model.lineage
         )
@@ -138,12 +145,19 @@ class Catalog:
         results.refuse_foreign_table(self._folder)
         pages.refuse_foreign("catalog", storage.join(self._folder, page.PAGE), "--out")
 
-    def _dub(self, items: list[Item]) -> None:
+    def _dub(self, items: list[ManifestRow]) -> None:
         request, folder, saved = self._request, self._folder, self._request.face_models
-        listener = load_listener(saved)
+        listener = load_lip_predictor(saved)
         voices = [self._voices[name] for name in {item.voice_name for item in items if item.speaks}]
         engine = engine_loader(self.model, saved, listener)
-        studio = partial(Studio, engine, load_face_models(saved), listener.in_blocks, voices, self._detectors)
+        studio = partial(
+            CatalogProcessor,
+            engine,
+            load_face_models(saved),
+            listener.predict_movements,
+            voices,
+            self._detectors,
+        )
         assignment = Assignment(
             folder,
             self.model.name,
@@ -156,10 +170,10 @@ class Catalog:
         per_gpu = request.workers_per_gpu if gains_from_gpu else 0
         with cluster.connect(), progress_bar("Dubbing", len(items), "videos") as bar:
             cluster.require_durable(folder)
-            experiments.require_durable_store()
+            runs.require_durable_store()
             for place in (folder, storage.join(folder, TRACKS)):
                 storage.remove_abandoned_drafts(place)
-            places = workers.slots(len(items), request.workers, per_gpu)
+            places = pool.plan_workers(len(items), request.workers, per_gpu)
             for item, outcome in dub_items(items, self.plan, assignment, places):
                 if isinstance(outcome, LipsyncError):
                     log_traceback(outcome, item.id)
@@ -169,7 +183,7 @@ class Catalog:
                 bar.update()
         self._in_time(folder, partial(self._confirm, items))
 
-    def _confirm(self, items: list[Item]) -> None:
+    def _confirm(self, items: list[ManifestRow]) -> None:
         """A node that joined after the first check may have written to a disk of its own."""
         if storage.is_local(self._folder):
             for item in items:
@@ -178,7 +192,7 @@ class Catalog:
                     del self.plan.done[item.id]
                     self._fail(item, f"{output}: was written to a disk that other nodes do not share")
 
-    def _fail(self, item: Item, error: str) -> None:
+    def _fail(self, item: ManifestRow, error: str) -> None:
         self.plan.failed[item.id] = error
         _tell(item.id, error)
 

@@ -3,15 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pipelines.catalog.manifest import Item
+from pipelines.catalog.manifest import ManifestRow
 from pipelines.dubbing.voiceover import check_script
 from pipelines.errors import LipsyncError, one_line
-from pipelines.overlap import in_threads
 from pipelines.speech.script import Script
-from pipelines.speech.synthesis import Voice, load_voice
+from pipelines.speech.tts.voices import Voice, load_voice
+from pipelines.utils.threads import map_in_threads
 
 
-def with_voices(items: Sequence[Item], default: str | None) -> tuple[list[Item], dict[str, Voice]]:
+def with_voices(
+    items: Sequence[ManifestRow], default: str | None
+) -> tuple[list[ManifestRow], dict[str, Voice]]:
     """The items with the names of their voices, and the voices by name.
 
     Each is loaded once, so that an alias cannot move within a run. One that the command names must load;
@@ -26,7 +28,7 @@ def with_voices(items: Sequence[Item], default: str | None) -> tuple[list[Item],
             except Exception as error:  # the registry and each storage client have errors of their own
                 problems[reference] = one_line(error)
 
-    def voiced(item: Item, reference: str | None) -> Item:
+    def voiced(item: ManifestRow, reference: str | None) -> ManifestRow:
         if reference is None:
             return item
         if reference in problems:
@@ -37,11 +39,11 @@ def with_voices(items: Sequence[Item], default: str | None) -> tuple[list[Item],
 
 
 def unspeakable(
-    items: Sequence[Item], voices: Mapping[str, Voice], default: str | None = None
+    items: Sequence[ManifestRow], voices: Mapping[str, Voice], default: str | None = None
 ) -> dict[str, str]:
     """Why some of these rows of text cannot be spoken, by id."""
 
-    def problem(item: Item) -> str | None:
+    def problem(item: ManifestRow) -> str | None:
         script = Script(item.text or None, file=item.text_file or None)
         try:
             check_script(script, voices[item.voice_name], voice_is_chosen=bool(item.voice or default))
@@ -49,4 +51,6 @@ def unspeakable(
             return one_line(error)
         return None
 
-    return {item.id: found for item, found in zip(items, in_threads(problem, items), strict=True) if found}
+    return {
+        item.id: found for item, found in zip(items, map_in_threads(problem, items), strict=True) if found
+    }

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from pipelines import storage
 from pipelines.catalog import records
-from pipelines.catalog.manifest import Item
-from pipelines.catalog.records import Figures, Order, Record
-from pipelines.desk import Desk, clean_desk
+from pipelines.catalog.manifest import ManifestRow
+from pipelines.catalog.records import DubMetrics, Order, Record
 from pipelines.dubbing.options import report_location
 from pipelines.errors import LipsyncError
-from pipelines.isolation import Isolated
+from pipelines.runtime.isolation import IsolatedProcess
 from pipelines.speech.script import Script
-from pipelines.stamps import Stamps
+from pipelines.storage.stamps import Stamps
+from pipelines.storage.workspace import Workspace, temporary_workspace
 
 TRACKS = ".tracks"
 _TRACKER = "2"  # part of the names of saved tracks: an earlier tracker missed small faces beside large ones
@@ -25,7 +25,7 @@ class Assess:
     """Measures a video, and finds out which of its doubtful rows need no dub after all."""
 
     video: str
-    doubtful: list[Item]
+    doubtful: list[ManifestRow]
 
 
 class Assessment(NamedTuple):
@@ -37,10 +37,10 @@ class Assessment(NamedTuple):
 class Track:
     """Saves a video's face tracks, so that all the rows that share them can then start at once."""
 
-    rows: list[Item]
+    rows: list[ManifestRow]
 
 
-Job = Assess | Track | Item
+Job = Assess | Track | ManifestRow
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Assignment:
 class Made:
     """What a studio says of a dub."""
 
-    figures: Figures
+    figures: DubMetrics
     review: list[tuple[float, float, str]]
     strip: str
     tracked: bool
@@ -68,20 +68,22 @@ class Made:
 class Worker:
     def __init__(self, assignment: Assignment) -> None:
         self.assignment, self._folder = assignment, assignment.folder
-        self._studio = Isolated(assignment.studio, assignment.time_limit)
+        self._studio = IsolatedProcess(assignment.studio, assignment.time_limit)
         self._studio.start()
 
     def __call__(self, job: Job) -> Assessment | Record | LipsyncError | None:
         """A failure is a result, not an exception."""
-        with clean_desk() as desk:
+        with temporary_workspace() as desk:
             try:
                 if isinstance(job, Assess):
                     return self._assess(job, desk)
-                return self._dub(job, desk) if isinstance(job, Item) else self._track(job.rows[0], desk)
+                return (
+                    self._dub(job, desk) if isinstance(job, ManifestRow) else self._track(job.rows[0], desk)
+                )
             except Exception as error:
                 return desk.failure(error)
 
-    def _assess(self, job: Assess, desk: Desk) -> Assessment:
+    def _assess(self, job: Assess, desk: Workspace) -> Assessment:
         """Whatever goes wrong here does so again when the row is dubbed, and is reported then."""
         settled, seconds = {}, 0.0
         for item in job.doubtful:
@@ -92,18 +94,18 @@ class Worker:
             seconds = self._studio.call("measure", job.video)
         return Assessment(seconds, settled)
 
-    def _track(self, item: Item, desk: Desk) -> Any:
+    def _track(self, item: ManifestRow, desk: Workspace) -> Any:
         if not storage.exists(saved := self._tracks_location(item, desk)):
-            options = replace(item.options, tracks=(tracks := desk.place_for(saved)))
+            options = replace(item.options, tracks=(tracks := desk.local_path_for(saved)))
             self._studio.call("track", desk.fetch(item.video), options)
             desk.require_unchanged()
             storage.upload(tracks, saved)
 
-    def _dub(self, item: Item, desk: Desk) -> Record:
+    def _dub(self, item: ManifestRow, desk: Workspace) -> Record:
         order, record = self._look_up(item, desk)  # the plan may be hours old
         return record or replace(self._make(order, desk), strip="")
 
-    def _look_up(self, item: Item, desk: Desk) -> tuple[Order, Record | None]:
+    def _look_up(self, item: ManifestRow, desk: Workspace) -> tuple[Order, Record | None]:
         """What a row asks for, and the record of an output that is just that. It is brought up to date."""
         stamps = Stamps(item.inputs)  # first, so that a file that changes from now on is noticed
         if problem := stamps.problem(item.inputs):
@@ -128,7 +130,7 @@ class Worker:
         self._forget(present, but=record)
         return order, replace(record, strip="")
 
-    def _make(self, order: Order, desk: Desk) -> Record:
+    def _make(self, order: Order, desk: Workspace) -> Record:
         item, id, output = order.item, order.item.id, records.output_location(self._folder, order.item.id)
         video, audio, text_file, speech = (
             desk.fetch(str(each)) if each else None
@@ -136,7 +138,7 @@ class Worker:
         )
         heard = audio or Script(item.text or None, file=text_file, voice=item.voice_name)
         saved_tracks = self._tracks_location(item, desk)
-        tracks, draft = desk.place_for(saved_tracks), desk.place_for(output)
+        tracks, draft = desk.local_path_for(saved_tracks), desk.local_path_for(output)
         if storage.exists(saved_tracks):
             storage.download(saved_tracks, tracks)
         options = replace(item.options, speech=speech, tracks=tracks)
@@ -185,6 +187,6 @@ class Worker:
         with suppress(Exception):  # they do no harm, and the row is done
             records.remove_records(self._folder, (old for old in superseded if old.name != but.name))
 
-    def _tracks_location(self, item: Item, desk: Desk) -> str:
+    def _tracks_location(self, item: ManifestRow, desk: Workspace) -> str:
         variant = f"-{storage.fingerprint(settings)}" if (settings := item.options.tracking) else ""
         return storage.join(self._folder, TRACKS, f"{desk.digest(item.video)}{variant}.{_TRACKER}.npz")

@@ -11,13 +11,13 @@ from lipsync_models.timing import FPS
 from pipelines.dataset.schema import unpack_landmarks, unpack_mel
 from pipelines.dataset.store import Dataset, Shard
 from pipelines.faces import mouths
-from pipelines.faces.face import Face
+from pipelines.faces.face import StabilisedFace
 from pipelines.faces.keypoints import Keypoints
 from pipelines.faces.landmarks import mouth_opening
-from pipelines.faces.tracking import Sightings
+from pipelines.faces.tracking import LandmarkSequence
 from pipelines.media.crop_clips import decode_crops
-from pipelines.overlap import in_threads
-from pipelines.speech.spoken import levelled
+from pipelines.speech.track import normalise_loudness
+from pipelines.utils.threads import map_in_threads
 
 COLUMNS = ("crops", "mel", "audio", "landmarks")
 
@@ -63,11 +63,11 @@ class Clip:
     @cached_property
     def levelled_mel(self) -> np.ndarray:
         """At the loudness that a dub gives every track."""
-        return audio.mel_spectrogram(levelled(self.pcm / np.float32(32768)))
+        return audio.mel_spectrogram(normalise_loudness(self.pcm / np.float32(32768)))
 
     @cached_property
     def keypoints(self) -> Keypoints:
-        return Keypoints(Face(Sightings(np.arange(len(self)) / FPS, self.landmarks)))
+        return Keypoints(StabilisedFace(LandmarkSequence(np.arange(len(self)) / FPS, self.landmarks)))
 
     @cached_property
     def opening(self) -> np.ndarray:
@@ -109,7 +109,7 @@ def spread_rows(dataset: Dataset, split: str, most: int) -> list[pa.Table]:
         place = int(number - firsts[index])
         return dataset.read(shards[index].name, range(place, place + 1)).take([0])  # frees its group
 
-    return in_threads(
+    return map_in_threads(
         row, np.linspace(0, firsts[-1] - 1, min(most, firsts[-1])).round().astype(int).tolist(), 4
     )
 

@@ -9,8 +9,8 @@ from typing import Protocol
 
 from lipsync_models.crops import CropSpec
 from pipelines import storage
-from pipelines.dataset.curation import Curation
-from pipelines.media.cues import Line
+from pipelines.dataset.curation.config import CurationConfig
+from pipelines.media.cues import SubtitleLine
 
 
 class _HasLabels(Protocol):
@@ -53,7 +53,7 @@ def version_fingerprint(crop: CropSpec, shard_names: Sequence[str], subtitles: s
     return storage.fingerprint(_crop_text(crop), shard_names)
 
 
-def subtitles_fingerprint(videos: Iterable[tuple[str, Sequence[Line]]]) -> str | None:
+def subtitles_fingerprint(videos: Iterable[tuple[str, Sequence[SubtitleLine]]]) -> str | None:
     """Return a fingerprint of the subtitle lines of named videos, or None if there are no lines."""
     timed = sorted(
         (name, [(line.start, line.end, line.text) for line in lines]) for name, lines in videos if lines
@@ -61,7 +61,7 @@ def subtitles_fingerprint(videos: Iterable[tuple[str, Sequence[Line]]]) -> str |
     return storage.fingerprint(timed) if timed else None
 
 
-def curation_fingerprint(curation: Curation) -> str:
+def curation_fingerprint(curation: CurationConfig) -> str:
     """Return a fingerprint of the curation settings. A video is done again when it changes."""
     settings: dict[str, object] = {
         "smallest_face": curation.smallest_face,

@@ -13,7 +13,7 @@ from pipelines.dataset import passages, schema
 from pipelines.dataset.passages import Passage, PassageFinder
 from pipelines.dataset.selection import videos_of
 from pipelines.dataset.store import Dataset
-from pipelines.dataset.views import StoredClip, View, clips_of, gathered, with_val
+from pipelines.dataset.subsets import StoredClip, Subset, clips_of, gathered, with_val
 from pipelines.errors import LipsyncError
 
 _COLUMNS = pa.schema([schema.CLIPS.field(name) for name in ("frames", "audio", "transcript")])
@@ -40,7 +40,7 @@ class _Line(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lines(View):
+class SpokenLines(Subset):
     """The frames of its shards are those of the cues. A row's own may differ a little."""
 
     rows: Mapping[str, Sequence[_Line]] = field(repr=False)
@@ -62,7 +62,7 @@ class Lines(View):
         return pa.table(values, _COLUMNS).select(list(dict.fromkeys(columns or _COLUMNS.names)))
 
 
-def as_lines(dataset: Dataset, speaker: str | None, spell: Callable[[str], str]) -> Lines:
+def as_lines(dataset: Dataset, speaker: str | None, spell: Callable[[str], str]) -> SpokenLines:
     """A line is left out if `spell` raises a `LipsyncError` for its text."""
     speaker, videos = videos_of(dataset, speaker)
     find, rows = PassageFinder(spell), {split: list[_Line]() for split in schema.SPLITS}
@@ -71,7 +71,7 @@ def as_lines(dataset: Dataset, speaker: str | None, spell: Callable[[str], str])
         rows[video.labels.split] += [_line(passage, clips, reach) for passage in find(video, clips)]
     if not rows["train"]:
         raise LipsyncError(f"{speaker} has no line to train on: {_why_none(find, any(rows.values()))}")
-    return Lines.of(
+    return SpokenLines.of(
         dataset,
         speaker,
         with_val(rows, f"usable line of {speaker}"),

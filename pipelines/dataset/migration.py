@@ -11,20 +11,27 @@ from itertools import groupby
 from lipsync_models.crops import CropSpec
 from pipelines import storage
 from pipelines.dataset import store, tables
-from pipelines.dataset.curation import Drop
-from pipelines.dataset.ledger import Entry, Footage, Labels, Ledger, Rows, read_ledger
+from pipelines.dataset.curation.config import Drop
+from pipelines.dataset.source_index import (
+    ExtractedVideo,
+    Labels,
+    RowRange,
+    SourceEntry,
+    SourceIndex,
+    read_source_index,
+)
 from pipelines.dataset.sources import Source, speaker_of
 from pipelines.dataset.store import Dataset, Shard
 from pipelines.errors import LipsyncError
-from pipelines.overlap import in_threads
+from pipelines.utils.threads import map_in_threads
 
 
-def contents_of(dataset: Dataset) -> tuple[list[Shard], Ledger]:
+def contents_of(dataset: Dataset) -> tuple[list[Shard], SourceIndex]:
     """Of any format version. In version 1, an interrupted run's shards count though no index lists them."""
     if dataset.version > 1 and dataset.fingerprint:
-        return dataset.shards, read_ledger(dataset)
-    shards, ledger = [], Ledger()
-    found = in_threads(lambda name: _read_shard(dataset, name), dataset.files_in(store.CLIPS))
+        return dataset.shards, read_source_index(dataset)
+    shards, ledger = [], SourceIndex()
+    found = map_in_threads(lambda name: _read_shard(dataset, name), dataset.files_in(store.CLIPS))
     for shard, entries in filter(None, found):
         shards += [shard] * bool(shard.clips)
         for entry in entries:  # a rejected video may have been mended since
@@ -33,14 +40,14 @@ def contents_of(dataset: Dataset) -> tuple[list[Shard], Ledger]:
     return shards, ledger
 
 
-def videos_in(dataset: Dataset) -> list[Entry]:
+def videos_in(dataset: Dataset) -> list[SourceEntry]:
     """Those that have rows in this version."""
     listed = {shard.name for shard in dataset.shards}
     entries = contents_of(dataset)[1].values()
     return [entry for entry in entries if entry.has_rows and entry.footage.rows[0].file in listed]
 
 
-def located(ledger: Ledger, sources: Sequence[Source]) -> Ledger:
+def located(ledger: SourceIndex, sources: Sequence[Source]) -> SourceIndex:
     """With the entries of version 1 that are these sources moved to their locations."""
     namesakes = [(source, ledger[source.name]) for source in sources if source.name in ledger]
     unchanged = [source for source, entry in namesakes if entry.stamp == _stamp(source, entry.labels.split)]
@@ -54,7 +61,7 @@ def located(ledger: Ledger, sources: Sequence[Source]) -> Ledger:
     ledger = dict(ledger)
     for source, _ in namesakes:
         ledger[source.location] = replace(ledger.pop(source.name), location=source.location)
-    digests = in_threads(lambda source: storage.digest(source.location), unchanged)
+    digests = map_in_threads(lambda source: storage.digest(source.location), unchanged)
     for source, digest in zip(unchanged, digests, strict=True):
         entry = ledger[source.location]
         if entry.has_rows:  # a rejected one is looked at again
@@ -64,11 +71,11 @@ def located(ledger: Ledger, sources: Sequence[Source]) -> Ledger:
     return ledger
 
 
-def is_located(entry: Entry) -> bool:
+def is_located(entry: SourceEntry) -> bool:
     return entry.location != entry.labels.source
 
 
-def is_their_folder(ledger: Ledger, sources: Sequence[Source]) -> bool:
+def is_their_folder(ledger: SourceIndex, sources: Sequence[Source]) -> bool:
     """Whether entries of version 1 have been found among these sources."""
     return any(
         not ledger[source.location].footage.curation for source in sources if source.location in ledger
@@ -79,7 +86,7 @@ def _stamp(source: Source, split: str) -> str:
     return storage.fingerprint(source.name, split, source.video_stamp, source.transcript_stamp)
 
 
-def _read_shard(dataset: Dataset, name: str) -> tuple[Shard, list[Entry]] | None:
+def _read_shard(dataset: Dataset, name: str) -> tuple[Shard, list[SourceEntry]] | None:
     location = dataset.path(store.CLIPS, name)
     if not (footer := tables.footer_of(location, "lipsync")):
         return None
@@ -88,9 +95,9 @@ def _read_shard(dataset: Dataset, name: str) -> tuple[Shard, list[Entry]] | None
     if (crop := CropSpec(**record["crop"])) != dataset.crop:
         raise LipsyncError(f"{dataset.location} holds {crop}, not {dataset.crop}; shard into a new folder")
 
-    def entry(labels: Labels, **found: object) -> Entry:
+    def entry(labels: Labels, **found: object) -> SourceEntry:
         stamp = stamps[labels.source]
-        return Entry(labels.source, stamp, labels, Footage(stamp, "", **found))  # type: ignore[arg-type]
+        return SourceEntry(labels.source, stamp, labels, ExtractedVideo(stamp, "", **found))  # type: ignore[arg-type]
 
     for source, group in groupby(
         tables.rows_of(location, ["source", "speaker", "transcript", "frames"]), lambda row: row["source"]
@@ -98,7 +105,7 @@ def _read_shard(dataset: Dataset, name: str) -> tuple[Shard, list[Entry]] | None
         rows = list(group)
         labels = Labels(source, rows[0]["speaker"], shard.split, rows[0]["transcript"])
         frames = sum(row["frames"] for row in rows)
-        entries.append(entry(labels, rows=(Rows(name, first, len(rows)),), frames=frames))
+        entries.append(entry(labels, rows=(RowRange(name, first, len(rows)),), frames=frames))
         first += len(rows)
     for reject in record["rejects"]:
         labels = Labels(reject["source"], speaker_of(reject["source"]), shard.split, None)

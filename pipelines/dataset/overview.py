@@ -5,11 +5,11 @@ from typing import Any
 
 from lipsync_models.timing import FPS, FRAME_MS
 from pipelines.dataset import migration
-from pipelines.dataset.curation import SURE_OFFSET
-from pipelines.dataset.ledger import Entry
+from pipelines.dataset.curation.config import SURE_OFFSET
 from pipelines.dataset.schema import SPLITS
+from pipelines.dataset.source_index import SourceEntry
 from pipelines.dataset.store import REJECTS, Dataset
-from pipelines.dataset.views import View
+from pipelines.dataset.subsets import Subset
 
 
 def overview(dataset: Dataset) -> dict[str, Any]:
@@ -49,9 +49,9 @@ def overview(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def doubts_about(dataset: Dataset) -> str:
+def dataset_advice(dataset: Dataset) -> str:
     """For someone whose model does not learn."""
-    figures = overview(dataset.whole if isinstance(dataset, View) else dataset)
+    figures = overview(dataset.whole if isinstance(dataset, Subset) else dataset)
     offsets, frames = figures["offsets"], sum(shard.frames for shard in dataset.split("train"))
     videos = sum(split["videos"] for split in figures["splits"].values())
     facts = [
@@ -67,7 +67,7 @@ def doubts_about(dataset: Dataset) -> str:
     return f"Check the dataset on the page that `lipsync inspect` writes: {'; '.join(facts)}."
 
 
-def _offsets(videos: list[Entry]) -> dict[str, Any]:
+def _offsets(videos: list[SourceEntry]) -> dict[str, Any]:
     """Videos by what became of their offset, and those whose offset is sure by its size."""
     kinds = dict.fromkeys(("in_step", "corrected", "unsure", "unmeasured"), 0)
     sizes = Counter[int]()

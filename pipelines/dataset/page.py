@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from lipsync_models import audio
 from lipsync_models.timing import FPS
-from pipelines import pages, storage
+from pipelines import storage
 from pipelines.dataset.clips import Clip, spread_rows
 from pipelines.dataset.schema import SPLITS, Reject
 from pipelines.dataset.store import Dataset
-from pipelines.progress import clock
+from pipelines.utils import pages
+from pipelines.utils.progress import format_time
 
 _CLIPS = {"train": 24, "val": 6, "test": 6}
 _CROPS, _SIDE, _MEL_HEIGHT = 10, 96, 96
@@ -39,7 +40,9 @@ def write_page(dataset: Dataset, figures: dict[str, Any], location: str) -> None
 
 def _sample(row: pa.Table, dataset: Dataset) -> dict[str, Any]:
     (facts,) = row.select(["source", "speaker", "transcript", "first_frame", "frames"]).to_pylist()
-    times = (clock(frame / FPS) for frame in (facts["first_frame"], facts["first_frame"] + facts["frames"]))
+    times = (
+        format_time(frame / FPS) for frame in (facts["first_frame"], facts["first_frame"] + facts["frames"])
+    )
     _, jpeg = cv2.imencode(".jpg", _picture(Clip(row, dataset.crop.size)), [cv2.IMWRITE_JPEG_QUALITY, 88])
     return {**facts, "span": " to ".join(times), "jpeg": base64.b64encode(jpeg.tobytes()).decode()}
 

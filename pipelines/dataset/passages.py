@@ -10,11 +10,11 @@ from textwrap import shorten
 from typing import NamedTuple
 
 from lipsync_models.timing import FPS, FRAME_MS
-from pipelines.dataset.ledger import Entry
-from pipelines.dataset.views import StoredClip
+from pipelines.dataset.source_index import SourceEntry
+from pipelines.dataset.subsets import StoredClip
 from pipelines.errors import LipsyncError
-from pipelines.media.cues import Line
-from pipelines.speech.sentences import ends_sentence
+from pipelines.media.cues import SubtitleLine
+from pipelines.speech.text.sentences import ends_sentence
 
 _SHORTEST, _JOINED, _LONGEST = FPS // 5, 10 * FPS, 15 * FPS
 _ABUTTING = FPS // 2
@@ -49,7 +49,7 @@ class PassageFinder:
     first_complaint: str = ""
     """Of `spell`."""
 
-    def __call__(self, video: Entry, clips: Sequence[StoredClip]) -> Iterator[Passage]:
+    def __call__(self, video: SourceEntry, clips: Sequence[StoredClip]) -> Iterator[Passage]:
         """With their text spelled."""
         sound = _StoredSound(clips)
         for cues in _sentences(self._cues(video, sound) if video.lines else self._all_of(video, sound)):
@@ -59,7 +59,7 @@ class PassageFinder:
             elif text := self._spelled(" ".join(cue.text for cue in cues)):
                 yield Passage(start, stop, text, cues[0].heard)
 
-    def _all_of(self, video: Entry, sound: "_StoredSound") -> Iterator[Passage]:
+    def _all_of(self, video: SourceEntry, sound: "_StoredSound") -> Iterator[Passage]:
         if not video.labels.transcript:
             self.left_out[UNREAD_TRANSCRIPT if video.transcript_fault else NO_TRANSCRIPT] += 1
         elif sound.frames > _LONGEST:
@@ -69,7 +69,7 @@ class PassageFinder:
         else:
             self.left_out[INCOMPLETE] += 1
 
-    def _cues(self, video: Entry, sound: "_StoredSound") -> Iterator[Passage | None]:
+    def _cues(self, video: SourceEntry, sound: "_StoredSound") -> Iterator[Passage | None]:
         """None for one that is left out. Each is judged alone, so that it costs its neighbours nothing."""
         for line, overlaps in zip(video.lines, _overlapping(video.lines), strict=True):
             start, stop = round(line.start * FPS), round(line.end * FPS)
@@ -119,7 +119,7 @@ class _StoredSound:
         return Passage(max(start - early, run.start), min(stop - early, run.stop), text, run)
 
 
-def _overlapping(lines: Sequence[Line]) -> Iterator[bool]:
+def _overlapping(lines: Sequence[SubtitleLine]) -> Iterator[bool]:
     ends_before = accumulate((line.end for line in lines), max, initial=0.0)
     next_starts = [*(line.start for line in lines[1:]), float("inf")]
     for line, before, after in zip(lines, ends_before, next_starts, strict=False):

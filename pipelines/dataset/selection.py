@@ -9,17 +9,17 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from pipelines.dataset import migration
-from pipelines.dataset.ledger import Entry
 from pipelines.dataset.schema import SPLITS
+from pipelines.dataset.source_index import SourceEntry
 from pipelines.dataset.store import Dataset
-from pipelines.dataset.views import StoredClip, View, clips_of, gathered, with_val
+from pipelines.dataset.subsets import StoredClip, Subset, clips_of, gathered, with_val
 from pipelines.errors import LipsyncError
 
 _MOST_NAMED = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection(View):
+class SpeakerSubset(Subset):
     rows: Mapping[str, Sequence[StoredClip]] = field(repr=False)
 
     def read(self, name: str, rows: range, columns: Sequence[str] | None = None) -> pa.Table:
@@ -27,16 +27,16 @@ class Selection(View):
         return gathered(self.whole, [(clip.file, clip.row) for clip in clips], columns)
 
 
-def of_speaker(dataset: Dataset, speaker: str | None) -> Selection:
+def of_speaker(dataset: Dataset, speaker: str | None) -> SpeakerSubset:
     """None stands for the only one."""
     speaker, videos = videos_of(dataset, speaker)
     rows = {split: list[StoredClip]() for split in SPLITS}
     for video, clips in zip(videos, clips_of(dataset, videos), strict=True):
         rows[video.labels.split] += clips
-    return Selection.of(dataset, speaker, with_val(rows, f"clip of {speaker}"))
+    return SpeakerSubset.of(dataset, speaker, with_val(rows, f"clip of {speaker}"))
 
 
-def videos_of(dataset: Dataset, speaker: str | None) -> tuple[str, list[Entry]]:
+def videos_of(dataset: Dataset, speaker: str | None) -> tuple[str, list[SourceEntry]]:
     """The speaker's name, and their videos as they are stored. Some of them are in train."""
     videos = sorted(migration.videos_in(dataset), key=_place)
     if not videos:
@@ -59,17 +59,17 @@ def videos_of(dataset: Dataset, speaker: str | None) -> tuple[str, list[Entry]]:
     return speaker, own
 
 
-def _place(video: Entry) -> tuple[str, int]:
+def _place(video: SourceEntry) -> tuple[str, int]:
     return video.footage.rows[0].file, video.footage.rows[0].first
 
 
-def _folders(video: Entry) -> tuple[str, ...]:
+def _folders(video: SourceEntry) -> tuple[str, ...]:
     """The one that was sharded, and those between it and the video."""
     depth, above = len(PurePosixPath(video.labels.source).parts), PurePosixPath(video.location).parts[:-1]
     return above[-depth:] if len(above) >= depth else ()
 
 
-def _choices(videos: Sequence[Entry]) -> str:
+def _choices(videos: Sequence[SourceEntry]) -> str:
     """The largest speakers, and the sharded folder that has the most videos."""
     frames = Counter[str]()
     for video in videos:

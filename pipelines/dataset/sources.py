@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from pipelines import storage
 from pipelines.dataset.schema import Reject
-from pipelines.errors import LipsyncError, storable
+from pipelines.errors import LipsyncError, storable_text
 from pipelines.media import cues
 
 VIDEO_SUFFIXES = {
@@ -49,7 +49,7 @@ class Source:
 
     @property
     def size(self) -> int:
-        return storage.size_in(self.video_stamp)
+        return storage.size_from_stamp(self.video_stamp)
 
 
 def speaker_of(name: str) -> str:
@@ -75,7 +75,7 @@ def find_sources(
         raise LipsyncError(f"the lists in {lists} name no video in {folder}{example}")
     sources, subtitles = [], _subtitles_by_stem(stamps)
     for name in sorted(splits or videos):
-        if (shown := storable(name)) != name:
+        if (shown := storable_text(name)) != name:
             missing.append(Reject(shown, "name is not UTF-8", "rename it"))
             continue
         beside = (_stem(name) + suffix for suffix in _TRANSCRIPT_SUFFIXES)

@@ -18,10 +18,10 @@ from lipsync_models.crops import CropSpec
 from lipsync_models.timing import FPS
 from pipelines import storage
 from pipelines.dataset import fingerprints, tables
-from pipelines.dataset.curation import Curation
+from pipelines.dataset.curation.config import CurationConfig
 from pipelines.dataset.schema import Reject
 from pipelines.errors import LipsyncError, UnusableFile
-from pipelines.overlap import in_threads
+from pipelines.utils.threads import map_in_threads
 
 FORMAT, VERSION = "lipsync-dataset", 2
 TIMED_VERSION = 3
@@ -59,7 +59,7 @@ class Dataset:
     fingerprint: str = ""
     """Names the version. It is empty until there is one."""
     shards: list[Shard] = field(default_factory=list)
-    curation: Curation = field(default_factory=Curation)
+    curation: CurationConfig = field(default_factory=CurationConfig)
     """The settings that were last used."""
     audio_features: str = audio.FEATURES
     version: int = VERSION
@@ -117,7 +117,7 @@ class Dataset:
         """Whatever else lies there is not ours to read, move or delete."""
         return [name for name in storage.list_files(self.path(folder)) if _OUR_FILE.fullmatch(name)]
 
-    def succeeded_by(
+    def publish_next_version(
         self, shards: list[Shard], contents: Mapping[str, bytes], lines: str | None = None
     ) -> "Dataset":
         """Publish the next version, with its tables. Writing the index is the moment at which it appears.
@@ -168,7 +168,7 @@ class Dataset:
             self.remove(PARTS, self.files_in(PARTS))
 
     def remove(self, folder: str, names: Sequence[str]) -> None:
-        in_threads(lambda name: storage.remove_file(self.path(folder, name)), names)
+        map_in_threads(lambda name: storage.remove_file(self.path(folder, name)), names)
 
     def _require_current(self) -> None:
         if storage.exists(self.path(INDEX)) and Dataset.open(self.location).published != self.published:
@@ -186,7 +186,7 @@ class Dataset:
         def move(name: str) -> None:
             storage.move(self.path(origin, name), self.path(target, name))
 
-        in_threads(move, list(names))
+        map_in_threads(move, list(names))
 
     def _index(self) -> bytes:
         index = {"format": FORMAT, "fps": FPS, **asdict(self)}

@@ -15,7 +15,7 @@ import numpy as np
 from pipelines.dataset.clips import COLUMNS, Clip, read_clips
 from pipelines.dataset.store import Dataset
 from pipelines.dataset.tables import CLIPS_PER_GROUP
-from pipelines.overlap import ahead
+from pipelines.utils.threads import prefetch
 
 POOL_BYTES = 2 * 2**30
 USES_OF_A_FRAME = 4
@@ -64,7 +64,7 @@ class ClipPool:
 
 
 @dataclass(frozen=True)
-class Share:
+class WorkerStream:
     """One worker's part of the train split."""
 
     dataset: Dataset
@@ -132,6 +132,6 @@ class Share:
             shard, rows = groups[order(epoch)[place]]
             return number, read_clips(self.dataset, shard, rows, self.columns)
 
-        for number, clips in ahead(map(read, count(start.group, self.workers)), _GROUPS_AHEAD):
+        for number, clips in prefetch(map(read, count(start.group, self.workers)), _GROUPS_AHEAD):
             for index in range(start.clip if number == start.group else 0, len(clips)):
                 yield number, index, clips[index]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from pipelines import storage
 from pipelines.dataset import schema
 from pipelines.errors import UnusableFile
-from pipelines.overlap import batched
+from pipelines.utils.threads import batched
 
 CLIPS_PER_GROUP = 16
 """A row group is what one request fetches, and what training shuffles."""
@@ -43,7 +43,7 @@ class ClipWriter:
         self._writer.close()
 
 
-@storage.retried
+@storage.with_retries
 def read_clips(location: str, rows: range, columns: Sequence[str] | None = None) -> pa.Table:
     is_small = columns is not None and _SMALL_COLUMNS.issuperset(columns)
     with _opened(location, _BYTES_PER_GLANCE if is_small else _BYTES_PER_REQUEST) as file:
@@ -52,13 +52,13 @@ def read_clips(location: str, rows: range, columns: Sequence[str] | None = None)
         return table.slice(rows.start % CLIPS_PER_GROUP, len(rows))
 
 
-@storage.retried
+@storage.with_retries
 def footer_of(location: str, key: str) -> bytes | None:
     with _opened(location) as file:
         return (file.metadata.metadata or {}).get(key.encode())
 
 
-@storage.retried
+@storage.with_retries
 def columns_of(location: str) -> list[str]:
     with _opened(location) as file:
         return file.schema_arrow.names

@@ -5,10 +5,10 @@ from fractions import Fraction
 
 from pipelines.dubbing.options import Options, Sides
 from pipelines.errors import UnusableFile
-from pipelines.faces.boxes import SMALLEST_SIDE, Boxing, Edges
+from pipelines.faces.boxes import SMALLEST_SIDE, BoxOptions, Edges
 from pipelines.media.layout import Orientation
 from pipelines.media.video import Video
-from pipelines.media.window import Window
+from pipelines.media.window import Viewport
 
 
 def reframed(video: Video, options: Options) -> Video:
@@ -26,14 +26,14 @@ def reframed(video: Video, options: Options) -> Video:
         # With an odd side, the video would not play everywhere.
         rows = 4 if layout.first_field else 2  # nor with an odd field
         width, height = (right - left) // 2 * 2, (bottom - top) // rows * rows
-        layout = layout.through(Window(left, top, width, height, options.resize_factor))
+        layout = layout.through(Viewport(left, top, width, height, options.resize_factor))
     video = replace(video, layout=layout)
     if options.static or (video.still and options.fps):
         video = video.held(_exact(options.fps) if options.fps else video.rate)
     return video
 
 
-def boxing(video: Video, options: Options) -> Boxing:
+def boxing(video: Video, options: Options) -> BoxOptions:
     """For a video that has been reframed. Options count stored pixels, and pictures square ones."""
 
     def edges(left: int, top: int, right: int, bottom: int) -> Edges:
@@ -42,9 +42,9 @@ def boxing(video: Video, options: Options) -> Boxing:
 
     fixed = edges(*_within(video.layout.size, options.box, "box", video)) if options.box else None
     if not options.pads:
-        return Boxing(None, options.smooth, fixed)
+        return BoxOptions(None, options.smooth, fixed)
     top, bottom, left, right = options.pads
-    return Boxing(edges(left, top, right, bottom), options.smooth, fixed)
+    return BoxOptions(edges(left, top, right, bottom), options.smooth, fixed)
 
 
 def ignored(source: Video, options: Options, crops_boxes: bool) -> dict[str, str]:

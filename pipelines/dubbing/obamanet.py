@@ -12,16 +12,16 @@ from lipsync_models import audio
 from lipsync_models.inference import best_device
 from lipsync_models.layers import to_faces
 from lipsync_models.obamanet import COLUMNS_PER_STEP, STEP_RATE, WINDOW_SECONDS, ObamaNet
-from pipelines import affine
 from pipelines.dubbing.crops import Crops
-from pipelines.dubbing.engine import Cue, Engine, LookAhead, Painter, Prepare, Take
-from pipelines.faces.face import Face
+from pipelines.dubbing.engine import Engine, LookAhead, Renderer, RendererFactory, Take, TakeFrame
+from pipelines.faces.face import StabilisedFace
 from pipelines.faces.keypoints import Keypoints, opening, sketched
-from pipelines.media.picture import Picture
-from pipelines.media.timing import between_rows, blurred
-from pipelines.references import Model
-from pipelines.spans import widened
-from pipelines.speech.spoken import Speech
+from pipelines.media.frame import Frame
+from pipelines.media.timing import interpolate_rows, smooth_rows
+from pipelines.model_store.references import LoadedModel
+from pipelines.speech.track import SpeechTrack
+from pipelines.utils import affine
+from pipelines.utils.spans import dilate
 
 ANOTHER_FACE = "this face looks unlike the one that the ObamaNet learnt, and gets that person's mouth"
 
@@ -30,25 +30,27 @@ _BREATH_STEPS = STEP_RATE // 4  # how far into a silence the lips may still move
 
 
 class ObamaNetEngine(Engine):
-    def __init__(self, model: Model[ObamaNet]) -> None:
+    def __init__(self, model: LoadedModel[ObamaNet]) -> None:
         self.name, self.lineage = f"obamanet {model.name}", model.lineage
         self._device = best_device()
         self._model, self._basis = model.network.to(self._device).eval(), model.network.basis()
         self._rest = self._resting_shape()
 
-    def listen(self, speech: Speech) -> Prepare:
+    def prepare_audio(self, speech: SpeechTrack) -> RendererFactory:
         return partial(self._painter, speech)
 
-    def shapes(self, speech: Speech, times: np.ndarray) -> np.ndarray:
+    def shapes(self, speech: SpeechTrack, times: np.ndarray) -> np.ndarray:
         """The coefficients at some ascending times. Windows start at whole seconds, whichever those are."""
         first, stop = math.floor(times[0]) - WINDOW_SECONDS, math.floor(times[-1]) + WINDOW_SECONDS + 2
         mel = audio.mel_spectrogram(speech[first * audio.SAMPLE_RATE : stop * audio.SAMPLE_RATE])
         steps = self._follow(mel)
         # In silence the LSTM's answer drifts within each window, which would make the lips stir.
         audible = mel[::COLUMNS_PER_STEP].max(axis=1) > audio.SILENCE
-        awake = blurred(widened(audible, _BREATH_STEPS, _BREATH_STEPS).astype(np.float32), _BREATH_STEPS / 3)
+        awake = smooth_rows(
+            dilate(audible, _BREATH_STEPS, _BREATH_STEPS).astype(np.float32), _BREATH_STEPS / 3
+        )
         steps = self._rest + awake[:, None] * (steps[: len(awake)] - self._rest)
-        return between_rows(steps, (times - first) * STEP_RATE)
+        return interpolate_rows(steps, (times - first) * STEP_RATE)
 
     @torch.inference_mode()
     def _follow(self, mel: np.ndarray) -> np.ndarray:
@@ -63,13 +65,15 @@ class ObamaNetEngine(Engine):
         direction = slopes * self._basis.shares
         return shape - max(gap, 0) * direction / max(direction @ slopes, 1e-9)
 
-    def _painter(self, speech: Speech, take: Take, look_ahead: LookAhead) -> Painter:
+    def _painter(self, speech: SpeechTrack, take: Take, look_ahead: LookAhead) -> Renderer:
         config = self._model.config
-        crops, keypoints = Crops(take, config.crop), Keypoints(Face(take))
+        crops, keypoints = Crops(take, config.crop), Keypoints(StabilisedFace(take))
         # One place on the head for the whole take: the source's own mouth sinks whenever it opens.
         anchor = np.median(self._basis.reduce(keypoints.points[take.clear])[1], axis=0)
 
-        def drawn(cues: Sequence[Cue], faces: np.ndarray, shapes: np.ndarray, anchors: np.ndarray) -> Tensor:
+        def drawn(
+            cues: Sequence[TakeFrame], faces: np.ndarray, shapes: np.ndarray, anchors: np.ndarray
+        ) -> Tensor:
             sketches = []
             for cue, face, points in zip(cues, faces, self._basis.restore(shapes, anchors), strict=True):
                 in_picture = keypoints.in_picture(points, cue.position)
@@ -79,9 +83,9 @@ class ObamaNetEngine(Engine):
             with torch.inference_mode():
                 return self._model.painter(to_faces(torch.from_numpy(np.stack(sketches)).to(self._device)))
 
-        def paint(cues: Sequence[Cue]) -> list[Picture]:
+        def paint(cues: Sequence[TakeFrame]) -> list[Frame]:
             shapes, faces = (
-                self.shapes(speech, np.array([float(cue.picture.time) for cue in cues])),
+                self.shapes(speech, np.array([float(cue.frame.time) for cue in cues])),
                 crops.cut(cues),
             )
             return crops.pasted(cues, faces, drawn(cues, faces, shapes, anchor))

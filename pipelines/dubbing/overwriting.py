@@ -42,17 +42,17 @@ def _foreign(location: str) -> UnusableFile:
 
 def _size_of(location: str) -> int:
     """An empty file has nothing to lose, and counts as none."""
-    return storage.size_in(storage.stamp(location)) if storage.exists(location) else 0
+    return storage.size_from_stamp(storage.stamp(location)) if storage.exists(location) else 0
 
 
-@storage.retried
+@storage.with_retries
 def _is_sealed(location: str, size: int) -> bool:
     with storage.open_file(location, block_size=2**16) as file:
         file.seek(max(size - SEAL_BYTES, 0))
         return file.read() == seal_for(size)
 
 
-@storage.retried
+@storage.with_retries
 def _has_our_comment(location: str) -> bool:
     with (
         suppress(UnusableFile),

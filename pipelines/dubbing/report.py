@@ -6,20 +6,20 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from pipelines.dubbing.casting import Cast, Fate
-from pipelines.dubbing.survey import Survey
+from pipelines.dubbing.speaker_selection import FrameStatus, SpeakerSelection
 from pipelines.dubbing.timeline import Timeline
-from pipelines.media.sound import Sound
+from pipelines.dubbing.tracking_pass import TrackingResult
+from pipelines.media.audio import AudioTrack
 from pipelines.media.video import Video
-from pipelines.spans import spans
-from pipelines.speech.spoken import Speech
+from pipelines.speech.track import SpeechTrack
+from pipelines.utils.spans import true_runs
 
 REASONS = {
-    Fate.NO_FACE: "no face",
-    Fate.NOT_SPEAKING: "nobody in view speaks",
-    Fate.NOT_CHOSEN: "not the chosen face",
-    Fate.COVERED: "mouth covered",
-    Fate.PROFILE: "face in profile",
+    FrameStatus.NO_FACE: "no face",
+    FrameStatus.NOT_SPEAKING: "nobody in view speaks",
+    FrameStatus.NOT_CHOSEN: "not the chosen face",
+    FrameStatus.COVERED: "mouth covered",
+    FrameStatus.PROFILE: "face in profile",
 }
 REPEATING = {False: "the video bounces", True: "the video loops"}
 UNFIT, ANNOTATION = "a line does not fit its time", "a sound annotation is not read out"
@@ -30,7 +30,7 @@ _UNSPOKEN_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
-class Face:
+class FaceSummary:
     number: int
     start: float
     end: float
@@ -62,7 +62,7 @@ class Report:
     """The source's. A still picture has none."""
     sound_seconds: float
     review: list[Review]
-    faces: list[Face]
+    faces: list[FaceSummary]
     seconds: float
     stage_seconds: dict[str, float]
     tracks_reused: bool
@@ -82,10 +82,10 @@ class Report:
         return json.dumps(asdict(self), indent=2) + "\n"
 
 
-def faces(survey: Survey, cast: Cast) -> list[Face]:
+def faces(survey: TrackingResult, cast: SpeakerSelection) -> list[FaceSummary]:
     times = survey.tracks.times.round(3)
     return [
-        Face(
+        FaceSummary(
             person.number,
             start=times[person.frames[0]].item(),
             end=times[person.frames[-1]].item(),
@@ -96,7 +96,7 @@ def faces(survey: Survey, cast: Cast) -> list[Face]:
     ]
 
 
-def notes_on(video: Video, sounds: Sequence[Sound], names: Sequence[str]) -> list[str]:
+def notes_on(video: Video, sounds: Sequence[AudioTrack], names: Sequence[str]) -> list[str]:
     """Say what was decided about the inputs. `names` are those that the user gave the `sounds`."""
     notes = []
     if video.layout.sizes:
@@ -115,8 +115,8 @@ def passed(fates: np.ndarray) -> dict[str, int]:
     return {reason: int((fates == fate).sum()) for fate, reason in REASONS.items() if fate in fates}
 
 
-def why_nothing(cast: Cast) -> str:
-    for fate in (Fate.COVERED, Fate.PROFILE):
+def why_nothing(cast: SpeakerSelection) -> str:
+    for fate in (FrameStatus.COVERED, FrameStatus.PROFILE):
         if fate in cast.fates:
             return f"{REASONS[fate]} throughout"
     return "the source's voice moves no mouth in view; name a face with --speaker"
@@ -125,10 +125,10 @@ def why_nothing(cast: Cast) -> str:
 def reviews(
     frames: np.ndarray,
     times: np.ndarray,
-    cast: Cast,
+    cast: SpeakerSelection,
     timeline: Timeline,
-    speech: Speech,
-    voice: Speech | None,
+    speech: SpeechTrack,
+    voice: SpeechTrack | None,
     doubts: Mapping[str, set[int]],
 ) -> list[Review]:
     """`frames` are the source's, as they are shown at these `times`; `voice` is the source's own sound.
@@ -144,13 +144,13 @@ def reviews(
             found.append(Review(start, end, reason))
 
     for fate, reason in REASONS.items():
-        for span in spans(fates == fate):
+        for span in true_runs(fates == fate):
             if spoken[span].any():
                 add(span, f"speech is not dubbed: {reason}")
-    for span in spans(cast.contested[frames]):
+    for span in true_runs(cast.contested[frames]):
         add(span, "several people talk at once, and one is dubbed", _LONG_SECONDS)
     for reason, doubted in doubts.items():
-        for span in spans(np.isin(frames, list(doubted))):
+        for span in true_runs(np.isin(frames, list(doubted))):
             add(span, reason)
     if cast.guessed:
         add(slice(0, len(times)), "the source's voice moves no mouth in view, so the main face is dubbed")
@@ -160,7 +160,7 @@ def reviews(
         add(slice(0, len(times)), "no speech is heard in the sound, so the lips rest")
     elif voice:
         first_showing = np.arange(len(times)) < timeline.kept
-        for span in spans((fates == Fate.DUBBED) & first_showing & ~spoken):
+        for span in true_runs((fates == FrameStatus.DUBBED) & first_showing & ~spoken):
             if voice.voiced_at(times[span]).mean() > 0.5:
                 add(span, "the source speaks and the dub does not", _UNSPOKEN_SECONDS)
     if len(times) > timeline.kept > 1:

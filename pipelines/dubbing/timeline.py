@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from pipelines.media.picture import Picture
+from pipelines.media.frame import Frame
 from pipelines.media.timing import bounce
 
 _FRAMES_THAT_MAKE_NO_DIFFERENCE = 2.001
@@ -45,7 +45,7 @@ class Timeline:
         first = max(last_shot.start, int(reach), last_shot.stop - max(_BOUNCE_BYTES // frame_bytes, 1))
         return cls(frames, sound, bounced=range(first, last_shot.stop))
 
-    def frames(self, source: Callable[[], Iterable[Picture]]) -> Generator[tuple[int, Picture], None, None]:
+    def frames(self, source: Callable[[], Iterable[Frame]]) -> Generator[tuple[int, Frame], None, None]:
         """Each picture as it is to be shown, with its index in the source."""
         if self.bounced:
             yield from self._bouncing(source())
@@ -54,7 +54,7 @@ class Timeline:
         else:
             yield from enumerate(islice(source(), self.kept))
 
-    def _looping(self, source: Callable[[], Iterable[Picture]]) -> Iterator[tuple[int, Picture]]:
+    def _looping(self, source: Callable[[], Iterable[Frame]]) -> Iterator[tuple[int, Frame]]:
         start = Fraction(0)
         while True:
             for index, picture in enumerate(source()):
@@ -63,7 +63,7 @@ class Timeline:
                 yield index, replace(picture, time=start + picture.time)
             start += picture.time + max(picture.duration, picture.time / max(index, 1))
 
-    def _bouncing(self, pictures: Iterable[Picture]) -> Iterator[tuple[int, Picture]]:
+    def _bouncing(self, pictures: Iterable[Frame]) -> Iterator[tuple[int, Frame]]:
         # Video decodes only forwards, and seconds of it are too large to hold.
         with TemporaryFile(prefix="lipsync-") as file:
             stored, gap, last_time = [], Fraction(0), Fraction(0)

@@ -10,19 +10,19 @@ from time import monotonic
 
 from tqdm import tqdm
 
-from pipelines.dubbing import limits
+from pipelines.dubbing import input_checks
 from pipelines.dubbing.report import ANNOTATION, UNFIT, Report, Review
 from pipelines.errors import UnusableFile
-from pipelines.media.cues import Line
-from pipelines.media.sound import Sound
+from pipelines.media.audio import AudioTrack
+from pipelines.media.cues import SubtitleLine
 from pipelines.media.video import Video
-from pipelines.progress import clock
-from pipelines.scratch import scratch_folder
-from pipelines.speech.language import LANGUAGES, name_of, other_language
 from pipelines.speech.narration import narrate
-from pipelines.speech.script import Reading, Script, read_script
-from pipelines.speech.sentences import sentences
-from pipelines.speech.synthesis import DEFAULT_VOICE, Voice
+from pipelines.speech.script import ParsedScript, Script, read_script
+from pipelines.speech.text.language import LANGUAGES, name_of, other_language
+from pipelines.speech.text.sentences import sentences
+from pipelines.speech.tts.voices import DEFAULT_VOICE, Voice
+from pipelines.utils.progress import format_time
+from pipelines.utils.scratch import scratch_folder
 
 _QUOTED_CHARACTERS = 60
 _MOST_CHARACTERS_A_SECOND = 25
@@ -31,7 +31,7 @@ _LONGEST_WAIT_AFTER_THE_VIDEO = 600  # seconds
 
 @dataclass(frozen=True)
 class Voiceover:
-    sound: Sound
+    sound: AudioTrack
     voice: str
     unfit: list[Review]
     """Each starts at its line's own time."""
@@ -52,7 +52,7 @@ class Voiceover:
         )
 
 
-def check_script(script: Script, voice: Voice, voice_is_chosen: bool = True) -> Reading:
+def check_script(script: Script, voice: Voice, voice_is_chosen: bool = True) -> ParsedScript:
     """The default voice refuses another language. One that was chosen speaks it, and the report says so."""
     reading = read_script(script, voice)
     if not voice_is_chosen and (code := _other_language(reading, voice)):
@@ -64,11 +64,11 @@ def check_script(script: Script, voice: Voice, voice_is_chosen: bool = True) -> 
         )
     at_least = sum(len(line.text) for line in reading.lines) / _MOST_CHARACTERS_A_SECOND
     ends = [line.end for line in reading.lines if line.end < math.inf]
-    limits.check_duration(os.fspath(script.file or "the text"), max([at_least, *ends]))
+    input_checks.check_duration(os.fspath(script.file or "the text"), max([at_least, *ends]))
     return reading
 
 
-def check_start(script: Script, reading: Reading, video: Video) -> None:
+def check_start(script: Script, reading: ParsedScript, video: Video) -> None:
     """Broadcast subtitles often count from 1 or 10 hours, and would give hours of silence before a word."""
     silent_since = 0.0
     for number, line in enumerate(line for line in reading.lines if line.end < math.inf):
@@ -78,28 +78,30 @@ def check_start(script: Script, reading: Reading, video: Video) -> None:
         ):
             which = "a line" if number else "its first line"  # a title card may stand at zero
             after = (
-                "after a long silence" if video.still else f"after the video's end at {clock(video.seconds)}"
+                "after a long silence"
+                if video.still
+                else f"after the video's end at {format_time(video.seconds)}"
             )
             shift = line.start // 3600 * 3600 or math.floor(line.start)
             raise UnusableFile(
                 os.fspath(script.file or ""),
-                f"{which} is at {clock(line.start)}, {after}",
+                f"{which} is at {format_time(line.start)}, {after}",
                 f"shift its times, as with `ffmpeg -itsoffset -{shift:.0f} -i OLD.srt NEW.srt`",
             )
         silent_since = line.end
 
 
-def _other_language(reading: Reading, voice: Voice) -> str | None:
+def _other_language(reading: ParsedScript, voice: Voice) -> str | None:
     return other_language(" ".join(line.text for line in reading.lines), voice.language)
 
 
 @contextmanager
-def speaking(reading: Reading, voice: Voice, progress: Callable[..., tqdm]) -> Iterator[Voiceover]:
+def speaking(reading: ParsedScript, voice: Voice, progress: Callable[..., tqdm]) -> Iterator[Voiceover]:
     started, total = monotonic(), sum(1 for line in reading.lines for _ in sentences(line.text))
     with scratch_folder() as folder:
         with progress("Speaking", total, unit="sentences") as bar:
             spoken = narrate(reading.lines, voice, path := folder / "speech.wav", bar.update)
-        limits.check_duration("the speech", spoken[-1].end)
+        input_checks.check_duration("the speech", spoken[-1].end)
         unfit = [
             _review(each.line._replace(end=each.end), f"{UNFIT}, and {each.misfit}")
             for each in spoken
@@ -112,9 +114,9 @@ def speaking(reading: Reading, voice: Voice, progress: Callable[..., tqdm]) -> I
                 f"the text seems to be in {name_of(code)}, but the voice speaks {name_of(voice.language)}"
             )
             doubts.append(Review(round(spoken[0].start, 3), round(spoken[-1].end, 3), reason))
-        yield Voiceover(Sound.open(path), voice.name, unfit, annotations, doubts, monotonic() - started)
+        yield Voiceover(AudioTrack.open(path), voice.name, unfit, annotations, doubts, monotonic() - started)
 
 
-def _review(line: Line, reason: str) -> Review:
+def _review(line: SubtitleLine, reason: str) -> Review:
     words = shorten(line.text, _QUOTED_CHARACTERS, placeholder="...")
     return Review(round(line.start, 3), round(line.end, 3), f"{reason}: {words!r}")

@@ -12,31 +12,31 @@ from lipsync_models.generator import Generator
 from lipsync_models.inference import FAITHFUL_DB, FastGenerator, best_device, decibels, fastest_type
 from lipsync_models.layers import to_faces
 from pipelines.dubbing.crops import Crops
-from pipelines.dubbing.engine import Cue, Engine, LookAhead, Painter, Prepare, Take
+from pipelines.dubbing.engine import Engine, LookAhead, Renderer, RendererFactory, Take, TakeFrame
 from pipelines.errors import LipsyncError
 from pipelines.faces.landmarks import facing, mouth_opening
-from pipelines.media.picture import Picture
-from pipelines.references import Model
-from pipelines.speech.spoken import Speech
+from pipelines.media.frame import Frame
+from pipelines.model_store.references import LoadedModel
+from pipelines.speech.track import SpeechTrack
 
 _MARGIN_COLUMNS = 3  # a column hears further than its own hop
 _REFERENCE_CANDIDATES, _HIDDEN_SHARE_PER_RANK = 6, 0.003
 
 
 class Wav2LipEngine(Engine):
-    def __init__(self, model: Model[Generator]) -> None:
+    def __init__(self, model: LoadedModel[Generator]) -> None:
         self.name, self.lineage = f"wav2lip {model.name}", model.lineage
         self._config, device = model.network.config, best_device()
         self.crops_boxes = self._config.crop.geometry == BOX
         if device.type == "cuda":  # one batch is cut out or pasted back while the other is drawn
-            self.batch_size, self.painting_threads = 64, 2
+            self.batch_size, self.render_threads = 64, 2
         in_type = cache(partial(FastGenerator, model.network, device))
         self._exact, self._quick = in_type(torch.float32), in_type(fastest_type(device))
 
-    def listen(self, speech: Speech) -> Prepare:
+    def prepare_audio(self, speech: SpeechTrack) -> RendererFactory:
         return partial(self._painter, speech)
 
-    def _painter(self, speech: Speech, take: Take, look_ahead: LookAhead) -> Painter:
+    def _painter(self, speech: SpeechTrack, take: Take, look_ahead: LookAhead) -> Renderer:
         config, has_landmarks = self._config, bool(len(take.landmarks))
         crops = Crops(take, config.crop, config.chin_pixels)
         candidates = take.clear[reference_positions(take.landmarks[take.clear])] if has_landmarks else [0]
@@ -46,8 +46,8 @@ class Wav2LipEngine(Engine):
             reference, torch.from_numpy(mel_windows(speech, take.times[[chosen.position]]))
         )
 
-        def paint(cues: Sequence[Cue]) -> list[Picture]:
-            cut, times = crops.cut(cues), np.array([float(cue.picture.time) for cue in cues])
+        def paint(cues: Sequence[TakeFrame]) -> list[Frame]:
+            cut, times = crops.cut(cues), np.array([float(cue.frame.time) for cue in cues])
             faces, mels = self._as_input(cut), mel_windows(speech, times + config.audio_offset)
             # Without landmarks no other frame is known to have the same pose.
             references = reference.expand_as(faces) if has_landmarks else faces
@@ -69,7 +69,7 @@ class Wav2LipEngine(Engine):
         return self._exact
 
 
-def mel_windows(speech: Speech, starts: np.ndarray) -> np.ndarray:
+def mel_windows(speech: SpeechTrack, starts: np.ndarray) -> np.ndarray:
     """The windows that begin at these ascending times, as a whole track's spectrogram has them."""
     first, last = (starts[[0, -1]] * audio.COLUMNS_PER_SECOND).astype(int).tolist()
     first, stop = first - _MARGIN_COLUMNS - 1, last + 1 + audio.WINDOW_COLUMNS + _MARGIN_COLUMNS
@@ -90,10 +90,10 @@ def reference_positions(landmarks: np.ndarray) -> np.ndarray:
     return best[costs[best].argsort(kind="stable")]
 
 
-def _least_hidden(cues: Iterable[Cue], ranking: list[int]) -> Cue:
+def _least_hidden(cues: Iterable[TakeFrame], ranking: list[int]) -> TakeFrame:
     """Return the best ranked of the frames in which about the least lies in front of the face."""
 
-    def cost(cue: Cue) -> float:
+    def cost(cue: TakeFrame) -> float:
         hidden = cue.occlusion.mask.mean() if cue.occlusion else 0
         return float(hidden + _HIDDEN_SHARE_PER_RANK * ranking.index(cue.position))
 

@@ -1,1 +1,1 @@
-"""Measuring one video: how well its lips and sound agree, and how a dub compares with its source."""
+"""Comparing models on pairs of video and audio: `evaluate`, `promote`, `ablate` and viewer studies."""

@@ -3,11 +3,11 @@
 import numpy as np
 
 from lipsync_models.crops import BOX, RIGID, CropSpec
-from pipelines import affine
 from pipelines.errors import LipsyncError
 from pipelines.faces import landmarks as mesh
-from pipelines.faces.boxes import Boxing, face_boxes, stretching
-from pipelines.faces.tracking import Sightings
+from pipelines.faces.boxes import BoxOptions, face_boxes, stretching
+from pipelines.faces.tracking import LandmarkSequence
+from pipelines.utils import affine
 
 # These four define the geometry called `RIGID`: stored datasets and weights depend on them.
 _ANCHOR_POINTS = mesh.LEFT_EYE_CORNERS + mesh.RIGHT_EYE_CORNERS + mesh.NOSE
@@ -15,10 +15,10 @@ _SIDE_IN_HEAD_SIZES = 4.5
 _ANCHOR_HEIGHT = 0.3  # from the top, as a share of the side
 _POSITION_SECONDS, _ANGLE_SECONDS, _SIZE_SECONDS = 0.05, 0.1, 0.4
 _BOX_SECONDS = 0.057  # as wide as the mean over five frames that the authors take
-_AS_FOUND = Boxing()
+_AS_FOUND = BoxOptions()
 
 
-def crop_transforms(track: Sightings, crop: CropSpec, boxing: Boxing = _AS_FOUND) -> np.ndarray:
+def crop_transforms(track: LandmarkSequence, crop: CropSpec, boxing: BoxOptions = _AS_FOUND) -> np.ndarray:
     """For each frame of a track, the (2, 3) map from the picture onto its crop."""
     if crop.geometry == BOX:
         return stretching(_boxes(track, boxing), crop.size)
@@ -36,7 +36,7 @@ def crop_transforms(track: Sightings, crop: CropSpec, boxing: Boxing = _AS_FOUND
     )
 
 
-def _boxes(track: Sightings, boxing: Boxing) -> np.ndarray:
+def _boxes(track: LandmarkSequence, boxing: BoxOptions) -> np.ndarray:
     if boxing.fixed:
         return np.tile(boxing.fixed, (len(track), 1))
     boxes = face_boxes(track.landmarks) + np.multiply(boxing.pads or 0, [-1, -1, 1, 1])

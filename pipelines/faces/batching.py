@@ -9,7 +9,7 @@ import numpy as np
 from pipelines.faces.detectors import Detector
 from pipelines.faces.networks import Region
 from pipelines.faces.stillness import Snapshot
-from pipelines.media.picture import Picture
+from pipelines.media.frame import Frame
 
 _MOST_BYTES_AHEAD = 256 * 2**20
 
@@ -21,15 +21,15 @@ class BatchedSearch:
     guess, as long as the run of searches that leads up to it, and what is asked for never depends on it.
     """
 
-    def __init__(self, pictures: Iterable[Picture], detector: Detector, batch_size: int | None) -> None:
+    def __init__(self, pictures: Iterable[Frame], detector: Detector, batch_size: int | None) -> None:
         self._pictures, self._detector = iter(pictures), detector
         self._batch_size = batch_size or detector.batch_size
-        self._ahead: deque[tuple[Picture, list[Region]]] = deque()
+        self._ahead: deque[tuple[Frame, list[Region]]] = deque()
         self._found: list[Region] | None = None
         self._last_search: tuple[Snapshot, list[Region]] | None = None
         self._run = 0
 
-    def __iter__(self) -> Iterator[Picture]:
+    def __iter__(self) -> Iterator[Frame]:
         while True:
             picture, self._found = (
                 self._ahead.popleft() if self._ahead else (next(self._pictures, None), None)
@@ -41,7 +41,7 @@ class BatchedSearch:
             if self._run == run:
                 self._run = 0
 
-    def looks(self, picture: Picture, afresh: bool) -> Iterator[list[Region]]:
+    def looks(self, picture: Frame, afresh: bool) -> Iterator[list[Region]]:
         """The faces in the latest picture, then the small ones. Unless `afresh`, a still view is free."""
         if afresh or not self._last_search or not self._last_search[0].matches(picture):
             corners = np.array([[0, 0], [picture.width, picture.height]], np.float32)
@@ -49,7 +49,7 @@ class BatchedSearch:
         yield self._last_search[1]
         yield self._detector.detect_small(picture)
 
-    def _search(self, picture: Picture) -> list[Region]:
+    def _search(self, picture: Frame) -> list[Region]:
         self._run += 1
         if self._found is not None:
             return self._found

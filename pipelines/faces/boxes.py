@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipelines import affine
 from pipelines.errors import LipsyncError
+from pipelines.utils import affine
 
 # Detectors that learnt from the same data as S3FD, WIDER FACE, end their boxes at the chin as the mesh does,
 # but begin higher by this share of the mesh's height. Stored datasets and weights depend on it.
@@ -17,7 +17,7 @@ Edges = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
-class Boxing:
+class BoxOptions:
     """What a user asks of the boxes that crops are cut from."""
 
     pads: Edges | None = None

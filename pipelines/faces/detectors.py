@@ -7,7 +7,7 @@ from pipelines.errors import LipsyncError
 
 if TYPE_CHECKING:
     from pipelines.faces.networks import Region
-    from pipelines.media.picture import Picture
+    from pipelines.media.frame import Frame
 
 DETECTORS = ("mediapipe", "retinaface")
 DEFAULT_DETECTOR = "mediapipe"
@@ -20,10 +20,10 @@ class Detector(Protocol):
     def batch_size(self) -> int:
         """The most pictures that are worth searching together on this machine."""
 
-    def detect(self, pictures: Sequence["Picture"]) -> list[list["Region"]]:
+    def detect(self, pictures: Sequence["Frame"]) -> list[list["Region"]]:
         """For each picture, where the mesh should look, surest first."""
 
-    def detect_small(self, picture: "Picture") -> list["Region"]:
+    def detect_small(self, picture: "Frame") -> list["Region"]:
         """A costlier search, for faces that are too small for `detect`."""
 
 

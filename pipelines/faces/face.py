@@ -7,21 +7,21 @@ import cv2
 import numpy as np
 
 from lipsync_models.timing import FPS
-from pipelines import affine
 from pipelines.faces import mouths
 from pipelines.faces.alignment import smooth
 from pipelines.faces.landmarks import EYES
 from pipelines.faces.mouths import HeadPoses
-from pipelines.faces.tracking import Sightings
+from pipelines.faces.tracking import LandmarkSequence
 from pipelines.media.colour import LUMA
+from pipelines.media.frame import Frame
 from pipelines.media.patch import Patch
-from pipelines.media.picture import Picture
+from pipelines.utils import affine
 
 _POSITION_SECONDS, _TURN_SECONDS, _SIZE_SECONDS = 0.03, 0.08, 0.3
 
 
-class Face:
-    def __init__(self, track: Sightings) -> None:
+class StabilisedFace:
+    def __init__(self, track: LandmarkSequence) -> None:
         self.landmarks = track.landmarks
         seconds = float(track.times[-1] - track.times[0])
         self.rate = (len(track) - 1) / seconds if seconds > 0 else float(FPS)
@@ -49,7 +49,7 @@ class Face:
     def outline_in_view(self, position: int) -> np.ndarray:
         return self.outlines[position] @ self.projections[position]
 
-    def whites_of_eyes(self, picture: Picture, position: int) -> float:
+    def whites_of_eyes(self, picture: Frame, position: int) -> float:
         """How bright they are."""
         eyes = affine.apply(self.to_views[position], self.landmarks[position, np.ravel(EYES), :2])
         patch = Patch.cut(picture, self.to_views[position], np.array([eyes.min(axis=0), eyes.max(axis=0)]))

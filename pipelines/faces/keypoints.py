@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from lipsync_models.obamanet import ObamaNetConfig
-from pipelines.faces.face import Face
+from pipelines.faces.face import StabilisedFace
 from pipelines.faces.mouths import BOTTOM, LOWER_EDGE, TOP, UPPER_EDGE
 
 # Where an outline has the paper's points: twelve round the lips and eight round the aperture, clockwise.
@@ -20,7 +20,7 @@ _FINER, _FRACTION_BITS = 4, 4  # lines are drawn large and shrunk, so that they 
 
 
 class Keypoints:
-    def __init__(self, face: Face) -> None:
+    def __init__(self, face: StabilisedFace) -> None:
         points = face.outlines[:, _CURVES, _ALONG]
         self.points = points[..., :2]
         """(frames, 20, 2), in the head's axes."""

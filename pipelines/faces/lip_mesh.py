@@ -11,10 +11,10 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from pipelines import affine
 from pipelines.faces.mouths import JAW, OUTLINE
 from pipelines.faces.networks import INPUT_SIZE, Network, Region
-from pipelines.media.picture import Picture
+from pipelines.media.frame import Frame
+from pipelines.utils import affine
 
 # Tensors of the model file, whose digest is checked.
 _IMAGE, _FEATURES, _WINDOW, _POINTS = 0, 35, 199, 697
@@ -31,7 +31,7 @@ class LipMesh:
         self._trunk = Network(_part(whole, _IMAGE, _FEATURES))
         self._branch = Network(_part(whole, _WINDOW, _POINTS))
 
-    def lips(self, picture: Picture, landmarks: np.ndarray) -> np.ndarray:
+    def lips(self, picture: Frame, landmarks: np.ndarray) -> np.ndarray:
         """The four (11, 2) lip curves of a face's outline, in picture coordinates."""
         to_input = Region.around(landmarks).to_input()
         (features,) = self._trunk.look(picture.sample(to_input, INPUT_SIZE), low=0)
@@ -46,7 +46,7 @@ class LipMesh:
         in_features = affine.apply(from_window, points[0, _CURVES] / _STRIDE) + _BIAS / _STRIDE
         return affine.apply(affine.invert(to_features), in_features)
 
-    def refine(self, picture: Picture, landmarks: np.ndarray) -> np.ndarray:
+    def refine(self, picture: Frame, landmarks: np.ndarray) -> np.ndarray:
         """Return a copy of a face's (468, 3) landmarks in which this mesh has placed the lip curves."""
         refined = landmarks.copy()
         refined[OUTLINE[:JAW], :2] = self.lips(picture, landmarks)

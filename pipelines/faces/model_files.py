@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile
-from pipelines.scratch import scratch_folder
+from pipelines.utils.scratch import scratch_folder
 
 FOLDER_VARIABLE = "LIPSYNC_FACE_MODELS"
 OFFLINE_ADVICE = (

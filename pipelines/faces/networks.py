@@ -7,10 +7,11 @@ import cv2
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from pipelines import affine, chatter
 from pipelines.faces.landmarks import OUTER_EYE_CORNERS
 from pipelines.faces.model_files import FaceModels
-from pipelines.media.picture import Picture
+from pipelines.media.frame import Frame
+from pipelines.runtime import logs
+from pipelines.utils import affine
 
 INPUT_SIZE = 192
 _DETECTOR_STRIDE = 4
@@ -52,7 +53,7 @@ class FaceNetworks:
         self._detector = Network(models.detector)
         self._mesh = Network(models.mesh)
 
-    def detect(self, picture: Picture, region: Region) -> list[Region]:
+    def detect(self, picture: Frame, region: Region) -> list[Region]:
         """Faces in a region, surest first. They must span about a fifteenth of it."""
         to_input = region.to_input()
         boxes, logits = self._detector.look(picture.sample(to_input, INPUT_SIZE, sharp=False), low=-1)
@@ -71,7 +72,7 @@ class FaceNetworks:
             for i in kept
         ]
 
-    def landmarks(self, picture: Picture, region: Region, least_presence: float = 0) -> np.ndarray | None:
+    def landmarks(self, picture: Frame, region: Region, least_presence: float = 0) -> np.ndarray | None:
         """The (468, 3) mesh of the face in a region, in picture coordinates, if there is one."""
         to_input = region.to_input()
         points, presence = self._mesh.look(picture.sample(to_input, INPUT_SIZE, sharp=False), low=0)
@@ -84,7 +85,7 @@ class FaceNetworks:
 
 class Network:
     def __init__(self, model: bytes) -> None:
-        with chatter.muted():
+        with logs.mute_native_stderr():
             self._interpreter = Interpreter(model_content=model, num_threads=1)
             self._interpreter.allocate_tensors()
         self._input = self._interpreter.tensor(self._interpreter.get_input_details()[0]["index"])

@@ -7,8 +7,8 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from pipelines import affine
 from pipelines.faces.mouths import BOTTOM, OUTLINE, TOP
+from pipelines.utils import affine
 
 # In pixels of the mask, of which a mouth is about 32 wide.
 MARGIN, FEATHER = 1.0, 1.0

@@ -9,14 +9,14 @@ import torch
 from lipsync_models.inference import fastest_type, folded
 from lipsync_models.layers import to_faces
 from lipsync_models.occlusion import OcclusionNet
-from pipelines import affine
 from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.occlusion import Occlusion
-from pipelines.faces.tracking import Sightings
-from pipelines.media.picture import Picture
-from pipelines.references import BUILT_IN_OCCLUSION, load_model
+from pipelines.faces.tracking import LandmarkSequence
+from pipelines.media.frame import Frame
+from pipelines.model_store.references import BUILT_IN_OCCLUSION, load_model
+from pipelines.utils import affine
 
-FindOcclusions = Callable[[Sequence[Picture], Sequence[int]], list[Occlusion | None]]
+FindOcclusions = Callable[[Sequence[Frame], Sequence[int]], list[Occlusion | None]]
 """Takes pictures and their positions among a face's sightings."""
 
 
@@ -28,7 +28,7 @@ class OcclusionFinder:
         self._type = fastest_type(torch.device("cpu"))
         self._network, self._config = folded(network).to(self._type), network.config
 
-    def for_face(self, face: Sightings) -> FindOcclusions:
+    def for_face(self, face: LandmarkSequence) -> FindOcclusions:
         if not len(face.landmarks):  # the user has drawn a box, and the face may lie anywhere in it
             return lambda pictures, _: [None] * len(pictures)
         return partial(self._find, face.landmarks, crop_transforms(face, self._config.crop))
@@ -38,7 +38,7 @@ class OcclusionFinder:
         self,
         landmarks: np.ndarray,
         to_crops: np.ndarray,
-        pictures: Sequence[Picture],
+        pictures: Sequence[Frame],
         positions: Sequence[int],
     ) -> list[Occlusion | None]:
         size, top = self._config.crop.size, self._config.top

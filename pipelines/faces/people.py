@@ -7,11 +7,11 @@ from itertools import pairwise, starmap
 
 import numpy as np
 
+from pipelines.faces import appearance, mouths
 from pipelines.faces import landmarks as mesh
-from pipelines.faces import looks, mouths
-from pipelines.faces.covers import covers
+from pipelines.faces.covered_mouth import covers
 from pipelines.faces.track_file import FaceTracks, landmarks_of
-from pipelines.progress import pulse
+from pipelines.utils.progress import heartbeat
 
 _FEWEST_FRAMES = 4  # a shorter glimpse is usually not a face, and dubbing it would only flash
 _LONGEST_ABSENCE_SECONDS = 3.0
@@ -67,7 +67,7 @@ def people_in(tracks: FaceTracks) -> list[Person]:
     recent: list[_Gathering] = []
     by_track: dict[int, _Gathering] = {}
     for piece in tracks.pieces():
-        pulse()
+        heartbeat()
         for sighting in piece:
             if sighting["track"] not in by_track:
                 for gone in [face for face in recent if face.absence(sighting) > _LONGEST_ABSENCE_SECONDS]:
@@ -112,14 +112,16 @@ class _Gathering:
             return True  # nobody else can have taken its place so quickly
         # The last sighting is often the worst: half covered, or turned away.
         earlier = self._waiting[:-_LOOKS_BACK:-3]
-        return any(looks.look_alike(each["colours"], sighting["colours"], absence) for each in earlier)
+        return any(appearance.look_alike(each["colours"], sighting["colours"], absence) for each in earlier)
 
     def measure(self, count: int | None = None) -> None:
         """All that wait, or about so many: a change of look just after them is not left at an edge."""
         sightings = np.array(self._waiting)
         times = self._times[sightings["frame"]]
         changes = [
-            c for c in looks.changes(sightings["colours"], times) if not count or c.position < 1.5 * count
+            c
+            for c in appearance.changes(sightings["colours"], times)
+            if not count or c.position < 1.5 * count
         ]
         settled = (np.searchsorted(times, times[change.position] + 1) for change in changes)
         stop = min(max([count, *settled]), len(times) - 1) if count else len(times)
@@ -127,7 +129,7 @@ class _Gathering:
         blended = np.zeros(len(times), bool)
         for change in changes:
             if change.another_face:
-                blended |= abs(times - times[change.position]) < looks.DISSOLVE_SECONDS
+                blended |= abs(times - times[change.position]) < appearance.DISSOLVE_SECONDS
         edges = [0, *(change.position for change in changes), stop]
         newcomers = {change.position for change in changes if change.another_face}
         for part in starmap(slice, pairwise(edges)):
@@ -149,7 +151,7 @@ def _measured(sightings: np.ndarray, times: np.ndarray, blended: np.ndarray) -> 
     landmarks, measures = landmarks_of(sightings), np.empty(len(sightings), MEASURES)
     measures["frame"], measures["track"] = sightings["frame"], sightings["track"]
     measures["shape"] = mouths.shapes_of(landmarks)
-    measures["lip_activity"] = looks.lip_activity(sightings["colours"], times)
+    measures["lip_activity"] = appearance.lip_activity(sightings["colours"], times)
     measures["covered"], crowded = covers(sightings["colours"])
     measures["unclear"], measures["blended"] = crowded | blended, blended
     measures["profile"] = abs(mesh.facing(landmarks)[:, 2]) > _PROFILE

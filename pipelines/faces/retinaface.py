@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipelines import affine
 from pipelines.errors import LipsyncError, one_line
 from pipelines.faces.boxes import FOREHEAD
 from pipelines.faces.networks import MARGIN, Region
 from pipelines.faces.retinaface_file import WeightFile, load_weight_file
-from pipelines.media.picture import Picture
-from pipelines.progress import pulse
+from pipelines.media.frame import Frame
+from pipelines.utils import affine
+from pipelines.utils.progress import heartbeat
 
 try:  # here, so that a worker that lacks the extra says the same when it is handed a detector
     from lipsync_models.retinaface import find_faces, network_with
@@ -44,16 +44,16 @@ class RetinaFace:
         """A CPU gains nothing from a batch, and would pay for the pictures after the one with a face."""
         return 16 if torch.cuda.is_available() else 1
 
-    def detect(self, pictures: Sequence[Picture]) -> list[list[Region]]:
+    def detect(self, pictures: Sequence[Frame]) -> list[list[Region]]:
         found = []
         for _, alike in groupby(pictures, lambda picture: (picture.width, picture.height)):
             found += self._search(list(alike), _VIEW)
         return found
 
-    def detect_small(self, picture: Picture) -> list[Region]:
+    def detect_small(self, picture: Frame) -> list[Region]:
         return self._search([picture], _CLOSE_VIEW)[0] if max(picture.width, picture.height) > _VIEW else []
 
-    def _search(self, pictures: list[Picture], view: int) -> list[list[Region]]:
+    def _search(self, pictures: list[Frame], view: int) -> list[list[Region]]:
         """They are all of one size."""
         size = pictures[0].width, pictures[0].height
         scale = min(view / max(size), 1)
@@ -69,7 +69,7 @@ class RetinaFace:
                 # The network counts from the corner of the first pixel, not from its centre.
                 boxes, points = (each.double().numpy() / scale - 0.5 for each in (faces.boxes, faces.points))
                 found.append(list(map(_region, boxes, points)))
-            pulse()
+            heartbeat()
         return found
 
     @cached_property

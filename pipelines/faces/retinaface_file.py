@@ -14,7 +14,7 @@ from lipsync_models.torch_files import BadWeights, read_tensors
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile, one_line
 from pipelines.faces.model_files import from_folder_or_cache
-from pipelines.scratch import scratch_folder
+from pipelines.utils.scratch import scratch_folder
 
 RELEASE = "retinaface_resnet50_2020-07-20-f168fae3c.zip"
 OWN = "retinaface.pth"

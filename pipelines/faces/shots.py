@@ -5,7 +5,7 @@ from collections import deque
 import cv2
 import numpy as np
 
-from pipelines.media.picture import Picture
+from pipelines.media.frame import Frame
 
 _THUMBNAIL = (32, 24)
 _SMALLEST_CUT = 4.0  # mean change of a thumbnail, in 8-bit levels
@@ -20,7 +20,7 @@ class CutDetector:
         self._previous: np.ndarray | None = None
         self._changes: deque[float] = deque(maxlen=6)
 
-    def starts_shot(self, picture: Picture) -> bool:
+    def starts_shot(self, picture: Frame) -> bool:
         previous, self._previous = self._previous, _thumbnail(picture)
         if previous is None:
             return True
@@ -33,7 +33,7 @@ class CutDetector:
         return bool(change > max(_SMALLEST_CUT, _TIMES_RECENT_CHANGE * recent))
 
 
-def _thumbnail(picture: Picture) -> np.ndarray:
+def _thumbnail(picture: Frame) -> np.ndarray:
     """Return small planes in 8-bit levels, in which black is zero."""
 
     def shrink(plane: np.ndarray) -> np.ndarray:

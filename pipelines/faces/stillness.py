@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from pipelines.media.picture import Picture
+from pipelines.media.frame import Frame
 
 _CELLS = (12, 16)  # across and down the face: a lip spans a few
 _TOLERANCE = 0.12  # of the face's own contrast; about a fifth of a pixel of movement on a small face
@@ -12,13 +12,13 @@ _TOLERANCE = 0.12  # of the face's own contrast; about a fifth of a pixel of mov
 class Snapshot:
     """How the box round some landmarks looks in one picture."""
 
-    def __init__(self, picture: Picture, landmarks: np.ndarray) -> None:
+    def __init__(self, picture: Frame, landmarks: np.ndarray) -> None:
         in_plane = landmarks[:, :2] / np.array([picture.pixel_aspect, 1], np.float32)
         left, top, width, height = cv2.boundingRect(in_plane)
         self._box = np.s_[max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)]
         self._luma = picture.planes[0][self._box]
 
-    def matches(self, picture: Picture) -> bool:
+    def matches(self, picture: Frame) -> bool:
         if not self._luma.size:
             return False
         change = cv2.absdiff(picture.planes[0][self._box], self._luma)

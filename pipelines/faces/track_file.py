@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from pipelines.errors import UnusableFile
+from pipelines.faces import appearance
 from pipelines.faces import landmarks as mesh
-from pipelines.faces import looks
-from pipelines.faces.tracking import Moment
+from pipelines.faces.tracking import TrackedFrame
 
 FORMAT, VERSION = "lipsync-face-tracks", 1
 
@@ -23,7 +23,7 @@ SIGHTING = np.dtype(
         ("track", "<i4"),
         ("centre", "<f4", 3),
         ("offsets", "<f2", (mesh.POINTS, 3)),
-        ("colours", "u1", (looks.POINTS, 3)),
+        ("colours", "u1", (appearance.POINTS, 3)),
     ]
 )
 _FRAMES_IN_A_PIECE = 250
@@ -74,7 +74,7 @@ def landmarks_of(sightings: np.ndarray) -> np.ndarray:
     return sightings["offsets"] + sightings["centre"][..., None, :]
 
 
-def write_tracks(path: Path, moments: Iterable[Moment], video: str | None, settings: str = "") -> None:
+def write_tracks(path: Path, moments: Iterable[TrackedFrame], video: str | None, settings: str = "") -> None:
     times, shot_starts, seconds = array("d"), [], 0.0
     rows: list[tuple[object, ...]] = []
     with zipfile.ZipFile(path, "w") as archive:
@@ -92,7 +92,9 @@ def write_tracks(path: Path, moments: Iterable[Moment], video: str | None, setti
             shot_starts += [frame] * starts_shot
             for track, landmarks in faces.items():
                 centre = landmarks[mesh.UNDER_NOSE]
-                rows.append((frame, track, centre, landmarks - centre, looks.colours_at(picture, landmarks)))
+                rows.append(
+                    (frame, track, centre, landmarks - centre, appearance.colours_at(picture, landmarks))
+                )
         store(f"sightings-{(len(times) - 1) // _FRAMES_IN_A_PIECE}", np.array(rows, SIGHTING))
         store("times", np.array(times))
         # In one key, so that a release that knows of no settings refuses such tracks.

@@ -12,7 +12,7 @@ from pipelines.faces.landmarks import mouth_opening
 from pipelines.faces.networks import FaceNetworks, Region
 from pipelines.faces.shots import CutDetector
 from pipelines.faces.stillness import Snapshot
-from pipelines.media.picture import Picture
+from pipelines.media.frame import Frame
 
 _SECONDS_BETWEEN_SEARCHES = 1.0  # for newcomers, while some face is being followed
 _CLOSE_LOOK_HEIGHT = 300  # a picture taller than this may hold faces too small to see whole
@@ -21,7 +21,7 @@ _TALKING_RANGE = 0.04  # how much a mouth's opening varies between two searches,
 
 
 @dataclass(frozen=True, eq=False)
-class Sightings:
+class LandmarkSequence:
     """One face at some moments of one shot."""
 
     times: np.ndarray
@@ -33,7 +33,7 @@ class Sightings:
 
 
 @dataclass(frozen=True, eq=False)
-class Track(Sightings):
+class FaceTrack(LandmarkSequence):
     """Sightings in consecutive frames."""
 
     first: int
@@ -47,12 +47,12 @@ class Track(Sightings):
 class TrackedVideo:
     frames: int
     shot_starts: list[int]
-    tracks: list[Track]
+    tracks: list[FaceTrack]
     """In order of first frame."""
 
 
-class Moment(NamedTuple):
-    picture: Picture
+class TrackedFrame(NamedTuple):
+    frame: Frame
     starts_shot: bool
     faces: dict[int, np.ndarray]
     """Landmarks by the number of their track. Tracks are numbered as they begin."""
@@ -67,10 +67,10 @@ class _Following:
     openings: list[float] = field(default_factory=list)
     """The mouth's, in the frames since the last search."""
 
-    def talks_in_close_up(self, picture: Picture) -> bool:
+    def talks_in_close_up(self, picture: Frame) -> bool:
         return self.region.side > picture.height / 3 and np.ptp(self.openings or [0]) > _TALKING_RANGE
 
-    def advance(self, picture: Picture, networks: FaceNetworks) -> bool:
+    def advance(self, picture: Frame, networks: FaceNetworks) -> bool:
         if self.last_meshed and self.last_meshed.matches(picture):
             return True
         least_presence = _LEAST_PRESENCE_ONCE_FOUND if self.last_meshed else 0
@@ -88,11 +88,11 @@ class _Following:
 
 
 def follow_faces(
-    pictures: Iterable[Picture],
+    pictures: Iterable[Frame],
     networks: FaceNetworks,
     detector: Detector | None = None,
     batch_size: int | None = None,
-) -> Iterator[Moment]:
+) -> Iterator[TrackedFrame]:
     """The faces in each picture. Nothing is kept of earlier ones.
 
     A `detector` searches in place of that in `networks`, reading up to `batch_size` pictures at a time.
@@ -122,10 +122,10 @@ def follow_faces(
                 break
         for face in active if due else ():
             face.openings.clear()
-        yield Moment(picture, starts_shot, {face.number: face.landmarks for face in active})
+        yield TrackedFrame(picture, starts_shot, {face.number: face.landmarks for face in active})
 
 
-def track_faces(pictures: Iterable[Picture], networks: FaceNetworks) -> TrackedVideo:
+def track_faces(pictures: Iterable[Frame], networks: FaceNetworks) -> TrackedVideo:
     """All tracks at once, in memory."""
     times: list[float] = []
     shot_starts: list[int] = []
@@ -136,7 +136,7 @@ def track_faces(pictures: Iterable[Picture], networks: FaceNetworks) -> TrackedV
         for number, landmarks in faces.items():
             seen.setdefault(number, (index, []))[1].append(landmarks)
     tracks = [
-        Track(np.array(times[first : first + len(landmarks)]), np.stack(landmarks), first)
+        FaceTrack(np.array(times[first : first + len(landmarks)]), np.stack(landmarks), first)
         for first, landmarks in seen.values()
     ]
     return TrackedVideo(len(times), shot_starts, tracks)
@@ -146,7 +146,7 @@ def _is_new(region: Region, faces: list[_Following]) -> bool:
     return not any(region.holds_same_face(face.region) for face in faces)
 
 
-def _looks(picture: Picture, networks: FaceNetworks) -> Iterator[list[Region]]:
+def _looks(picture: Frame, networks: FaceNetworks) -> Iterator[list[Region]]:
     """The faces in the whole picture, then in overlapping closer looks."""
     size = np.array([picture.width, picture.height])
     yield networks.detect(picture, Region(size / 2, size.max()))

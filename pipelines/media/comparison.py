@@ -5,12 +5,12 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from pipelines.media.picture import Picture
+from pipelines.media.frame import Frame
 
 _WIDEST = 1920  # of each half
 
 
-def side_by_side(left: Picture, right: Picture) -> Picture:
+def side_by_side(left: Frame, right: Frame) -> Frame:
     rows, columns = left.planes[0].shape
     scale = min(_WIDEST / max(rows, columns), 1)
     size = np.rint(np.array([columns, rows]) * scale / 2).astype(int) * 2

@@ -12,7 +12,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from pipelines.errors import UnusableFile
-from pipelines.progress import pulse
+from pipelines.utils.progress import heartbeat
 
 _BAD_PACKETS_TOLERATED = 25  # about a second
 # Containers misstate their length a little; a file that falls further short was cut off.
@@ -100,7 +100,7 @@ def decoded_frames(
                 end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
             if packet.stream is not stream:
                 continue
-            pulse()
+            heartbeat()
             at = end if stamp is None else float(stamp * packet.time_base)
             if packet.is_corrupt:
                 damaged(at, fatal=bool(stream.frames))  # the file ends before its index does

@@ -36,7 +36,7 @@ _FLASH_SECONDS = 0.05
 _HABIT = 8  # so many cues that do the same are a way of showing text, not chance
 
 
-class Line(NamedTuple):
+class SubtitleLine(NamedTuple):
     """Its times are in seconds."""
 
     start: float
@@ -50,10 +50,10 @@ class _Cue(NamedTuple):
     rows: list[str]
 
 
-def read_lines(location: str) -> list[Line]:
+def read_lines(location: str) -> list[SubtitleLine]:
     """In order of time, as plain text. Two voices in one cue give two lines with the same times."""
     cues = _unrolled(_cues(location))
-    lines = [Line(start, end, " ".join(rows)) for start, end, rows in cues if rows]
+    lines = [SubtitleLine(start, end, " ".join(rows)) for start, end, rows in cues if rows]
     if not lines:
         raise UnusableFile(location, "no subtitles in it", "expected SubRip, WebVTT or ASS cues with text")
     return _one_at_a_time(lines)
@@ -147,7 +147,7 @@ def _is_habit(count: int, chances: int) -> bool:
     return count >= _HABIT and 2 * count > chances
 
 
-def _one_at_a_time(lines: list[Line]) -> list[Line]:
+def _one_at_a_time(lines: list[SubtitleLine]) -> list[SubtitleLine]:
     """Other rolling captions leave each line up while the next is spoken."""
     lingering = [
         at for at, (line, after) in enumerate(pairwise(lines)) if line.start < after.start < line.end

@@ -5,13 +5,13 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from pipelines.media.picture import Picture
+from pipelines.media.frame import Frame
 
 # This interpolates a row from the four nearest rows of the other field.
 _CUBIC = np.array([-1, 0, 9, 0, 9, 0, -1], np.float32)[:, None] / 16
 
 
-def split(picture: Picture, first_field: str) -> list[Picture]:
+def split(picture: Frame, first_field: str) -> list[Frame]:
     """Return each field at the picture's full size, in the order of time. `first_field` is tff or bff."""
     duration, highest = picture.duration / 2, 2**picture.colour.bits - 1
     return [
@@ -25,7 +25,7 @@ def split(picture: Picture, first_field: str) -> list[Picture]:
     ]
 
 
-def woven(like: Picture, fields: list[Picture], first_field: str) -> Picture:
+def woven(like: Frame, fields: list[Frame], first_field: str) -> Frame:
     """Return a picture that has each field's own rows, and the time of `like`."""
     planes = tuple(np.empty_like(plane) for plane in like.planes)
     for field, parity in zip(fields, _parities(first_field), strict=True):

@@ -5,17 +5,17 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from pipelines import affine
 from pipelines.errors import LipsyncError
+from pipelines.media.frame import Frame
 from pipelines.media.patch import Patch
-from pipelines.media.picture import Picture
+from pipelines.utils import affine
 
 _HEIGHT, _LEAST_PIXELS = 1 / 28, 11  # of the letters; the first is a share of the picture's shorter side
 _SHADE = 0.6
 _WHITES = {16: 148, 18: 191}  # by transfer code: in PQ and HLG, full white would dazzle
 
 
-def labelled(picture: Picture, text: str) -> Picture:
+def labelled(picture: Frame, text: str) -> Frame:
     """White on a dark plate at the top left, clear of subtitles."""
     size = max(round(min(picture.width, picture.height) * _HEIGHT), _LEAST_PIXELS)
     ink = _lettering(text, size)

@@ -12,7 +12,7 @@ from av.video.reformatter import ColorRange, Colorspace
 from pipelines.media.colour import BT601, Colour, shown_matrix
 from pipelines.media.filters import side_data
 from pipelines.media.stills import as_viewed
-from pipelines.media.window import Window
+from pipelines.media.window import Viewport
 
 _SAME_SHAPE = 0.99  # sizes such as 854 x 480 are rounded, and need no bars
 _DEPTHS = (8, 10, 12, 16)
@@ -68,7 +68,7 @@ class Layout:
     mastering_display: tuple[int, ...]
     light_level: tuple[int, ...]
     """HDR's static metadata, as FFmpeg lays it out."""
-    window: Window | None = None
+    window: Viewport | None = None
     sizes: tuple[FrameSize, ...] = ()
     """All those of a video that is known to change its size."""
 
@@ -136,7 +136,7 @@ class Layout:
             first_field=None,
         )
 
-    def through(self, window: Window) -> "Layout":
+    def through(self, window: Viewport) -> "Layout":
         keeps_fields = window.shrink == 1 and window.top % 2 == 0
         return replace(self._tagged(), window=window, first_field=self.first_field if keeps_fields else None)
 

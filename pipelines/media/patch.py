@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from pipelines import affine
 from pipelines.media.colour import LUMA, rgb_to_yuv, yuv_to_rgb
-from pipelines.media.picture import Picture, bounds
+from pipelines.media.frame import Frame, bounds
+from pipelines.utils import affine
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Patch:
     """Where it lies in what it was cut from."""
 
     @classmethod
-    def cut(cls, picture: Picture, to_view: np.ndarray, box: np.ndarray) -> "Patch":
+    def cut(cls, picture: Frame, to_view: np.ndarray, box: np.ndarray) -> "Patch":
         """The pixels under a box of a view, as far as the picture has them."""
         luma, *chroma = picture.planes
         to_view = picture.from_plane(luma, to_view)
@@ -86,7 +86,7 @@ class Patch:
         opacity = opacity.astype(np.float32, copy=False)
         self.rgb[:] += cv2.merge([opacity] * 3) * (rgb - self.rgb)
 
-    def pasted(self, picture: Picture, rgb: np.ndarray) -> Picture:
+    def pasted(self, picture: Frame, rgb: np.ndarray) -> Frame:
         """A copy of the picture that this was cut from, in which it has become `rgb`."""
         # Only the change is converted, so that pixels that were not painted stay as they were.
         changes = cv2.split(cv2.transform(rgb - self.rgb, rgb_to_yuv(picture.colour, picture.height)[:, :3]))

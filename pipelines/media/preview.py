@@ -11,11 +11,11 @@ import av
 import cv2
 import numpy as np
 
+from pipelines.media.audio import AudioTrack
 from pipelines.media.colour import shown_matrix
 from pipelines.media.container import thread_budget
+from pipelines.media.frame import Frame
 from pipelines.media.layout import color_range, planar_format, plane_arrays
-from pipelines.media.picture import Picture
-from pipelines.media.sound import Sound
 from pipelines.media.video import Video
 
 _WIDEST = 3840  # a phone's decoder takes no more
@@ -32,7 +32,7 @@ def preview(
     sound. It ends with the shortest."""
     first, *others = map(Video.open, videos)
     with ExitStack() as stack:
-        sources = [stack.enter_context(closing(video.pictures())) for video in (first, *others)]
+        sources = [stack.enter_context(closing(video.frames())) for video in (first, *others)]
         rows = zip(*sources, strict=False)
         opening = next(rows)
         size = _size_of_each(opening, height)
@@ -58,14 +58,14 @@ def preview(
         encode(None)
 
 
-def _size_of_each(row: Sequence[Picture], highest: int) -> tuple[int, int]:
+def _size_of_each(row: Sequence[Frame], highest: int) -> tuple[int, int]:
     """Even, in square pixels, and within a 16:9 screen of that height."""
     width, height = row[0].width, row[0].height
     scale = min(1, highest / height, min(highest * 16 / 9, _WIDEST / len(row)) / width)
     return max(round(width * scale) // 2 * 2, 2), max(round(height * scale) // 2 * 2, 2)
 
 
-def _describe(codec: Any, row: Sequence[Picture], size: tuple[int, int]) -> None:
+def _describe(codec: Any, row: Sequence[Frame], size: tuple[int, int]) -> None:
     colour = row[0].colour
     codec.width, codec.height, codec.pix_fmt = size[0] * len(row), size[1], "yuv420p"
     codec.thread_type, codec.thread_count = "FRAME", thread_budget()
@@ -75,7 +75,7 @@ def _describe(codec: Any, row: Sequence[Picture], size: tuple[int, int]) -> None
     codec.color_range = color_range(full=False)
 
 
-def _joined(row: Sequence[Picture], size: tuple[int, int], interlaced: bool) -> av.VideoFrame:
+def _joined(row: Sequence[Frame], size: tuple[int, int], interlaced: bool) -> av.VideoFrame:
     joined = av.VideoFrame(size[0] * len(row), size[1], "yuv420p")
     for place, picture in enumerate(row):
         small = av.VideoFrame(*size, planar_format("420", picture.colour.bits))
@@ -94,7 +94,7 @@ def _joined(row: Sequence[Picture], size: tuple[int, int], interlaced: bool) -> 
 
 def _opening_sound(video: Video, seconds: float) -> Iterator[av.AudioFrame]:
     written, end = 0, round(seconds * _RATE)
-    with closing(Sound.open(video.path, video.start).blocks(_RATE, "stereo")) as blocks:
+    with closing(AudioTrack.open(video.path, video.start).blocks(_RATE, "stereo")) as blocks:
         while written < end and (block := next(blocks, None)) is not None:
             frame = av.AudioFrame.from_ndarray(block[:, : end - written].copy(), "fltp", "stereo")
             frame.rate, frame.pts, frame.time_base = _RATE, written, Fraction(1, _RATE)

@@ -11,7 +11,7 @@ import av
 
 from pipelines.media.container import open_media, video_stream
 from pipelines.media.layout import FrameSize, has_alpha, is_transparent
-from pipelines.progress import pulse
+from pipelines.utils.progress import heartbeat
 
 # FFmpeg's own decoders of these drop the alpha channel that WebM stores beside the picture.
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
@@ -63,6 +63,6 @@ def _packets(container: Any, stream: Any) -> Iterator[tuple[av.Packet, bool]]:
     in_a_row = 0
     with suppress(av.FFmpegError):
         for packet in container.demux(stream):
-            pulse()
+            heartbeat()
             yield packet, packet.is_keyframe and in_a_row % _KEY_FRAMES_IN_A_ROW == 0
             in_a_row = in_a_row + 1 if packet.is_keyframe else 0

@@ -7,10 +7,10 @@ from fractions import Fraction
 import cv2
 import numpy as np
 
-from pipelines.media.picture import Picture
+from pipelines.media.frame import Frame
 
 
-def at_rate(pictures: Iterable[Picture], rate: int) -> Iterator[Picture]:
+def at_frame_rate(pictures: Iterable[Frame], rate: int) -> Iterator[Frame]:
     """The same footage at a constant rate: for each tick, the picture nearest to it in time."""
     step = Fraction(1, rate)
     tick = Fraction(0)
@@ -25,14 +25,14 @@ def at_rate(pictures: Iterable[Picture], rate: int) -> Iterator[Picture]:
         tick += step
 
 
-def between_rows(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def interpolate_rows(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """A table's rows at fractional positions. Beyond its ends, the first and the last go on."""
     before, shares = np.divmod(positions, 1)
     first, second = (rows.take(before.astype(int) + step, axis=0, mode="clip") for step in (0, 1))
     return first + shares[:, None] * (second - first)
 
 
-def blurred(rows: np.ndarray, steps: float) -> np.ndarray:
+def smooth_rows(rows: np.ndarray, steps: float) -> np.ndarray:
     """Evenly spaced rows, averaged under a Gaussian of this width."""
     size = (1, round(6 * steps) | 1)
     return cv2.GaussianBlur(

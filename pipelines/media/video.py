@@ -17,8 +17,8 @@ from pipelines.media.container import (
     video_stream,
 )
 from pipelines.media.filters import chroma_siting
+from pipelines.media.frame import Frame
 from pipelines.media.layout import Layout, Orientation
-from pipelines.media.picture import Picture
 from pipelines.media.scan import scan
 from pipelines.media.stills import foreign_profile, is_animated_webp
 
@@ -87,7 +87,7 @@ class Video:
                 next(decoded_frames(container, video_stream(container, self.path), self.path))
             )
 
-    def pictures(self, on_damage: OnDamage | None = None) -> Generator[Picture, None, None]:
+    def frames(self, on_damage: OnDamage | None = None) -> Generator[Frame, None, None]:
         """With `on_damage`, a damaged video is salvaged rather than refused."""
         last_fault: float | None = None
 
@@ -118,7 +118,7 @@ class Video:
                 duration = (not self.still and frame.duration * tick) or 1 / self.rate
                 planes, damaged = layout.planes(frame), last_fault is not None
                 captions = b"" if self.still else captions_of(frame, stream.codec_context.name)
-                previous = Picture(
+                previous = Frame(
                     planes, layout.colour, layout.pixel_aspect, time, duration, damaged, captions
                 )
                 yield previous

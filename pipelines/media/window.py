@@ -7,7 +7,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Window:
+class Viewport:
     """In pixels of an upright picture that has been shrunk."""
 
     left: int

@@ -13,15 +13,15 @@ from av.container import OutputContainer
 from av.stream import Disposition
 
 from pipelines.errors import UnusableFile
+from pipelines.media.audio import AudioTrack
 from pipelines.media.closed_captions import can_carry_captions, with_captions
 from pipelines.media.container import open_media, thread_budget
 from pipelines.media.encodings import Encoding
 from pipelines.media.filters import filtering
+from pipelines.media.frame import Frame
 from pipelines.media.inventory import CARRIED_TAGS, tags_of
 from pipelines.media.layout import color_range, planar_format, plane_arrays
-from pipelines.media.picture import Picture
 from pipelines.media.seal import seal
-from pipelines.media.sound import Sound
 from pipelines.media.subtitles import Subtitles, copy_chapters
 from pipelines.media.video import Video
 
@@ -37,7 +37,7 @@ class Contents:
 
     source: Video
     """Gives its tags, chapters and subtitles."""
-    sounds: Sequence[Sound]
+    sounds: Sequence[AudioTrack]
     """Players choose the first. Each is padded with silence to the last picture."""
     seconds: float
     """Where all of these are cut off."""
@@ -45,13 +45,13 @@ class Contents:
     subtitles: bool = True
 
 
-def refuse_unkeepable_sound(sound: Sound, format: str) -> None:
+def refuse_unkeepable_sound(sound: AudioTrack, format: str) -> None:
     if format == "mp4" and sound.channels > max(_AAC_LAYOUTS):
         raise UnusableFile(str(sound.path), "has more channels than an MP4 holds", "write a .mov or an .mkv")
 
 
 @contextmanager
-def writing(path: Path, encoding: Encoding, contents: Contents) -> Iterator[Callable[[Picture], None]]:
+def video_writer(path: Path, encoding: Encoding, contents: Contents) -> Iterator[Callable[[Frame], None]]:
     """Gives a function that takes each picture in turn, with its own time."""
     like = contents.source
     options = {} if encoding.format == "matroska" else {"movflags": "+faststart"}
@@ -73,7 +73,7 @@ def writing(path: Path, encoding: Encoding, contents: Contents) -> Iterator[Call
         if contents.subtitles:
             followers.append(Subtitles(source, target, like.start, contents.seconds))
 
-        def add(picture: Picture) -> None:
+        def add(picture: Frame) -> None:
             video.add(picture)
             for track in followers:
                 track.fill_to(picture.time + picture.duration)
@@ -105,7 +105,7 @@ class _VideoTrack:
         if encoding.encoder == "libx265" and encoding.format != "matroska":
             codec.codec_tag = "hvc1"  # Apple's players refuse the other one
 
-    def add(self, picture: Picture) -> None:
+    def add(self, picture: Frame) -> None:
         codec, colour = self._stream.codec_context, picture.colour
         planes = _padded(picture, self._encoding.size_multiple)
         height, width = planes[0].shape
@@ -144,7 +144,7 @@ class _VideoTrack:
             self._container.mux(packet)
 
 
-def _padded(picture: Picture, multiples: tuple[int, int]) -> tuple[np.ndarray, ...]:
+def _padded(picture: Frame, multiples: tuple[int, int]) -> tuple[np.ndarray, ...]:
     """Return its planes, with the last column and row repeated until the size is a multiple of these."""
     height, width = picture.planes[0].shape
     columns, rows = -width % multiples[0], -height % multiples[1]
@@ -167,7 +167,9 @@ def _doubled_by_field(colour: np.ndarray) -> np.ndarray:
 class _SoundTrack:
     """Its samples are never resampled or mixed: what AAC cannot hold as it is goes in without loss."""
 
-    def __init__(self, container: OutputContainer, encoding: Encoding, sound: Sound, seconds: float) -> None:
+    def __init__(
+        self, container: OutputContainer, encoding: Encoding, sound: AudioTrack, seconds: float
+    ) -> None:
         self._container, self._rate, self._channels = container, sound.rate, sound.channels
         self._layout = _AAC_LAYOUTS.get(sound.channels, sound.layout)
         fits_aac = sound.channels in _AAC_LAYOUTS and sound.rate in (av.Codec("aac", "w").audio_rates or ())

@@ -11,10 +11,10 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from pipelines.errors import LipsyncError
-from pipelines.media.cues import Line
-from pipelines.progress import pulse
-from pipelines.speech.sentences import sentences
-from pipelines.speech.synthesis import Voice
+from pipelines.media.cues import SubtitleLine
+from pipelines.speech.text.sentences import sentences
+from pipelines.speech.tts.voices import Voice
+from pipelines.utils.progress import heartbeat
 
 FASTEST_PACE = 1.3
 
@@ -30,7 +30,7 @@ _FADING, _BETWEEN_SENTENCES, _CLOSING, _UNNOTICED = 0.04, 0.3, 0.2, 0.1
 class Spoken(NamedTuple):
     """When a line is heard."""
 
-    line: Line
+    line: SubtitleLine
     start: float
     end: float
 
@@ -42,7 +42,7 @@ class Spoken(NamedTuple):
         return " and ".join(faults) or None
 
 
-def narrate(lines: list[Line], voice: Voice, path: Path, advance: Advance) -> list[Spoken]:
+def narrate(lines: list[SubtitleLine], voice: Voice, path: Path, advance: Advance) -> list[Spoken]:
     """Writes a WAV file as it goes. No word is lost: a line that runs over holds the next one up."""
     rate, spoken = voice.sample_rate, []
     with wave.open(str(path), "wb") as file:
@@ -89,4 +89,4 @@ def _said(text: str, voice: Voice, pace: float, advance: Advance) -> Iterator[by
         margin = round(_FADING * voice.sample_rate)
         yield (samples[max(loud[0] - margin, 0) : loud[-1] + margin] * 32767).astype(np.int16).tobytes()
         advance()
-        pulse()
+        heartbeat()

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.media import cues
-from pipelines.media.cues import Line
-from pipelines.progress import clock
-from pipelines.speech.sentences import sentences
-from pipelines.speech.synthesis import Voice
+from pipelines.media.cues import SubtitleLine
+from pipelines.speech.text.sentences import sentences
+from pipelines.speech.tts.voices import Voice
+from pipelines.utils.progress import format_time
 
 _PLAIN = ".txt"
 _OPENING_SECONDS = 0.2  # the mouth moves before the sound starts
@@ -44,10 +44,10 @@ class Script:
         return [each for each in (self.file, self.voice) if isinstance(each, str | os.PathLike)]
 
 
-class Reading(NamedTuple):
-    lines: list[Line]
+class ParsedScript(NamedTuple):
+    lines: list[SubtitleLine]
     """Text without times is one line that has no end."""
-    annotations: list[Line]
+    annotations: list[SubtitleLine]
     """Of sounds, such as [Music]. They are not spoken."""
 
 
@@ -66,7 +66,7 @@ def names_subtitles(text: str, file_option: str) -> bool:
     return "\n" not in name and is_timed(name)
 
 
-def read_script(script: Script, voice: Voice) -> Reading:
+def read_script(script: Script, voice: Voice) -> ParsedScript:
     """All that the voice could not speak is refused now."""
     location = os.fspath(script.file or "")
     if is_timed(location):
@@ -79,30 +79,30 @@ def read_script(script: Script, voice: Voice) -> Reading:
         )
     else:
         text = storage.read_text(location) if script.text is None else script.text
-        reading = Reading([Line(_OPENING_SECONDS, math.inf, tidied(text))], [])
+        reading = ParsedScript([SubtitleLine(_OPENING_SECONDS, math.inf, clean_text(text))], [])
     lines = [line for line in reading.lines if any(sentences(line.text))]
     if problem := _unspeakable(reading.lines, voice) if lines else "has no words to speak":
         raise UnusableFile(location or "the text", problem)
     return reading._replace(lines=lines)
 
 
-def tidied(text: str) -> str:
+def clean_text(text: str) -> str:
     rows = unicodedata.normalize("NFC", cues.UNSEEN.sub("", text)).splitlines()
     return "\n".join(" ".join(row.split()) for row in rows)
 
 
-def _without_annotations(lines: list[Line]) -> Reading:
-    reading = Reading([], [])
+def _without_annotations(lines: list[SubtitleLine]) -> ParsedScript:
+    reading = ParsedScript([], [])
     for line in lines:
-        text = _NEW_SPEAKER.sub("", tidied(line.text)).strip()
-        reading.lines.append(line._replace(text=tidied(_ANNOTATION.sub(" ", text))))
+        text = _NEW_SPEAKER.sub("", clean_text(line.text)).strip()
+        reading.lines.append(line._replace(text=clean_text(_ANNOTATION.sub(" ", text))))
         if found := _ANNOTATION.findall(text):
             reading.annotations.append(line._replace(text=" ".join(found)))
     return reading
 
 
-def _unspeakable(lines: list[Line], voice: Voice) -> str | None:
-    def objection(*some: Line) -> str | None:
+def _unspeakable(lines: list[SubtitleLine], voice: Voice) -> str | None:
+    def objection(*some: SubtitleLine) -> str | None:
         try:
             voice.check(" ".join(word for line in some for word in line.text.split()))
         except LipsyncError as error:
@@ -111,5 +111,5 @@ def _unspeakable(lines: list[Line], voice: Voice) -> str | None:
 
     if (problem := objection(*lines)) and lines[0].end < math.inf:
         first = next((line for line in lines if any(sentences(line.text)) and objection(line)), lines[0])
-        return f"{problem}; first in the line at {clock(first.start)}"
+        return f"{problem}; first in the line at {format_time(first.start)}"
     return problem

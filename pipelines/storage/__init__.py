@@ -1,6 +1,6 @@
 """Files on any fsspec filesystem. Every operation outlasts a short outage, so callers need no retries."""
 
-from pipelines.storage.clients import filesystem, may_pass, retried
+from pipelines.storage.clients import filesystem, is_transient, with_retries
 from pipelines.storage.files import (
     ChangedWhileRead,
     digest,
@@ -17,7 +17,7 @@ from pipelines.storage.files import (
     remove,
     remove_file,
     require_unchanged,
-    size_in,
+    size_from_stamp,
     stamp,
     stamps_in,
     version_of,
@@ -50,12 +50,12 @@ __all__ = [
     "identity",
     "is_folder",
     "is_local",
+    "is_transient",
     "is_web",
     "join",
     "leased",
     "list_files",
     "local_copy",
-    "may_pass",
     "move",
     "name_of",
     "open_file",
@@ -68,13 +68,13 @@ __all__ = [
     "remove_file",
     "require_unchanged",
     "resolved",
-    "retried",
     "same_file",
-    "size_in",
+    "size_from_stamp",
     "stamp",
     "stamps_in",
     "suffix_of",
     "upload",
     "version_of",
+    "with_retries",
     "write_bytes",
 ]

@@ -13,9 +13,9 @@ from urllib.parse import quote
 import fsspec
 
 from pipelines.errors import LipsyncError, one_line
-from pipelines.progress import pulse
-from pipelines.redaction import redacted, remembered
 from pipelines.storage.locations import absolute, is_local, is_web
+from pipelines.utils.progress import heartbeat
+from pipelines.utils.redaction import redact, remember_secrets
 
 Arguments = ParamSpec("Arguments")
 Outcome = TypeVar("Outcome")
@@ -53,7 +53,7 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
         raise LipsyncError(f"{location}: {error}") from error
 
 
-def retried(
+def with_retries(
     operation: Callable[Concatenate[str, Arguments], Outcome],
 ) -> Callable[Concatenate[str, Arguments], Outcome]:
     """Make an operation on a location outlast an outage of a minute, beyond its client's own retries.
@@ -64,21 +64,21 @@ def retried(
 
     @wraps(operation)
     def attempts(location: str, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
-        server, pauses = _server_of(remembered(location)), list(_PAUSES)
+        server, pauses = _server_of(remember_secrets(location)), list(_PAUSES)
         # Or each of a thousand files on a server that is down would take its own minute.
         if _is_retrying.get() or time.monotonic() - _given_up_at.get(server, -sum(_PAUSES)) < sum(_PAUSES):
             pauses.clear()
         outermost = _is_retrying.set(True)
         try:
             for attempt, pause in enumerate([*pauses, None]):
-                pulse()
+                heartbeat()
                 try:
                     return operation(location, *args, **kwargs)
                 except Exception as error:
                     named = _named(error, location)
-                    if may_pass(named) and pause is None and attempt and not is_local(location):
+                    if is_transient(named) and pause is None and attempt and not is_local(location):
                         _given_up_at[server] = time.monotonic()
-                    if not may_pass(named) or pause is None:
+                    if not is_transient(named) or pause is None:
                         raise named from None  # a client's own message would hold the whole URL
                     if attempt == 1:
                         _log.warning("%s; trying again for a minute", one_line(named))
@@ -90,14 +90,14 @@ def retried(
     return attempts
 
 
-def may_pass(error: Exception) -> bool:
+def is_transient(error: Exception) -> bool:
     """Tell whether an error is of a server or a connection, and so worth another try."""
     kinds = {kind.__name__ for kind in type(error).__mro__}
     return bool(kinds & _PASSING_KINDS) or getattr(error, "errno", None) in _PASSING_ERRORS
 
 
 def _server_of(location: str) -> str:
-    return "/".join(redacted(location).split("/")[:3])
+    return "/".join(redact(location).split("/")[:3])
 
 
 def _named(error: Exception, location: str) -> Exception:
@@ -106,7 +106,7 @@ def _named(error: Exception, location: str) -> Exception:
         return error
     if is_web(location) and isinstance(error, FileNotFoundError) and isinstance(error.__cause__, Exception):
         error = error.__cause__  # fsspec calls every failure of a web server a missing file
-    shown, status = redacted(location), getattr(error, "status", None)
+    shown, status = redact(location), getattr(error, "status", None)
     if status in (404, 410) or (isinstance(error, FileNotFoundError) and is_web(location)):
         return FileNotFoundError(errno.ENOENT, "no such file", shown)
     if status in (400, 401, 403):
@@ -117,7 +117,7 @@ def _named(error: Exception, location: str) -> Exception:
         return OSError(errno.EIO if status >= 500 or status == 429 else errno.EPROTO, f"HTTP {status}", shown)
     if isinstance(error, PermissionError) and not error.strerror:  # S3 says only "Forbidden"
         return PermissionError(errno.EACCES, f"{error}; check the credentials and their rights", shown)
-    if may_pass(error) and getattr(error, "filename", None) != shown:
+    if is_transient(error) and getattr(error, "filename", None) != shown:
         return OSError(errno.EIO, f"the storage does not answer ({one_line(error)})", shown)
     if type(error).__module__.startswith(_CLIENT_LIBRARIES):
         return OSError(errno.EPROTO, one_line(error), shown)

@@ -15,10 +15,10 @@ from typing import Any, BinaryIO
 from fsspec.callbacks import Callback
 
 from pipelines.errors import UnusableFile
-from pipelines.progress import pulse
-from pipelines.scratch import scratch_folder
-from pipelines.storage.clients import filesystem, retried
+from pipelines.storage.clients import filesystem, with_retries
 from pipelines.storage.locations import is_local, is_web, join, suffix_of
+from pipelines.utils.progress import heartbeat
+from pipelines.utils.scratch import scratch_folder
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _UNVERSIONED = "unversioned-"
@@ -33,10 +33,10 @@ class Pulsing(Callback):
     """Shows whatever watches for a hang that a transfer goes on."""
 
     def call(self, *_: object, **__: object) -> None:
-        pulse()
+        heartbeat()
 
 
-@retried
+@with_retries
 def exists(location: str) -> bool:
     fs, path = filesystem(location)
     return _status(path) is not None if is_local(location) else bool(fs.exists(path))
@@ -52,13 +52,13 @@ def _status(path: str) -> os.stat_result | None:
         return None
 
 
-@retried
+@with_retries
 def is_folder(location: str) -> bool:
     fs, path = filesystem(location)
     return not is_web(location) and bool(fs.isdir(path))  # fsspec would fetch a file to look for links in it
 
 
-@retried
+@with_retries
 def remove(location: str) -> None:
     """Delete a file or a folder, if it is there."""
     fs, path = filesystem(location)
@@ -69,14 +69,14 @@ def remove(location: str) -> None:
         fs.rm_file(file)
 
 
-@retried
+@with_retries
 def remove_file(location: str) -> None:
     fs, path = filesystem(location)
     with suppress(FileNotFoundError):
         fs.rm_file(path)
 
 
-@retried
+@with_retries
 def move(origin: str, target: str) -> None:
     """Within one filesystem. The file is at one of the two at every moment."""
     (fs, old), (_, new) = filesystem(origin), filesystem(target)
@@ -101,19 +101,19 @@ def _as_a_file(location: str) -> Iterator[None]:
 def open_file(location: str, block_size: int | None = None) -> BinaryIO:
     """A remote one is fetched `block_size` bytes at a time, by default tens of megabytes.
 
-    Reading it is not tried again, unless the function that reads it is `retried`.
+    Reading it is not tried again, unless the function that reads it is `with_retries`.
     """
     with _as_a_file(location):
         return _open(location, block_size)
 
 
-@retried
+@with_retries
 def _open(location: str, block_size: int | None) -> BinaryIO:
     fs, path = filesystem(location)
     return fs.open(path, "rb", block_size=block_size)
 
 
-@retried
+@with_retries
 def read_bytes(location: str) -> bytes:
     with open_file(location) as file:
         return file.read()
@@ -126,7 +126,7 @@ def read_text(location: str) -> str:
         raise UnusableFile(location, "not UTF-8 text", "save it as UTF-8") from error
 
 
-@retried
+@with_retries
 def list_files(folder: str) -> dict[str, str]:
     """Every file below a folder: its relative name, and a stamp that changes when it does."""
     fs, root = filesystem(folder)
@@ -172,7 +172,7 @@ def stamp(location: str) -> str:
     return f"{_stamp(info)}|{info['changed']}" if is_local(location) else _stamp(info)
 
 
-@retried
+@with_retries
 def _info(location: str) -> dict[str, Any]:
     fs, path = filesystem(location)
     if is_local(location):
@@ -206,17 +206,17 @@ def stamps_in(folder: str) -> dict[str, str]:
     return {join(folder, posixpath.basename(info["name"])): _stamp(info) for info in files}
 
 
-def size_in(stamp: str) -> int:
+def size_from_stamp(stamp: str) -> int:
     return int(stamp.partition(":")[0])
 
 
-@retried
+@with_retries
 def digest(location: str) -> str:
     sha256 = hashlib.sha256()
     with open_file(location) as file:
         while block := file.read(_BYTES_AT_ONCE):
             sha256.update(block)
-            pulse()
+            heartbeat()
     return sha256.hexdigest()
 
 
@@ -262,7 +262,7 @@ def download(location: str, path: Path) -> None:
     require_unchanged(location, before)
 
 
-@retried
+@with_retries
 def _get(location: str, path: Path) -> None:
     fs, remote = filesystem(location)
     fs.get_file(remote, str(path), callback=Pulsing())

@@ -16,7 +16,7 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from pipelines.errors import LipsyncError, UnusableFile
-from pipelines.storage.clients import filesystem, retried
+from pipelines.storage.clients import filesystem, with_retries
 from pipelines.storage.files import remove_file
 from pipelines.storage.locations import absolute, is_local, join
 from pipelines.storage.writing import write_bytes
@@ -114,7 +114,7 @@ def leased(folder: str, wait: bool = False) -> Iterator[Lease]:
                 each.rmdir()
 
 
-@retried
+@with_retries
 def _create(location: str, content: bytes) -> None:
     fs, path = filesystem(location)
     try:
@@ -124,7 +124,7 @@ def _create(location: str, content: bytes) -> None:
         raise UnusableFile(location, "cannot be written", str(error)) from error
 
 
-@retried
+@with_retries
 def _read_whole(location: str) -> bytes:
     """One request gets it. Opening it first would fail on S3 if it were renewed in between."""
     fs, path = filesystem(location)

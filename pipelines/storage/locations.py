@@ -5,7 +5,7 @@ import posixpath
 import re
 from urllib.parse import unquote
 
-from pipelines.redaction import redacted, remembered
+from pipelines.utils.redaction import redact, remember_secrets
 
 # The parts of a query that sign a request, in S3, CloudFront, Google Cloud Storage and Azure.
 _SIGNING = re.compile(
@@ -25,7 +25,7 @@ def is_web(location: str) -> bool:
 
 def absolute(location: str | os.PathLike[str]) -> str:
     """The location spelled so that it means the same in any process."""
-    text = remembered(os.fspath(location))
+    text = remember_secrets(os.fspath(location))
     if is_local(text):
         return os.path.abspath(os.path.expanduser(text.removeprefix("file://")))
     return text if is_web(text) and "?" in text else text.rstrip("/")
@@ -45,7 +45,7 @@ def identity(location: str) -> str:
         return location
     address, _, query = location.partition("?")
     kept = "&".join(part for part in query.split("&") if not _SIGNING.fullmatch(part))
-    return redacted(address) + (f"?{kept}" if kept else "")
+    return redact(address) + (f"?{kept}" if kept else "")
 
 
 def join(folder: str, *names: str) -> str:

@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pipelines.errors import UnusableFile
-from pipelines.progress import pulse
-from pipelines.scratch import scratch_folder
-from pipelines.storage.clients import filesystem, retried
+from pipelines.storage.clients import filesystem, with_retries
 from pipelines.storage.files import Pulsing
 from pipelines.storage.locations import absolute, is_local, name_of, suffix_of
+from pipelines.utils.progress import heartbeat
+from pipelines.utils.scratch import scratch_folder
 
 _ABANDONED_AFTER_SECONDS = 12 * 3600
 _THIS_MACHINE = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]
@@ -77,13 +77,13 @@ def upload(path: Path, location: str) -> None:
     _put(location, path)
 
 
-@retried
+@with_retries
 def _put(location: str, path: Path) -> None:
     if is_local(location):
         with publishing(location) as draft, path.open("rb") as source, draft.open("wb") as target:
             while block := source.read(_BYTES_AT_ONCE):
                 target.write(block)
-                pulse()
+                heartbeat()
         return
     fs, remote = filesystem(location)
     content_type = _CONTENT_TYPES.get(suffix_of(location)) or mimetypes.guess_type(name_of(location))[0]

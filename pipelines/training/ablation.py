@@ -9,9 +9,9 @@ import torch
 from lipsync_models.expert import Expert
 from pipelines import storage
 from pipelines.dataset.store import Dataset
-from pipelines.references import load_model
+from pipelines.model_store.references import load_model
 from pipelines.training import presets
-from pipelines.training.request import Request
+from pipelines.training.request import TrainingConfig
 from pipelines.training.run import train
 from pipelines.training.validation import validation_clips
 
@@ -37,7 +37,9 @@ class Outcome:
     """Its expert's, as that was when the generator finished."""
 
 
-def train_variants(names: Sequence[str], common: Request, expert_steps: int | None) -> Iterator[Outcome]:
+def train_variants(
+    names: Sequence[str], common: TrainingConfig, expert_steps: int | None
+) -> Iterator[Outcome]:
     """`common` is the generators' request. They meet the same batches, and as in the paper have no GAN."""
     experts: dict[int, str] = {}
     for name in names:
@@ -55,7 +57,7 @@ def train_variants(names: Sequence[str], common: Request, expert_steps: int | No
 
 
 @torch.no_grad()
-def _accuracy(expert: str, common: Request) -> float:
+def _accuracy(expert: str, common: TrainingConfig) -> float:
     """On the test split, or else on the val split."""
     dataset, network = Dataset.open(common.data), load_model(expert, Expert).network
     task = replace(
@@ -66,7 +68,7 @@ def _accuracy(expert: str, common: Request) -> float:
     return task.validate(clips, torch.device("cpu")).metrics["accuracy"]
 
 
-def _trained(title: str, request: Request) -> str:
+def _trained(title: str, request: TrainingConfig) -> str:
     trained = train(request)
     print(f"{'Had already trained' if trained.was_finished else 'Trained'} {title}", file=sys.stderr)
     for warning in trained.warnings:

@@ -28,7 +28,7 @@ class Validated:
 
 
 @dataclass(frozen=True)
-class Standing:
+class TrainState:
     """How far a run has come.
 
     The learning rate and the weights of the sync and adversarial terms are functions of `progress`,
@@ -45,12 +45,12 @@ class Standing:
     """The validation before the first step, which a fine-tuned model should improve on."""
 
 
-_STANDING = TypeAdapter(Standing)
+_STANDING = TypeAdapter(TrainState)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    standing: Standing = Standing()
+    standing: TrainState = TrainState()
     weights: States = field(default_factory=dict)
     moments: States = field(default_factory=dict)
     """Adam's, whole: they suit any number of workers and any ZeRO stage."""

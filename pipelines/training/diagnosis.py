@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from pipelines.training.report import Report
+from pipelines.training.report import StepReport
 
 # A verdict on validation needs this much training: many steps, or a good part of a short run.
 _MANY_STEPS, _FEWEST_STEPS, _GOOD_PART = 5_000, 200, 1 / 3
@@ -29,7 +29,7 @@ class Diagnosis:
     _seconds: float = 0.0
     _step: int | None = None
 
-    def see(self, report: Report) -> list[str]:
+    def see(self, report: StepReport) -> list[str]:
         """The findings that are new."""
         new = []
         for name, finding in (*self._of_validation(report), *self._of_training(report)):
@@ -40,7 +40,7 @@ class Diagnosis:
             self.findings[name] = finding
         return new
 
-    def _of_validation(self, report: Report) -> Iterator[tuple[str, str | None]]:
+    def _of_validation(self, report: StepReport) -> Iterator[tuple[str, str | None]]:
         step, metrics = report.step, report.metrics
         if not (step >= _MANY_STEPS or (step >= _FEWEST_STEPS and report.progress >= _GOOD_PART)):
             return
@@ -82,7 +82,7 @@ class Diagnosis:
             )
         return None
 
-    def _of_training(self, report: Report) -> Iterator[tuple[str, str | None]]:
+    def _of_training(self, report: StepReport) -> Iterator[tuple[str, str | None]]:
         metrics, step = report.metrics, report.step
         if "samples_per_second" not in metrics:
             return

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pipelines.dataset.stream import ClipPool, Position, Share
-from pipelines.overlap import in_order
+from pipelines.dataset.stream import ClipPool, Position, WorkerStream
 from pipelines.training.task import Remembering, Task
+from pipelines.utils.threads import map_ahead
 
 
 def batches(
     task: Task,
-    share: Share,
+    share: WorkerStream,
     start: Position,
     first_step: int,
     samples: int,
@@ -30,11 +30,11 @@ def batches(
         return [task.sample(pool, samples // passes, rng) for rng in generators(step)], position
 
     if not isinstance(task, Remembering):
-        return in_order(
+        return map_ahead(
             make, enumerate(share.pools(start, samples * task.frames_per_sample), first_step), threads
         )
     steps = enumerate(share.pools(Position(share.rank), samples * task.frames_per_sample))
     for step, (pool, _) in islice(steps, first_step):
         for rng in generators(step):
             task.pass_over(pool, samples // passes, rng)
-    return in_order(make, steps, threads=1)
+    return map_ahead(make, steps, threads=1)

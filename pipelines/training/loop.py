@@ -12,15 +12,15 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from pipelines.dataset.stream import Position, Share, starting_positions
+from pipelines.dataset.stream import Position, WorkerStream, starting_positions
 from pipelines.errors import LipsyncError
-from pipelines.training.batchnorm import mean_over_workers
-from pipelines.training.checkpoint import Checkpoint, Standing
-from pipelines.training.learner import DeepSpeedLearner
+from pipelines.training.checkpoint import Checkpoint, TrainState
+from pipelines.training.distributed.batchnorm import mean_over_workers
+from pipelines.training.distributed.learner import DeepSpeedLearner
 from pipelines.training.loader import batches
 from pipelines.training.meter import Meter
-from pipelines.training.plan import Plan
-from pipelines.training.report import Report
+from pipelines.training.plan import TrainingPlan
+from pipelines.training.report import StepReport
 from pipelines.training.task import Task, to_device
 from pipelines.training.validation import DIVERGED, Validator
 
@@ -36,7 +36,9 @@ class _Verdict(NamedTuple):
     stop: bool = False
 
 
-def train(plan: Plan, device: torch.device, asked_to_stop: Callable[[], bool] = bool) -> Iterator[Report]:
+def train(
+    plan: TrainingPlan, device: torch.device, asked_to_stop: Callable[[], bool] = bool
+) -> Iterator[StepReport]:
     """Train within a process group that already exists. Only the first worker validates and reports."""
     task = starting_task(plan, device)
     validator = Validator(plan, task, device) if dist.get_rank() == 0 else None
@@ -65,10 +67,12 @@ def train(plan: Plan, device: torch.device, asked_to_stop: Callable[[], bool] = 
             verdict = _Verdict(progress, *map(bool, flags))
             meter.add(terms, waited)
             if validator and (meter.is_due() or step == first.step + 1 or verdict.stop):
-                yield Report(step, progress, meter.read())
+                yield StepReport(step, progress, meter.read())
             if verdict.save:
                 with meter.paused():
-                    checkpoint = _checkpoint(Standing(step, progress, _positions(position, device)), learners)
+                    checkpoint = _checkpoint(
+                        TrainState(step, progress, _positions(position, device)), learners
+                    )
                     if validator:
                         yield validator.report(checkpoint, verdict.validate)
                     del checkpoint
@@ -77,7 +81,7 @@ def train(plan: Plan, device: torch.device, asked_to_stop: Callable[[], bool] = 
                 return
 
 
-def starting_task(plan: Plan, device: torch.device) -> Task:
+def starting_task(plan: TrainingPlan, device: torch.device) -> Task:
     torch.manual_seed(plan.seed)
     task = plan.make_task()
     for kind, network in task.networks.items():
@@ -87,7 +91,7 @@ def starting_task(plan: Plan, device: torch.device) -> Task:
     return task
 
 
-def learners_of(task: Task, plan: Plan) -> Learners:
+def learners_of(task: Task, plan: TrainingPlan) -> Learners:
     each = plan.batch_size // dist.get_world_size() // plan.execution.passes
     return {
         kind: DeepSpeedLearner(
@@ -98,7 +102,7 @@ def learners_of(task: Task, plan: Plan) -> Learners:
 
 
 def take_step(
-    plan: Plan,
+    plan: TrainingPlan,
     task: Task,
     learners: Learners,
     passes: list[Any],
@@ -125,14 +129,14 @@ def take_step(
     return {f"train_{name}": value for name, value in agreed.items()} | {"learning_rate": rates[0]}
 
 
-def _batches(plan: Plan, task: Task) -> Generator[tuple[list[Any], Position], None, None]:
+def _batches(plan: TrainingPlan, task: Task) -> Generator[tuple[list[Any], Position], None, None]:
     rank, workers, standing = dist.get_rank(), dist.get_world_size(), plan.start.standing
-    share = Share(plan.dataset, plan.seed, rank, workers, task.columns, plan.pool_bytes)
+    share = WorkerStream(plan.dataset, plan.seed, rank, workers, task.columns, plan.pool_bytes)
     start, samples = starting_positions(standing.positions, workers)[rank], plan.batch_size // workers
     return batches(task, share, start, standing.step, samples, plan.execution.passes, plan.loader_threads)
 
 
-def _checkpoint(standing: Standing, learners: Learners) -> Checkpoint:
+def _checkpoint(standing: TrainState, learners: Learners) -> Checkpoint:
     weights = {kind: learner.weights() for kind, learner in learners.items()}
     return Checkpoint(standing, weights, {kind: learner.moments() for kind, learner in learners.items()})
 

@@ -4,20 +4,20 @@ from functools import partial
 
 from lipsync_models import audio
 from lipsync_models.timing import FPS
-from pipelines.dataset.lines import Lines, as_lines
+from pipelines.dataset.lines import SpokenLines, as_lines
 from pipelines.dataset.passages import UNSPELLABLE
 from pipelines.dataset.selection import of_speaker
 from pipelines.dataset.store import Dataset, UnknownVersion
-from pipelines.dataset.views import View
+from pipelines.dataset.subsets import Subset
 from pipelines.errors import LipsyncError
-from pipelines.speech.spelling import PAUSES, spelled
-from pipelines.training.request import Request, refuse_foreign_options
+from pipelines.speech.text.spelling import PAUSES, spell_out
+from pipelines.training.request import TrainingConfig, refuse_foreign_options
 
 _MUCH_HELD_OUT = 0.25
 _FEW_WORDS = 1000
 
 
-def open_dataset(request: Request, version: str | None = None) -> Dataset:
+def open_dataset(request: TrainingConfig, version: str | None = None) -> Dataset:
     refuse_foreign_options(request)
     try:
         dataset = Dataset.open(request.data, version)
@@ -45,7 +45,7 @@ def open_dataset(request: Request, version: str | None = None) -> Dataset:
 
 def remarks_on(dataset: Dataset) -> list[str]:
     """What a user should know of one speaker's material, before hours are spent on it."""
-    if not isinstance(dataset, View):
+    if not isinstance(dataset, Subset):
         return []
     train, own, whole = (
         sum(shard.frames for shard in shards) / FPS / 60
@@ -57,10 +57,10 @@ def remarks_on(dataset: Dataset) -> list[str]:
             f"{held_out:.0%} of the footage is held out; "
             "to learn from more, name the videos in a train.txt, and shard with --splits"
         )
-    return remarks + (_remarks_on_lines(dataset) if isinstance(dataset, Lines) else [])
+    return remarks + (_remarks_on_lines(dataset) if isinstance(dataset, SpokenLines) else [])
 
 
-def _remarks_on_lines(lines: Lines) -> list[str]:
+def _remarks_on_lines(lines: SpokenLines) -> list[str]:
     examples = {UNSPELLABLE: f"; for one, {lines.first_complaint}"} if lines.first_complaint else {}
     remarks = [
         f"Left out: {why} ({count}){examples.get(why, '')}" for why, count in lines.left_out.most_common()
@@ -74,4 +74,4 @@ def _remarks_on_lines(lines: Lines) -> list[str]:
 def _as_heard(language: str, text: str) -> str:
     if set(text) & set("[("):
         raise LipsyncError("words in brackets may not have been spoken")
-    return spelled(text, language)
+    return spell_out(text, language)

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from lipsync_models.expert import Expert
 from pipelines.dataset.store import Dataset
 from pipelines.dataset.stream import POOL_BYTES
-from pipelines.references import Model
+from pipelines.model_store.references import LoadedModel
 from pipelines.training.budget import Budget
 from pipelines.training.checkpoint import Checkpoint
-from pipelines.training.execution import Execution
+from pipelines.training.distributed.execution import Execution
 from pipelines.training.task import Task
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     make_task: Callable[[], Task]
     dataset: Dataset
     batch_size: int
@@ -28,5 +28,5 @@ class Plan:
     checkpoint_seconds: float = 300
     pool_bytes: int = POOL_BYTES
     loader_threads: int = 1
-    expert: Model[Expert] | None = None
+    expert: LoadedModel[Expert] | None = None
     """The one that `make_task` gives a generator."""

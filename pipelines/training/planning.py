@@ -9,22 +9,23 @@ from lipsync_models.speech_encoder import KNOWN_FEATURES
 from pipelines.dataset.clips import Clip, spread_rows
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
-from pipelines.references import Model, load_model
-from pipelines.speech.babble import babble
-from pipelines.speech.encoder_file import load_speech_encoder
-from pipelines.speech.listener import Listener
-from pipelines.speech.voices import Utterance
+from pipelines.model_store.references import LoadedModel, load_model
+from pipelines.speech.encoder_weights import load_speech_encoder
+from pipelines.speech.tts.visemes import Utterance
+from pipelines.sync.lip_predictor import LipPredictor
 from pipelines.training.budget import Budget
 from pipelines.training.checkpoint import Checkpoint
-from pipelines.training.generator_task import GeneratorRecipe
-from pipelines.training.lips_labels import LipsLabels
-from pipelines.training.lips_task import LipsMaterial, LipsRecipe
 from pipelines.training.material import open_dataset
-from pipelines.training.obamanet_task import ObamaNetRecipe, fit_basis
-from pipelines.training.plan import Plan
-from pipelines.training.recordings import read_recordings
+from pipelines.training.models.generator import GeneratorRecipe
+from pipelines.training.models.lips.labels import LipsLabels
+from pipelines.training.models.lips.recordings import read_recordings
+from pipelines.training.models.lips.synthetic_speech import babble
+from pipelines.training.models.lips.task import LipsMaterial, LipsRecipe
+from pipelines.training.models.obamanet.task import ObamaNetRecipe, fit_basis
+from pipelines.training.models.voice import VoiceRecipe, usual_frame
+from pipelines.training.plan import TrainingPlan
 from pipelines.training.request import (
-    Request,
+    TrainingConfig,
     expert_for,
     recipe_for,
     steps_of,
@@ -32,18 +33,17 @@ from pipelines.training.request import (
     teacher_for,
 )
 from pipelines.training.starting import initial_weights, starting_models
-from pipelines.training.voice_task import VoiceRecipe, usual_frame
 
 _SURVEYED_CLIPS = 128
 
 
 def make_plan(
-    request: Request,
+    request: TrainingConfig,
     deadline: float | None,
     version: str | None = None,
     checkpoint: Checkpoint | None = None,
     speech_features: str = "",
-) -> tuple[Plan, dict[str, Any]]:
+) -> tuple[TrainingPlan, dict[str, Any]]:
     """Return the plan for this version of the dataset, and the parameters that describe it.
 
     A lips run that is resumed gives the `speech_features` that it started with.
@@ -74,7 +74,7 @@ def make_plan(
         provenance["synthetic_minutes"] = str(minutes)
         if teacher:
             provenance["teacher"] = teacher.name
-    plan = Plan(
+    plan = TrainingPlan(
         make_task,
         dataset,
         recipe.batch_size,
@@ -104,14 +104,14 @@ def make_plan(
     }
 
 
-def lineage_of(request: Request, dataset: Dataset, mark: str) -> list[str]:
+def lineage_of(request: TrainingConfig, dataset: Dataset, mark: str) -> list[str]:
     """Of a new run with this mark. Its record keeps it, as `--init` may be gone when it resumes."""
     starts = starting_models(request.starts, recipe_for(request, dataset))
     models = [expert_for(request, dataset), teacher_for(request), *(model for _, model in starts.values())]
     return sorted({f"run:{mark}"}.union(*(model.lineage for model in models if model)))
 
 
-def speech_features_of(request: Request, dataset: Dataset) -> str:
+def speech_features_of(request: TrainingConfig, dataset: Dataset) -> str:
     """Name the speech features of a new lips run, or return "" for a run of another model.
 
     They are those of the model that the run starts from, if that uses the same Whisper as the preset.
@@ -126,7 +126,7 @@ def speech_features_of(request: Request, dataset: Dataset) -> str:
     return recipe.network.audio_features
 
 
-def check_batch(request: Request, batch_size: int, workers: int, passes: int) -> None:
+def check_batch(request: TrainingConfig, batch_size: int, workers: int, passes: int) -> None:
     fewest = 2 if request.model == "expert" else 1  # an expert's negatives come from its own batch
     if batch_size < fewest:
         raise LipsyncError(f"an expert needs a --batch-size of at least {fewest}")
@@ -143,14 +143,18 @@ def _surveyed(dataset: Dataset) -> list[Clip]:
 
 
 def _lips_material(
-    request: Request, dataset: Dataset, recipe: LipsRecipe, teacher: Model[Lips] | None, minutes: int
+    request: TrainingConfig,
+    dataset: Dataset,
+    recipe: LipsRecipe,
+    teacher: LoadedModel[Lips] | None,
+    minutes: int,
 ) -> LipsMaterial:
     recordings = read_recordings(request.recordings) if request.recordings else []
     return LipsMaterial(
         load_speech_encoder(features=recipe.network.audio_features),
         LipsLabels.of(dataset),
         _synthetic_speech(minutes) + recordings,
-        Listener.of(teacher.network) if teacher else None,
+        LipPredictor.of(teacher.network) if teacher else None,
     )
 
 

@@ -13,14 +13,14 @@ from lipsync_models.occlusion import OcclusionConfig
 from lipsync_models.reader import ReaderConfig
 from lipsync_models.speech_encoder import LARGE_FEATURES
 from pipelines.errors import LipsyncError
-from pipelines.training.augmentation import Augmentation
-from pipelines.training.expert_task import ExpertRecipe
-from pipelines.training.generator_task import GeneratorRecipe
-from pipelines.training.lips_task import LipsRecipe
-from pipelines.training.obamanet_task import ObamaNetRecipe
-from pipelines.training.occlusion.task import OcclusionRecipe
+from pipelines.training.models.augmentation import Augmentation
+from pipelines.training.models.expert import ExpertRecipe
+from pipelines.training.models.generator import GeneratorRecipe
+from pipelines.training.models.lips.task import LipsRecipe
+from pipelines.training.models.obamanet.task import ObamaNetRecipe
+from pipelines.training.models.occlusion.task import OcclusionRecipe
+from pipelines.training.models.voice import VoiceRecipe
 from pipelines.training.task import Optimisation
-from pipelines.training.voice_task import VoiceRecipe
 
 EXPERT_TUNING = Optimisation(1e-4, (0.5, 0.999))  # the paper's, for a discriminator beside a generator
 

@@ -4,24 +4,26 @@ import sys
 from contextlib import suppress
 from functools import cache, partial
 
-from pipelines import experiments
-from pipelines.dataset.overview import doubts_about
+from pipelines.dataset.overview import dataset_advice
 from pipelines.errors import LipsyncError, UnusableFile, one_line
-from pipelines.progress import progress_bar
-from pipelines.training.crew import Crew
+from pipelines.model_store import runs
 from pipelines.training.diagnosis import Diagnosis
-from pipelines.training.plan import Plan
-from pipelines.training.report import Report, Saved
+from pipelines.training.distributed.worker_layout import WorkerLayout
+from pipelines.training.plan import TrainingPlan
+from pipelines.training.report import Saved, StepReport
 from pipelines.training.run_folder import RunFolder
+from pipelines.utils.progress import progress_bar
 
 
 class Recorder:
-    def __init__(self, plan: Plan, folder: RunFolder, run: experiments.Run, expects_waiting: bool) -> None:
+    def __init__(
+        self, plan: TrainingPlan, folder: RunFolder, run: runs.MlflowRun, expects_waiting: bool
+    ) -> None:
         self._folder, self._run = folder, run
         self.standing = plan.start.standing
         """Of the last checkpoint that was saved."""
         self._diagnosis = Diagnosis(
-            cache(partial(doubts_about, plan.dataset)), plan.batch_size, expects_waiting
+            cache(partial(dataset_advice, plan.dataset)), plan.batch_size, expects_waiting
         )
         self.is_finished = False
         self._unsaved_best: Saved | None = None
@@ -40,13 +42,13 @@ class Recorder:
     def warnings(self) -> list[str]:
         return list(self._diagnosis.findings.values())
 
-    def begin(self, crew: Crew) -> None:
+    def begin(self, crew: WorkerLayout) -> None:
         self._bar.set_description_str(f"Training on {crew}", refresh=False)
         self._run.log_metrics({"workers": crew.workers}, self.standing.step)
         if self.standing.step:
             self.say(f"Resuming at step {self.standing.step}, on {crew}")
 
-    def record(self, reports: list[Report]) -> None:
+    def record(self, reports: list[StepReport]) -> None:
         before = self.warnings
         if findings := [finding for report in reports for finding in self._diagnosis.see(report)]:
             self.say("\n".join(f"warning: {finding}" for finding in findings))

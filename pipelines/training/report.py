@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from pipelines.training.checkpoint import Standing
+from pipelines.training.checkpoint import TrainState
 
 
 @dataclass(frozen=True)
 class Saved:
     """The files of one moment."""
 
-    standing: Standing
+    standing: TrainState
     checkpoint: bytes
     weight_files: dict[str, bytes]
     """By the kind of network."""
@@ -22,7 +22,7 @@ class Saved:
 
 
 @dataclass(frozen=True)
-class Report:
+class StepReport:
     step: int
     progress: float
     metrics: dict[str, float] = field(default_factory=dict)

@@ -14,24 +14,24 @@ from lipsync_models.lips import Lips
 from lipsync_models.reader import ReaderConfig
 from lipsync_models.steps import OFF_SYNC_FRAMES
 from pipelines import storage
-from pipelines.dataset.extraction import SHORTEST_CLIP
-from pipelines.dataset.lines import Lines
+from pipelines.dataset.build.extraction import SHORTEST_CLIP
+from pipelines.dataset.lines import SpokenLines
 from pipelines.dataset.store import Dataset
 from pipelines.dataset.stream import POOL_BYTES
-from pipelines.dataset.views import View
+from pipelines.dataset.subsets import Subset
 from pipelines.errors import LipsyncError
-from pipelines.redaction import redacted
-from pipelines.references import BUILT_IN, Model, load_model
-from pipelines.speech.spelling import check_language
+from pipelines.model_store.references import BUILT_IN, LoadedModel, load_model
+from pipelines.speech.text.spelling import check_language
 from pipelines.training import presets
-from pipelines.training.execution import Execution
-from pipelines.training.expert_task import ExpertRecipe
-from pipelines.training.generator_task import GeneratorRecipe
-from pipelines.training.lips_task import LipsRecipe
-from pipelines.training.obamanet_task import ObamaNetRecipe
-from pipelines.training.occlusion.task import OcclusionRecipe
-from pipelines.training.recordings import recording_files
-from pipelines.training.voice_task import VoiceRecipe
+from pipelines.training.distributed.execution import Execution
+from pipelines.training.models.expert import ExpertRecipe
+from pipelines.training.models.generator import GeneratorRecipe
+from pipelines.training.models.lips.recordings import recording_files
+from pipelines.training.models.lips.task import LipsRecipe
+from pipelines.training.models.obamanet.task import ObamaNetRecipe
+from pipelines.training.models.occlusion.task import OcclusionRecipe
+from pipelines.training.models.voice import VoiceRecipe
+from pipelines.utils.redaction import redact
 
 Recipe = ExpertRecipe | GeneratorRecipe | LipsRecipe | ObamaNetRecipe | OcclusionRecipe | VoiceRecipe
 
@@ -40,7 +40,7 @@ _LONGEST_WINDOW = SHORTEST_CLIP - 2 * OFF_SYNC_FRAMES  # every window then has a
 
 
 @dataclass(frozen=True)
-class Request:
+class TrainingConfig:
     model: str
     data: str
     out: str
@@ -88,13 +88,13 @@ class Request:
         return Execution.parse(self.zero_stage, self.precision, self.accumulate, self.deepspeed)
 
 
-def settings_of(request: Request, dataset: Dataset) -> dict[str, Any]:
+def settings_of(request: TrainingConfig, dataset: Dataset) -> dict[str, Any]:
     """What must stay the same when a run is resumed. Spelling out a default changes nothing."""
     recipe = recipe_for(request, dataset)
     expert = expert_for(request, dataset)
     teacher = teacher_for(request)
     starts = [
-        each if each.startswith(("models:/", BUILT_IN)) else redacted(storage.resolved(each))
+        each if each.startswith(("models:/", BUILT_IN)) else redact(storage.resolved(each))
         for each in request.starts
     ]
     deciding = request.execution().deciding()
@@ -114,14 +114,14 @@ def settings_of(request: Request, dataset: Dataset) -> dict[str, Any]:
         "--synthetic-minutes": synthetic_minutes(request, recipe) if isinstance(recipe, LipsRecipe) else None,
         "--teacher": _digest(teacher.network) if teacher else None,
         "--recordings": _summary_of_recordings(request.recordings) if request.recordings else None,
-        "--speaker": dataset.speaker if isinstance(dataset, View) else None,
+        "--speaker": dataset.speaker if isinstance(dataset, Subset) else None,
         "--language": recipe.network.language if isinstance(recipe, VoiceRecipe) else None,
         "--precision": deciding.pop("precision"),
         **deciding,
     }
 
 
-def refuse_foreign_options(request: Request) -> None:
+def refuse_foreign_options(request: TrainingConfig) -> None:
     for option, is_given, models in (
         ("--expert", request.expert, ["generator"]),
         ("--no-expert", request.no_expert, ["generator"]),
@@ -142,7 +142,7 @@ def refuse_foreign_options(request: Request) -> None:
             )
 
 
-def recipe_for(request: Request, dataset: Dataset) -> Recipe:
+def recipe_for(request: TrainingConfig, dataset: Dataset) -> Recipe:
     if request.model in ("lips", "obamanet") and dataset.crop.geometry != RIGID:
         raise LipsyncError(
             f"the {request.model} model measures mouths, which {dataset.crop} stretch; "
@@ -157,11 +157,11 @@ def recipe_for(request: Request, dataset: Dataset) -> Recipe:
     )
 
 
-def steps_of(request: Request, recipe: Recipe) -> int | None:
+def steps_of(request: TrainingConfig, recipe: Recipe) -> int | None:
     return request.steps or (None if request.minutes else recipe.steps)
 
 
-def expert_for(request: Request, dataset: Dataset) -> Model[Expert] | None:
+def expert_for(request: TrainingConfig, dataset: Dataset) -> LoadedModel[Expert] | None:
     if request.no_expert and (request.expert or request.tune_expert):
         raise LipsyncError("--no-expert goes with neither --expert nor --tune-expert")
     if request.no_expert or request.model != "generator":
@@ -177,13 +177,13 @@ def expert_for(request: Request, dataset: Dataset) -> Model[Expert] | None:
     return expert
 
 
-def teacher_for(request: Request) -> Model[Lips] | None:
+def teacher_for(request: TrainingConfig) -> LoadedModel[Lips] | None:
     if request.recordings and not request.teacher:
         raise LipsyncError(f"--recordings need a --teacher to label them, such as {BUILT_IN}")
     return load_model(request.teacher, Lips) if request.teacher else None
 
 
-def synthetic_minutes(request: Request, recipe: LipsRecipe) -> int:
+def synthetic_minutes(request: TrainingConfig, recipe: LipsRecipe) -> int:
     """By default, no more than the run has time to make and to learn from."""
     if request.synthetic_minutes is not None:
         return request.synthetic_minutes
@@ -203,18 +203,18 @@ def _digest(network: Expert | Lips) -> str:
 
 def _summary_of_recordings(folder: str) -> str:
     """Describe the files by their names and sizes, which stay the same when the folder is copied."""
-    sizes = {name: storage.size_in(stamp) for name, stamp in recording_files(folder).items()}
+    sizes = {name: storage.size_from_stamp(stamp) for name, stamp in recording_files(folder).items()}
     return f"{len(sizes)} files ({storage.fingerprint(sizes)})"
 
 
-def _lips_recipe(request: Request, dataset: Dataset) -> LipsRecipe:
+def _lips_recipe(request: TrainingConfig, dataset: Dataset) -> LipsRecipe:
     recipe = presets.lips_recipe(request.preset_for(dataset))
     if request.preset == "large" and request.speaker is not None and not request.init:
         raise LipsyncError("the shipped lips model is small; name a large one to fine-tune with --init")
     return recipe if request.speaker is None else presets.for_one_speaker(recipe)
 
 
-def _expert_recipe(request: Request, dataset: Dataset) -> ExpertRecipe:
+def _expert_recipe(request: TrainingConfig, dataset: Dataset) -> ExpertRecipe:
     recipe = presets.expert_recipe(request.preset_for(dataset), dataset.crop)
     window = request.window or recipe.network.window
     if window > _LONGEST_WINDOW:
@@ -222,7 +222,7 @@ def _expert_recipe(request: Request, dataset: Dataset) -> ExpertRecipe:
     return replace(recipe, network=replace(recipe.network, window=window))
 
 
-def _generator_recipe(request: Request, dataset: Dataset) -> GeneratorRecipe:
+def _generator_recipe(request: TrainingConfig, dataset: Dataset) -> GeneratorRecipe:
     recipe = presets.generator_recipe(request.preset_for(dataset), dataset.crop)
     loss = recipe.loss if request.gan else replace(recipe.loss, adversarial=0.0)
     return replace(
@@ -232,8 +232,8 @@ def _generator_recipe(request: Request, dataset: Dataset) -> GeneratorRecipe:
     )
 
 
-def _voice_recipe(request: Request, lines: Dataset) -> VoiceRecipe:
-    recipe, texts = presets.voice_recipe(request.preset_for(lines)), cast(Lines, lines).texts("train")
+def _voice_recipe(request: TrainingConfig, lines: Dataset) -> VoiceRecipe:
+    recipe, texts = presets.voice_recipe(request.preset_for(lines)), cast(SpokenLines, lines).texts("train")
     alphabet, longest = "".join(sorted(set("".join(texts)))), max(map(len, texts))
     network = replace(
         recipe.network, alphabet=alphabet, language=request.spoken_language(), longest_text=longest
@@ -241,7 +241,7 @@ def _voice_recipe(request: Request, lines: Dataset) -> VoiceRecipe:
     return replace(recipe, network=network)
 
 
-_RECIPES: dict[str, Callable[[Request, Dataset], Recipe]] = {
+_RECIPES: dict[str, Callable[[TrainingConfig, Dataset], Recipe]] = {
     "expert": _expert_recipe,
     "generator": _generator_recipe,
     "lips": _lips_recipe,

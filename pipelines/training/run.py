@@ -6,17 +6,19 @@ import time
 from dataclasses import dataclass, replace
 
 from lipsync_models.weights import serialise
-from pipelines import cluster, experiments, registry, storage
+from pipelines import storage
 from pipelines.dataset.store import INDEX
 from pipelines.errors import LipsyncError
-from pipelines.interrupts import deferred_interrupts
-from pipelines.references import weight_file
-from pipelines.training.checkpoint import Checkpoint, Standing
-from pipelines.training.crew import Crew
+from pipelines.model_store import registry, runs
+from pipelines.model_store.references import weight_file
+from pipelines.runtime import cluster
+from pipelines.runtime.signals import deferred_interrupts
+from pipelines.training.checkpoint import Checkpoint, TrainState
+from pipelines.training.distributed.worker_layout import WorkerLayout
 from pipelines.training.material import open_dataset, remarks_on
 from pipelines.training.planning import check_batch, lineage_of, make_plan, speech_features_of
 from pipelines.training.recorder import Recorder
-from pipelines.training.request import Request, settings_of
+from pipelines.training.request import TrainingConfig, settings_of
 from pipelines.training.run_folder import RunFolder, RunRecord
 
 EXPERIMENT = "lipsync-training"
@@ -28,22 +30,22 @@ _SECONDS_TO_STOP, _SECONDS_TO_REGISTER = 10, 10
 class Trained:
     weights: str
     mlflow_run: str
-    standing: Standing
+    standing: TrainState
     was_finished: bool
     warnings: list[str]
     registered_as: str | None
 
 
-def train(request: Request, started: float | None = None) -> Trained:
+def train(request: TrainingConfig, started: float | None = None) -> Trained:
     """Train a model, or carry on with the run in its folder. `minutes` counts from `started`, or from now."""
     location, started = storage.absolute(request.out), started or time.time()
     cluster.refuse_disposable(location)
-    experiments.refuse_disposable_store()
+    runs.refuse_disposable_store()
     with storage.leased(location) as lease:
         return _train_and_register(request, RunFolder(location, lease), started)
 
 
-def _train_and_register(request: Request, folder: RunFolder, started: float) -> Trained:
+def _train_and_register(request: TrainingConfig, folder: RunFolder, started: float) -> Trained:
     registration = registry.Registration.parse(request.register) if request.register else None
     earlier, checkpoint = folder.earlier_run()
     record = _record_for(request, folder, earlier, checkpoint)
@@ -69,7 +71,7 @@ def _train_and_register(request: Request, folder: RunFolder, started: float) -> 
 
 
 def _record_for(
-    request: Request, folder: RunFolder, earlier: RunRecord | None, checkpoint: Checkpoint | None
+    request: TrainingConfig, folder: RunFolder, earlier: RunRecord | None, checkpoint: Checkpoint | None
 ) -> RunRecord:
     """Without a checkpoint there is nothing to lose, so other settings or data then start a new run."""
     dataset = open_dataset(request, earlier.dataset_fingerprint if earlier and checkpoint else None)
@@ -86,8 +88,12 @@ def _record_for(
 
 
 def _train(
-    request: Request, folder: RunFolder, record: RunRecord, checkpoint: Checkpoint | None, started: float
-) -> tuple[RunRecord, Standing, list[str]]:
+    request: TrainingConfig,
+    folder: RunFolder,
+    record: RunRecord,
+    checkpoint: Checkpoint | None,
+    started: float,
+) -> tuple[RunRecord, TrainState, list[str]]:
     left = 1 - checkpoint.standing.progress if checkpoint else 1
     kept_back = _SECONDS_TO_STOP + (_SECONDS_TO_REGISTER if request.register else 0)
     deadline = started + request.minutes * 60 * left - kept_back if request.minutes else None
@@ -98,12 +104,14 @@ def _train(
     for remark in remarks_on(plan.dataset):
         print(remark, file=sys.stderr)
     with cluster.connect():
-        from pipelines.training.recovery import Supervisor
+        from pipelines.training.distributed.recovery import Supervisor
 
         cluster.require_visible(plan.dataset.path(INDEX))
         cluster.require_durable(folder.location)
-        experiments.require_durable_store()
-        crew = Crew.first(cluster.node_resources(), request.workers, plan.batch_size, plan.execution.passes)
+        runs.require_durable_store()
+        crew = WorkerLayout.first(
+            cluster.node_resources(), request.workers, plan.batch_size, plan.execution.passes
+        )
         check_batch(request, plan.batch_size, crew.workers, crew.passes)
         parameters |= {
             "out": folder.location,
@@ -111,7 +119,7 @@ def _train(
             "device": "cuda" if crew.on_gpus else "cpu",
         }
         name = posixpath.basename(folder.location)
-        with experiments.tracked_run(EXPERIMENT, name, parameters, resume=record.mlflow_run) as run:
+        with runs.tracked_run(EXPERIMENT, name, parameters, resume=record.mlflow_run) as run:
             folder.clear_leftovers()
             if plan.expert and not checkpoint:
                 folder.keep_expert(

@@ -12,10 +12,10 @@ from lipsync_models.speech_encoder import EARLIER_FEATURES
 from lipsync_models.weights import KINDS
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile
-from pipelines.redaction import redacted
-from pipelines.references import weight_file
+from pipelines.model_store.references import weight_file
 from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.report import Saved
+from pipelines.utils.redaction import redact
 
 RECORD, CHECKPOINT, BEST, TEACHER = "run.json", "checkpoint.safetensors", "best", "teacher"
 _RAY_SCRATCH = re.compile(r"\.ray-[0-9a-f]{32}")
@@ -57,7 +57,7 @@ class RunRecord:
 
 def _plain(setting: object) -> object:
     """Records of 0.7.0 hold the URL of `--init` with its password."""
-    return redacted(setting) if isinstance(setting, str) else setting
+    return redact(setting) if isinstance(setting, str) else setting
 
 
 _RECORD = TypeAdapter(RunRecord)

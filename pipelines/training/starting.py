@@ -15,14 +15,14 @@ from lipsync_models.occlusion import OcclusionNet
 from lipsync_models.reader import Reader
 from pipelines import storage
 from pipelines.errors import LipsyncError
-from pipelines.references import Model, load_model, weight_file
-from pipelines.training.expert_task import ExpertRecipe
-from pipelines.training.generator_task import GeneratorRecipe
-from pipelines.training.lips_task import LipsRecipe
-from pipelines.training.obamanet_task import ObamaNetRecipe
-from pipelines.training.occlusion.task import OcclusionRecipe
+from pipelines.model_store.references import LoadedModel, load_model, weight_file
+from pipelines.training.models.expert import ExpertRecipe
+from pipelines.training.models.generator import GeneratorRecipe
+from pipelines.training.models.lips.task import LipsRecipe
+from pipelines.training.models.obamanet.task import ObamaNetRecipe
+from pipelines.training.models.occlusion.task import OcclusionRecipe
+from pipelines.training.models.voice import VoiceRecipe
 from pipelines.training.request import Recipe
-from pipelines.training.voice_task import VoiceRecipe
 
 _NETWORKS: dict[type, tuple[Any, ...]] = {
     ExpertRecipe: (Expert,),
@@ -34,9 +34,9 @@ _NETWORKS: dict[type, tuple[Any, ...]] = {
 }
 
 
-def starting_models(references: Sequence[str], recipe: Recipe) -> dict[str, tuple[str, Model[Any]]]:
+def starting_models(references: Sequence[str], recipe: Recipe) -> dict[str, tuple[str, LoadedModel[Any]]]:
     """By kind, each with its reference."""
-    classes, found = _NETWORKS[type(recipe)], dict[str, tuple[str, Model[Any]]]()
+    classes, found = _NETWORKS[type(recipe)], dict[str, tuple[str, LoadedModel[Any]]]()
     has_gan = isinstance(recipe, GeneratorRecipe) and recipe.loss.adversarial
     for reference in references:
         model = load_model(reference, *(classes if has_gan else classes[:1]))

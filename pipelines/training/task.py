@@ -34,7 +34,7 @@ class Validation:
     metrics: dict[str, float]
     shortfall: float
     """The one figure by which checkpoints are compared. Lower is better."""
-    picture: np.ndarray
+    frame: np.ndarray
     """RGB samples for a person to look at."""
 
 

@@ -12,9 +12,9 @@ from lipsync_models import weights
 from pipelines.dataset.clips import Clip, held_out_clips
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
-from pipelines.training.checkpoint import Checkpoint, Standing, Validated
-from pipelines.training.plan import Plan
-from pipelines.training.report import Report, Saved
+from pipelines.training.checkpoint import Checkpoint, TrainState, Validated
+from pipelines.training.plan import TrainingPlan
+from pipelines.training.report import Saved, StepReport
 from pipelines.training.task import Task
 
 DIVERGED = "try a lower --learning-rate, in a new --out"
@@ -29,7 +29,7 @@ def validation_clips(dataset: Dataset, split: str) -> list[Clip]:
 
 
 class Validator:
-    def __init__(self, plan: Plan, task: Task, device: torch.device) -> None:
+    def __init__(self, plan: TrainingPlan, task: Task, device: torch.device) -> None:
         """Make it before the learners: it needs plain networks, and ZeRO shares theirs out."""
         self._plan, self._task, self._device = plan, deepcopy(task), device
         for network in self._task.networks.values():
@@ -46,14 +46,14 @@ class Validator:
         near_the_end = progress >= 0.95 and since < _MOST_STEPS_UNVALIDATED
         return due and since >= _FEWEST_STEPS_UNVALIDATED and not near_the_end
 
-    def initial_report(self) -> Report:
+    def initial_report(self) -> StepReport:
         """Validate the weights that a new run starts from."""
-        initial, _ = self._validate(Standing())
+        initial, _ = self._validate(TrainState())
         if not _broken_figures(initial):  # otherwise the first step fails, and names the cause
             self._initial = initial
-        return Report(0, 0.0, self._initial.metrics)
+        return StepReport(0, 0.0, self._initial.metrics)
 
-    def report(self, checkpoint: Checkpoint, validating: bool) -> Report:
+    def report(self, checkpoint: Checkpoint, validating: bool) -> StepReport:
         standing, metrics, picture = checkpoint.standing, {}, None
         for kind, network in self._task.networks.items():
             network.load_state_dict(checkpoint.weights[kind])
@@ -76,10 +76,10 @@ class Validator:
             for kind, network in self._task.networks.items()
         }
         saved = Saved(standing, replace(checkpoint, standing=standing).serialise(), files, picture)
-        return Report(standing.step, standing.progress, metrics, saved)
+        return StepReport(standing.step, standing.progress, metrics, saved)
 
     @torch.no_grad()
-    def _validate(self, standing: Standing) -> tuple[Validated, bytes]:
+    def _validate(self, standing: TrainState) -> tuple[Validated, bytes]:
         started = time.time()
         splits = ["val", "test"] if standing.progress == 1 and self._clips["test"] else ["val"]
         results = {split: self._task.validate(self._clips[split], self._device) for split in splits}
@@ -88,7 +88,7 @@ class Validator:
         metrics = {
             f"{split}_{name}": value for split in splits for name, value in results[split].metrics.items()
         }
-        _, png = cv2.imencode(".png", cv2.cvtColor(results["val"].picture, cv2.COLOR_RGB2BGR))
+        _, png = cv2.imencode(".png", cv2.cvtColor(results["val"].frame, cv2.COLOR_RGB2BGR))
         return Validated(standing.step, standing.progress, results["val"].shortfall, metrics), png.tobytes()
 
 

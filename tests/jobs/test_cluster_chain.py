@@ -17,7 +17,8 @@ import pytest
 
 from jobs.cli import main
 from lipsync_models.expert import Expert
-from pipelines import cluster, storage
+from pipelines import storage
+from pipelines.runtime import cluster
 from pipelines.training.checkpoint import Checkpoint
 from tests.support import BIN, ROOT, free_port, kill_tree, read_frames, read_sound, run, server, untrained
 

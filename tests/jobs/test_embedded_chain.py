@@ -12,7 +12,7 @@ import pytest
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from jobs.cli import main
-from pipelines import cluster
+from pipelines.runtime import cluster
 from tests.support import BIN, read_frames, run
 
 pytestmark = pytest.mark.slow

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from jobs.cli import main
-from pipelines import references
 from pipelines.dataset.store import Dataset
+from pipelines.model_store import references
 from tests.support import BIN, changed, dub_arguments, read_frames, run, tone, write_media
 
 

@@ -7,7 +7,7 @@ from jobs.cli import main
 from lipsync_models import weights
 from lipsync_models.expert import Expert
 from pipelines.api import load_dubber
-from pipelines.references import load_model
+from pipelines.model_store.references import load_model
 from tests.support import untrained, write_media
 from tests.syncnet import random_syncnet
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from jobs.cli import main
-from pipelines import experiments
+from pipelines.model_store import runs
 from pipelines.training.checkpoint import Checkpoint
 from tests.support import BIN, kill_tree
 
@@ -23,7 +23,7 @@ def test_a_run_that_is_killed_and_then_terminated_ends_as_an_unbroken_one(
 ):
     from pipelines.training.loop import train
     from pipelines.training.planning import make_plan
-    from pipelines.training.request import Request
+    from pipelines.training.request import TrainingConfig
 
     out, settings = tmp_path / "run", {"steps": 70, "batch_size": 8, "workers": 1, "loader_gib": 0.002}
     arguments = ["train", "expert", "--data", cartoons.location, "--out", str(out)]
@@ -52,7 +52,7 @@ def test_a_run_that_is_killed_and_then_terminated_ends_as_an_unbroken_one(
     assert f"Resuming at step {killed_at}," in said and f"Step {step()} is saved" in said
     assert validated_at < step() < 70
 
-    plan, _ = make_plan(Request("expert", cartoons.location, "unused", **settings), None)
+    plan, _ = make_plan(TrainingConfig("expert", cartoons.location, "unused", **settings), None)
     torch.set_num_threads(os.cpu_count())
     unbroken = Checkpoint.parse(list(train(plan, torch.device("cpu")))[-1].saved.checkpoint, "")
     assert subprocess.run([BIN / "lipsync", *arguments]).returncode == 0
@@ -60,7 +60,7 @@ def test_a_run_that_is_killed_and_then_terminated_ends_as_an_unbroken_one(
 
     assert main(arguments) == 0
     assert "Had already trained the expert for 70 steps" in capsys.readouterr().out
-    (run,) = mlflow.MlflowClient(experiments.store_uri()).search_runs(["1"])
+    (run,) = mlflow.MlflowClient(runs.store_uri()).search_runs(["1"])
     assert (run.info.run_id, run.info.status) == (
         json.loads((out / "summary.json").read_text())["mlflow_run"],
         "FINISHED",

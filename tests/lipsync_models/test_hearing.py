@@ -5,8 +5,8 @@ import pytest
 
 from lipsync_models import visemes
 from lipsync_models.speech_encoder import HOP, RATE
-from pipelines.speech.voices import LABEL_RATE
-from pipelines.training import acoustics
+from pipelines.speech.tts.visemes import LABEL_RATE
+from pipelines.training.models.lips import acoustics
 
 RESTING = 0.012  # an opening, in head sizes; speech reaches 0.2
 

@@ -38,7 +38,7 @@ def plain(talker, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tracks_of(networks):
-    return lambda path: track_faces(Video.open(path).pictures(), networks).tracks
+    return lambda path: track_faces(Video.open(path).frames(), networks).tracks
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipelines.faces.mouths import BOTTOM, LOWER_EDGE, TOP, UPPER_EDGE
 from pipelines.media.patch import Patch
-from pipelines.media.timing import between_rows
+from pipelines.media.timing import interpolate_rows
 
 _COLUMNS = np.linspace(1, 9, 32)  # positions along the eleven points of a curve
 _ROWS = np.linspace(0.15, 0.85, 8)[:, None, None]  # shares of the way from one curve to the next
@@ -34,7 +34,7 @@ class Appearance(NamedTuple):
         counted = None if visible is None or visible.max() < 1 else (visible == 1).astype(np.uint8)
         skin = np.array(cv2.mean(patch.rgb, counted)[:3], np.float32).clip(min=1)
         top, upper, lower, bottom = (
-            between_rows(outline[curve], _COLUMNS) for curve in (TOP, UPPER_EDGE, LOWER_EDGE, BOTTOM)
+            interpolate_rows(outline[curve], _COLUMNS) for curve in (TOP, UPPER_EDGE, LOWER_EDGE, BOTTOM)
         )
         grids = [
             start + _ROWS * (end - start) for start, end in ((top, upper), (lower, bottom), (upper, lower))

@@ -7,7 +7,7 @@ import numpy as np
 from pipelines.dubbing.engine import LookAhead
 from pipelines.dubbing.morph.donor import Donor
 from pipelines.dubbing.morph.moustache import without_moustache_errors
-from pipelines.faces.face import Face
+from pipelines.faces.face import StabilisedFace
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.media.colour import LUMA
 
@@ -26,7 +26,9 @@ _CLUSTERING_ROUNDS = 3
 class Bank:
     """A face's mouths: as varied as they come, and bounded in number and bytes however long it is seen."""
 
-    def __init__(self, face: Face, clear: np.ndarray, look_ahead: LookAhead, lip_mesh: LipMesh) -> None:
+    def __init__(
+        self, face: StabilisedFace, clear: np.ndarray, look_ahead: LookAhead, lip_mesh: LipMesh
+    ) -> None:
         rough = _traits(face.shapes, face.turns)
         most = int(np.clip(MOST_BYTES / Donor.most_bytes(face), 2, MOST_DONORS))
         positions = clear[representatives(rough[clear], most)]
@@ -36,7 +38,7 @@ class Bank:
             self.donors.append(donor := Donor.cut(cue, face, lip_mesh))
             if len(self.donors) % _DONORS_PER_LOOK_AT_THE_EYES == 1:
                 skin = donor.appearance.skin @ LUMA
-                brightnesses.append(face.whites_of_eyes(cue.picture, cue.position) / max(skin, 1))
+                brightnesses.append(face.whites_of_eyes(cue.frame, cue.position) / max(skin, 1))
         self.eye_brightness = float(np.median(brightnesses))
         """Of their whites, as a multiple of the skin's."""
         # A mouth that has left the picture would wipe out those that it is pasted over.

@@ -6,15 +6,15 @@ from itertools import product
 
 import numpy as np
 
-from pipelines import affine
-from pipelines.dubbing.engine import Cue
+from pipelines.dubbing.engine import TakeFrame
 from pipelines.dubbing.morph.appearance import Appearance
 from pipelines.dubbing.morph.seam import seam_shifts
 from pipelines.dubbing.morph.warp import mouth_box
 from pipelines.faces import mouths
-from pipelines.faces.face import Face
+from pipelines.faces.face import StabilisedFace
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.media.patch import Patch
+from pipelines.utils import affine
 
 # In head sizes.
 _SPARE = 0.15  # round the mouth, for warps to draw on
@@ -40,7 +40,7 @@ class Donor:
     """For each pixel of the patch, 0 where something hides the face. It is None if nothing does."""
 
     @classmethod
-    def cut(cls, cue: Cue, face: Face, lip_mesh: LipMesh) -> "Donor":
+    def cut(cls, cue: TakeFrame, face: StabilisedFace, lip_mesh: LipMesh) -> "Donor":
         picture, position, occlusion = cue
         to_view, projection = face.to_views[position], face.projections[position]
         outline, rough = face.outlines[position].copy(), face.outline_in_view(position)
@@ -83,7 +83,7 @@ class Donor:
         return 0.0 if self.visible is None else 1 - float(self.visible.mean(dtype=np.float32))
 
     @staticmethod
-    def most_bytes(face: Face) -> float:
+    def most_bytes(face: StabilisedFace) -> float:
         box = mouth_box(face.outline_in_view(int(face.shapes[:, mouths.OPENING].argmax())), _SPARE)
         pixels = np.ptp(box, axis=0).prod() / np.linalg.det(face.to_views[:, :, :2]).min()
         return float(pixels * 3 * np.float16().nbytes)

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from lipsync_models.hearing import BITE
 from lipsync_models.interior import Interior
+from lipsync_models.lip_prediction import BITE
 from lipsync_models.lips import Lips
-from pipelines.dubbing.engine import Cue, Engine, LookAhead, Painter, Prepare, Take
+from pipelines.dubbing.engine import Engine, LookAhead, Renderer, RendererFactory, Take, TakeFrame
 from pipelines.dubbing.morph import shaping
 from pipelines.dubbing.morph.bank import Bank
 from pipelines.dubbing.morph.donor import Donor
@@ -18,14 +18,14 @@ from pipelines.dubbing.morph.selection import Choice, DonorSelector
 from pipelines.dubbing.morph.style import Expressions, PredictedTrack, SpeakingStyle
 from pipelines.dubbing.morph.warp import Mesh, face_box, kept_clear, mouth_box
 from pipelines.faces import mouths
-from pipelines.faces.face import Face
+from pipelines.faces.face import StabilisedFace
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.paste import match_light
+from pipelines.media.frame import Frame
 from pipelines.media.patch import Patch
-from pipelines.media.picture import Picture
-from pipelines.references import Model
-from pipelines.speech.listener import Listener, at_times
-from pipelines.speech.spoken import Speech
+from pipelines.model_store.references import LoadedModel
+from pipelines.speech.track import SpeechTrack
+from pipelines.sync.lip_predictor import LipPredictor, at_times
 
 _OUTLINE_SECONDS = 0.06  # for the form of the lips to pass from one donor's to the next's
 _SURFACE_FADE_SECONDS = 0.2
@@ -38,11 +38,11 @@ _SECONDS_PLANNED_AHEAD = 1.0
 class MorphEngine(Engine):
     """It runs on the CPU: its networks are too small for a GPU to matter."""
 
-    def __init__(self, model: Model[Lips], listener: Listener, lip_mesh: bytes) -> None:
+    def __init__(self, model: LoadedModel[Lips], listener: LipPredictor, lip_mesh: bytes) -> None:
         self.name, self.lineage = f"morph {model.name}", model.lineage
         self._listener, self._lip_mesh = listener, LipMesh(lip_mesh)
 
-    def listen(self, speech: Speech) -> Prepare:
+    def prepare_audio(self, speech: SpeechTrack) -> RendererFactory:
         threads = torch.get_num_threads()
         torch.set_num_threads(max(threads - 1, 1))  # tracking runs meanwhile, and takes longer
         try:
@@ -50,8 +50,8 @@ class MorphEngine(Engine):
         finally:
             torch.set_num_threads(threads)
 
-    def _painter(self, track: PredictedTrack, take: Take, look_ahead: LookAhead) -> Painter:
-        face = Face(take)
+    def _painter(self, track: PredictedTrack, take: Take, look_ahead: LookAhead) -> Renderer:
+        face = StabilisedFace(take)
         bank = Bank(face, take.clear, look_ahead, self._lip_mesh)
         return _Painter(face, bank, track, self._listener.lips.interior)
 
@@ -77,7 +77,7 @@ class _Fade:
 
 
 class _Painter:
-    def __init__(self, face: Face, bank: Bank, track: PredictedTrack, interior: Interior) -> None:
+    def __init__(self, face: StabilisedFace, bank: Bank, track: PredictedTrack, interior: Interior) -> None:
         self._face, self._track = face, track
         self._expressions = Expressions.of(face)
         self._style = SpeakingStyle(bank.shapes, self._expressions, face.rate)
@@ -86,22 +86,22 @@ class _Painter:
         self._surface_fade, self._inside_fade = _Fade(), _Fade()
         self._outline: np.ndarray | None = None
 
-    def __call__(self, cues: Sequence[Cue]) -> list[Picture]:
+    def __call__(self, cues: Sequence[TakeFrame]) -> list[Frame]:
         times, positions = self._with_frames_ahead(cues)
         articulation = at_times(self._track.articulation, times)
         shapes = self._style.shapes(articulation, self._track, positions)
         choices = self._selector.choose(shapes, articulation, positions, len(cues))
         return [self._paint(*plan) for plan in zip(cues, choices, shapes, articulation, strict=False)]
 
-    def _with_frames_ahead(self, cues: Sequence[Cue]) -> tuple[np.ndarray, np.ndarray]:
+    def _with_frames_ahead(self, cues: Sequence[TakeFrame]) -> tuple[np.ndarray, np.ndarray]:
         """Return the times and positions of the cues, and a guess at those of the frames after them."""
-        times, positions = [float(cue.picture.time) for cue in cues], [cue.position for cue in cues]
+        times, positions = [float(cue.frame.time) for cue in cues], [cue.position for cue in cues]
         ahead = np.arange(1, round(_SECONDS_PLANNED_AHEAD * self._face.rate) + 1)
         direction = -1 if len(cues) > 1 and positions[-1] < positions[-2] else 1
         later = (positions[-1] + direction * ahead).clip(0, len(self._face.shapes) - 1)
         return np.append(times, times[-1] + ahead / self._face.rate), np.append(positions, later)
 
-    def _paint(self, cue: Cue, choice: Choice, shape: np.ndarray, articulation: np.ndarray) -> Picture:
+    def _paint(self, cue: TakeFrame, choice: Choice, shape: np.ndarray, articulation: np.ndarray) -> Frame:
         face, (picture, position, occlusion) = self._face, cue
         outline = self._advance(choice, shape, position, float(picture.duration))
         outline[mouths.JAW] = shaping.moved_jaw(face.outlines[position], shape)

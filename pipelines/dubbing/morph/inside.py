@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import torch
 
-from lipsync_models.hearing import BITE
 from lipsync_models.interior import Interior
+from lipsync_models.lip_prediction import BITE
 from pipelines.dubbing.morph.donor import Donor
 from pipelines.dubbing.morph.style import roundedness
 from pipelines.dubbing.morph.warp import Mesh, ease

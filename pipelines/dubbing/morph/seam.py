@@ -5,7 +5,7 @@ import numpy as np
 from pipelines.dubbing.morph.viterbi import cheapest_path
 from pipelines.faces.mouths import BOTTOM, LOWER_EDGE, TOP, UPPER_EDGE
 from pipelines.media.patch import Patch
-from pipelines.media.timing import between_rows
+from pipelines.media.timing import interpolate_rows
 
 _OFFSETS = np.linspace(-0.08, 0.08, 33)  # in head sizes
 _BETWEEN_POINTS = 4
@@ -16,7 +16,7 @@ def seam_shifts(patch: Patch, outline: np.ndarray) -> np.ndarray:
     """How far down to move each point of an outline in the view, so that it follows the darkest line."""
     meeting = outline[[UPPER_EDGE, LOWER_EDGE]].mean(axis=0)
     along = np.linspace(0, len(meeting) - 1, (len(meeting) - 1) * _BETWEEN_POINTS + 1)
-    line = between_rows(meeting, along)
+    line = interpolate_rows(meeting, along)
     luma = patch.brightness_at(line[:, None] + _OFFSETS[:, None] * (0, 1))
     costs = luma / max(luma.mean(), 1) + _STRAYING_COST * _OFFSETS**2
     steps = np.arange(len(_OFFSETS))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipsync_models.hearing import BITE
+from lipsync_models.lip_prediction import BITE
 from lipsync_models.timing import FPS
 from pipelines.dubbing.morph.bank import Bank, squared_distances
 from pipelines.dubbing.morph.donor import Donor

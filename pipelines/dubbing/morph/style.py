@@ -5,12 +5,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lipsync_models.hearing import BITE
+from lipsync_models.lip_prediction import BITE
 from lipsync_models.lips import SPREADS, USUAL_OPENING
 from pipelines.faces import mouths
-from pipelines.faces.face import Face
+from pipelines.faces.face import StabilisedFace
 from pipelines.faces.mouths import DROP, FULLNESS, JAW, OPENING, WIDTH
-from pipelines.media.timing import blurred
+from pipelines.media.timing import smooth_rows
 
 # A mouth's reach is its usual opening in speech. All lengths are in head sizes.
 _USUAL_REACH, _LEAST_REACH, _MOST_REACH = 0.185, 0.06, 0.27
@@ -46,10 +46,12 @@ class Expressions(NamedTuple):
     """How far the corners are raised."""
 
     @classmethod
-    def of(cls, face: Face) -> "Expressions":
+    def of(cls, face: StabilisedFace) -> "Expressions":
         corners = face.outlines[:, :JAW, _CORNER_POINTS, 1].mean(axis=(1, 2))
         lift = mouths.CORNER_SHARE * face.shapes[:, OPENING] - corners
-        slow = blurred(np.column_stack([face.shapes[:, WIDTH], lift]), mouths.EXPRESSION_SECONDS * face.rate)
+        slow = smooth_rows(
+            np.column_stack([face.shapes[:, WIDTH], lift]), mouths.EXPRESSION_SECONDS * face.rate
+        )
         return cls(*(slow - np.median(slow, axis=0)).T)
 
 

@@ -7,9 +7,9 @@ beside the jaw, or beyond a narrow band under the chin, so collars and backgroun
 import cv2
 import numpy as np
 
-from pipelines import affine
 from pipelines.faces.mouths import BOTTOM, JAW, LOWER_EDGE, TOP, UPPER_EDGE
 from pipelines.media.patch import Patch
+from pipelines.utils import affine
 
 # In head sizes.
 _UNDER_THE_CHIN = 0.11

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from pipelines.catalog import inspection
-from pipelines.catalog.records import Figures
-from pipelines.catalog.request import Request
+from pipelines.catalog.config import CatalogConfig
+from pipelines.catalog.records import DubMetrics
 from pipelines.catalog.results import Thresholds
-from pipelines.evaluation.agreement import SHAPE_WEIGHTS
+from pipelines.sync.agreement import SHAPE_WEIGHTS
 from tests.support import as_the_mesh_sees, read_frames, read_sound, write_media
 
-flags = Thresholds(Request.min_sync, Request.min_dubbed).flags
-FINE = Figures(100, 80, 0, 1, sync=0.6, offset_ms=-40, video_seconds=10, sound_seconds=10.9)
+flags = Thresholds(CatalogConfig.min_sync, CatalogConfig.min_dubbed).flags
+FINE = DubMetrics(100, 80, 0, 1, sync=0.6, offset_ms=-40, video_seconds=10, sound_seconds=10.9)
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def inspect(draft, networks, listener, tmp_path):
         frames = read_frames(draft.path)[1] if frames is None else frames
         sound = np.roll(read_sound(draft.path)[1], round(16_000 * late_seconds))
         path = write_media(tmp_path / "faulty.mp4", frames, sound)
-        found = inspection.inspect(draft._replace(path=path), networks, listener.in_blocks)
+        found = inspection.inspect(draft._replace(path=path), networks, listener.predict_movements)
         return flags(replace(FINE, sync=found.sync, offset_ms=found.offset_ms)), found
 
     return inspect

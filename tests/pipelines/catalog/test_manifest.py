@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipelines import storage
-from pipelines.catalog.manifest import Item, read_manifest
+from pipelines.catalog.manifest import ManifestRow, read_manifest
 from pipelines.dubbing.options import LABEL, Options
 from pipelines.errors import LipsyncError
 
@@ -42,7 +42,9 @@ def parquet(**columns):
     ],
 )
 def test_a_manifest_reads_the_same_however_it_was_saved(name, content, read, tmp_path):
-    assert read(content, name).items == [Item("007", f"{tmp_path}/v/é 1.mp4", f"{tmp_path.parent}/a.wav")]
+    assert read(content, name).items == [
+        ManifestRow("007", f"{tmp_path}/v/é 1.mp4", f"{tmp_path.parent}/a.wav")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +100,7 @@ def test_a_row_without_a_sound_speaks_its_text_or_its_file_in_its_voice(read, tm
         'a,v,s,notes,,mine\nb,v,,"Well,\r\nyes",,en_US-john-medium\nc,v,,de.SRT,,models:/me@best\n'
         "d,v,,,de.txt,runs/me\ne,v,,Hi,de.txt\nf,v,,de.txt\ng,v"
     ).items
-    assert heard == Item("a", f"{tmp_path}/v", f"{tmp_path}/s")
+    assert heard == ManifestRow("a", f"{tmp_path}/v", f"{tmp_path}/s")
     assert (said.text, said.voice, said.inputs) == ("Well,\nyes", "en_US-john-medium", [f"{tmp_path}/v"])
     assert (timed.text, timed.text_file, timed.voice) == ("", f"{tmp_path}/de.SRT", "models:/me@best")
     assert (filed.inputs[1], filed.voice) == (f"{tmp_path}/de.txt", f"{tmp_path}/runs/me")
@@ -118,13 +120,13 @@ def test_a_row_without_a_sound_speaks_its_text_or_its_file_in_its_voice(read, tm
 )
 def test_beside_sounds_a_text_column_is_the_owners_own(name, content, read, tmp_path):
     manifest = read(content, name)
-    assert (manifest.items, manifest.lookalikes) == ([Item("a", f"{tmp_path}/v", f"{tmp_path}/s")], [])
+    assert (manifest.items, manifest.lookalikes) == ([ManifestRow("a", f"{tmp_path}/v", f"{tmp_path}/s")], [])
 
 
 def test_paths_are_relative_to_a_remote_manifest_too():
     storage.write_bytes("memory://bucket/lists/m.csv", b"id,video,audio\na,../v.mp4,s3://other/a.wav")
     assert read_manifest("memory://bucket/lists/m.csv").items == [
-        Item("a", "memory://bucket/v.mp4", "s3://other/a.wav")
+        ManifestRow("a", "memory://bucket/v.mp4", "s3://other/a.wav")
     ]
 
 

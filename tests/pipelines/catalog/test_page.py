@@ -1,9 +1,9 @@
 from html.parser import HTMLParser
 
-from pipelines.catalog.manifest import Item
+from pipelines.catalog.manifest import ManifestRow
 from pipelines.catalog.page import page_bytes
-from pipelines.catalog.records import Figures, Record, write_record
-from pipelines.catalog.results import Result
+from pipelines.catalog.records import DubMetrics, Record, write_record
+from pipelines.catalog.results import RowResult
 
 HOSTILE = "javascript:\"'><script>#?{{7*7}}"
 
@@ -23,14 +23,14 @@ class Page(HTMLParser):
 
 
 def test_failures_and_flags_come_first_and_the_manifests_text_stays_text(tmp_path):
-    record = Record("", "", {}, "m", 0, "", 0, Figures(10, 10, 0, 1, 0.7), [(1.5, 2, "no face")], "AAAA")
+    record = Record("", "", {}, "m", 0, "", 0, DubMetrics(10, 10, 0, 1, 0.7), [(1.5, 2, "no face")], "AAAA")
 
     def row(id, **how):
-        return Result(
-            Item(id, HOSTILE, "a.wav"), "dubbed", "", write_record(str(tmp_path), id, record), **how
+        return RowResult(
+            ManifestRow(id, HOSTILE, "a.wav"), "dubbed", "", write_record(str(tmp_path), id, record), **how
         )
 
-    bad = Result(Item("bad", "", "", text=HOSTILE), "failed", error=HOSTILE)
+    bad = RowResult(ManifestRow("bad", "", "", text=HOSTILE), "failed", error=HOSTILE)
     rows = [row("fine"), row(HOSTILE, flags=["late"]), bad]
     page = Page(page_bytes(rows, str(tmp_path), {"Folder": HOSTILE}))
     assert "script" not in page.tags

@@ -14,10 +14,10 @@ import pytest
 
 from pipelines import storage
 from pipelines.catalog import planning, results
-from pipelines.catalog.manifest import Item
-from pipelines.catalog.studio import Studio
+from pipelines.catalog.manifest import ManifestRow
+from pipelines.catalog.processor import CatalogProcessor
 from pipelines.catalog.worker import Assess, Assignment, Track, Worker
-from pipelines.dubbing.engines import engine_loader, load_weights
+from pipelines.dubbing.engines import engine_loader, load_engine_model
 from pipelines.dubbing.options import Options
 from tests.hum import Hum
 from tests.support import read_frames, tone, untrained, write_media
@@ -31,8 +31,10 @@ def workers(tmp_path_factory, face_models, listener):
     folder, workers = tmp_path_factory.mktemp("workers"), {}
     started = time.time()
     for seed, name in enumerate(("old", "new")):
-        engine = engine_loader(load_weights(str(untrained(folder / name, seed=seed))))
-        studio = pickle.dumps(partial(Studio, engine, face_models, listener.in_blocks, [LOW, HIGH]))
+        engine = engine_loader(load_engine_model(str(untrained(folder / name, seed=seed))))
+        studio = pickle.dumps(
+            partial(CatalogProcessor, engine, face_models, listener.predict_movements, [LOW, HIGH])
+        )
         workers[name] = Worker(Assignment(str(folder / "out"), name, False, started, studio, 60))
     return workers
 
@@ -50,7 +52,7 @@ def item(talker, tmp_path):
         write_media(tmp_path / "v.mp4", talker[:8]),
         write_media(tmp_path / "a.wav", sound=tone(0.3)),
     )
-    return Item("talk", str(video), str(audio))
+    return ManifestRow("talk", str(video), str(audio))
 
 
 def plan(item, out, model="old", redo_stale=False):
@@ -108,7 +110,7 @@ def test_a_record_of_version_2_is_kept_whole(workers, out, tmp_path):
     for name, size in ((tmp_path / "v.mp4", 10), (tmp_path / "a.wav", 20), (Path(out, "talk.mp4"), 30)):
         name.write_bytes(bytes(size))
     results.refuse_foreign_table(out)
-    item = Item("talk", str(tmp_path / "v.mp4"), str(tmp_path / "a.wav"), Options(length="cut"))
+    item = ManifestRow("talk", str(tmp_path / "v.mp4"), str(tmp_path / "a.wav"), Options(length="cut"))
     record = workers["new"](item)
     assert (record.model, record.figures.sync, record.review) == ("old", 0.7, [[1, 2, "no face"]])
     assert (plan(item, out), Path(out, "talk.mp4").read_bytes()) == ("done", bytes(30))

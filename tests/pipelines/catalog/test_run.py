@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from jobs.cli import main
-from pipelines import experiments, storage
+from pipelines import storage
+from pipelines.model_store import runs
 from tests import support
 from tests.support import free_port, read_frames, tone, untrained, write_media
 
@@ -58,7 +59,7 @@ def test_bad_rows_fail_alone_and_nothing_is_done_twice_or_overwritten(run, talke
     assert Path("out/theirs.mp4").read_text() == "someone's only copy"
     assert len(read_frames("out/007.mp4")[1]) == table["007"]["frames_dubbed"] == 10
     assert os.path.getmtime("out/longer.mp4") < os.path.getmtime("out/007.mp4")
-    client, run_id = mlflow.MlflowClient(experiments.store_uri()), capsys.readouterr().out.split()[-1]
+    client, run_id = mlflow.MlflowClient(runs.store_uri()), capsys.readouterr().out.split()[-1]
     logged = client.get_run(run_id).data
     assert [logged.metrics[name] for name in ("dubbed", "failed", "flagged")] == [3, 4, 3]
     assert logged.params["model"] == table["007"]["model"]

@@ -5,25 +5,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.dataset.speaking import Speakers
-from pipelines.dataset.stretches import LONGEST_CLIP, Losses, Stretch, cut_at_pauses
-from pipelines.evaluation.agreement import SHAPE_STILLNESS, agreement, pooled_agreement
+from pipelines.dataset.curation.active_speaker import Speakers
+from pipelines.dataset.curation.segments import LONGEST_CLIP, DropLog, Segment, cut_at_pauses
 from pipelines.faces import landmarks as mesh
-from pipelines.media.timing import blurred
+from pipelines.media.timing import smooth_rows
+from pipelines.sync.agreement import SHAPE_STILLNESS, agreement, pooled_agreement
 from tests.support import ROOT, as_the_mesh_sees, head, run
 
 
 def stretch(length, first=7):
     frames = range(first, first + length)
-    return Stretch(0, frames, {"frame": np.array(frames)})
+    return Segment(0, frames, {"frame": np.array(frames)})
 
 
 def syllables(seed, seconds=12):
-    return blurred(np.random.default_rng(seed).normal(0, 0.1, (seconds * 50, 4)), 2.5)
+    return smooth_rows(np.random.default_rng(seed).normal(0, 0.1, (seconds * 50, 4)), 2.5)
 
 
 def face(movements):
-    return Stretch(0, range(len(movements) // 2), {"shape": as_the_mesh_sees(movements[::2])})
+    return Segment(0, range(len(movements) // 2), {"shape": as_the_mesh_sees(movements[::2])})
 
 
 def test_the_settings_import_nothing_heavy():
@@ -52,7 +52,7 @@ def test_cuts_fall_in_the_pauses(sentences):
 @given(st.integers(1, 300), st.integers(0, 99))
 def test_each_lost_frame_is_counted_once_under_its_first_reason(length, seed):
     first, second = np.random.default_rng(seed).random((2, length)) < 0.2
-    losses = Losses()
+    losses = DropLog()
     left = losses.cut_out([stretch(length, first=0)], "first", lambda part: first[part.frames])
     left = losses.cut_out(left, "second", lambda part: second[part.frames])
     assert [frame for part in left for frame in part.frames] == list(np.flatnonzero(~first & ~second))

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from lipsync_models.crops import CropSpec
-from pipelines.dataset import extraction, stretches
-from pipelines.dataset.curation import CHECKS, Curation
-from pipelines.dataset.extraction import Extractor
+from pipelines.dataset.build import extraction
+from pipelines.dataset.build.extraction import Extractor
+from pipelines.dataset.curation import segments
+from pipelines.dataset.curation.config import CHECKS, CurationConfig
 from pipelines.dataset.schema import unpack_landmarks
 from pipelines.errors import UnusableFile
 from pipelines.faces.landmarks import OUTER_EYE_CORNERS
@@ -32,7 +33,7 @@ def extract(networks, listener):
 
     def extract(path, size=96, **curation):
         rows = []
-        found = Extractor(CropSpec(size), Curation(**curation), networks, lip_mesh, listener)(
+        found = Extractor(CropSpec(size), CurationConfig(**curation), networks, lip_mesh, listener)(
             path, rows.append
         )
         return rows, found
@@ -76,7 +77,7 @@ def test_any_rate_becomes_25_fps_with_sound_and_picture_together(tmp_path, extra
 
 
 def test_a_long_track_is_cut_in_its_pause_without_losing_a_frame(curate, talker, said, monkeypatch):
-    monkeypatch.setattr(stretches, "LONGEST_CLIP", 100)
+    monkeypatch.setattr(segments, "LONGEST_CLIP", 100)
     monkeypatch.setattr(extraction, "_KEPT_BYTES", 0)
     frames, sound = np.vstack([talker[:62], talker[61::-1]]), np.tile(said[: 62 * 640], 2)
     (first, second), found = curate(frames, sound, size=192, unchecked=("not-speaking", "offset"))

@@ -2,30 +2,32 @@
 
 from lipsync_models.crops import CropSpec
 from pipelines.dataset import fingerprints
-from pipelines.dataset.curation import Curation
-from pipelines.dataset.ledger import Entry, Footage, Labels, Rows
-from pipelines.dataset.packing import plan_packs
-from pipelines.media.cues import Line
+from pipelines.dataset.build.packing import plan_packs
+from pipelines.dataset.curation.config import CurationConfig
+from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry
+from pipelines.media.cues import SubtitleLine
 
 CROP = CropSpec()
 
 
 def test_curation_settings_keep_their_fingerprints():
-    assert fingerprints.curation_fingerprint(Curation()) == "ddd13c814d175c17"
-    changed = Curation(80, 30.0, ("blurred",), "retinaface")
+    assert fingerprints.curation_fingerprint(CurationConfig()) == "ddd13c814d175c17"
+    changed = CurationConfig(80, 30.0, ("blurred",), "retinaface")
     assert fingerprints.curation_fingerprint(changed) == "30c0b1f5e5edb096"
 
 
 def test_shards_and_parts_keep_their_names():
     labels = Labels("Zoë's/a.mp4", "Zoë's", "train", 'say "hi"\n')
-    footage = Footage("d1", "c1", (Rows("part-0.parquet", 0, 2),), 150)
-    (shard,) = plan_packs({"/v/a.mp4": Entry("/v/a.mp4", "1:2", labels, footage)}, (), CROP)
+    footage = ExtractedVideo("d1", "c1", (RowRange("part-0.parquet", 0, 2),), 150)
+    (shard,) = plan_packs({"/v/a.mp4": SourceEntry("/v/a.mp4", "1:2", labels, footage)}, (), CROP)
     assert shard.name == "train-3dbff469abd29474.parquet"
     assert fingerprints.part_name(CROP, "c1", [("/v/a.mp4", "1:2")]) == "part-4af8a7a0651c23b3.parquet"
 
 
 def test_versions_keep_their_names_with_and_without_subtitles():
-    subtitles = fingerprints.subtitles_fingerprint([("Zoë's/a.mp4", [Line(0.0, 1.5, "hi")]), ("b.mp4", [])])
+    subtitles = fingerprints.subtitles_fingerprint(
+        [("Zoë's/a.mp4", [SubtitleLine(0.0, 1.5, "hi")]), ("b.mp4", [])]
+    )
     assert subtitles == "8509b31215575e6f"
     assert fingerprints.version_fingerprint(CROP, ["train-0.parquet"], None) == "4b7cb1049bf038b9"
     assert fingerprints.version_fingerprint(CROP, ["train-0.parquet"], subtitles) == "990dc207915f7547"

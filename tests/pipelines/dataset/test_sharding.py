@@ -10,8 +10,9 @@ import pytest
 
 from jobs.cli import main
 from pipelines import storage
-from pipelines.dataset import parts, schema
-from pipelines.dataset.sharding import Request, Sharding, shard
+from pipelines.dataset import schema
+from pipelines.dataset.build import parts
+from pipelines.dataset.build.sharding import ShardingConfig, ShardingRun, shard
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
 from tests.faulty import FaultyExaminer
@@ -38,7 +39,7 @@ def test_good_videos_become_rows_bad_ones_rejects_and_a_rerun_does_only_what_cha
     # FFmpeg follows this list to a pipe that nobody writes to.
     os.mkfifo(videos / "pipe")
     (videos / "hang.mp4").write_text("ffconcat version 1.0\nfile pipe\n")
-    request = Request(str(videos), str(data), workers=1, time_limit=4)
+    request = ShardingConfig(str(videos), str(data), workers=1, time_limit=4)
 
     first = shard(request)
 
@@ -55,10 +56,10 @@ def test_good_videos_become_rows_bad_ones_rejects_and_a_rerun_does_only_what_cha
         "page.mp4": "not readable as video or sound",
     }
     assert shard(request).dataset == first.dataset
-    assert len(Sharding(Request(str(videos), str(data), retry=True)).todo) == 5
-    assert len(Sharding(Request(str(videos), str(data), curation={"smallest_face": 50})).todo) == 6
+    assert len(ShardingRun(ShardingConfig(str(videos), str(data), retry=True)).todo) == 5
+    assert len(ShardingRun(ShardingConfig(str(videos), str(data), curation={"smallest_face": 50})).todo) == 6
     with pytest.raises(LipsyncError, match="holds 96 px"):
-        shard(Request(str(videos), str(data), crop_size=192))
+        shard(ShardingConfig(str(videos), str(data), crop_size=192))
 
     before = storage.list_files(str(data / "clips"))
     shutil.copy(footage / "grid/s1/bbaf3s.mp4", videos / "page.mp4")
@@ -85,8 +86,8 @@ def test_a_killed_and_resumed_run_on_s3_equals_an_unbroken_one(tmp_path, footage
     with pytest.raises(LipsyncError, match="not a dataset"):
         Dataset.open(broken)
     done = len(storage.list_files(f"{broken}/parts"))
-    resumed = shard(Request(str(videos), broken, workers=1))
-    whole = shard(Request(str(videos), str(tmp_path / "whole"), workers=1))
+    resumed = shard(ShardingConfig(str(videos), broken, workers=1))
+    whole = shard(ShardingConfig(str(videos), str(tmp_path / "whole"), workers=1))
 
     assert (resumed.new_videos, whole.new_videos) == (7 - done, 7) and done < 7
     assert resumed.dataset.shards == whole.dataset.shards
@@ -100,7 +101,7 @@ def test_a_killed_and_resumed_run_on_s3_equals_an_unbroken_one(tmp_path, footage
 
 def test_an_output_that_the_workers_cannot_see_is_refused_before_any_work(footage):
     with pytest.raises(LipsyncError, match="cannot see memory://drivers-own"):
-        shard(Request(str(footage / "grid/s7"), "memory://drivers-own"))
+        shard(ShardingConfig(str(footage / "grid/s7"), "memory://drivers-own"))
 
 
 def test_our_bugs_and_a_lack_of_memory_are_not_blamed_on_the_videos(tmp_path, footage, monkeypatch, capfd):

@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
+from pipelines.dataset.build.transcripts import read_transcript
 from pipelines.dataset.sources import find_sources, hashed_split, speaker_of
-from pipelines.dataset.transcripts import read_transcript
 from pipelines.errors import LipsyncError
 
 

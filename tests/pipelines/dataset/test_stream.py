@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from lipsync_models.crops import CropSpec
 from pipelines.dataset import schema
 from pipelines.dataset.store import Dataset, Shard
-from pipelines.dataset.stream import USES_OF_A_FRAME, Position, Share, starting_positions
+from pipelines.dataset.stream import USES_OF_A_FRAME, Position, WorkerStream, starting_positions
 from pipelines.dataset.tables import ClipWriter
 
 SIZES, FRAMES = (160, 16, 48, 32, 128), 20
@@ -33,7 +33,9 @@ def uneven(tmp_path_factory):
 
 def pools(dataset, start, count, clips=40, frames=FRAMES * USES_OF_A_FRAME, **share):
     """By default one clip leaves the pool after each batch."""
-    stream = Share(dataset, columns=["audio"], pool_bytes=clips * CLIP_BYTES, **share).pools(start, frames)
+    stream = WorkerStream(dataset, columns=["audio"], pool_bytes=clips * CLIP_BYTES, **share).pools(
+        start, frames
+    )
     return [([int(clip.pcm[0]) for clip in pool.clips], after) for pool, after in islice(stream, count)]
 
 

@@ -17,14 +17,14 @@ from hypothesis import strategies as st
 from jobs.cli import main
 from lipsync_models.crops import CropSpec
 from pipelines import storage
-from pipelines.dataset import packing
+from pipelines.dataset.build import packing
+from pipelines.dataset.build.parts import PartMaker
+from pipelines.dataset.build.publishing import compact
+from pipelines.dataset.build.sharding import ShardingConfig, ShardingRun
 from pipelines.dataset.clips import read_clips
-from pipelines.dataset.curation import Drop, Findings
-from pipelines.dataset.ledger import Entry, Footage, Labels, Rows, read_ledger
+from pipelines.dataset.curation.config import CurationResult, Drop
 from pipelines.dataset.overview import overview
-from pipelines.dataset.parts import PartMaker
-from pipelines.dataset.publishing import compact
-from pipelines.dataset.sharding import Request, Sharding
+from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry, read_source_index
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
 from tests.support import spool_rows
@@ -34,7 +34,7 @@ class WordsAsClips(PartMaker):
     def _examine(self, video, spool):
         lengths = {"first_frame": 0, "frames": 100, "source_frames": 100}
         spool_rows(spool, [lengths | {"crops": word} for word in video.read_bytes().split()])
-        return Findings()
+        return CurationResult()
 
 
 class Project:
@@ -49,12 +49,12 @@ class Project:
 
     def plan(self, videos="a", **settings):
         """The new videos' parts are made, and then the run is 'killed'."""
-        request = Request(str(self.folder / videos), self.data, **settings)
-        plan = Sharding(request)
+        request = ShardingConfig(str(self.folder / videos), self.data, **settings)
+        plan = ShardingRun(request)
         self.done = [source.name for source in plan.todo]
         for source in plan.todo:
             WordsAsClips(plan._dataset, plan._known, b"", 1)([source])
-        return Sharding(request)
+        return ShardingRun(request)
 
     def shard(self, videos="a", **settings):
         return self.plan(videos, **settings).run().dataset
@@ -226,11 +226,11 @@ def test_a_video_that_0_7_0_rejected_for_a_bug_is_tried_again(project, monkeypat
     project.write(a__1_mp4="one")
     with monkeypatch.context() as patch:
         patch.setattr(
-            WordsAsClips, "_examine", lambda *_: Findings((Drop("cannot be processed", "KeyError", 0),))
+            WordsAsClips, "_examine", lambda *_: CurationResult((Drop("cannot be processed", "KeyError", 0),))
         )
-        plan = Sharding(Request(str(project.folder / "a"), project.data))
+        plan = ShardingRun(ShardingConfig(str(project.folder / "a"), project.data))
         WordsAsClips(plan._dataset, plan._known, b"", 1)(plan.todo)
-        Sharding(plan._request).run()
+        ShardingRun(plan._request).run()
     assert words(project.shard()) == ["one"]
 
 
@@ -277,7 +277,7 @@ def test_a_file_that_cannot_be_read_keeps_its_rows_and_is_tried_again(project):
     project.write(a__1_mp4="one", a__2_mp4="two")
     project.shard()
     project.write(a__1_mp4="edited", a__3_mp4="three")
-    plan = Sharding(Request(str(project.folder / "a"), project.data))
+    plan = ShardingRun(ShardingConfig(str(project.folder / "a"), project.data))
     (project.folder / "a/1.mp4").unlink()
     part, _ = WordsAsClips(plan._dataset, plan._known, b"", 1)(plan.todo)
     assert ([each.source for each in part.unread], len(part.visits)) == (["1.mp4"], 1)
@@ -308,8 +308,10 @@ def test_a_damaged_shard_is_named_and_made_again(project):
 def test_shards_are_of_a_sensible_size_whatever_the_lengths_of_the_videos(videos):
     ledger = {}
     for number, (clips, frames) in enumerate(videos):
-        footage = Footage(name := str(number), "", (Rows(f"part-{number}", 0, clips),), clips * frames)
-        ledger[name] = Entry(name, "", Labels(name, name, "train", None), footage)
+        footage = ExtractedVideo(
+            name := str(number), "", (RowRange(f"part-{number}", 0, clips),), clips * frames
+        )
+        ledger[name] = SourceEntry(name, "", Labels(name, name, "train", None), footage)
     packs, most = packing.plan_packs(ledger, (), CropSpec()), packing.frames_per_shard(CropSpec())
     sizes = [sum(run.frames for run in pack.runs) for pack in packs]
     assert max(sizes) <= most + 160 and (len(packs) == 1 or min(sizes) >= most / 2 - 160)
@@ -369,7 +371,7 @@ def subrip(text, end=2):
 
 
 def lines_in(dataset):
-    return {entry.labels.source: entry.lines for entry in read_ledger(dataset).values() if entry.lines}
+    return {entry.labels.source: entry.lines for entry in read_source_index(dataset).values() if entry.lines}
 
 
 def test_a_dataset_of_version_2_keeps_its_fingerprint_until_it_gains_lines(project):

@@ -10,16 +10,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipelines.dataset import packing
+from pipelines.dataset.build import packing
+from pipelines.dataset.build.parts import PartMaker
+from pipelines.dataset.build.sharding import ShardingConfig, ShardingRun
 from pipelines.dataset.clips import held_out_clips, read_clips
-from pipelines.dataset.curation import Findings
+from pipelines.dataset.curation.config import CurationResult
 from pipelines.dataset.lines import as_lines
-from pipelines.dataset.overview import doubts_about
-from pipelines.dataset.parts import PartMaker
+from pipelines.dataset.overview import dataset_advice
 from pipelines.dataset.selection import of_speaker
-from pipelines.dataset.sharding import Request, Sharding
 from pipelines.dataset.store import Dataset
-from pipelines.dataset.stream import Position, Share
+from pipelines.dataset.stream import Position, WorkerStream
 from pipelines.errors import LipsyncError
 from tests.support import spool_rows
 
@@ -36,7 +36,7 @@ class Scripted(PartMaker):
             row = {"first_frame": first, "frames": stop - first, "source_frames": script["frames"]}
             rows.append(row | {"audio": sound.ravel().astype(np.int16)})
         spool_rows(spool, rows)
-        return Findings(corrected_ms=40 * script["late"])
+        return CurationResult(corrected_ms=40 * script["late"])
 
 
 def video(folder, name, clips=((0, 75),), words=None, late=0, frames=None):
@@ -58,10 +58,10 @@ def clock(frame):
 def sharded(folder, **lists):
     for split, names in lists.items():
         (folder / f"{split}.txt").write_text("\n".join(names))
-    request = Request(str(folder / "talks"), str(folder / "data"), str(folder) if lists else None)
-    plan = Sharding(request)
+    request = ShardingConfig(str(folder / "talks"), str(folder / "data"), str(folder) if lists else None)
+    plan = ShardingRun(request)
     Scripted(plan._dataset, plan._known, b"", 1)(plan.todo)
-    return Sharding(request).run().dataset
+    return ShardingRun(request).run().dataset
 
 
 def clips_in(view, columns=("audio", "transcript")):
@@ -97,11 +97,13 @@ def test_a_speakers_rows_are_all_that_training_sees(tmp_path, monkeypatch):
     assert (ann.speaker, ann.fingerprint, ann.location) == ("ann", dataset.fingerprint, dataset.location)
     assert [(shard.clips, shard.frames) for shard in ann.split("train")] == [(30, 600)]
     for pool_bytes in (2**30, 7000 * 100):
-        pools = Share(ann, columns=["audio", "transcript"], pool_bytes=pool_bytes).pools(Position(0), 80)
+        pools = WorkerStream(ann, columns=["audio", "transcript"], pool_bytes=pool_bytes).pools(
+            Position(0), 80
+        )
         seen = {(clip.transcript, clip.pcm[0]) for _ in range(30) for clip in next(pools)[0].clips}
         assert seen == {(name, first) for name in names[1:4] for first in range(0, 200, 20)}
     assert {clip.transcript for clip in held_out_clips(ann, "val", 3, 20)} == {"ann/0"}
-    assert "of its 8 videos" in doubts_about(ann)
+    assert "of its 8 videos" in dataset_advice(ann)
 
     bob = of_speaker(dataset, "bob")
     assert [shard.clips for shard in bob.shards] == [38, 2, 0]

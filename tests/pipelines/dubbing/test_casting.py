@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lipsync_models.timing import SPEECH_RATE
-from pipelines.dubbing.casting import Fate, cast
+from pipelines.dubbing.speaker_selection import FrameStatus, select_speakers
 from pipelines.faces.people import MEASURES, Person
 from pipelines.faces.track_file import FaceTracks
-from pipelines.spans import spans
-from pipelines.speech.spoken import STEPS_PER_SECOND, Speech
+from pipelines.speech.track import STEPS_PER_SECOND, SpeechTrack
+from pipelines.utils.spans import true_runs
 
 
 def syllables(times, pace=4.0):
@@ -29,13 +29,13 @@ def voice(frames, pace=4.0):
     times = np.arange(400) / STEPS_PER_SECOND
     heard = SimpleNamespace(voiced=np.isin((times * 25).astype(int), frames))
     heard.movements = np.outer(syllables(np.arange(640) / SPEECH_RATE - 0.04, pace), [1, 0, 0, 0])
-    heard.voiced_at = lambda moments: Speech.voiced_at(heard, moments)
+    heard.voiced_at = lambda moments: SpeechTrack.voiced_at(heard, moments)
     return heard
 
 
 def casting(*people, cuts=(), heard=None, speaker=None, frames=300):
     tracks = FaceTracks(None, None, np.arange(frames) / 25, frames / 25, [0, *cuts])
-    return cast(people, tracks, heard, speaker, hear=lambda voice: voice.movements)
+    return select_speakers(people, tracks, heard, speaker, hear=lambda voice: voice.movements)
 
 
 def turns(*people, **how):
@@ -108,8 +108,8 @@ def test_the_user_may_name_another():
 
 def test_the_effect_fades_where_a_face_turns_or_is_lost_but_not_at_a_cut():
     chosen = casting(person(1, range(50, 250), range(300), profile=range(100, 120)), cuts=[50])
-    assert (chosen.fates[100:120] == Fate.PROFILE).all()
-    assert [(span.start, span.stop) for span in spans(chosen.strengths == 1)] == [(50, 97), (123, 247)]
+    assert (chosen.fates[100:120] == FrameStatus.PROFILE).all()
+    assert [(span.start, span.stop) for span in true_runs(chosen.strengths == 1)] == [(50, 97), (123, 247)]
     assert np.allclose(chosen.strengths[96:101], [1, 0.75, 0.5, 0.25, 0], atol=1e-3)
 
 
@@ -127,7 +127,7 @@ def test_takes_follow_one_another_hold_every_dubbed_frame_and_are_bounded(faces)
     frames = [frame for take in chosen.takes for frame in take["frame"]]
     assert (
         frames
-        == np.flatnonzero(chosen.fates == Fate.DUBBED).tolist()
+        == np.flatnonzero(chosen.fates == FrameStatus.DUBBED).tolist()
         == np.flatnonzero(chosen.strengths).tolist()
     )
     assert all(len(take) <= 1501 and not take["covered"].any() for take in chosen.takes)

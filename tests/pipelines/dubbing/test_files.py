@@ -14,7 +14,7 @@ from PIL import Image
 
 from jobs.cli import main
 from pipelines.api import LipsyncError, Options, Script
-from pipelines.dubbing import video as dubbing
+from pipelines.dubbing import dubber as dubbing
 from pipelines.media.closed_captions import captions_of
 from tests.hum import Hum
 from tests.support import BIN, psnr, read_frames, read_sound, remuxed, tone, write_media

@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 from lipsync_models import architectures, weights
 from lipsync_models.crops import BOX, CropSpec
 from lipsync_models.generator import Generator
-from pipelines import affine
 from pipelines.api import LipsyncError, Options, load_dubber
 from pipelines.dubbing import framing
 from pipelines.faces.alignment import crop_transforms
-from pipelines.faces.boxes import Boxing
+from pipelines.faces.boxes import BoxOptions
 from pipelines.faces.mouths import LOWER_EDGE, OUTLINE, UPPER_EDGE
 from pipelines.faces.paste import mouth_and_jaw_mask
-from pipelines.faces.tracking import Sightings
+from pipelines.faces.tracking import LandmarkSequence
 from pipelines.media.encodings import Encoding
 from pipelines.media.video import Video
+from pipelines.utils import affine
 from tests.support import changed, psnr, read_frames, tone, write_media
 
 BOXES = CropSpec(96, BOX)
@@ -68,7 +68,7 @@ def edges(transforms):
 
 
 def first_picture(path, **options):
-    picture = next(framing.reframed(Video.open(path), Options(**options)).pictures())
+    picture = next(framing.reframed(Video.open(path), Options(**options)).frames())
     rows, columns = picture.planes[0].shape
     return picture.sample(np.eye(2, 3), max(rows, columns))[:rows, :columns]
 
@@ -77,15 +77,15 @@ def first_picture(path, **options):
 def test_a_box_runs_from_forehead_to_chin_plus_its_pads_and_does_not_lag(pads, speed, smooth):
     times = np.arange(12) / 25
     mesh = np.array([[99.5, 199.5, 0], [179.5, 299.5, 0]]) + (times * speed)[:, None, None]
-    found = edges(crop_transforms(Sightings(times, mesh), BOXES, Boxing(pads, smooth)))
+    found = edges(crop_transforms(LandmarkSequence(times, mesh), BOXES, BoxOptions(pads, smooth)))
     wanted = np.array([100 - pads[0], 185 - pads[1], 180 + pads[2], 300 + pads[3]]) + (times * speed)[:, None]
     assert abs(found - wanted).max() < 1e-6
 
 
 def test_nosmooth_follows_a_jerk_at_once():
     mesh = np.array([[100, 200, 0], [180, 300, 0]]) + 20 * (np.arange(12) > 5)[:, None, None]
-    track = Sightings(np.arange(12) / 25, mesh)
-    raw, smoothed = (edges(crop_transforms(track, BOXES, Boxing(smooth=each))) for each in (False, True))
+    track = LandmarkSequence(np.arange(12) / 25, mesh)
+    raw, smoothed = (edges(crop_transforms(track, BOXES, BoxOptions(smooth=each))) for each in (False, True))
     assert np.diff(raw[:, 0]).max() == pytest.approx(20)
     assert np.diff(smoothed[:, 0]).max() < 7
 
@@ -229,7 +229,9 @@ def test_what_cannot_be_framed_is_refused(boxer, blobs, beep, tmp_path, options,
 @given(st.floats(-0.6, 0.6))
 def test_a_tilted_mouth_lies_within_the_mask(face, angle):
     turned = affine.apply(affine.square_view(face[:, :2].mean(axis=0), 1, angle, 1), face)
-    (to_crop,) = crop_transforms(Sightings(np.zeros(1), turned[None]), BOXES, Boxing((0, 0, 0, 10)))
+    (to_crop,) = crop_transforms(
+        LandmarkSequence(np.zeros(1), turned[None]), BOXES, BoxOptions((0, 0, 0, 10))
+    )
     in_crop = affine.apply(to_crop, turned)
     columns, rows = np.rint(in_crop[OUTLINE[[UPPER_EDGE, LOWER_EDGE]], :2]).astype(int).T
     assert mouth_and_jaw_mask(in_crop, 96)[rows, columns].min() > 0.9

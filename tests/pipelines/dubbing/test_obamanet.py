@@ -13,12 +13,12 @@ from lipsync_models.reader import Reader, ReaderConfig
 from pipelines.api import LipsyncError, Options, Script, load_dubber
 from pipelines.dubbing.obamanet import ANOTHER_FACE, ObamaNetEngine
 from pipelines.faces.alignment import crop_transforms
-from pipelines.faces.face import Face
+from pipelines.faces.face import StabilisedFace
 from pipelines.faces.keypoints import Keypoints, opening
-from pipelines.media.sound import Sound
+from pipelines.media.audio import AudioTrack
 from pipelines.media.video import Video
-from pipelines.references import Model
-from pipelines.speech.spoken import Speech
+from pipelines.model_store.references import LoadedModel
+from pipelines.speech.track import SpeechTrack
 from tests.support import changed, psnr, read_frames, write_media
 
 
@@ -39,15 +39,15 @@ def test_a_shape_has_heard_just_as_far_ahead_as_the_delay(delay):
 
 
 def test_shapes_do_not_depend_on_how_frames_are_batched(speech):
-    engine, times = ObamaNetEngine(Model(ObamaNet(config()), "")), np.arange(200) * 1001 / 30_000
-    with closing(Speech(Sound.open(speech))) as spoken:
+    engine, times = ObamaNetEngine(LoadedModel(ObamaNet(config()), "")), np.arange(200) * 1001 / 30_000
+    with closing(SpeechTrack(AudioTrack.open(speech))) as spoken:
         batches = [engine.shapes(spoken, part) for part in np.array_split(times, 23)]
         np.testing.assert_allclose(np.concatenate(batches), engine.shapes(spoken, times), atol=1e-4)
 
 
 def test_a_trained_voice_and_face_speak_text_and_only_the_mouth_changes(tracks_of, plain, tmp_path):
     model, reader = ObamaNet(config()), Reader(ReaderConfig("abcdeflnoptuw ", longest_text=30))
-    model.set_basis(MouthBasis.fit(Keypoints(Face(tracks_of(plain)[0])).points, 5))
+    model.set_basis(MouthBasis.fit(Keypoints(StabilisedFace(tracks_of(plain)[0])).points, 5))
     for name, network in (("obamanet", model), ("voice", reader)):
         (tmp_path / f"{name}.safetensors").write_bytes(weights.serialise(network))
     dubber, out = load_dubber(tmp_path), tmp_path / "out.mp4"
@@ -62,10 +62,10 @@ def test_a_trained_voice_and_face_speak_text_and_only_the_mouth_changes(tracks_o
 
 def test_in_silence_the_lips_are_shut_and_still(tracks_of, plain, tmp_path):
     model = ObamaNet(config())
-    model.set_basis(MouthBasis.fit(Keypoints(Face(tracks_of(plain)[0])).points, 5))
+    model.set_basis(MouthBasis.fit(Keypoints(StabilisedFace(tracks_of(plain)[0])).points, 5))
     silence = write_media(tmp_path / "silence.wav", sound=np.zeros((1, 48_000), np.float32))
-    with closing(Speech(Sound.open(silence))) as spoken:
-        shapes = ObamaNetEngine(Model(model, "")).shapes(spoken, np.arange(75) / 25)
+    with closing(SpeechTrack(AudioTrack.open(silence))) as spoken:
+        shapes = ObamaNetEngine(LoadedModel(model, "")).shapes(spoken, np.arange(75) / 25)
     assert np.ptp(shapes, axis=0).max() < 1e-6
     assert opening(model.basis().restore(shapes, np.zeros(2))).max() < 1e-4
 
@@ -74,10 +74,10 @@ def test_a_face_that_the_model_cannot_redraw_is_put_up_for_review(
     tracks_of, plain, talker, other_talker, speech, tmp_path, monkeypatch
 ):
     model, (track,) = ObamaNet(config()), tracks_of(plain)
-    model.set_basis(MouthBasis.fit(Keypoints(Face(track)).points, 5))
+    model.set_basis(MouthBasis.fit(Keypoints(StabilisedFace(track)).points, 5))
     (tmp_path / "obamanet.safetensors").write_bytes(weights.serialise(model))
     # In place of hours of training, the painter knows one picture of its speaker by heart.
-    crop = next(Video.open(plain).pictures()).sample(crop_transforms(track, CropSpec(96))[0], 96)
+    crop = next(Video.open(plain).frames()).sample(crop_transforms(track, CropSpec(96))[0], 96)
     learnt = to_faces(torch.from_numpy(crop))
     monkeypatch.setattr(type(model.painter), "forward", lambda _, sketches: learnt.expand_as(sketches))
     dubber = load_dubber(tmp_path)

@@ -10,7 +10,7 @@ import pytest
 
 from pipelines import api
 from pipelines.api import LipsyncError, Options
-from pipelines.dubbing import limits
+from pipelines.dubbing import input_checks
 from tests.support import ROOT, changed, psnr, read_frames, read_sound, tone, write_media
 
 ABOVE_THE_NOSE = np.s_[..., :170, :, :]
@@ -72,7 +72,7 @@ def test_saved_tracks_give_the_same_dub_without_tracking(dub, short, plain, tmp_
     tracks = tmp_path / "tracks" / "short.npz"
     first, out = dub(short, name="out.mkv", codec="ffv1", tracks=tracks)
     earlier, saved = read_frames(out)[1], tracks.read_bytes()
-    monkeypatch.delattr("pipelines.dubbing.survey.write_tracks")
+    monkeypatch.delattr("pipelines.dubbing.tracking_pass.write_tracks")
     (moved := tmp_path / "moved.mp4").write_bytes(short.read_bytes())
     second, _ = dub(moved, name="out.mkv", codec="ffv1", tracks=tracks)
     assert (first.tracks_reused, second.tracks_reused) == (False, True)
@@ -158,8 +158,8 @@ def test_no_output_may_be_an_input_and_a_failure_keeps_the_earlier_one(dub, shor
 
 
 def test_what_is_past_the_limits_is_refused_before_any_tracking(dub, tmp_path, monkeypatch):
-    monkeypatch.delattr("pipelines.dubbing.survey.write_tracks")
-    wide = np.zeros((2, 16, limits.LONGEST_SIDE + 2, 3), np.uint8)
+    monkeypatch.delattr("pipelines.dubbing.tracking_pass.write_tracks")
+    wide = np.zeros((2, 16, input_checks.LONGEST_SIDE + 2, 3), np.uint8)
     with pytest.raises(LipsyncError, match=r"too large \(8194 x 16"):
         dub(write_media(tmp_path / "wide.mp4", wide))
     with pytest.raises(LipsyncError, match=r"too long \(6.50 hours"):

@@ -14,12 +14,12 @@ from lipsync_models.layers import to_faces
 from pipelines.api import Dubber, LipsyncError, Options, load_dubber
 from pipelines.dubbing import wav2lip
 from pipelines.dubbing.crops import Crops
-from pipelines.dubbing.engine import Cue, Take
+from pipelines.dubbing.engine import Take, TakeFrame
 from pipelines.dubbing.wav2lip import mel_windows, reference_positions
-from pipelines.media.sound import Sound
+from pipelines.media.audio import AudioTrack
 from pipelines.media.video import Video
-from pipelines.references import Model
-from pipelines.speech.spoken import Speech
+from pipelines.model_store.references import LoadedModel
+from pipelines.speech.track import SpeechTrack
 from tests import authors
 from tests.support import head, psnr, read_frames, tone, write_media
 
@@ -31,7 +31,7 @@ def test_the_reference_is_a_shut_mouth_in_the_usual_pose():
 
 def test_windows_made_in_batches_are_those_of_the_whole_track(speech):
     starts = 0.1 + np.arange(75) * 1001 / 30_000
-    with closing(Speech(Sound.open(speech))) as spoken:
+    with closing(SpeechTrack(AudioTrack.open(speech))) as spoken:
         whole = audio.mel_windows(audio.mel_spectrogram(spoken[0 : len(spoken)]), starts)
         batches = [mel_windows(spoken, part) for part in np.array_split(starts, 7)]
     assert np.abs(np.concatenate(batches) - whole).max() < 1e-3
@@ -79,7 +79,7 @@ def test_leaving_out_the_top_of_the_picture_changes_no_other_row(architecture):
 
 def test_pasting_reads_nothing_above_the_top(talker, tracks_of, tmp_path):
     source = write_media(tmp_path / "in.mp4", talker[20:23])
-    track, cues = tracks_of(source)[0], list(map(Cue, Video.open(source).pictures(), range(3)))
+    track, cues = tracks_of(source)[0], list(map(TakeFrame, Video.open(source).frames(), range(3)))
     for geometry in GEOMETRIES.values():
         crops = Crops(Take(track.times, track.landmarks, np.arange(3)), CropSpec(96, geometry))
         cut, top = crops.cut(cues), crops.top(cues)
@@ -101,8 +101,8 @@ def test_weights_that_overflow_in_16_bits_are_run_in_32_and_threads_keep_the_ord
     source, dubs = write_media(tmp_path / "in.mp4", talker[20:29], tone(0.36)), []
     for dtype, threads in ((torch.float32, 0), (torch.float16, 2)):
         monkeypatch.setattr(wav2lip, "fastest_type", lambda _, dtype=dtype: dtype)
-        engine = wav2lip.Wav2LipEngine(Model(generator, "sha256:0"))
-        engine.batch_size, engine.painting_threads = 2, threads
+        engine = wav2lip.Wav2LipEngine(LoadedModel(generator, "sha256:0"))
+        engine.batch_size, engine.render_threads = 2, threads
         Dubber(lambda engine=engine: engine, face_models).dub(source, source, tmp_path / "out.mp4")
         dubs.append(read_frames(tmp_path / "out.mp4")[1])
     assert np.array_equal(*dubs)
@@ -112,7 +112,7 @@ def test_weights_that_have_diverged_are_refused(talker, face_models, tmp_path):
     generator = trained_like(architectures.small().generator)
     generator.head[0].norm.running_var[0] = torch.nan
     source = write_media(tmp_path / "in.mp4", talker[20:22], tone(0.08))
-    dubber = Dubber(lambda: wav2lip.Wav2LipEngine(Model(generator, "sha256:0")), face_models)
+    dubber = Dubber(lambda: wav2lip.Wav2LipEngine(LoadedModel(generator, "sha256:0")), face_models)
     with pytest.raises(LipsyncError, match="sha256:0 draws NaN"):
         dubber.dub(source, source, tmp_path / "out.mp4")
 
@@ -140,7 +140,7 @@ def test_the_authors_generator_sees_their_crop_in_their_colours_and_hears_from_t
     assert 40 <= first_row <= 56
     drawn, references = drawn[..., first_row:, :], references[..., first_row:, :]
     assert decibels(drawn[:, 2], references[:, 2]) > 28 and drawn[:, :2].max() < 0.01
-    with closing(Speech(Sound.open(speech))) as spoken:
+    with closing(SpeechTrack(AudioTrack.open(speech))) as spoken:
         mel = audio.mel_spectrogram(spoken[0 : len(spoken)])
     for frame in (1, 2, 3):
         assert abs(mels[frame].numpy() - mel[40 * frame :][:16].T).max() < 1e-3

@@ -4,15 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lipsync_models.crops import CropSpec
-from pipelines import affine
 from pipelines.faces.alignment import crop_transforms, landmarks_in_crops, smooth
 from pipelines.faces.landmarks import POINTS, RIGID_POINTS
-from pipelines.faces.tracking import Sightings
+from pipelines.faces.tracking import LandmarkSequence
+from pipelines.utils import affine
 from tests.support import head
 
 
 def transforms(frames):
-    return crop_transforms(Sightings(np.arange(len(frames)) / 25, np.stack(frames)), CropSpec())
+    return crop_transforms(LandmarkSequence(np.arange(len(frames)) / 25, np.stack(frames)), CropSpec())
 
 
 @given(st.lists(st.floats(0.005, 0.1), min_size=1, max_size=50), st.floats(-500, 500))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pipelines import storage
-from pipelines.dataset.curation import Curation
+from pipelines.dataset.curation.config import CurationConfig
 from pipelines.dataset.fingerprints import curation_fingerprint
 from pipelines.errors import LipsyncError
 from pipelines.faces import batching
@@ -52,7 +52,7 @@ def test_batches_grow_while_no_face_is_in_view_and_change_no_track(networks, tal
         detector = Counting(networks)
         moments = list(follow_faces(iter(pictures), networks, detector, size))
         assert detector.batches == batches
-        assert [moment.picture for moment in moments] == pictures
+        assert [moment.frame for moment in moments] == pictures
         np.testing.assert_equal([moment.faces for moment in moments], [moment.faces for moment in plain])
 
 
@@ -83,7 +83,7 @@ def test_a_missing_extra_or_an_unknown_name_is_one_line_that_says_what_to_do(mon
 def test_only_another_detector_changes_the_settings_that_earlier_releases_stored():
     stored = storage.fingerprint({"smallest_face": 64, "furthest_turn": 45.0, "unchecked": []})
     assert (
-        curation_fingerprint(Curation())
+        curation_fingerprint(CurationConfig())
         == stored
-        != curation_fingerprint(replace(Curation(), detector="retinaface"))
+        != curation_fingerprint(replace(CurationConfig(), detector="retinaface"))
     )

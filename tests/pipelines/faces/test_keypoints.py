@@ -7,9 +7,9 @@ from scipy.spatial.transform import Rotation
 from lipsync_models.crops import CropSpec
 from lipsync_models.mouth_basis import MouthBasis
 from lipsync_models.obamanet import ObamaNetConfig
-from pipelines.faces.face import Face
+from pipelines.faces.face import StabilisedFace
 from pipelines.faces.keypoints import Keypoints, opening, sketched
-from pipelines.faces.tracking import Sightings
+from pipelines.faces.tracking import LandmarkSequence
 from tests.support import head
 
 angles = st.tuples(*[st.floats(-0.6, 0.6)] * 3)
@@ -17,7 +17,7 @@ INNER_MIDDLES = {14: 13, 18: 14}  # keypoints, and the same in the mesh
 
 
 def keypoints_of(*heads):
-    return Keypoints(Face(Sightings(np.arange(len(heads)) * 10.0, np.stack(heads))))
+    return Keypoints(StabilisedFace(LandmarkSequence(np.arange(len(heads)) * 10.0, np.stack(heads))))
 
 
 @given(angles, st.floats(0.3, 8), st.floats(-500, 500))
@@ -42,7 +42,7 @@ def test_an_anchor_stays_put_while_the_mouth_opens():
 
 
 def test_five_components_hold_a_real_speakers_mouth(tracks_of, plain):
-    points = Keypoints(Face(tracks_of(plain)[0])).points
+    points = Keypoints(StabilisedFace(tracks_of(plain)[0])).points
     assert MouthBasis.fit(points, 5).shares.sum() > 0.95
 
 

@@ -3,10 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipelines.faces import looks
+from pipelines.faces import appearance
 from pipelines.faces.people import people_in
 from pipelines.faces.track_file import FaceTracks, landmarks_of, write_tracks
-from pipelines.faces.tracking import Moment, follow_faces
+from pipelines.faces.tracking import TrackedFrame, follow_faces
 from pipelines.media.video import Video
 from tests.support import head, picture, write_media
 
@@ -14,7 +14,7 @@ from tests.support import head, picture, write_media
 @pytest.fixture
 def people(networks, tmp_path):
     def people(frames):
-        pictures = Video.open(write_media(tmp_path / "v.mp4", frames)).pictures()
+        pictures = Video.open(write_media(tmp_path / "v.mp4", frames)).frames()
         write_tracks(tmp_path / "tracks.npz", follow_faces(pictures, networks), None)
         return people_in(FaceTracks.open(tmp_path / "tracks.npz"))
 
@@ -39,8 +39,8 @@ def test_a_dissolve_brings_another_person_and_a_change_of_light_does_not(people,
 
 
 def test_other_features_in_much_the_same_colours_are_another_face():
-    first, second = np.random.default_rng(0).integers(90, 175, (2, 1, looks.POINTS, 1)).repeat(3, axis=3)
-    (change,) = looks.changes(np.vstack([first] * 60 + [second] * 60), np.arange(120) / 25)
+    first, second = np.random.default_rng(0).integers(90, 175, (2, 1, appearance.POINTS, 1)).repeat(3, axis=3)
+    (change,) = appearance.changes(np.vstack([first] * 60 + [second] * 60), np.arange(120) / 25)
     assert change == (pytest.approx(60, abs=3), True)
 
 
@@ -76,7 +76,9 @@ def test_tracks_of_any_length_come_back_whole_and_tell_a_profile(frames, tmp_pat
     turns = [[[np.cos(yaw), 0, np.sin(yaw)], [0, 1, 0], [-np.sin(yaw), 0, np.cos(yaw)]] for yaw in yaws]
     landmarks = (head() @ np.array(turns) + (3000, 0, 0)).astype(np.float32)
     black = np.zeros((2, 2), np.uint8)
-    moments = (Moment(picture(black, i / 25), i == 0, {0: points}) for i, points in enumerate(landmarks))
+    moments = (
+        TrackedFrame(picture(black, i / 25), i == 0, {0: points}) for i, points in enumerate(landmarks)
+    )
     write_tracks(tmp_path / "tracks.npz", moments, None)
     tracks = FaceTracks.open(tmp_path / "tracks.npz")
     assert np.abs(landmarks_of(np.concatenate(list(tracks.pieces()))) - landmarks).max() < 0.05

@@ -15,10 +15,9 @@ import pytest
 import torch
 
 from lipsync_models.crops import CropSpec
-from pipelines import affine
-from pipelines.dataset import parts
-from pipelines.dataset.curation import Curation
-from pipelines.dataset.sharding import Request, Sharding
+from pipelines.dataset.build import parts
+from pipelines.dataset.build.sharding import ShardingConfig, ShardingRun
+from pipelines.dataset.curation.config import CurationConfig
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
 from pipelines.faces import retinaface_file
@@ -27,6 +26,7 @@ from pipelines.faces.networks import Region
 from pipelines.faces.retinaface_file import OWN, RELEASE
 from pipelines.faces.tracking import follow_faces
 from pipelines.media.video import Video
+from pipelines.utils import affine
 from tests.support import BIN, dub_arguments, free_port, picture, run, server, tone, write_media
 
 pytestmark = [
@@ -162,7 +162,7 @@ def test_a_box_becomes_the_region_in_which_the_mesh_finds_the_face(
     frame = cv2.warpAffine(talker[0], to_frame, size)
     stored = cv2.resize(frame, (int(size[0] / aspect), size[1]))
     video = write_media(tmp_path / "v.mp4", [stored], sample_aspect_ratio=Fraction(aspect))
-    (shown,) = Video.open(video).pictures()
+    (shown,) = Video.open(video).frames()
     landmarks = only_face(follow_faces([shown], networks))
     view = cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     in_view = affine.apply(affine.resizing(scale, scale), landmarks[:, :2]) + 0.5
@@ -238,7 +238,7 @@ def test_a_folder_without_the_right_weights_is_refused_and_no_code_in_them_runs(
 @pytest.fixture(scope="module")
 def models(predictor, networks, footage, talker, tmp_path_factory):
     """A folder of all the models, with a RetinaFace that finds the `talker` and no one else."""
-    landmarks = only_face(follow_faces(Video.open(footage / "grid/s1/swio1s.mp4").pictures(), networks))
+    landmarks = only_face(follow_faces(Video.open(footage / "grid/s1/swio1s.mp4").frames(), networks))
     folder = tmp_path_factory.mktemp("models")
     run(BIN / "lipsync", "face-models", folder)
     return saved(fitted(predictor.model, talker[0], landmarks[:, :2] + 0.5), folder)
@@ -257,7 +257,10 @@ def test_shard_uses_and_remembers_the_detector(models, footage, other_talker, tm
     assert sum(each.frames for each in dataset.shards) == 75
     assert [(each.source, each.reason) for each in dataset.rejects()] == [("other.mp4", "no face found")]
     for name, redone in (("retinaface", 0), ("mediapipe", 2)):
-        assert len(Sharding(Request(str(videos), str(data), curation={"detector": name})).todo) == redone
+        assert (
+            len(ShardingRun(ShardingConfig(str(videos), str(data), curation={"detector": name})).todo)
+            == redone
+        )
 
 
 def test_a_full_gpu_is_not_blamed_on_the_video(models, footage, tmp_path, monkeypatch):
@@ -265,7 +268,7 @@ def test_a_full_gpu_is_not_blamed_on_the_video(models, footage, tmp_path, monkey
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     examiner = pickle.loads(
-        parts.pickled_examiner(CropSpec(), Curation(detector="retinaface"), str(models))
+        parts.pickled_examiner(CropSpec(), CurationConfig(detector="retinaface"), str(models))
     )()
     monkeypatch.setattr("pipelines.faces.retinaface.find_faces", overflow)
     outcome = examiner.examine(footage / "grid/s1/swio1s.mp4", tmp_path / "rows")

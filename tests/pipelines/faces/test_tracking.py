@@ -11,9 +11,7 @@ from tests.support import write_media
 
 @pytest.fixture
 def track(tmp_path, networks):
-    return lambda frames: track_faces(
-        Video.open(write_media(tmp_path / "v.mp4", frames)).pictures(), networks
-    )
+    return lambda frames: track_faces(Video.open(write_media(tmp_path / "v.mp4", frames)).frames(), networks)
 
 
 def test_tracks_end_at_a_cut_even_with_a_face_in_the_same_place(track, talker, other_talker):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
-from pipelines import affine
 from pipelines.errors import UnusableFile
+from pipelines.media.audio import AudioTrack
 from pipelines.media.crop_clips import decode_crops, encode_crops
-from pipelines.media.sound import Sound
 from pipelines.media.video import Video
+from pipelines.utils import affine
 from tests.support import psnr, tone, write_media
 
 QUARTERS = np.array([[(200, 40, 40), (40, 180, 60)], [(50, 60, 210), (220, 200, 170)]], np.uint8)
@@ -31,7 +31,7 @@ CARD = QUARTERS.repeat(32, axis=0).repeat(32, axis=1)
     ],
 )
 def test_a_picture_looks_as_a_player_shows_it(tmp_path, stored, tags):
-    picture = next(Video.open(write_media(tmp_path / "card.mp4", [stored] * 2, **tags)).pictures())
+    picture = next(Video.open(write_media(tmp_path / "card.mp4", [stored] * 2, **tags)).frames())
     assert (picture.width, picture.height) == (64, 64)
     seen = picture.sample(affine.translation(0, 0), 64)[16::32, 16::32]
     assert np.abs(seen.astype(int) - QUARTERS).max() <= 3
@@ -43,7 +43,7 @@ def test_sound_is_placed_by_its_timestamps(tmp_path, video_start, sound_start):
     click[0, 8_000] = 0.9
     times = [video_start + i / 25 for i in range(25)]
     path = write_media(tmp_path / "late.mkv", [CARD] * 25, click, times=times, sound_start=sound_start)
-    heard = Sound.open(path, Video.open(path).start).mono(16_000).argmax() / 16_000
+    heard = AudioTrack.open(path, Video.open(path).start).mono(16_000).argmax() / 16_000
     assert heard == pytest.approx(0.5 + sound_start - video_start, abs=0.002)
 
 
@@ -53,7 +53,7 @@ def test_a_photograph_is_turned_as_its_exif_says(tmp_path, orientation):
     exif[ExifTags.Base.Orientation] = orientation
     Image.fromarray(CARD).save(tmp_path / "photo.jpg", exif=exif, quality=95)
     shown = np.array(ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg")))
-    seen = next(Video.open(tmp_path / "photo.jpg").pictures()).sample(affine.translation(0, 0), 64)
+    seen = next(Video.open(tmp_path / "photo.jpg").frames()).sample(affine.translation(0, 0), 64)
     assert np.abs(seen.astype(int) - shown)[16::32, 16::32].max() <= 3
 
 
@@ -63,14 +63,14 @@ def test_a_photograph_is_seen_through_its_colour_profile(tmp_path, name):
     swapped = srgb.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
     profile = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
     Image.fromarray(CARD[..., ::-1]).save(tmp_path / name, icc_profile=profile, quality=95)
-    seen = next(Video.open(tmp_path / name).pictures()).sample(affine.translation(0, 0), 64)
+    seen = next(Video.open(tmp_path / name).frames()).sample(affine.translation(0, 0), 64)
     assert np.abs(seen[16::32, 16::32].astype(int) - QUARTERS).max() <= 4
 
 
 def test_reordered_frames_in_an_avi_keep_their_times(tmp_path):
     frames = [np.roll(CARD, i, axis=1) for i in range(30)]
     video = Video.open(write_media(tmp_path / "v.avi", frames, options={"preset": "veryfast"}))
-    assert [picture.time for picture in video.pictures()] == [Fraction(i, 25) for i in range(30)]
+    assert [picture.time for picture in video.frames()] == [Fraction(i, 25) for i in range(30)]
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".flv"])
@@ -79,16 +79,16 @@ def test_a_cut_off_video_says_where_it_breaks(tmp_path, suffix):
     path = write_media(tmp_path / f"cut-off{suffix}", noise)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(UnusableFile, match=rf"cut-off{suffix}: video is damaged .* at [12]\.\d\d s"):
-        list(Video.open(path).pictures())
+        list(Video.open(path).frames())
 
 
 def test_sound_that_outlasts_the_pictures_is_no_sign_of_damage(tmp_path):
-    assert len(list(Video.open(write_media(tmp_path / "v.mkv", [CARD] * 5, tone(4))).pictures())) == 5
+    assert len(list(Video.open(write_media(tmp_path / "v.mkv", [CARD] * 5, tone(4))).frames())) == 5
 
 
 def test_missing_streams_are_named(tmp_path):
     with pytest.raises(UnusableFile, match="has no sound"):
-        Sound.open(write_media(tmp_path / "mute.mp4", [CARD]))
+        AudioTrack.open(write_media(tmp_path / "mute.mp4", [CARD]))
     with pytest.raises(UnusableFile, match="has no video"):
         Video.open(write_media(tmp_path / "tone.wav", sound=tone(1)))
 
@@ -103,10 +103,10 @@ def test_tracks_joined_end_to_end_are_heard_whole_even_if_their_form_differs(tmp
     first = write_media(tmp_path / f"first{suffix}", sound=tone(2, 32_000), rate=32_000)
     second = write_media(tmp_path / f"second{suffix}", sound=tone(2, 48_000, channels=2), rate=48_000)
     first.write_bytes(first.read_bytes() + second.read_bytes())
-    loud = np.abs(Sound.open(first).mono(16_000)) > 0.1
+    loud = np.abs(AudioTrack.open(first).mono(16_000)) > 0.1
     assert loud.sum() == pytest.approx((np.abs(tone(4)) > 0.1).sum(), rel=0.06)
 
 
 def test_dialogue_in_the_centre_of_surround_keeps_about_its_level(tmp_path):
     surround = tone(1, channels=6) * np.eye(6)[:, [2]]
-    assert Sound.open(write_media(tmp_path / "film.wav", sound=surround)).mono(16_000).max() > 0.2
+    assert AudioTrack.open(write_media(tmp_path / "film.wav", sound=surround)).mono(16_000).max() > 0.2

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines import affine
+from pipelines.utils import affine
 from tests.support import picture, psnr
 
 views = st.builds(

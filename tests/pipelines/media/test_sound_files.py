@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pipelines.errors import UnusableFile
-from pipelines.media.sound import Sound
+from pipelines.media.audio import AudioTrack
 from tests.support import write_media
 
 NOISE = np.random.default_rng(0).uniform(-0.3, 0.3, (1, 48_000))
@@ -22,10 +22,10 @@ def wav(path, samples):
 @pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.mp3", "a.flac", "a.w64", "a.au", "a.opus"])
 def test_a_file_that_is_cut_off_is_refused_where_it_breaks(name, tmp_path):
     path = write_media(tmp_path / name, sound=NOISE)
-    assert Sound.open(path).measured_seconds() == pytest.approx(3, abs=0.1)
+    assert AudioTrack.open(path).measured_seconds() == pytest.approx(3, abs=0.1)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
     with pytest.raises(UnusableFile, match=rf"{name}: sound is .*breaks at [12]\.\d\d s"):
-        Sound.open(path).measured_seconds()
+        AudioTrack.open(path).measured_seconds()
 
 
 @pytest.mark.parametrize("stated", [0, 16_000, 0x7FFF_F000, 0x7FFF_FFFF, 0x8000_0000, 0xFFFF_FFFF])
@@ -34,14 +34,14 @@ def test_a_wav_whose_header_states_no_true_length_is_read_whole(stated, tmp_path
     struct.pack_into("<I", content, 4, min(stated + 36, 0xFFFF_FFFF))
     struct.pack_into("<I", content, 40, stated)
     path.write_bytes(content)
-    assert Sound.open(path).mono(16_000) == pytest.approx(NOISE[0], abs=1e-4)
+    assert AudioTrack.open(path).mono(16_000) == pytest.approx(NOISE[0], abs=1e-4)
 
 
 @pytest.mark.parametrize("edges", [[16_000, 32_000], [801, 1600, 47_000]])
 def test_wavs_that_were_joined_with_cat_are_read_as_one(edges, tmp_path):
     path = tmp_path / "joined.wav"
     path.write_bytes(b"".join([wav(path, part) for part in np.split(NOISE[0], edges)]))
-    assert Sound.open(path).mono(16_000) == pytest.approx(NOISE[0], abs=1e-4)
+    assert AudioTrack.open(path).mono(16_000) == pytest.approx(NOISE[0], abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_wavs_that_were_joined_with_cat_are_read_as_one(edges, tmp_path):
 def test_tags_and_padding_after_the_samples_are_not_sound(tail, tmp_path):
     path = tmp_path / "a.wav"
     path.write_bytes(wav(path, NOISE) + tail)
-    assert Sound.open(path).measured_seconds() == 3
+    assert AudioTrack.open(path).measured_seconds() == 3
 
 
 def copied(source, path, seconds=3, **options):
@@ -65,7 +65,7 @@ def copied(source, path, seconds=3, **options):
 
 def test_a_flac_that_was_trimmed_by_stream_copy_is_whole(tmp_path):
     trimmed = copied(write_media(tmp_path / "a.flac", sound=NOISE), tmp_path / "b.flac", seconds=1)
-    assert Sound.open(trimmed).measured_seconds() == pytest.approx(1, abs=0.3)
+    assert AudioTrack.open(trimmed).measured_seconds() == pytest.approx(1, abs=0.3)
 
 
 @pytest.mark.parametrize(
@@ -74,10 +74,10 @@ def test_a_flac_that_was_trimmed_by_stream_copy_is_whole(tmp_path):
 )
 def test_rf64_and_fragmented_mp4_are_checked_too(suffix, options, tmp_path):
     path = copied(write_media(tmp_path / f"a{suffix}", sound=NOISE), tmp_path / f"b{suffix}", **options)
-    assert Sound.open(path).measured_seconds() == pytest.approx(3, abs=0.2)
+    assert AudioTrack.open(path).measured_seconds() == pytest.approx(3, abs=0.2)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
     with pytest.raises(UnusableFile, match="sound is cut off"):
-        Sound.open(path)
+        AudioTrack.open(path)
 
 
 @pytest.mark.parametrize("name", ["a.aiff", "a.m4a"])
@@ -85,4 +85,4 @@ def test_joined_files_that_cannot_be_read_as_one_are_refused(name, tmp_path):
     path = write_media(tmp_path / name, sound=NOISE)
     path.write_bytes(path.read_bytes() * 2)
     with pytest.raises(UnusableFile, match="is several files joined together"):
-        Sound.open(path)
+        AudioTrack.open(path)

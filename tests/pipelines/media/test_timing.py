@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.media.timing import at_rate, bounce
+from pipelines.media.timing import at_frame_rate, bounce
 from tests.support import picture
 
 
@@ -16,7 +16,7 @@ def test_each_tick_shows_the_nearest_frame_and_the_length_is_kept(milliseconds):
     source = [
         picture(np.full((2, 2), i, np.uint8), times[i], duration) for i, duration in enumerate(durations)
     ]
-    resampled = list(at_rate(source, 25))
+    resampled = list(at_frame_rate(source, 25))
     assert [p.time for p in resampled] == [Fraction(i, 25) for i in range(len(resampled))]
     assert abs(Fraction(len(resampled), 25) - times[-1]) < Fraction(1, 25)
     for tick in resampled:

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from pipelines.errors import UnusableFile
+from pipelines.media.audio import AudioTrack
 from pipelines.media.encodings import Encoding
-from pipelines.media.sound import Sound
 from pipelines.media.subtitles import refuse_unkeepable_subtitles
 from pipelines.media.video import Video
-from pipelines.media.writer import Contents, refuse_unkeepable_sound, writing
+from pipelines.media.writer import Contents, refuse_unkeepable_sound, video_writer
 from tests.support import psnr, read_frames, read_sound, tone, with_subtitles, write_media
 
 GRAIN = np.random.default_rng(0).normal(128, 8, (50, 96, 128, 1)).astype(np.uint8).repeat(3, axis=3)
@@ -21,10 +21,10 @@ SRT = "1\n00:00:00,500 --> 00:00:00,900\nGrüße\n\n2\n00:00:01,200 --> 00:00:01
 def rewrite(tmp_path):
     def rewrite(source, name="out.mp4", sound=None, codec=None, quality=None):
         video, out = Video.open(source), tmp_path / name
-        sounds = [Sound.open(sound)] if sound else []
+        sounds = [AudioTrack.open(sound)] if sound else []
         encoding = Encoding.choose(name, video.layout, codec, quality)
-        with writing(out, encoding, Contents(video, sounds, video.seconds, "")) as add:
-            for picture in video.pictures():
+        with video_writer(out, encoding, Contents(video, sounds, video.seconds, "")) as add:
+            for picture in video.frames():
                 add(picture)
         return out
 
@@ -114,7 +114,7 @@ def test_sound_keeps_its_rate_channels_level_and_time(rate, channels, name, rewr
     assert power @ np.arange(len(power)) / power.sum() / rate == pytest.approx(0.5, abs=0.002)
     if channels > 8:
         with pytest.raises(UnusableFile, match="more channels than an MP4"):
-            refuse_unkeepable_sound(Sound.open(sound), "mp4")
+            refuse_unkeepable_sound(AudioTrack.open(sound), "mp4")
 
 
 def test_a_flash_and_a_beep_still_meet_after_ten_minutes_at_29_97(rewrite, tmp_path):
@@ -134,7 +134,7 @@ def test_interlaced_video_of_486_rows_stays_so_and_keeps_its_colour_to_the_last_
     source = write_media(tmp_path / "v.avi", frames, codec="mpeg2video", options={"flags": "+ildct"})
     before, after = Video.open(source), Video.open(rewrite(source, "out.mov", codec=codec))
     assert (after.layout.stored_size, bool(after.layout.first_field)) == ((64, 486), True)
-    for old, new in zip(next(before.pictures()).planes, next(after.pictures()).planes, strict=True):
+    for old, new in zip(next(before.frames()).planes, next(after.frames()).planes, strict=True):
         assert abs(new / 2 ** (after.layout.colour.bits - 8) - old.mean()).max() < 3
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pipelines.errors import LipsyncError
-from pipelines.speech.encoder_file import load_speech_encoder, save_speech_encoder
+from pipelines.speech.encoder_weights import load_speech_encoder, save_speech_encoder
 
 
 def test_a_saved_encoder_is_the_same_and_a_changed_one_is_refused(listener, tmp_path):

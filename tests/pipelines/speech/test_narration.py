@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.media.cues import Line
+from pipelines.media.cues import SubtitleLine
 from pipelines.speech.narration import FASTEST_PACE, narrate
 from tests.hum import SECONDS_A_CHARACTER, Hum
 
@@ -30,7 +30,9 @@ def speak(tmp_path_factory):
 @given(st.lists(st.tuples(st.floats(0, 3), st.floats(0, 3), st.integers(1, 60)), min_size=1, max_size=6))
 def test_each_line_is_heard_whole_and_at_its_time_or_else_says_so(speak, cues):
     starts = accumulate(gap for gap, _, _ in cues)
-    lines = [Line(at, at + lasts, "a" * size) for at, (_, lasts, size) in zip(starts, cues, strict=True)]
+    lines = [
+        SubtitleLine(at, at + lasts, "a" * size) for at, (_, lasts, size) in zip(starts, cues, strict=True)
+    ]
     spoken, sounding = speak(*lines)
     edges = np.flatnonzero(np.diff(sounding, prepend=False, append=False)).reshape(-1, 2) / RATE
     free = 0
@@ -43,7 +45,7 @@ def test_each_line_is_heard_whole_and_at_its_time_or_else_says_so(speak, cues):
 
 def test_a_line_is_hurried_only_if_it_must_be_and_the_next_catches_up(speak):
     easy, tight, over, held_up = speak(
-        *(Line(*times, "a" * 40) for times in ((0, 3), (3, 4.9), (5, 6), (6, 9)))
+        *(SubtitleLine(*times, "a" * 40) for times in ((0, 3), (3, 4.9), (5, 6), (6, 9)))
     )[0]
     assert (easy.end, easy.misfit) == (pytest.approx(2.08, abs=0.01), None)
     assert (4.6 < tight.end <= 4.9, tight.misfit) == (True, None)
@@ -52,7 +54,7 @@ def test_a_line_is_hurried_only_if_it_must_be_and_the_next_catches_up(speak):
 
 def test_an_hour_goes_to_its_file_as_it_is_made(tmp_path):
     tracemalloc.start()
-    lines = [Line(0, 1, "Hi"), Line(3000, math.inf, "no stop " * 1500)]
+    lines = [SubtitleLine(0, 1, "Hi"), SubtitleLine(3000, math.inf, "no stop " * 1500)]
     spoken = narrate(lines, Hum(), tmp_path / "hour.wav", lambda: None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

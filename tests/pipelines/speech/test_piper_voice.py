@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pipelines.api import LipsyncError, load_voice
-from pipelines.speech import espeak, piper_voice, voices
+from pipelines.speech.tts import espeak, piper_voice, visemes
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def test_a_sentence_sounds_the_same_each_time_and_the_voice_can_travel(piper):
     assert (usual.dtype, 0.5 < abs(usual).max() <= 1) == (np.float32, True)
     assert np.array_equal(usual, piper.say("Many more words"))
     assert 1.15 < len(usual) / len(fast) < 1.45
-    local = load_voice(piper_voice.fetch_files(voices.WOMAN))
+    local = load_voice(piper_voice.fetch_files(visemes.WOMAN))
     assert pickle.loads(pickle.dumps(piper)).name == local.name == piper.name
 
 

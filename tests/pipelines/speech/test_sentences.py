@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.speech.sentences import LONGEST, sentences
+from pipelines.speech.text.sentences import LONGEST, sentences
 
 
 @pytest.mark.parametrize(

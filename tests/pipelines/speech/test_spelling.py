@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipelines.errors import LipsyncError
-from pipelines.speech.spelling import spelled
+from pipelines.speech.text.spelling import spell_out
 
 
 @pytest.mark.parametrize(
@@ -46,27 +46,27 @@ from pipelines.speech.spelling import spelled
     ],
 )
 def test_numbers_and_symbols_become_words(text, words):
-    assert spelled(text, "en") == words
+    assert spell_out(text, "en") == words
 
 
 def test_other_languages_have_their_own_numbers_and_guess_at_none():
-    assert spelled("Die 21 Bären", "de") == "die einundzwanzig bären"
+    assert spell_out("Die 21 Bären", "de") == "die einundzwanzig bären"
     with pytest.raises(LipsyncError, match=r"cannot speak '3\.500'; write it in words"):
-        spelled("3.500 Bären", "de")
+        spell_out("3.500 Bären", "de")
     with pytest.raises(LipsyncError, match="percent sign"):
-        spelled("5 %", "de")
+        spell_out("5 %", "de")
 
 
 def test_what_has_no_words_is_refused_by_name():
     with pytest.raises(LipsyncError, match=r"'²' \(superscript two\), '🙂' \(slightly smiling face\)"):
-        spelled("x² 🙂", "en")
+        spell_out("x² 🙂", "en")
 
 
 @given(st.text("abé 019.,:-$%'\"!?*"))
 def test_no_letter_is_lost_and_spelling_twice_changes_nothing(text):
     with suppress(LipsyncError):
-        words = spelled(text, "en")
+        words = spell_out(text, "en")
         assert "*" not in text
         assert not re.search(r"[\d$%]", words)
         assert words.count("é") == text.count("é")
-        assert spelled(words, "en") == words
+        assert spell_out(words, "en") == words

@@ -3,13 +3,15 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from pipelines.media.sound import Sound
-from pipelines.speech.spoken import Speech
+from pipelines.media.audio import AudioTrack
+from pipelines.speech.track import SpeechTrack
 from tests.support import music, write_media
 
 
 def speech_of(samples, folder, **options):
-    return closing(Speech(Sound.open(write_media(folder / "track.wav", sound=samples[None])), **options))
+    return closing(
+        SpeechTrack(AudioTrack.open(write_media(folder / "track.wav", sound=samples[None])), **options)
+    )
 
 
 def test_music_between_sentences_is_silenced_unless_the_track_is_only_speech(sentence, tmp_path):
@@ -30,6 +32,6 @@ def test_engines_hear_one_level(sentence, tmp_path):
 def test_a_long_track_is_heard_in_blocks_as_it_is_whole(sentence, listener, tmp_path):
     track = np.concatenate([sentence, np.zeros(98 * 16_000), sentence])  # the second lies across a seam
     with speech_of(track, tmp_path, only_speech=True) as speech:
-        whole, blocks = listener(speech[0 : len(speech)]), listener.in_blocks(speech)
+        whole, blocks = listener(speech[0 : len(speech)]), listener.predict_movements(speech)
     assert np.abs(blocks[: len(whole)] - whole).max() < 0.005
     assert whole[5100:5140, 0].max() > 0.05

@@ -10,10 +10,10 @@ from lipsync_models import audio, weights
 from lipsync_models.reader import FRAME_RATE, Reader, ReaderConfig
 from pipelines.api import load_voice
 from pipelines.errors import LipsyncError
-from pipelines.media.sound import Sound
-from pipelines.speech import vocoder
-from pipelines.speech.trained_voice import TrainedVoice
-from pipelines.training.voice_task import spoken_frames
+from pipelines.media.audio import AudioTrack
+from pipelines.speech.tts import vocoder
+from pipelines.speech.tts.trained_voice import TrainedVoice
+from pipelines.training.models.voice import spoken_frames
 from tests.support import tone, write_media
 
 
@@ -89,10 +89,10 @@ def test_a_line_is_learnt_alike_at_any_level_and_amid_any_silence(sentence):
 def test_a_registered_voice_speaks_by_its_alias_and_as_an_mlflow_model(tmp_path):
     import mlflow
 
-    from pipelines import experiments, registry
+    from pipelines.model_store import registry, runs
 
     (tmp_path / "voice.safetensors").write_bytes(weights.serialise(VOICE.reader))
-    with experiments.tracked_run("tests", "voice", {}) as run:
+    with runs.tracked_run("tests", "voice", {}) as run:
         pass
     registry.register(
         str(tmp_path / "voice.safetensors"), "voice", run.id, registry.Registration("v", "best")
@@ -100,13 +100,13 @@ def test_a_registered_voice_speaks_by_its_alias_and_as_an_mlflow_model(tmp_path)
     voice = load_voice("models:/v@best")
     assert voice.name.startswith("char2wav models:/v/1 sha256:")
     np.testing.assert_allclose(voice.say("ab"), VOICE.say("ab"), atol=1e-4)
-    with experiments.using_store():
+    with runs.mlflow_client():
         model = mlflow.pyfunc.load_model("models:/v@best")
     (seconds,) = model.predict({"text": ["Abba. Ba!"], "outfile": [str(tmp_path / "said.wav")]}).seconds
-    assert 0.5 < seconds < Sound.open(tmp_path / "said.wav").measured_seconds() < seconds + 0.3
+    assert 0.5 < seconds < AudioTrack.open(tmp_path / "said.wav").measured_seconds() < seconds + 0.3
     model.predict({"text": ["Ab."], "outfile": [str(tmp_path / "said.wav")]})
     master = write_media(tmp_path / "master.wav", sound=tone(3))
     with pytest.raises(Exception, match=r"master.wav: was not written by lipsync"):
         model.predict({"text": ["Ab."], "outfile": [str(master)]})
     model.predict({"text": ["Ab."], "outfile": [str(master)]}, {"overwrite": True})
-    assert Sound.open(master).measured_seconds() < 3
+    assert AudioTrack.open(master).measured_seconds() < 3

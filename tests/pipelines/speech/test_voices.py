@@ -5,7 +5,7 @@ import pytest
 
 from lipsync_models.visemes import OF_SYMBOL, REST, SHUT
 from pipelines.errors import LipsyncError
-from pipelines.speech.voices import WOMAN, LabellingVoice, viseme_labels
+from pipelines.speech.tts.visemes import WOMAN, VisemeVoice, viseme_labels
 from tests.support import tone
 
 
@@ -23,4 +23,4 @@ def test_a_sound_ends_at_its_token_and_a_pause_is_rest_until_the_lips_close():
 def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "piper", None)
     with pytest.raises(LipsyncError, match=r"pip install '.\[speech\]'"):
-        LabellingVoice(WOMAN)
+        VisemeVoice(WOMAN)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lipsync_models import audio
-from pipelines.training.augmentation import Augmentation
+from pipelines.training.models.augmentation import Augmentation
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 
@@ -16,15 +16,13 @@ def test_all_frames_are_mirrored_and_moved_alike(rng, top):
     expected = np.roll(crops[frames, :, :: -1 if variation.mirrored else 1], (-down, across), axis=(2, 3))
     assert max(abs(across), abs(down)) <= 4
     assert np.array_equal(
-        variation.pictures(crops, frames, top)[:, :, 4:-4, 4:-4], expected[:, :, top + 4 : -4, 4:-4]
+        variation.frames(crops, frames, top)[:, :, 4:-4, 4:-4], expected[:, :, top + 4 : -4, 4:-4]
     )
 
 
 def test_colours_vary_but_stay_those_of_skin():
     rng, skin = np.random.default_rng(0), np.full((2, 96, 96, 3), (190, 140, 115), np.uint8)
-    varied = np.array(
-        [Augmentation().draw(rng).pictures(skin, np.arange(2))[:, 0, 0] for _ in range(200)], int
-    )
+    varied = np.array([Augmentation().draw(rng).frames(skin, np.arange(2))[:, 0, 0] for _ in range(200)], int)
     assert np.array_equal(varied[:, 0], varied[:, 1])
     assert varied[:, 0].std(axis=0).min() > 8
     assert (np.diff(varied, axis=2) < 0).all()

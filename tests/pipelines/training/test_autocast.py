@@ -9,7 +9,7 @@ from lipsync_models import losses
 from lipsync_models.crops import CropSpec
 from lipsync_models.expert import every_pair
 from pipelines.training import presets
-from pipelines.training.batchnorm import share_batch_norms
+from pipelines.training.distributed.batchnorm import share_batch_norms
 
 CPU = torch.device("cpu")
 

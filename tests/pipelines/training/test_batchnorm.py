@@ -3,7 +3,7 @@ import copy
 import torch
 from torch import nn
 
-from pipelines.training.batchnorm import share_batch_norms
+from pipelines.training.distributed.batchnorm import share_batch_norms
 
 
 def test_it_computes_what_torchs_batchnorm_does(one_worker):

@@ -1,29 +1,29 @@
 import pytest
 
 from pipelines.errors import InternalError, LipsyncError
-from pipelines.training.crew import Crew
-from pipelines.training.launch import _explained
-from pipelines.workers import WorkerLost
+from pipelines.runtime.pool import WorkerLost
+from pipelines.training.distributed.launch import _explained
+from pipelines.training.distributed.worker_layout import WorkerLayout
 
 GPU_NODE, HEAD = (32, 4), (4, 0)
 
 
 def test_by_default_each_gpu_that_can_share_the_batch_gets_a_worker_and_cores_to_load_with():
-    assert Crew.first([HEAD, GPU_NODE, GPU_NODE], None, 80) == Crew(8, 8, True)
-    assert Crew.first([HEAD, (12, 6)], None, 64, passes=2) == Crew(4, 3, True, 2)
-    assert Crew.first([(2, 0), (6, 0)], None, 64) == Crew(1, 6, False)
+    assert WorkerLayout.first([HEAD, GPU_NODE, GPU_NODE], None, 80) == WorkerLayout(8, 8, True)
+    assert WorkerLayout.first([HEAD, (12, 6)], None, 64, passes=2) == WorkerLayout(4, 3, True, 2)
+    assert WorkerLayout.first([(2, 0), (6, 0)], None, 64) == WorkerLayout(1, 6, False)
     with pytest.raises(LipsyncError, match="8 workers need a GPU each, and the cluster has 4"):
-        Crew.first([GPU_NODE], 8, 64)
+        WorkerLayout.first([GPU_NODE], 8, 64)
 
 
 def test_what_is_left_of_a_cluster_takes_the_same_steps_in_the_same_memory():
-    full = Crew(16, 8, True)
-    assert full.on([HEAD, *[GPU_NODE] * 3], 80) == Crew(10, 8, True, 2)
+    full = WorkerLayout(16, 8, True)
+    assert full.on([HEAD, *[GPU_NODE] * 3], 80) == WorkerLayout(10, 8, True, 2)
     assert full.on([HEAD, *[GPU_NODE] * 5], 80) == full
     assert full.on([HEAD], 80) is None
-    assert full.on([GPU_NODE] * 5, 80, most=9) == Crew(8, 8, True, 2)
-    assert Crew(24, 8, True).on([GPU_NODE] * 4, 48) == Crew(12, 8, True, 2)
-    assert Crew(4, 1, False).on([(3, 0)], 4) == Crew(2, 1, False)
+    assert full.on([GPU_NODE] * 5, 80, most=9) == WorkerLayout(8, 8, True, 2)
+    assert WorkerLayout(24, 8, True).on([GPU_NODE] * 4, 48) == WorkerLayout(12, 8, True, 2)
+    assert WorkerLayout(4, 1, False).on([(3, 0)], 4) == WorkerLayout(2, 1, False)
 
 
 def test_a_bug_in_a_worker_is_not_taken_for_its_loss():

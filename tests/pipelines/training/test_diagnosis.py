@@ -1,7 +1,7 @@
 import pytest
 
 from pipelines.training.diagnosis import Diagnosis
-from pipelines.training.report import Report
+from pipelines.training.report import StepReport
 
 TRAINING = {
     "samples_per_second": 32,
@@ -16,8 +16,10 @@ GENERATOR = {"val_sync": 0.4, "val_sync_of_real": 0.3, "val_sync_of_mismatched":
 
 def said(training, validation, steps=1000, **settings):
     diagnosis = Diagnosis(lambda: "Check the data.", 32, **settings)
-    reports = [Report(step, step / steps, training) for step in range(1, steps, 10)]
-    return [line for report in [*reports, Report(steps, 1.0, validation)] for line in diagnosis.see(report)]
+    reports = [StepReport(step, step / steps, training) for step in range(1, steps, 10)]
+    return [
+        line for report in [*reports, StepReport(steps, 1.0, validation)] for line in diagnosis.see(report)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +49,7 @@ def test_healthy_young_and_briefly_troubled_runs_are_left_in_peace():
 
 def test_a_finding_goes_when_its_cause_does():
     diagnosis = Diagnosis(str, 64)
-    assert not diagnosis.see(Report(1000, 0.5, EXPERT | {"val_accuracy": 0.7}))
-    assert diagnosis.see(Report(5000, 0.01, EXPERT | {"val_accuracy": 0.7}))
-    diagnosis.see(Report(10_000, 0.02, EXPERT))
+    assert not diagnosis.see(StepReport(1000, 0.5, EXPERT | {"val_accuracy": 0.7}))
+    assert diagnosis.see(StepReport(5000, 0.01, EXPERT | {"val_accuracy": 0.7}))
+    diagnosis.see(StepReport(10_000, 0.02, EXPERT))
     assert not diagnosis.findings

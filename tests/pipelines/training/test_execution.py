@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from pipelines.errors import LipsyncError
-from pipelines.training.execution import Execution
+from pipelines.training.distributed.execution import Execution
 
 HUGGING_FACE = {
     "fp16": {"enabled": "auto", "loss_scale": 0, "hysteresis": 2},

@@ -24,8 +24,8 @@ from lipsync_models.losses import GeneratorLoss
 from lipsync_models.speech_encoder import FEATURES, KNOWN_FEATURES
 from lipsync_models.steps import ExpertBatch, GeneratorBatch, expert_step, generator_step
 from pipelines.errors import LipsyncError
-from pipelines.training.batchnorm import mean_over_workers, share_batch_norms
-from pipelines.training.execution import ZERO_STAGES, Execution
+from pipelines.training.distributed.batchnorm import mean_over_workers, share_batch_norms
+from pipelines.training.distributed.execution import ZERO_STAGES, Execution
 from pipelines.training.task import Optimisation
 
 pytestmark = [pytest.mark.usefixtures("one_worker"), pytest.mark.filterwarnings("ignore::FutureWarning")]
@@ -136,7 +136,9 @@ def plainly(model, execution):
 
 
 def under_deepspeed(model, execution, after_first_step=None):
-    from pipelines.training.learner import DeepSpeedLearner  # DeepSpeed reads the environment when imported
+    from pipelines.training.distributed.learner import (
+        DeepSpeedLearner,
+    )  # DeepSpeed reads the environment when imported
 
     learners = []
     for index, network in enumerate(networks_of(model)):

@@ -10,7 +10,7 @@ from pipelines.dataset import migration
 from pipelines.dataset.clips import held_out_clips
 from pipelines.dataset.stream import ClipPool
 from pipelines.faces.mouths import OPENING, WIDTH
-from pipelines.training.lips_labels import LipsLabels, frame_weight, speech_movements
+from pipelines.training.models.lips.labels import LipsLabels, frame_weight, speech_movements
 
 TIMES = np.arange(150) / 25
 

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipelines.training import acoustics, lips_samples
-from pipelines.training.splicing import spliced
+from pipelines.training.models.lips import acoustics, samples
+from pipelines.training.models.lips.splicing import spliced
 from tests.support import tone
 
 
@@ -28,7 +28,7 @@ def test_spliced_speech_keeps_time_with_its_mouth_and_goes_on_talking(seed):
 @given(st.integers(0, 999))
 def test_a_window_keeps_time_at_any_speed_and_tempo(seed):
     rng = np.random.default_rng(seed)
-    window = lips_samples.filmed([take(rng)], rng)
+    window = samples.filmed([take(rng)], rng)
     loudness = (1e4 ** window.mel[8:18, ::2]).sum(dim=0).sqrt().numpy()
     fits = [np.corrcoef(np.roll(loudness, lag), window.movements[:, 0])[0, 1] for lag in range(-5, 6)]
     assert abs(np.argmax(fits) - 5) <= 1

@@ -14,19 +14,19 @@ from pipelines.dataset.clips import held_out_clips
 from pipelines.dataset.stream import ClipPool
 from pipelines.dubbing.engines import load_dubbing_model
 from pipelines.errors import LipsyncError
-from pipelines.references import BUILT_IN, load_model
+from pipelines.model_store.references import BUILT_IN, load_model
 from pipelines.training import presets
 from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.loop import train
 from pipelines.training.planning import make_plan
-from pipelines.training.request import Request
+from pipelines.training.request import TrainingConfig
 from tests.support import cartoon_dataset, untrained, write_media
 
 pytestmark = pytest.mark.usefixtures("one_worker")
 
 
 def reports(model, dataset, deadline=None, **settings):
-    plan, _ = make_plan(Request(model, dataset.location, "unused", **settings), deadline)
+    plan, _ = make_plan(TrainingConfig(model, dataset.location, "unused", **settings), deadline)
     initial, *later = train(plan, torch.device("cpu"))
     assert initial.step == 0 and initial.metrics == later[-1].saved.standing.initial.metrics != {}
     return later
@@ -156,7 +156,7 @@ def test_a_deadline_ends_the_run_with_the_schedule_completed(cartoons):
 
 
 def test_a_nan_loss_stops_at_once(cartoons):
-    plan, _ = make_plan(Request("expert", cartoons.location, "unused", steps=1000, batch_size=4), None)
+    plan, _ = make_plan(TrainingConfig("expert", cartoons.location, "unused", steps=1000, batch_size=4), None)
     poisoned = plan.make_task().networks["expert"].state_dict()
     poisoned["audio_encoder.0.conv.weight"].fill_(torch.nan)
     with pytest.raises(LipsyncError, match="stopped at step 1: its loss is nan"):
@@ -171,7 +171,9 @@ def test_the_large_presets_take_real_steps(tmp_path, preset, size, window):
     dataset = cartoon_dataset(tmp_path / "data", size, frames=15, shards=[("train", 1), ("val", 1)])
 
     def step(model, **settings):
-        plan, _ = make_plan(Request(model, dataset.location, "unused", preset, steps=2, **settings), None)
+        plan, _ = make_plan(
+            TrainingConfig(model, dataset.location, "unused", preset, steps=2, **settings), None
+        )
         torch.manual_seed(plan.seed)
         initial = plan.make_task().networks
         *_, losses, last = train(plan, torch.device("cpu"))

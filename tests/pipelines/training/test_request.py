@@ -10,7 +10,7 @@ from pipelines.errors import LipsyncError
 from pipelines.training.budget import Budget
 from pipelines.training.material import open_dataset, remarks_on
 from pipelines.training.planning import make_plan
-from pipelines.training.request import Request
+from pipelines.training.request import TrainingConfig
 from pipelines.training.run import train
 from pipelines.training.task import Optimisation
 from tests.support import cartoon_dataset, untrained
@@ -47,7 +47,7 @@ from tests.support import cartoon_dataset, untrained
 def test_a_bad_request_is_refused_before_ray_starts(cartoons, tmp_path, settings, message):
     with pytest.raises(LipsyncError, match=message):
         train(
-            Request(
+            TrainingConfig(
                 **{"model": "expert", "data": cartoons.location, "out": str(tmp_path / "run"), **settings}
             )
         )
@@ -57,27 +57,27 @@ def test_a_bad_request_is_refused_before_ray_starts(cartoons, tmp_path, settings
 def test_a_trained_model_is_never_overwritten(cartoons, tmp_path):
     untrained(tmp_path / "expert.safetensors", Expert)
     with pytest.raises(LipsyncError, match="already holds a trained model"):
-        train(Request("expert", cartoons.location, str(tmp_path)))
+        train(TrainingConfig("expert", cartoons.location, str(tmp_path)))
 
 
 def test_an_empty_split_is_named(tmp_path):
     dataset = cartoon_dataset(tmp_path, shards=[("train", 1)])
     with pytest.raises(LipsyncError, match="no clips in its val split"):
-        make_plan(Request("expert", dataset.location, "run"), None)
+        make_plan(TrainingConfig("expert", dataset.location, "run"), None)
 
 
 def test_models_that_do_not_fit_are_refused(tmp_path, cartoons):
     large = cartoon_dataset(tmp_path / "large", 192, shards=[("train", 1), ("val", 1)])
     expert, generator = str(untrained(tmp_path / "e", Expert)), str(untrained(tmp_path / "g"))
     with pytest.raises(LipsyncError, match=r"trained on 96 px .* holds 192 px"):
-        make_plan(Request("generator", large.location, "run", "hd", expert=expert), None)
+        make_plan(TrainingConfig("generator", large.location, "run", "hd", expert=expert), None)
     with pytest.raises(LipsyncError, match="it holds the generator; the expert is needed"):
-        make_plan(Request("generator", cartoons.location, "run", expert=generator), None)
+        make_plan(TrainingConfig("generator", cartoons.location, "run", expert=generator), None)
     untrained(tmp_path / "run" / "expert.safetensors", Expert)
     with pytest.raises(LipsyncError, match="it holds the expert; the voice is needed"):
-        make_plan(Request("voice", cartoons.location, "unused", init=[str(tmp_path / "run")]), None)
+        make_plan(TrainingConfig("voice", cartoons.location, "unused", init=[str(tmp_path / "run")]), None)
     with pytest.raises(LipsyncError, match=r"does not fit.* in face encoder, audio encoder"):
-        make_plan(Request("expert", cartoons.location, "run", "paper", init=[expert]), None)
+        make_plan(TrainingConfig("expert", cartoons.location, "run", "paper", init=[expert]), None)
 
 
 @given(st.floats(60, 1e5), st.floats(0.01, 0.5), st.floats(0, 20))
@@ -100,7 +100,7 @@ def test_a_slow_start_still_leaves_time_to_train():
 
 
 def test_a_voice_says_what_it_learns_from_and_that_it_has_few_words(cartoons):
-    first, second = remarks_on(open_dataset(Request("voice", cartoons.location, "run")))
+    first, second = remarks_on(open_dataset(TrainingConfig("voice", cartoons.location, "run")))
     assert first == "Learning from 0.1 minutes of cartoon; the dataset has 0.2 in all"
     assert "only 8 different words" in second
 
@@ -108,7 +108,7 @@ def test_a_voice_says_what_it_learns_from_and_that_it_has_few_words(cartoons):
 def test_the_authors_networks_start_a_run_on_box_crops_and_on_no_others(authors_files, cartoons, tmp_path):
     boxes = cartoon_dataset(tmp_path, shards=[("train", 1), ("val", 1)], geometry=BOX).location
     generator, discriminator = (str(authors_files(kind)) for kind in ("generator", "discriminator"))
-    request = Request("generator", boxes, "run", init=[discriminator, generator], no_expert=True)
+    request = TrainingConfig("generator", boxes, "run", init=[discriminator, generator], no_expert=True)
     plan, parameters = make_plan(request, None)
     assert plan.start.weights.keys() == {"generator", "discriminator"}
     # As theirs was trained, and not as it is run.

@@ -8,14 +8,14 @@ import torch
 from lipsync_models import weights
 from lipsync_models.expert import Expert
 from lipsync_models.lips import Lips, LipsConfig
-from pipelines.dataset.publishing import compact
+from pipelines.dataset.build.publishing import compact
 from pipelines.errors import LipsyncError
-from pipelines.references import load_model
+from pipelines.model_store.references import load_model
 from pipelines.training import loop, run
 from pipelines.training.checkpoint import Checkpoint
 from pipelines.training.material import open_dataset
 from pipelines.training.planning import lineage_of, make_plan
-from pipelines.training.request import Request, settings_of
+from pipelines.training.request import TrainingConfig, settings_of
 from pipelines.training.run_folder import RunFolder, RunRecord
 from tests.support import cartoon_dataset, untrained
 
@@ -49,7 +49,9 @@ def test_a_run_that_stops_and_resumes_ends_with_the_same_bits(cartoons, tmp_path
     expert = str(untrained(tmp_path / "expert", Expert)) if model == "generator" else None
     # The pool holds three clips, so the position in the data matters.
     pool = 0.0004 if model == "voice" else 0.002
-    request = Request(model, cartoons.location, "unused", steps=9, expert=expert, loader_gib=pool, **settings)
+    request = TrainingConfig(
+        model, cartoons.location, "unused", steps=9, expert=expert, loader_gib=pool, **settings
+    )
     plan, _ = make_plan(request, None)
     unbroken = checkpoint_of(saves(plan)[-1])
     # The adversarial term comes on between the two stops.
@@ -66,7 +68,7 @@ def test_a_run_that_stops_and_resumes_ends_with_the_same_bits(cartoons, tmp_path
 def stopped(tmp_path):
     """A request whose run folder holds its second step."""
     dataset = cartoon_dataset(tmp_path / "data", frames=15, shards=[("train", 1), ("train", 1), ("val", 1)])
-    request = Request("expert", dataset.location, str(tmp_path / "run"), steps=5, batch_size=4)
+    request = TrainingConfig("expert", dataset.location, str(tmp_path / "run"), steps=5, batch_size=4)
     folder = RunFolder(request.out)
     folder.write_record(RunRecord(settings_of(request, dataset), dataset.fingerprint, "id"))
     folder.save(saves(make_plan(request, None)[0], 2)[-1], None, {})
@@ -118,7 +120,7 @@ def test_what_is_left_of_a_run_is_not_overwritten(stopped, tmp_path, deleted):
 
 def test_a_generator_is_refused_another_expert_and_keeps_its_own(cartoons, tmp_path):
     expert, folder = untrained(tmp_path / "expert", Expert), RunFolder(str(tmp_path / "run"))
-    request = Request("generator", cartoons.location, folder.location, expert=str(expert))
+    request = TrainingConfig("generator", cartoons.location, folder.location, expert=str(expert))
     record = RunRecord(settings_of(request, cartoons), cartoons.fingerprint)
     folder.keep_expert(weights.serialise(weights.load(expert), note="other bytes"))
     untrained(expert, Expert, seed=1)
@@ -131,7 +133,7 @@ def test_a_generator_is_refused_another_expert_and_keeps_its_own(cartoons, tmp_p
 def test_lineage_passes_from_an_expert_and_from_init_and_from_nothing_else(cartoons, tmp_path):
     teacher, start, stranger = untrained(tmp_path / "a", Expert), untrained(tmp_path / "b"), tmp_path / "c"
     start.write_bytes(weights.serialise(weights.load(start), expert="models:/old/1 sha256:0123456789ab"))
-    request = Request("generator", cartoons.location, "", expert=str(teacher), init=[str(start)])
+    request = TrainingConfig("generator", cartoons.location, "", expert=str(teacher), init=[str(start)])
     lineage = set(lineage_of(request, cartoons, "f" * 16))
     assert {"sha256:0123456789ab", f"run:{'f' * 16}", load_model(str(teacher), Expert).name} < lineage
     assert not lineage & load_model(str(untrained(stranger, Expert, seed=1)), Expert).lineage
@@ -152,7 +154,7 @@ def test_a_damaged_checkpoint_is_refused_and_left_alone(stopped, tmp_path):
 
 
 def test_the_best_checkpoint_is_kept_beside_a_worse_latest_one(cartoons, tmp_path):
-    plan, _ = make_plan(Request("expert", cartoons.location, "unused", steps=50, batch_size=8), None)
+    plan, _ = make_plan(TrainingConfig("expert", cartoons.location, "unused", steps=50, batch_size=8), None)
     *_, good = (saved for saved in saves(plan) if saved.is_best)
     spoilt = checkpoint_of(good)
     for name, tensor in spoilt.weights["expert"].items():
@@ -171,7 +173,7 @@ def test_the_best_checkpoint_is_kept_beside_a_worse_latest_one(cartoons, tmp_pat
 def test_lips_of_0_7_0_keep_their_speech_features_when_resumed_or_trained_further(cartoons, tmp_path):
     old = Lips(LipsConfig(audio_features="whisper-tiny-2-4"))
     (tmp_path / "old").write_bytes(weights.serialise(old))
-    request = Request("lips", cartoons.location, str(tmp_path / "run"), synthetic_minutes=0)
+    request = TrainingConfig("lips", cartoons.location, str(tmp_path / "run"), synthetic_minutes=0)
     further, _ = make_plan(replace(request, init=[str(tmp_path / "old")]), None)
     assert further.make_task().networks["lips"].config == old.config
 

@@ -5,20 +5,20 @@ import torch
 from lipsync_models.expert import Expert
 from pipelines.dataset.clips import held_out_clips
 from pipelines.dataset.stream import ClipPool
-from pipelines.training.crew import Crew
+from pipelines.training.distributed.worker_layout import WorkerLayout
 from pipelines.training.planning import make_plan
-from pipelines.training.request import Request
+from pipelines.training.request import TrainingConfig
 from tests.support import untrained
 
 pytestmark = pytest.mark.slow
 
 
 def test_two_workers_match_one_and_leave_the_expert_alone(tmp_path, cartoons, one_worker, embedded_ray):
-    from pipelines.training.launch import run_on_ray
+    from pipelines.training.distributed.launch import run_on_ray
 
     expert = untrained(tmp_path / "expert.safetensors", Expert)
     plan, _ = make_plan(
-        Request("generator", cartoons.location, "unused", expert=str(expert), batch_size=4), None
+        TrainingConfig("generator", cartoons.location, "unused", expert=str(expert), batch_size=4), None
     )
     rng = np.random.default_rng(1)  # the odd batch, such as that of seed 0, differs by up to 1e-4
     batch = plan.make_task().sample(ClipPool(held_out_clips(cartoons, "train", 8, 24)), 4, rng)
@@ -45,7 +45,7 @@ def test_two_workers_match_one_and_leave_the_expert_alone(tmp_path, cartoons, on
         torch.save((state, task._expert.state_dict()), tmp_path / f"{rank}-of-{workers}.pt")
 
     one_step()
-    run_on_ray(one_step, Crew(2, 1, on_gpus=False), str(tmp_path))
+    run_on_ray(one_step, WorkerLayout(2, 1, on_gpus=False), str(tmp_path))
 
     alone, _ = torch.load(tmp_path / "0-of-1.pt")
     for part in (
@@ -54,7 +54,7 @@ def test_two_workers_match_one_and_leave_the_expert_alone(tmp_path, cartoons, on
         "generator.head.0.norm.running_mean",
     ):
         assert alone[part].abs().max() > 1e-3
-    untouched = make_plan(Request("expert", cartoons.location, "unused", init=[str(expert)]), None)[
+    untouched = make_plan(TrainingConfig("expert", cartoons.location, "unused", init=[str(expert)]), None)[
         0
     ].start.weights
     for name in ("0-of-1.pt", "0-of-2.pt", "1-of-2.pt"):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lipsync_models.hearing import BITE
+from lipsync_models.lip_prediction import BITE
 from pipelines.dubbing.morph.appearance import Appearance
 from pipelines.dubbing.morph.selection import DonorSelector
 from pipelines.dubbing.morph.style import Expressions, PredictedTrack, SpeakingStyle

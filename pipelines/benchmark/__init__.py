@@ -1,1 +1,0 @@
-"""Comparing models on a list of pairs: `evaluate`, `promote` and `ablate`."""

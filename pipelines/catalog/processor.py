@@ -1,0 +1,98 @@
+"""All of a catalog's work that decodes users' files. It runs in a process that may be lost."""
+
+import base64
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pipelines import storage
+from pipelines.catalog.inspection import inspect
+from pipelines.catalog.records import DubMetrics
+from pipelines.catalog.worker import Made
+from pipelines.dubbing.dubber import Dubber
+from pipelines.dubbing.engine import Engine
+from pipelines.dubbing.options import Options
+from pipelines.dubbing.report import ANNOTATION, NOT_CARRIED, UNFIT, Review
+from pipelines.dubbing.speaker_activity import PredictMovements
+from pipelines.errors import UnusableFile
+from pipelines.faces.detectors import Detector
+from pipelines.faces.model_files import FaceModels
+from pipelines.faces.networks import FaceNetworks
+from pipelines.faces.track_file import FaceTracks
+from pipelines.media.container import open_media
+from pipelines.speech.script import Script
+from pipelines.speech.tts.voices import Voice
+from pipelines.utils.scratch import temporary_files_beside
+
+_REVIEWS_KEPT = 3
+_USUAL_BYTES_PER_SECOND = 500_000
+
+
+class CatalogProcessor:
+    def __init__(
+        self,
+        load_engine: Callable[[], Engine],
+        face_models: FaceModels,
+        hear: PredictMovements,
+        voices: Sequence[Voice] = (),
+        detectors: Mapping[str, Detector | None] | None = None,
+    ) -> None:
+        self._voices = {voice.name: voice for voice in voices}
+        engine = load_engine()  # now, when no time limit applies
+        self._dubber = Dubber(lambda: engine, face_models, hear=hear, load_detector=(detectors or {}).get)
+        self._networks, self._hear = FaceNetworks(face_models), hear
+
+    def measure(self, location: str) -> float:
+        """Only the head of the file is fetched."""
+        with (
+            storage.open_file(location, block_size=2**18) as file,
+            open_media(Path(storage.name_of(location)), file) as media,
+        ):
+            return (media.duration or 0) / 1e6 or (media.size or 0) / _USUAL_BYTES_PER_SECOND
+
+    def track(self, video: Path, options: Options) -> None:
+        with temporary_files_beside(Path(str(options.tracks))):
+            self._dubber.track(video, options)
+
+    def dub(self, video: Path, audio: Path | Script, outfile: Path, options: Options) -> Made:
+        """A script gives the name of one of this studio's voices."""
+        if isinstance(audio, Script):
+            audio = replace(audio, voice=self._voices[str(audio.voice)])
+        try:
+            FaceTracks.open(tracks := Path(str(options.tracks)))
+        except (UnusableFile, FileNotFoundError):
+            tracks.unlink(missing_ok=True)  # they can be made again
+        with temporary_files_beside(outfile), self._dubber.drafting(video, audio, outfile, options) as draft:
+            found = inspect(draft, self._networks, self._hear)
+        report = draft.report
+        figures = DubMetrics(
+            report.frames,
+            report.frames_dubbed,
+            report.frames_added,
+            report.seconds,
+            found.sync,
+            found.offset_ms,
+            report.video_seconds,
+            report.sound_seconds,
+            report.unfit_lines if report.voice else None,
+            report.annotations_skipped if report.voice else None,
+        )
+        review = sorted((review.start, review.end, review.reason) for review in _worth_keeping(report.review))
+        if report.not_carried:
+            review.append((0, report.video_seconds or 0, f"{NOT_CARRIED}: {'; '.join(report.not_carried)}"))
+        return Made(
+            figures,
+            review,
+            base64.b64encode(found.strip).decode(),
+            tracked=tracks.exists() and not report.tracks_reused,
+        )
+
+
+def _worth_keeping(reviews: Sequence[Review]) -> set[Review]:
+    """Return the longest few, and the longest of each kind, so that every kind can flag its row."""
+    longest_last = sorted(reviews, key=lambda review: review.end - review.start)
+    kinds = {
+        next((kind for kind in (UNFIT, ANNOTATION) if review.reason.startswith(kind)), review.reason): review
+        for review in longest_last
+    }
+    return {*longest_last[-_REVIEWS_KEPT:], *kinds.values()}

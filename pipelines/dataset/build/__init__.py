@@ -1,0 +1,1 @@
+"""Building a dataset from a folder of videos: `lipsync shard` and `lipsync compact`."""

@@ -1,0 +1,1 @@
+"""The `demo` command, which runs the whole chain briefly."""

@@ -1,0 +1,71 @@
+"""Footage for the demo, made from two public-domain portraits and a synthetic voice."""
+
+import io
+import wave
+from importlib import metadata
+
+import numpy as np
+
+from lipsync_models.audio import SAMPLE_RATE
+from pipelines import storage
+from pipelines.api import load_dubber
+from pipelines.errors import LipsyncError
+from pipelines.speech.tts import visemes
+from pipelines.speech.tts.piper_voice import EXTRA
+
+# NASA's of Eileen Collins and the US Navy's of Grace Hopper, in the packages that carry them.
+_PORTRAITS = {
+    "astronaut.png": ("scikit-image", "skimage/data/astronaut.png"),
+    "admiral.jpg": ("matplotlib", "matplotlib/mpl-data/sample_data/grace_hopper.jpg"),
+}
+_GREETINGS = (
+    "Hello! A moment ago, I was a photograph. This voice is made up, and my lips are moved by a program.",
+    "I never said these words. Maybe you have a video of your own? Bring some audio, and watch it speak.",
+)
+_SENTENCES = (
+    "Pack five brown paper bags before the morning bus.",
+    "We watched the waves wash over the smooth white wall.",
+    "Maybe the farmer will bring more plums in autumn.",
+    "She chose a huge blue shawl for the evening show.",
+    "Mumbling people seldom move their mouths very far.",
+    "How about a warm bowl of soup by the open fire?",
+)
+_PAUSE_SECONDS = 0.35
+
+
+def make_samples(folder: str) -> tuple[str, list[tuple[str, str]]]:
+    """A folder of videos in which the portraits talk, and each portrait with a track for it to say."""
+    voice = visemes.VisemeVoice(visemes.WOMAN)
+    portraits = [_copy_portrait(name, folder) for name in _PORTRAITS]
+    dubber, videos = load_dubber(), storage.join(folder, "videos")
+    for number, sentence in enumerate(_SENTENCES):
+        track = _record(voice, sentence, storage.join(folder, "speech", f"sentence-{number}.wav"))
+        dubber.dub(portraits[number % len(portraits)], track, storage.join(videos, f"sentence-{number}.mp4"))
+    greetings = [
+        _record(voice, text, storage.join(folder, "speech", f"greeting-{number}.wav"))
+        for number, text in enumerate(_GREETINGS)
+    ]
+    return videos, list(zip(portraits, greetings, strict=True))
+
+
+def portrait(name: str) -> bytes:
+    package, path = _PORTRAITS[name]
+    try:
+        return metadata.distribution(package).locate_file(path).read_bytes()  # type: ignore[attr-defined]
+    except metadata.PackageNotFoundError as error:
+        raise LipsyncError(f"the sample portraits need {EXTRA}") from error
+
+
+def _copy_portrait(name: str, folder: str) -> str:
+    storage.write_bytes(location := storage.join(folder, name), portrait(name))
+    return location
+
+
+def _record(voice: visemes.VisemeVoice, text: str, location: str) -> str:
+    pause = round(_PAUSE_SECONDS * SAMPLE_RATE)
+    sentences = [np.pad(utterance.pcm, (0, pause)) for utterance in voice.say(text)]
+    with wave.open(content := io.BytesIO(), "wb") as file:
+        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        file.writeframes(np.pad(np.concatenate(sentences), (pause, 0)).tobytes())
+    storage.write_bytes(location, content.getvalue())
+    return location

@@ -1,0 +1,58 @@
+"""An evaluation's run in MLflow. It is logged once all is stored, so no server can cost any work."""
+
+import posixpath
+import re
+import sys
+from collections.abc import Mapping, Sequence
+
+from pipelines.errors import one_line
+from pipelines.evaluation.results import Results
+from pipelines.model_store import runs
+
+EXPERIMENT = "lipsync-evaluations"
+
+
+def log_run(
+    results: Results, parameters: Mapping[str, str], files: Mapping[str, bytes], started: float
+) -> str | None:
+    """The run's id, if the store could be reached."""
+    plain = _plain([*results.categories, *(system.label for system in results.systems)])
+    named = {f"model {plain[each.label]}": each.model.name for each in results.systems if each.model}
+    named |= {f"scorer {role}": scorer.name for role, scorer in results.scorers.items()}
+    try:
+        from pipelines.model_store import registry  # MLflow takes seconds to import
+
+        name = posixpath.basename(parameters["out"])
+        with runs.tracked_run(EXPERIMENT, name, {**parameters, **named}, started) as run:
+            run.log_metrics(_metrics(results, plain))
+            for file, content in files.items():
+                run.log_file(file, content)
+            for version in filter(None, (system.model.version for system in results.systems if system.model)):
+                registry.link_evaluation(version, run.id, parameters["benchmark"])
+    except Exception as error:  # from MLflow, or from whichever client it stores with
+        print(f"The results are stored, but this run is not in MLflow: {one_line(error)}", file=sys.stderr)
+        return None
+    return run.id
+
+
+def _metrics(results: Results, plain: Mapping[str, str]) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    for category in results.categories:
+        for system in results.systems:
+            metrics[f"{plain[category]}/{plain[system.label]}/failed"] = results.failed(
+                category, system.label
+            )
+    for each in results.summaries:
+        if each.value is not None:
+            figure = each.figure if each.independent else f"{each.figure}_not_independent"
+            metrics[f"{plain[each.category]}/{plain[each.system]}/{figure}"] = each.value
+    return metrics
+
+
+def _plain(names: Sequence[str]) -> dict[str, str]:
+    """MLflow refuses many signs in a name. Names that differ in nothing else are numbered."""
+    plain: dict[str, str] = {}
+    for number, name in enumerate(dict.fromkeys(names)):
+        simple = re.sub(r"[^\w-]", "-", name)
+        plain[name] = f"{simple} {number}" if simple in plain.values() else simple
+    return plain

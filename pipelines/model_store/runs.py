@@ -1,0 +1,198 @@
+"""MLflow tracking: where the store is, and logging a run to it."""
+
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
+
+from platformdirs import user_data_path
+
+from pipelines import storage
+from pipelines.errors import LipsyncError, one_line
+from pipelines.runtime import cluster, logs
+from pipelines.utils.redaction import redact, remember_secrets
+from pipelines.utils.scratch import scratch_folder
+
+if TYPE_CHECKING:  # it takes seconds to import, which a plan need not pay
+    from mlflow import MlflowClient
+
+_SQLITE = "sqlite:///"
+_SECONDS_TO_FINISH, _SECONDS_TO_GIVE_UP = 300, 15
+
+
+def store_uri() -> str:
+    """`MLFLOW_TRACKING_URI`, or else one fixed folder for each user."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{_default_folder() / 'mlflow.db'}"
+    return _SQLITE + storage.absolute(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else uri
+
+
+def redacted_store_uri() -> str:
+    return redact(remember_secrets(store_uri()))
+
+
+def refuse_disposable_store() -> None:
+    if folder := _store_folder():
+        cluster.refuse_disposable(folder)
+
+
+def require_durable_store() -> None:
+    """Call within Ray. A store on one node's own disk goes when that node does."""
+    if folder := _store_folder():
+        cluster.require_durable(folder)
+
+
+@contextmanager
+def mlflow_client() -> Iterator["MlflowClient"]:
+    import mlflow
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
+
+    if not logs.is_verbose():
+        for name in ("mlflow", "alembic", "urllib3"):
+            logging.getLogger(name).setLevel(logging.ERROR)
+    refuse_disposable_store()
+    if folder := _store_folder():
+        os.makedirs(folder, exist_ok=True)
+    mlflow.set_tracking_uri(remember_secrets(store_uri()))
+    # The causes are left out, because they quote the URI with its password.
+    try:
+        yield mlflow.MlflowClient()
+    except MlflowException as error:
+        raise LipsyncError(f"MLflow at {redacted_store_uri()}: {' '.join(error.message.split())}") from None
+    except SQLAlchemyError as error:
+        raise LipsyncError(f"MLflow at {redacted_store_uri()}: {one_line(error)}") from None
+
+
+class MlflowRun:
+    """An open MLflow run. A thread writes to it, so that a store that fails or hangs stops no work."""
+
+    def __init__(self, client: "MlflowClient", id: str) -> None:
+        self._client, self.id = client, id
+        self._status = "RUNNING"
+        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._writer = threading.Thread(target=self._write, daemon=True)
+        self._writer.start()
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
+        from mlflow.entities import Metric
+
+        now = int(time.time() * 1000)
+        batch = [Metric(name, value, now, step) for name, value in metrics.items()]
+        self._calls.put(partial(self._client.log_batch, self.id, batch))
+
+    def log_file(self, name: str, content: bytes) -> None:
+        def log() -> None:
+            folder, _, file_name = name.rpartition("/")
+            with scratch_folder() as scratch:
+                Path(scratch, file_name).write_bytes(content)
+                self._client.log_artifact(self.id, str(Path(scratch, file_name)), folder or None)
+
+        self._calls.put(log)
+
+    def set_tag(self, name: str, text: str) -> None:
+        self._calls.put(partial(self._client.set_tag, self.id, name, text))
+
+    def end(self, status: str) -> None:
+        self._status = status
+        self._calls.put(None)
+        self._writer.join(_SECONDS_TO_FINISH if status == "FINISHED" else _SECONDS_TO_GIVE_UP)
+        if self._writer.is_alive():
+            print("MLflow is missing the end of this run: it does not answer", file=sys.stderr)
+
+    def _write(self) -> None:
+        retry_at, is_last = 0.0, False
+        while not is_last:
+            is_last = (call := self._calls.get()) is None
+            try:
+                if not call:
+                    self._client.set_terminated(self.id, self._status)
+                elif time.time() >= retry_at:
+                    call()
+            except Exception as error:  # from MLflow, or from whichever client stores its artifacts
+                if not retry_at:
+                    print(f"MLflow is missing part of this run: {one_line(error)}", file=sys.stderr)
+                retry_at = time.time() + 120
+
+
+@contextmanager
+def tracked_run(
+    experiment: str,
+    name: str,
+    parameters: Mapping[str, object],
+    started: float | None = None,
+    resume: str = "",
+) -> Iterator[MlflowRun]:
+    """The run whose id is `resume`, if the store has it; otherwise a new one."""
+    from mlflow.entities import Param
+
+    with mlflow_client() as client:
+        if resume and _reopen(client, resume):
+            run = MlflowRun(client, resume)
+        else:
+            start = int(1000 * (started or time.time()))
+            run = MlflowRun(
+                client,
+                client.create_run(_experiment_id(client, experiment), start, run_name=name).info.run_id,
+            )
+            client.log_batch(
+                run.id, params=[Param(key, redact(str(value))) for key, value in parameters.items()]
+            )
+    status = "FAILED"
+    try:
+        yield run
+        status = "FINISHED"
+    except KeyboardInterrupt:
+        status = "KILLED"
+        raise
+    finally:
+        run.end(status)
+
+
+def _reopen(client: "MlflowClient", id: str) -> bool:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        client.update_run(id, "RUNNING")
+    except MlflowException as error:
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):  # or deleted
+            raise
+        print(
+            f"MLflow at {redacted_store_uri()} no longer has the run {id}, so this is a new one",
+            file=sys.stderr,
+        )
+        return False
+    return True
+
+
+def _experiment_id(client: "MlflowClient", name: str) -> str:
+    from mlflow.exceptions import MlflowException
+
+    if not (experiment := client.get_experiment_by_name(name)):
+        # Without a server, MLflow would put artifacts under whichever folder the command ran in.
+        folder = _store_folder()
+        artifacts = Path(folder, "artifacts").as_uri() if folder else None
+        try:
+            return client.create_experiment(name, artifacts)
+        except MlflowException:  # another run may have just made it
+            if not (experiment := client.get_experiment_by_name(name)):
+                raise
+    return experiment.experiment_id
+
+
+def _default_folder() -> Path:
+    return Path(os.environ.get("LIPSYNC_HOME") or user_data_path("lipsync")) / "mlflow"
+
+
+def _store_folder() -> str | None:
+    """Where the store keeps files on disk, unless a server looks after them."""
+    uri = store_uri()
+    if uri.startswith(("http", "databricks")):
+        return None
+    return storage.parent(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else str(_default_folder())

@@ -1,0 +1,136 @@
+"""Keeping a decoder in a process of its own, so that a file that hangs or crashes it costs one call."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from pipelines.errors import InternalError, LipsyncError, LostResource, classify_error
+from pipelines.runtime.pool import ATTEMPTS, LEAST_SECONDS_TO_START
+from pipelines.utils import progress
+
+_ALIVE, _DONE, _FAILED = range(3)
+_KILLED_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
+
+
+class ProcessCrashed(LipsyncError):
+    """A call crashed or hung in two processes in a row, so its input is to blame."""
+
+
+class IsolatedProcess:
+    """An object in a child process, which is replaced when it dies or fails unexpectedly."""
+
+    def __init__(self, pickled_maker: bytes, time_limit: float) -> None:
+        """A call may go `time_limit` seconds without a `progress.heartbeat`. Only the child unpickles."""
+        self._maker, self._time_limit = pickled_maker, time_limit
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def call(self, method: str, *arguments: object) -> Any:
+        """Any failure is a `LipsyncError`, of the kind that says whose fault it is.
+
+        A process may crash or freeze for reasons of its own, so one that does so gets another try.
+        """
+        faults = []
+        for _ in range(ATTEMPTS):
+            self.start()
+            try:
+                self._pipe.send((method, arguments))
+                return self._reply(self._time_limit)
+            except TimeoutError:
+                self.stop()
+                faults.append(f"it made no progress for {self._time_limit:g} s, and was stopped")
+            except (EOFError, ConnectionError):
+                if (status := self.stop(patience=5)) not in _KILLED_FROM_OUTSIDE:
+                    cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+                    faults.append(f"it crashed the process that read it ({cause})")
+            if len(faults) == 2:
+                raise ProcessCrashed(faults[-1])
+        raise LostResource(f"its process was killed {ATTEMPTS} times, probably for want of memory")
+
+    def start(self) -> None:
+        if self._process:
+            return
+        self._pipe, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                # Without -P, a `pipelines` in the current folder would be imported in place of ours.
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            )
+        try:
+            self._pipe.send((self._maker, self._time_limit))
+            self._reply(max(self._time_limit, LEAST_SECONDS_TO_START))
+        except (EOFError, ConnectionError, TimeoutError) as error:
+            status = self.stop(patience=5)
+            raise LostResource(f"a process to read videos could not start (status {status})") from error
+
+    def stop(self, patience: float = 0) -> int:
+        """Returns the child's exit status."""
+        process, self._process = self._process, None
+        if not process:
+            return 0
+        self._pipe.close()
+        try:
+            return process.wait(patience)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            return process.wait()
+
+    def _reply(self, time_limit: float) -> Any:
+        heard_at = time.monotonic()
+        while True:
+            progress.heartbeat()  # this process is not stuck, and the limit here covers the child
+            if not self._pipe.poll(min(time_limit, 1)):
+                if time.monotonic() - heard_at >= time_limit:
+                    raise TimeoutError
+                continue
+            (kind, content), heard_at = self._pipe.recv(), time.monotonic()
+            if kind == _DONE:
+                return content
+            if kind == _FAILED:
+                if isinstance(content, LostResource | InternalError):  # the process may be of no more use
+                    self.stop()
+                raise content
+
+
+def _serve(pipe: Connection) -> None:
+    maker, time_limit = pipe.recv()
+    lock, last_pulse = threading.Lock(), 0.0
+
+    def pulse() -> None:
+        nonlocal last_pulse
+        with lock:
+            if time.monotonic() - last_pulse > min(time_limit / 10, 1):
+                last_pulse = time.monotonic()
+                signal.alarm(round(2 * time_limit) + 10)  # ends a hang that has outlived the parent
+                pipe.send((_ALIVE, None))
+
+    try:
+        target = pickle.loads(maker)()
+        progress.heartbeat_listeners.append(pulse)
+        reply: tuple[int, object] = _DONE, None
+        while True:
+            signal.alarm(0)
+            pipe.send(reply)
+            method, arguments = pipe.recv()
+            last_pulse = 0.0
+            pulse()
+            try:
+                reply = _DONE, getattr(target, method)(*arguments)
+            except Exception as error:
+                reply = _FAILED, classify_error(error)
+    except (EOFError, BrokenPipeError):
+        return
+    except Exception as error:
+        pipe.send((_FAILED, classify_error(error)))
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""Preparing text to be spoken: sentences, numbers, spelling and language."""

@@ -1,0 +1,61 @@
+"""Where a worker keeps the files of the job in hand."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from pipelines import storage
+from pipelines.errors import InternalError, LipsyncError, LostResource, classify_error
+from pipelines.utils.redaction import redact
+from pipelines.utils.scratch import scratch_folder
+
+
+class Workspace:
+    """The local files of one job, and the locations that they stand for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.locations: dict[Path, str] = {}
+        self._versions: dict[str, str] = {}
+        self.fetch, self.digest = cache(self._fetch), cache(self._digest)
+
+    def local_path_for(self, location: str) -> Path:
+        path = self._folder / f"{len(self.locations)}{storage.suffix_of(location)[:16]}"
+        self.locations[path] = location
+        return path
+
+    def _in_users_terms(self, message: str) -> str:
+        """With the locations in place of their local copies."""
+        for path, location in self.locations.items():
+            message = message.replace(str(path), redact(location))
+        return message
+
+    def require_unchanged(self) -> None:
+        """Call this before storing a result. Local files are read where they lie, and more than once."""
+        for location, version in self._versions.items():
+            storage.require_unchanged(location, version)
+
+    def failure(self, error: Exception) -> LipsyncError:
+        """Return an error of the job as one of the three kinds, with the locations that the user knows."""
+        failure = classify_error(error)
+        kind = next(each for each in (InternalError, LostResource, LipsyncError) if isinstance(failure, each))
+        renamed = kind(self._in_users_terms(str(failure)))
+        renamed.trace = failure.trace
+        return renamed
+
+    def _digest(self, location: str) -> str:
+        return storage.digest(str(self.fetch(location)))
+
+    def _fetch(self, location: str) -> Path:
+        if storage.is_local(location):
+            self._versions[location] = storage.version_of(location)
+            return Path(location)
+        storage.download(location, path := self.local_path_for(location))
+        return path
+
+
+@contextmanager
+def temporary_workspace() -> Iterator[Workspace]:
+    with scratch_folder() as folder:
+        yield Workspace(folder)

@@ -1,0 +1,1 @@
+"""Predicting lip movements from audio, and comparing them with the movements that a video shows."""

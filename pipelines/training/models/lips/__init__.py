@@ -1,0 +1,1 @@
+"""Training the lips model, which drives the built-in engine."""

@@ -1,0 +1,1 @@
+"""Training ObamaNet on one speaker."""

@@ -1,0 +1,123 @@
+import json
+from pathlib import Path
+
+import mlflow
+import pyarrow.parquet as pq
+import pytest
+
+from jobs.cli import main
+from pipelines import storage
+from pipelines.errors import LipsyncError
+from pipelines.evaluation import promotion
+from pipelines.model_store import registry, runs
+from tests.browser import browser_page
+from tests.support import SHIPPED_LIPS, cartoon_dataset, read_frames, untrained, write_media
+
+AWKWARD = "<b>é & $(1).mp4"
+BENCHMARK = ["--pairs", "list.txt", "--out", "out", "--frechet", "none", "--workers", "1"]
+
+
+@pytest.fixture
+def clips(tmp_path, monkeypatch, talker, other_talker, sentence):
+    monkeypatch.chdir(tmp_path)
+    for name, frames in ((AWKWARD, talker), ("b.mp4", other_talker)):
+        write_media(tmp_path / name, frames[20:40], sentence[None, 12_800:25_600])
+    Path("list.txt").write_text(f"{AWKWARD} b.mp4\nb.mp4 {AWKWARD}\n")
+
+
+def registered(weights, kind, name):
+    with runs.tracked_run("made", kind, {}) as run:
+        return registry.register(str(weights), kind, run.id, registry.Registration.parse(name))
+
+
+def stamps():
+    return {
+        name: stamp
+        for name, stamp in storage.list_files("out").items()
+        if name.startswith((".records", "dubs"))
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("embedded_ray", "clips")
+def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promoted(
+    tmp_path, capsys, monkeypatch
+):
+    good = registered(SHIPPED_LIPS, "lips", "dubber")
+    bad = registered(untrained(tmp_path / "grey.safetensors"), "generator", "dubber@challenger")
+    listed = Path("list.txt").read_text()
+    Path("broken.mp4").write_text("<html>")
+    Path("list.txt").write_text(f"{listed}broken.mp4 b.mp4\nb.mp4 gone.wav\n")
+
+    assert main(["evaluate", *BENCHMARK, "--model", good, "--json"]) == 1
+    found, rows = json.loads(capsys.readouterr().out), pq.read_table("out/results.parquet").to_pylist()
+    assert [row["system"] for row in rows] == ["real", "undubbed", "dubber/1"] * 4
+    assert [bool(row["error"]) for row in rows] == [False] * 6 + [True] * 3 + [False, True, True]
+    assert "broken.mp4: not readable" in rows[8]["error"] and rows[11]["error"] == "gone.wav: no such file"
+    assert len(read_frames(f"out/{rows[2]['dub']}")[1]) == 20
+    assert found["figures"] == pq.read_table("out/summary.parquet").to_pylist()
+    cells = {(each["system"], each["figure"]): each for each in found["figures"]}
+    assert cells["undubbed", "silence"]["value"] > 0.9 > 0.3 > cells["dubber/1", "silence"]["value"]
+    assert [cells["dubber/1", "sync"][name] for name in ("pairs", "failed", "independent")] == [2, 2, False]
+    assert cells["real", "sync"]["independent"] and cells["real", "sync"]["scorer"].startswith("lips sha256:")
+    client = mlflow.MlflowClient(runs.store_uri(), runs.store_uri())
+    run, version = client.get_run(found["mlflow_run"]), client.get_model_version("dubber", "1")
+    assert run.data.metrics["list/dubber-1/follow"] == cells["dubber/1", "follow"]["value"]
+    assert version.tags == {f"evaluation.{found['benchmark']}": run.info.run_id}
+    assert [f"models:/{model.model_id}" for model in run.inputs.model_inputs] == [version.source]
+    with browser_page() as page:
+        page.goto((tmp_path / "out/report.html").as_uri())
+        assert all(
+            text in page.inner_text("body") for text in (AWKWARD, "not independent", "gone.wav: no such")
+        )
+        assert page.locator("svg circle").count() > 10
+        played = "video => video.play().then(() => [video.videoWidth, video.duration])"
+        assert page.locator("video").first.evaluate(played) == pytest.approx([2 * 360, 0.8], abs=0.05)
+
+    Path("list.txt").write_text(listed)
+    before, promote = stamps(), ["promote", "--alias", "champion", *BENCHMARK]
+    assert main([*promote, good]) == 1
+    assert "no independent figure stands on 10 videos" in capsys.readouterr().out
+    assert stamps() == before
+    monkeypatch.setattr(promotion, "FEWEST_VIDEOS", 2)
+    client.set_registered_model_alias("dubber", "champion", "1")
+
+    Path("out", lost := rows[1]["dub"]).unlink()
+    assert main([*promote, "models:/dubber@challenger"]) == 1
+    assert f"Not promoted: champion stays with {good}" in capsys.readouterr().out
+    assert [name for name, stamp in stamps().items() if before.get(name, stamp) != stamp] == [
+        f".records/{Path(lost).stem}.safetensors",
+        lost,
+    ]
+    equal = registered(SHIPPED_LIPS, "lips", "dubber")
+    assert main([*promote, equal, "--dry-run"]) == 0
+    assert registry.resolve_version("models:/dubber@champion") == good
+    assert main([*promote, equal]) == 0
+    with pytest.raises(LipsyncError, match="champion was given to models:/dubber/3 meanwhile"):
+        registry.move_alias(registry.Registration("dubber", "champion"), good, bad)
+
+
+@pytest.mark.usefixtures("clips")
+@pytest.mark.parametrize("theirs", ["results.parquet", "pairs/list.txt", "dubs/talk.mp4"])
+def test_a_folder_with_other_peoples_files_is_refused(theirs, capsys):
+    storage.write_bytes(f"out/{theirs}", b"mine")
+    assert main(["evaluate", *BENCHMARK]) == 2
+    assert "is not part of an evaluation" in capsys.readouterr().err
+    assert list(storage.list_files("out")) == [theirs]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.usefixtures("embedded_ray", "clips")
+def test_the_ablation_trains_and_compares_its_variants_on_s3(tmp_path, capsys, s3):
+    data = cartoon_dataset(tmp_path / "data").location
+    command = ["ablate", "--data", data, "--steps", "2", "--expert-steps", "2", "--only", "none", "tuned-1"]
+    command += [*BENCHMARK, "--out", "s3://bucket/ablation", "--json"]
+    main(command)
+    found = json.loads(capsys.readouterr().out)
+    assert list(found["models"]) == ["none", "tuned-1"]
+    assert found["off_sync_accuracy"]["none"] is None and 0 < found["off_sync_accuracy"]["tuned-1"] < 1
+    with storage.open_file("s3://bucket/ablation/evaluation/ablation.parquet") as file:
+        assert pq.read_table(file)["variant"].to_pylist() == ["none", "tuned-1"]
+    main(command)
+    assert capsys.readouterr().err.count("Had already trained") == 3
