@@ -34,9 +34,10 @@ def catalog_command(folder: str, rows: list[tuple[object, object, object]]) -> l
 @cache
 def tools() -> Any:
     from pipelines.dubbing.dubber import Dubber
-    from pipelines.dubbing.engines import engine_loader, load_engine_model, load_lip_predictor
+    from pipelines.dubbing.engines import engine_loader, load_engine_model
     from pipelines.faces.model_files import load_face_models
     from pipelines.faces.networks import FaceNetworks
+    from pipelines.sync.lip_predictor import load_lip_predictor
 
     listener, models = load_lip_predictor(), load_face_models()
     return Dubber(engine_loader(load_engine_model(), None, listener), models), FaceNetworks(models), listener

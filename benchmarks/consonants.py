@@ -43,7 +43,7 @@ def main():
     args = parser.parse_args()
     listener = LipPredictor.of(load_model(args.model, Lips).network)
     recogniser = Wav2Vec2ForCTC.from_pretrained(RECOGNISER).eval()
-    vocabulary = json.loads(downloads.fetch(RECOGNISER, "vocab.json").read_bytes())
+    vocabulary = json.loads(downloads.hub_file(RECOGNISER, "vocab.json").read_bytes())
     alphabet = {token: letter for letter, token in vocabulary.items()}
     shown = {"p, b and m": [], "f and v": [], "vowels away from those": []}
     for path in args.recordings:

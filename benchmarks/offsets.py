@@ -19,12 +19,12 @@ from lipsync_models.crops import CropSpec
 from lipsync_models.timing import FPS
 from pipelines.dataset.build.extraction import Extractor
 from pipelines.dataset.curation.config import CurationConfig
-from pipelines.dubbing.engines import load_lip_predictor
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.model_files import load_face_models, load_lip_mesh
 from pipelines.faces.networks import FaceNetworks
 from pipelines.media.audio import AudioTrack
 from pipelines.media.video import Video
+from pipelines.sync.lip_predictor import load_lip_predictor
 from pipelines.utils.scratch import scratch_folder
 
 SHIFTS = [sign * frames for frames in range(6, 0, -1) for sign in (1, -1)]

@@ -14,22 +14,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.faces.model_files import (
-        FOLDER_VARIABLE,
-        load_face_models,
-        load_lip_mesh,
-        save_face_models,
-        save_lip_mesh,
-    )
-    from pipelines.speech.encoder_weights import load_speech_encoder, save_speech_encoder
+    from pipelines.faces.model_files import save_face_models
+    from pipelines.model_store.downloads import FOLDER_VARIABLE
+    from pipelines.speech.encoder_weights import save_speech_encoder
 
     if args.detector == "retinaface":
         from pipelines.faces.retinaface import save_retinaface
 
         save_retinaface(args.folder)
-    save_face_models(load_face_models(), args.folder)
-    save_lip_mesh(load_lip_mesh(), args.folder)
-    save_speech_encoder(load_speech_encoder(), args.folder)
+    save_face_models(args.folder)
+    save_speech_encoder(args.folder)
     print(f"Saved the models in {args.folder}; name that folder in --face-models or {FOLDER_VARIABLE}")
     return command.DONE
 

@@ -14,7 +14,7 @@ from botocore.session import Session
 from botocore.validate import validate_parameters
 
 from jobs import dub_catalog
-from pipelines.faces.model_files import FOLDER_VARIABLE
+from pipelines.model_store.downloads import FOLDER_VARIABLE
 from tests.support import ROOT
 
 INFRA = ROOT / "infra"

@@ -10,11 +10,12 @@ from pipelines.catalog.planning import CatalogPlan
 from pipelines.catalog.records import Record
 from pipelines.catalog.worker import Assess, Assessment, Assignment, Job, Track, Worker
 from pipelines.errors import LipsyncError
-from pipelines.runtime.pool import Backlog, WorkerResources, run_on_workers
+from pipelines.runtime.batch import BatchRunner
+from pipelines.runtime.pool import Backlog
 
 
 def dub_items(
-    items: Sequence[ManifestRow], plan: CatalogPlan, assignment: Assignment, places: Sequence[WorkerResources]
+    items: Sequence[ManifestRow], plan: CatalogPlan, assignment: Assignment, runner: BatchRunner
 ) -> Iterator[tuple[ManifestRow, Record | LipsyncError]]:
     """Long videos start first, or one of them would be all that keeps the run from ending."""
     rows: dict[str, list[ManifestRow]] = defaultdict(list)
@@ -22,7 +23,7 @@ def dub_items(
         rows[item.video].append(item)
     first_jobs = (Assess(video, [row for row in rows[video] if row.id in plan.to_read]) for video in rows)
     backlog, seconds = Backlog[Job](first_jobs, math.inf), dict[str, float]()
-    for job, result in run_on_workers(partial(Worker, assignment), backlog, places, assignment.time_limit):
+    for job, result in runner.run(partial(Worker, assignment), backlog):
         if isinstance(job, Assess):
             seconds[job.video], settled = result if isinstance(result, Assessment) else (0, {})
             yield from ((row, settled[row.id]) for row in job.doubtful if row.id in settled)

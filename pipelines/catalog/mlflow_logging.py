@@ -1,16 +1,14 @@
 """A catalog's run in MLflow. It is logged once all is stored, so no server can cost any work."""
 
-import posixpath
-import sys
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from statistics import median
 
 from pipelines import storage
 from pipelines.catalog.results import STATUSES, RowResult
-from pipelines.errors import one_line
 from pipelines.media.excerpt import opening_seconds
 from pipelines.model_store import runs
 
@@ -22,26 +20,23 @@ _SAMPLES_OF_A_KIND, _SAMPLE_SECONDS = 3, 10
 def log_run(
     results: Sequence[RowResult], parameters: Mapping[str, object], files: Mapping[str, bytes], started: float
 ) -> str | None:
-    """The run's id, if the store could be reached."""
-    name, metrics = posixpath.basename(str(parameters["out"])), _metrics(results, time.time() - started)
+    """Log a catalog run with some sample clips. Return the run's id, or None if the store failed."""
+    metrics = _metrics(results, time.time() - started)
+    return runs.log_finished_run(
+        EXPERIMENT, parameters, metrics, chain(files.items(), _samples(results)), started
+    )
+
+
+def _samples(results: Sequence[RowResult]) -> Iterator[tuple[str, bytes]]:
+    """Yield the names and the opening seconds of a few new dubs, some flagged and some not."""
     new = [row for row in results if row.status == "dubbed"]
-    samples = {"flagged": [row for row in new if row.flags], "fine": [row for row in new if not row.flags]}
-    try:
-        with runs.tracked_run(EXPERIMENT, name, parameters, started) as run:
-            run.log_metrics(metrics)
-            for file, content in files.items():
-                run.log_file(file, content)
-            for kind, rows in samples.items():
-                for number, row in enumerate(rows[:_SAMPLES_OF_A_KIND], start=1):
-                    with suppress(Exception), storage.open_file(str(row.output), block_size=2**22) as video:
-                        # MLflow refuses some names that are fine as ids.
-                        plain = "".join(letter if letter.isalnum() else "-" for letter in row.item.id)
-                        clip = opening_seconds(video, _SAMPLE_SECONDS)
-                        run.log_file(f"samples/{kind}-{number}-{plain}.mp4", clip)
-    except Exception as error:  # from MLflow, or from whichever client it stores with
-        print(f"The results are stored, but this run is not in MLflow: {one_line(error)}", file=sys.stderr)
-        return None
-    return run.id
+    kinds = {"flagged": [row for row in new if row.flags], "fine": [row for row in new if not row.flags]}
+    for kind, rows in kinds.items():
+        for number, row in enumerate(rows[:_SAMPLES_OF_A_KIND], start=1):
+            # MLflow refuses some names that are fine as ids.
+            plain = "".join(letter if letter.isalnum() else "-" for letter in row.item.id)
+            with suppress(Exception), storage.open_file(str(row.output), block_size=2**22) as video:
+                yield f"samples/{kind}-{number}-{plain}.mp4", opening_seconds(video, _SAMPLE_SECONDS)
 
 
 def _metrics(results: Sequence[RowResult], seconds: float) -> dict[str, float]:

@@ -37,6 +37,7 @@ def page_bytes(
         return f"{(link_base or '.').rstrip('/')}/{quote(row.item.id, safe='')}.mp4"
 
     return pages.render(
+        "catalog/page.html",
         "catalog",
         facts={**facts, "Finished": time.strftime("%Y-%m-%d %H:%M %Z")},
         counts=Counter(row.status for row in results),

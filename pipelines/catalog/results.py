@@ -13,7 +13,6 @@ from pipelines.catalog import records
 from pipelines.catalog.manifest import ManifestRow
 from pipelines.catalog.records import DubMetrics, Record
 from pipelines.dubbing.report import ANNOTATION, NOT_CARRIED, REPEATING, UNFIT
-from pipelines.errors import UnusableFile
 from pipelines.utils.progress import format_times
 from pipelines.utils.redaction import redact
 
@@ -103,16 +102,11 @@ def table_bytes(results: Sequence[RowResult]) -> bytes:
     return buffer.getvalue()
 
 
-def refuse_foreign_table(folder: str) -> None:
-    location = storage.join(folder, TABLE)
-    if not storage.exists(location):
-        return
+def is_results_table(location: str) -> bool:
+    """Return whether a file is a catalog's table of results, from this release or an earlier one."""
     try:
-        metadata = pq.read_schema(pa.BufferReader(storage.read_bytes(location))).metadata or {}
+        metadata = pq.read_schema(pa.BufferReader(storage.read_bytes(location))).metadata
     except pa.ArrowInvalid:
-        metadata = {}
+        return False
     ours = [{**SCHEMA.metadata, b"version": b"%d" % number} for number in range(1, records.VERSION + 1)]
-    if metadata not in ours:
-        raise UnusableFile(
-            location, "was not written by this version of lipsync", "move it, or choose another --out"
-        )
+    return metadata in ours

@@ -1,6 +1,5 @@
 """A catalog run as the driver sees it: plan, dub, store the results, log them."""
 
-import os
 import pickle
 import sys
 import time
@@ -21,14 +20,16 @@ from pipelines.catalog.mlflow_logging import log_run
 from pipelines.catalog.processor import CatalogProcessor
 from pipelines.catalog.results import RowResult, Thresholds
 from pipelines.catalog.worker import TRACKS, Assignment
-from pipelines.dubbing.engines import engine_loader, load_engine_model, load_lip_predictor
-from pipelines.errors import LipsyncError, UnusableFile, log_traceback
+from pipelines.dubbing.engines import engine_loader, load_engine_model
+from pipelines.errors import LipsyncError, log_traceback
 from pipelines.faces.detectors import Detector, load_detector
 from pipelines.faces.model_files import load_face_models
 from pipelines.model_store import runs
 from pipelines.model_store.references import BUILT_IN
-from pipelines.runtime import cluster, pool
-from pipelines.utils import pages, scratch
+from pipelines.runtime import cluster
+from pipelines.runtime.batch import BatchConfig, batch_runner
+from pipelines.storage import guard
+from pipelines.sync.lip_predictor import load_lip_predictor
 from pipelines.utils.progress import progress_bar
 from pipelines.utils.threads import call_with_timeout
 
@@ -70,10 +71,7 @@ class CatalogRun:
 
     def run(self) -> CatalogSummary:
         if waiting := self.plan.todo.keys() | self.plan.to_read:
-            try:
-                self._dub([item for item in self.items if item.id in waiting])
-            finally:
-                scratch.remove_abandoned_scratch()
+            self._dub([item for item in self.items if item.id in waiting])
         rows = [self.result(item) for item in self.items]
         request, manifest = self._request, storage.absolute(self._request.manifest)
         facts = {"Folder": self._folder, "Manifest": manifest, "Model": self.model.name}
@@ -140,10 +138,11 @@ class CatalogRun:
         )
 
     def _refuse_foreign_files(self) -> None:
-        if os.path.isfile(self._folder):
-            raise UnusableFile(self._folder, "is a file, not a folder")
-        results.refuse_foreign_table(self._folder)
-        pages.refuse_foreign("catalog", storage.join(self._folder, page.PAGE), "--out")
+        outputs: dict[str, guard.IsOurs] = {
+            results.TABLE: results.is_results_table,
+            page.PAGE: partial(guard.is_our_page, "catalog"),
+        }
+        guard.check_output_folder(self._folder, outputs)
 
     def _dub(self, items: list[ManifestRow]) -> None:
         request, folder, saved = self._request, self._folder, self._request.face_models
@@ -167,14 +166,16 @@ class CatalogRun:
             request.time_limit,
         )
         gains_from_gpu = any(self._detectors.values()) or not isinstance(self.model.network, Lips)
-        per_gpu = request.workers_per_gpu if gains_from_gpu else 0
-        with cluster.connect(), progress_bar("Dubbing", len(items), "videos") as bar:
-            cluster.require_durable(folder)
-            runs.require_durable_store()
-            for place in (folder, storage.join(folder, TRACKS)):
-                storage.remove_abandoned_drafts(place)
-            places = pool.plan_workers(len(items), request.workers, per_gpu)
-            for item, outcome in dub_items(items, self.plan, assignment, places):
+        config = BatchConfig(
+            job_count=len(items),
+            durable_folders=[folder, *runs.local_store_folders()],
+            draft_folders=[folder, storage.join(folder, TRACKS)],
+            workers=request.workers,
+            workers_per_gpu=request.workers_per_gpu if gains_from_gpu else 0,
+            time_limit=request.time_limit,
+        )
+        with batch_runner(config) as runner, progress_bar("Dubbing", len(items), "videos") as bar:
+            for item, outcome in dub_items(items, self.plan, assignment, runner):
                 if isinstance(outcome, LipsyncError):
                     log_traceback(outcome, item.id)
                     self._fail(item, str(outcome))

@@ -2,6 +2,7 @@
 
 import base64
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import cv2
@@ -14,6 +15,7 @@ from pipelines import storage
 from pipelines.dataset.clips import Clip, spread_rows
 from pipelines.dataset.schema import SPLITS, Reject
 from pipelines.dataset.store import Dataset
+from pipelines.storage import guard
 from pipelines.utils import pages
 from pipelines.utils.progress import format_time
 
@@ -24,7 +26,7 @@ _WIDEST_OPENING = 0.45  # in head sizes
 
 
 def write_page(dataset: Dataset, figures: dict[str, Any], location: str) -> None:
-    pages.refuse_foreign("dataset", location, "--page")
+    guard.check_output_file(location, partial(guard.is_our_page, "dataset"), "--page")
     examples: dict[str, list[Reject]] = defaultdict(list)
     for reject in dataset.rejects():
         if len(examples[reject.reason]) < _EXAMPLES_OF_A_REASON:
@@ -34,7 +36,8 @@ def write_page(dataset: Dataset, figures: dict[str, Any], location: str) -> None
         for split in SPLITS
     }
     storage.write_bytes(
-        location, pages.render("dataset", **figures, examples=examples, samples=samples, fps=FPS)
+        location,
+        pages.render("dataset/page.html", "dataset", **figures, examples=examples, samples=samples, fps=FPS),
     )
 
 

@@ -6,12 +6,10 @@ from dataclasses import asdict, dataclass
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from pipelines import storage
 from pipelines.dataset import schema, store, tables
 from pipelines.dataset.curation.config import Drop
 from pipelines.dataset.schema import Reject
 from pipelines.dataset.store import Dataset
-from pipelines.errors import UnusableFile
 from pipelines.media.cues import SubtitleLine
 
 TRANSCRIPT_FAULT = "transcript: "
@@ -98,12 +96,9 @@ def read_source_index(dataset: Dataset) -> SourceIndex:
     return {row["location"]: _ENTRY.validate_python({**row, "labels": row, "footage": row}) for row in rows}
 
 
-def refuse_foreign_table(dataset: Dataset) -> None:
-    if storage.exists(location := dataset.path(store.SOURCES)) and tables.columns_of(location) not in (
-        _COLUMNS.names,
-        _TIMED_COLUMNS.names,
-    ):
-        raise UnusableFile(location, "was not written by lipsync", "move it away")
+def is_source_index(location: str) -> bool:
+    """Return whether a Parquet file has the columns of a source index."""
+    return tables.columns_of(location) in (_COLUMNS.names, _TIMED_COLUMNS.names)
 
 
 def rejects_beside(dataset: Dataset, ledger: SourceIndex) -> list[Reject]:

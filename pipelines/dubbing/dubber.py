@@ -46,7 +46,7 @@ _SECONDS_TRACKED_PAST_THE_CUT = 1  # smoothing and fades look ahead
 
 
 def predict_movements_lazily(speech: SpeechTrack, face_models: str | None = None) -> np.ndarray:
-    from pipelines.dubbing.engines import load_lip_predictor
+    from pipelines.sync.lip_predictor import load_lip_predictor
 
     return load_lip_predictor(face_models).predict_movements(speech)
 

@@ -24,11 +24,6 @@ class DubbingModel:
     engine: Callable[[], Engine]
 
 
-def load_lip_predictor(face_models: str | None = None) -> LipPredictor:
-    """The built-in one, which tells whose voice a source has, whatever the engine."""
-    return LipPredictor.of(load_model(BUILT_IN, Lips).network, face_models)
-
-
 def load_engine_model(reference: str | None = None) -> LoadedModel[Generator | Lips | ObamaNet]:
     return load_model(reference or BUILT_IN, Generator, Lips, ObamaNet)
 

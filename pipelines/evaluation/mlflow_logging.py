@@ -1,11 +1,8 @@
 """An evaluation's run in MLflow. It is logged once all is stored, so no server can cost any work."""
 
-import posixpath
 import re
-import sys
 from collections.abc import Mapping, Sequence
 
-from pipelines.errors import one_line
 from pipelines.evaluation.results import Results
 from pipelines.model_store import runs
 
@@ -19,20 +16,18 @@ def log_run(
     plain = _plain([*results.categories, *(system.label for system in results.systems)])
     named = {f"model {plain[each.label]}": each.model.name for each in results.systems if each.model}
     named |= {f"scorer {role}": scorer.name for role, scorer in results.scorers.items()}
-    try:
+
+    def link_models(run_id: str) -> None:
         from pipelines.model_store import registry  # MLflow takes seconds to import
 
-        name = posixpath.basename(parameters["out"])
-        with runs.tracked_run(EXPERIMENT, name, {**parameters, **named}, started) as run:
-            run.log_metrics(_metrics(results, plain))
-            for file, content in files.items():
-                run.log_file(file, content)
-            for version in filter(None, (system.model.version for system in results.systems if system.model)):
-                registry.link_evaluation(version, run.id, parameters["benchmark"])
-    except Exception as error:  # from MLflow, or from whichever client it stores with
-        print(f"The results are stored, but this run is not in MLflow: {one_line(error)}", file=sys.stderr)
-        return None
-    return run.id
+        for system in results.systems:
+            if system.model and system.model.version:
+                registry.link_evaluation(system.model.version, run_id, parameters["benchmark"])
+
+    metrics = _metrics(results, plain)
+    return runs.log_finished_run(
+        EXPERIMENT, {**parameters, **named}, metrics, files.items(), started, link_models
+    )
 
 
 def _metrics(results: Results, plain: Mapping[str, str]) -> dict[str, float]:

@@ -39,7 +39,7 @@ def page_files(
             {"category": category, "table": table, "clips": clips, "failures": failures.most_common()}
         )
     values = {"results": results, "sections": sections, "fingerprint": fingerprint, "most": _MOST_FAILURES}
-    return files | {PAGE: pages.render("benchmark", **values)}
+    return files | {PAGE: pages.render("evaluation/page.html", "benchmark", **values)}
 
 
 def _shown_pairs(results: Results, category: str) -> list[tuple[str, list[Row]]]:

@@ -10,7 +10,7 @@ from functools import partial
 
 from pipelines import storage
 from pipelines.dubbing.engines import engine_loader
-from pipelines.errors import UnusableFile, log_traceback, storable_text
+from pipelines.errors import log_traceback, storable_text
 from pipelines.evaluation import page
 from pipelines.evaluation.config import EvaluationConfig
 from pipelines.evaluation.mlflow_logging import log_run
@@ -23,8 +23,10 @@ from pipelines.evaluation.systems import UNDUBBED, System, load_scorers, scorer_
 from pipelines.evaluation.worker import Job, Worker
 from pipelines.metrics.measurement import Measurements
 from pipelines.model_store import runs
-from pipelines.runtime import cluster, pool
-from pipelines.utils import scratch
+from pipelines.runtime import cluster
+from pipelines.runtime.batch import BatchConfig, batch_runner
+from pipelines.runtime.pool import Backlog
+from pipelines.storage import guard
 from pipelines.utils.progress import progress_bar
 from pipelines.utils.threads import map_in_threads
 
@@ -90,20 +92,21 @@ class EvaluationRun:
             EvaluationProcessor, {UNDUBBED: IdleEngine, **engines}, self._panel, listener.predict_movements
         )
         make_worker = partial(Worker, folder, pickle.dumps(examiner), request.time_limit)
-        with cluster.connect(), progress_bar("Evaluating", len(jobs), "videos") as bar:
-            cluster.require_durable(folder)
-            runs.require_durable_store()
-            for part in (RECORDS, DUBS):
-                storage.remove_abandoned_drafts(storage.join(folder, part))
-            places = pool.plan_workers(len(jobs), request.workers, _WORKERS_PER_GPU)
-            backlog = pool.Backlog(jobs)
-            for job, outcome in pool.run_on_workers(make_worker, backlog, places, request.time_limit):
+        config = BatchConfig(
+            job_count=len(jobs),
+            durable_folders=[folder, *runs.local_store_folders()],
+            draft_folders=[storage.join(folder, RECORDS), storage.join(folder, DUBS)],
+            workers=request.workers,
+            workers_per_gpu=_WORKERS_PER_GPU,
+            time_limit=request.time_limit,
+        )
+        with batch_runner(config) as runner, progress_bar("Evaluating", len(jobs), "videos") as bar:
+            for job, outcome in runner.run(make_worker, Backlog(jobs)):
                 failures = outcome if isinstance(outcome, dict) else {t.key: outcome for t in job.trials}
                 for key, failure in failures.items():
                     log_traceback(failure, job.video)
                     errors[key] = str(failure)
                 bar.update()
-        scratch.remove_abandoned_scratch()
         return errors
 
     def _rows(self, entries: Sequence[PlannedRow], errors: Mapping[str, str]) -> list[Row]:
@@ -121,14 +124,9 @@ class EvaluationRun:
                 storage.write_bytes(location, content)
 
     def _refuse_foreign_files(self) -> None:
-        if storage.exists(self._folder) and not storage.is_folder(self._folder):
-            raise UnusableFile(self._folder, "is a file, not a folder")
-        if not storage.exists(storage.join(self._folder, _MARK)):
-            for name in (ROWS, SUMMARY, page.PAGE, page.CLIPS, LISTS, RECORDS, DUBS):
-                if storage.exists(location := storage.join(self._folder, name)):
-                    raise UnusableFile(
-                        location, "is not part of an evaluation", "move it, or choose another --out"
-                    )
+        is_evaluation = storage.exists(storage.join(self._folder, _MARK))
+        names = (ROWS, SUMMARY, page.PAGE, page.CLIPS, LISTS, RECORDS, DUBS)
+        guard.check_output_folder(self._folder, dict.fromkeys(names, lambda _: is_evaluation))
 
 
 def _row(entry: PlannedRow, records: Mapping[str, Measurements], errors: Mapping[str, str]) -> Row:

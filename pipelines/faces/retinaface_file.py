@@ -1,19 +1,17 @@
 """RetinaFace's weights: the release of `retinaface-pytorch`, fetched once and checked, or a user's own."""
 
-import hashlib
 import posixpath
-import sys
 import zipfile
 from dataclasses import dataclass, field
+from functools import partial
 from io import BytesIO
 
-import torch
 from torch import Tensor
 
 from lipsync_models.torch_files import BadWeights, read_tensors
 from pipelines import storage
-from pipelines.errors import LipsyncError, UnusableFile, one_line
-from pipelines.faces.model_files import from_folder_or_cache
+from pipelines.errors import UnusableFile
+from pipelines.model_store import downloads
 from pipelines.utils.scratch import scratch_folder
 
 RELEASE = "retinaface_resnet50_2020-07-20-f168fae3c.zip"
@@ -47,27 +45,12 @@ class WeightFile:
 
 
 def load_weight_file(folder: str | None = None) -> WeightFile:
-    return from_folder_or_cache(folder, _read, _fetch)
-
-
-def _read(folder: str) -> WeightFile:
-    if storage.exists(own := storage.join(folder, OWN)):
+    """Load the user's own `retinaface.pth` if the models' folder has one, and otherwise the release."""
+    place = downloads.saved_folder(folder) or downloads.cache_folder()
+    own = storage.join(place, OWN)
+    if storage.exists(own):
         return WeightFile(own, storage.read_bytes(own))
-    if not storage.exists(location := storage.join(folder, RELEASE)):
-        advice = f"`lipsync face-models FOLDER --detector retinaface` saves it, or get {URL}"
-        raise UnusableFile(location, "no such file", advice)
-    file = WeightFile(location, storage.read_bytes(location))
-    if hashlib.sha256(file.content).hexdigest() != _SHA256:
-        raise file.refusal("its SHA-256 differs")
-    return file
-
-
-def _fetch(folder: str) -> None:
-    print(f"Fetching RetinaFace's weights (about 100 MB, once) into {folder}", file=sys.stderr)
-    with storage.publishing(storage.join(folder, RELEASE)) as draft:
-        try:
-            torch.hub.download_url_to_file(URL, str(draft), _SHA256, progress=False)
-        except Exception as error:  # urllib, http and torch each have their own
-            raise LipsyncError(
-                f"cannot fetch RetinaFace's weights ({one_line(error)}); get {URL} and put it in {folder}"
-            ) from error
+    advice = f"run `lipsync face-models FOLDER --detector retinaface`, or get {URL} and put it in {place}"
+    download = partial(downloads.download_url, URL)
+    release = downloads.ModelFile(RELEASE, "RetinaFace's weights", _SHA256, download, advice)
+    return WeightFile(storage.join(place, RELEASE), downloads.load_model_file(release, folder))

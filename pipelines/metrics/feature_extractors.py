@@ -3,10 +3,9 @@
 import hashlib
 import io
 import json
-import sys
 from contextlib import redirect_stderr
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -51,7 +50,7 @@ def load_dinov2(location: str | None = None) -> FeatureExtractor:
     """From the hub, or from a folder that has the model's config.json and model.safetensors."""
     advice = f"; copy its {' and '.join(_DINOV2_FILES)} into a folder, and name that in --dinov2"
     config, weights = (
-        storage.join(location, name) if location else str(downloads.fetch(DINOV2, name, advice))
+        storage.join(location, name) if location else str(downloads.hub_file(DINOV2, name, advice))
         for name in _DINOV2_FILES
     )
     settings, content = storage.read_text(config), storage.read_bytes(weights)
@@ -163,18 +162,13 @@ def _dinov2(settings: dict[str, Any], tensors: dict[str, Tensor]) -> Any:
 
 
 def _fetch_inception(url: str) -> str:
-    """Into the place where the library itself would put it, but checked."""
-    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
-    if not path.exists():
-        print(f"Fetching FID's Inception weights (96 MB, once) into {path.parent}", file=sys.stderr)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            torch.hub.download_url_to_file(url, str(path), _STANDARD_INCEPTION, progress=False)
-        except Exception as error:  # urllib, http and torch each have their own
-            raise LipsyncError(
-                f"cannot fetch FID's Inception weights ({one_line(error)}); get {url} for --inception"
-            ) from error
-    return str(path)
+    """Download the standard weights to where torch-fidelity itself keeps them, and return their path."""
+    cache, name = storage.join(torch.hub.get_dir(), "checkpoints"), url.rpartition("/")[2]
+    download = partial(downloads.download_url, url)
+    advice = f"get {url} for --inception"
+    file = downloads.ModelFile(name, "FID's Inception weights", _STANDARD_INCEPTION, download, advice)
+    downloads.load_cached(file, cache)
+    return storage.join(cache, name)
 
 
 def _digest(content: bytes) -> str:

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -42,10 +42,10 @@ def refuse_disposable_store() -> None:
         cluster.refuse_disposable(folder)
 
 
-def require_durable_store() -> None:
-    """Call within Ray. A store on one node's own disk goes when that node does."""
-    if folder := _store_folder():
-        cluster.require_durable(folder)
+def local_store_folders() -> list[str]:
+    """Return the folder that holds the store's files, or nothing if a server looks after them."""
+    folder = _store_folder()
+    return [folder] if folder else []
 
 
 @contextmanager
@@ -153,6 +153,33 @@ def tracked_run(
         raise
     finally:
         run.end(status)
+
+
+def log_finished_run(
+    experiment: str,
+    parameters: Mapping[str, object],
+    metrics: Mapping[str, float],
+    files: Iterable[tuple[str, bytes]],
+    started: float,
+    link: Callable[[str], None] | None = None,
+) -> str | None:
+    """Log a batch run whose results are already stored, and return its MLflow run id.
+
+    The run is named after the folder in the parameter `out`. `link` is called with the run's id.
+    A store that fails costs no work: a warning is printed, and the result is None.
+    """
+    name = storage.name_of(str(parameters["out"]))
+    try:
+        with tracked_run(experiment, name, parameters, started) as run:
+            run.log_metrics(metrics)
+            for file_name, content in files:
+                run.log_file(file_name, content)
+            if link:
+                link(run.id)
+    except Exception as error:  # from MLflow, or from whichever client it stores with
+        print(f"The results are stored, but this run is not in MLflow: {one_line(error)}", file=sys.stderr)
+        return None
+    return run.id
 
 
 def _reopen(client: "MlflowClient", id: str) -> bool:

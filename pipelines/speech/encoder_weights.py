@@ -1,6 +1,5 @@
-"""The Whisper encoders (MIT) that lips models listen through: fetched once and checked."""
+"""The weights of the Whisper encoders (MIT) that turn audio into features for the lips models."""
 
-import hashlib
 from functools import partial
 
 import safetensors.torch
@@ -8,8 +7,6 @@ from safetensors import safe_open
 
 from lipsync_models.speech_encoder import FEATURES, KNOWN_FEATURES, SMALL, TINY, SpeechEncoder
 from pipelines import storage
-from pipelines.errors import UnusableFile
-from pipelines.faces.model_files import OFFLINE_ADVICE, from_cache, from_folder_or_cache, saved_file
 from pipelines.model_store import downloads
 
 # The name under which each encoder is saved, and the SHA-256 of its tensors.
@@ -26,34 +23,40 @@ _FILES = {
 
 
 def load_speech_encoder(folder: str | None = None, features: str = FEATURES) -> SpeechEncoder:
-    """Load the encoder that gives these features, from a saved folder or from the cache."""
-    read, fetch = partial(_read, features), partial(_fetch, features)
+    """Load the encoder that gives these features, from a folder of saved models or else from the cache."""
+    file = _model_file(features)
     if KNOWN_FEATURES[features].whisper == SMALL:  # saved folders hold only what the shipped model needs
-        return from_cache(read, fetch)
-    return from_folder_or_cache(folder, read, fetch)
-
-
-def save_speech_encoder(encoder: SpeechEncoder, folder: str) -> None:
-    # Whisper was trained in half precision, so this loses nothing.
-    halves = {name: tensor.half() for name, tensor in encoder.state_dict().items()}
-    name, _ = _FILES[encoder.features.whisper]
-    storage.write_bytes(storage.join(folder, name), safetensors.torch.save(halves))
-
-
-def _read(features: str, folder: str) -> SpeechEncoder:
-    name, sha256 = _FILES[KNOWN_FEATURES[features].whisper]
-    content = saved_file(name, folder)
-    # Past the header, whose spelling is the library's affair.
-    if hashlib.sha256(content[8 + int.from_bytes(content[:8], "little") :]).hexdigest() != sha256:
-        location = storage.join(folder, name)
-        raise UnusableFile(location, "not the expected speech encoder", "its SHA-256 differs")
+        content = downloads.load_cached(file, downloads.cache_folder())
+    else:
+        content = downloads.load_model_file(file, folder)
     return SpeechEncoder.from_tensors(safetensors.torch.load(content), features)
 
 
-def _fetch(features: str, folder: str) -> None:
+def save_speech_encoder(folder: str) -> None:
+    """Save the shipped model's encoder in a folder, for machines that have no network."""
+    file = _model_file(FEATURES)
+    storage.write_bytes(storage.join(folder, file.name), downloads.load_model_file(file))
+
+
+def _model_file(features: str) -> downloads.ModelFile:
     whisper = KNOWN_FEATURES[features].whisper
-    advice = f"; {OFFLINE_ADVICE}" if whisper == TINY else ""
-    with safe_open(downloads.fetch(whisper.repository, "model.safetensors", advice), "pt") as file:
-        names = SpeechEncoder(features).state_dict()
-        tensors = {name: file.get_tensor(f"model.encoder.{name}") for name in names}
-    save_speech_encoder(SpeechEncoder.from_tensors(tensors, features), folder)
+    name, sha256 = _FILES[whisper]
+    advice = downloads.OFFLINE_ADVICE if whisper == TINY else "this model needs the network on first use"
+    download = partial(_download, features, name)
+    return downloads.ModelFile(name, "the speech encoder", sha256, download, advice, _tensor_bytes)
+
+
+def _download(features: str, name: str) -> dict[str, bytes]:
+    """Download the whole of Whisper, and return a file of just the encoder layers that are used."""
+    checkpoint = downloads.hub_file(KNOWN_FEATURES[features].whisper.repository, "model.safetensors")
+    keys = SpeechEncoder(features).state_dict()
+    with safe_open(checkpoint, "pt") as file:
+        # Whisper was trained in half precision, so this loses nothing.
+        tensors = {key: file.get_tensor(f"model.encoder.{key}").half() for key in keys}
+    return {name: safetensors.torch.save(tensors)}
+
+
+def _tensor_bytes(content: bytes) -> bytes:
+    """Skip the header of a safetensors file, which another release of the library may spell differently."""
+    header_size = int.from_bytes(content[:8], "little")
+    return content[8 + header_size :]

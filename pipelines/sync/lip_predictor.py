@@ -9,6 +9,7 @@ from lipsync_models.lip_prediction import BITE, WINDOW, predict_articulation, pr
 from lipsync_models.lips import SPREADS, Lips
 from lipsync_models.speech_encoder import HOP, RATE, SpeechEncoder
 from pipelines.media.timing import interpolate_rows
+from pipelines.model_store.references import BUILT_IN, load_model
 from pipelines.speech.encoder_weights import load_speech_encoder
 from pipelines.speech.track import SpeechTrack
 
@@ -58,6 +59,11 @@ class LipPredictor:
                     : stop - start
                 ]
         return movements
+
+
+def load_lip_predictor(face_models: str | None = None) -> LipPredictor:
+    """Load the shipped lips model. Whatever the engine, it is used to tell who is speaking in a video."""
+    return LipPredictor.of(load_model(BUILT_IN, Lips).network, face_models)
 
 
 def at_times(steps: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -108,7 +108,8 @@ def _train(
 
         cluster.require_visible(plan.dataset.path(INDEX))
         cluster.require_durable(folder.location)
-        runs.require_durable_store()
+        for store_folder in runs.local_store_folders():
+            cluster.require_durable(store_folder)
         crew = WorkerLayout.first(
             cluster.node_resources(), request.workers, plan.batch_size, plan.execution.passes
         )

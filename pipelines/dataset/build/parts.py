@@ -78,8 +78,8 @@ def read_parts(dataset: Dataset) -> list[Part]:
 
 def pickled_examiner(crop: CropSpec, curation: CurationConfig, face_models: str | None) -> bytes:
     """With the models in it, so that no worker needs a network."""
-    from pipelines.dubbing.engines import load_lip_predictor
     from pipelines.faces.model_files import load_face_models, load_lip_mesh
+    from pipelines.sync.lip_predictor import load_lip_predictor
 
     detector = load_detector(curation.detector, face_models)
     models = (

@@ -10,9 +10,9 @@ from pipelines.dataset.build.packing import Pack
 from pipelines.dataset.schema import SPLITS, Reject
 from pipelines.dataset.source_index import SourceIndex, rejects_beside, tables_of
 from pipelines.dataset.store import Dataset, Shard
-from pipelines.runtime import cluster
-from pipelines.runtime.pool import Backlog, WorkerLost, plan_workers, run_on_workers
-from pipelines.utils import pages
+from pipelines.runtime.batch import BatchConfig, batch_runner
+from pipelines.runtime.pool import Backlog, WorkerLost
+from pipelines.storage import guard
 from pipelines.utils.progress import progress_bar, with_progress
 
 _PACKS_WITHOUT_WORKERS = 2 * len(SPLITS)  # starting them would take longer
@@ -48,7 +48,7 @@ def compact(location: str, forget: bool = False, workers: int | None = None) -> 
         after = publish(before, shards, dissolved, ledger, rejects_beside(before, ledger), workers)
     if forget:
         after.forget_other_versions()
-        if pages.is_ours("dataset", page := after.path(store.PAGE)):  # it may show what is now forgotten
+        if guard.is_our_page("dataset", page := after.path(store.PAGE)):  # it may show what is now forgotten
             storage.remove_file(page)
     return before, after
 
@@ -58,13 +58,10 @@ def _written(dataset: Dataset, packs: Sequence[Pack], workers: int | None) -> li
     with progress_bar("Packing", len(packs), "shards") as bar:
         if len(packs) <= _PACKS_WITHOUT_WORKERS:
             return [write(pack) for pack in with_progress(packs, bar)]
-        with cluster.connect():
-            cluster.require_durable(dataset.location)
-            shards = []
-            for _, shard in with_progress(
-                run_on_workers(lambda: write, Backlog(packs), plan_workers(len(packs), workers)), bar
-            ):
+        shards = []
+        with batch_runner(BatchConfig(len(packs), [dataset.location], workers=workers)) as runner:
+            for _, shard in with_progress(runner.run(lambda: write, Backlog(packs)), bar):
                 if isinstance(shard, WorkerLost):
                     raise shard
                 shards.append(shard)
-            return shards
+        return shards

@@ -18,7 +18,7 @@ from pipelines.dataset.schema import SPLITS, Reject
 from pipelines.dataset.source_index import (
     TRANSCRIPT_FAULT,
     ExtractedVideo,
-    refuse_foreign_table,
+    is_source_index,
     rejects_beside,
 )
 from pipelines.dataset.sources import Source, find_sources, hashed_split
@@ -26,7 +26,9 @@ from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError, log_traceback
 from pipelines.faces.detectors import DEFAULT_DETECTOR
 from pipelines.runtime import cluster
-from pipelines.runtime.pool import Backlog, WorkerLost, plan_workers, run_on_workers
+from pipelines.runtime.batch import BatchConfig, batch_runner
+from pipelines.runtime.pool import Backlog, WorkerLost
+from pipelines.storage import guard
 from pipelines.utils.progress import progress_bar
 from pipelines.utils.redaction import redact
 
@@ -150,16 +152,22 @@ class ShardingRun:
         request, dataset = self._request, self._dataset
         examiner = parts.pickled_examiner(dataset.crop, dataset.curation, request.face_models)
         stack.enter_context(cluster.connect())
-        cluster.require_visible(self.todo[0].location)
-        cluster.require_durable(dataset.location)
-        storage.remove_abandoned_drafts(dataset.path(store.PARTS))
-        per_gpu = 0 if dataset.curation.detector == DEFAULT_DETECTOR else _WORKERS_PER_GPU
-        places, backlog = plan_workers(len(self.todo), request.workers, per_gpu), Backlog[list[Source]]()
-        for unit in _units(self.todo, len(places)):
-            backlog.add(unit, weight=sum(source.size for source in unit))
+        config = BatchConfig(
+            job_count=len(self.todo),
+            durable_folders=[dataset.location],
+            draft_folders=[dataset.path(store.PARTS)],
+            sample_input=self.todo[0].location,
+            workers=request.workers,
+            workers_per_gpu=0 if dataset.curation.detector == DEFAULT_DETECTOR else _WORKERS_PER_GPU,
+            time_limit=request.time_limit,
+        )
         make_worker = partial(parts.PartMaker, dataset, self._known, examiner, request.time_limit)
-        with progress_bar("Sharding", sum(source.size for source in self.todo), "%") as bar:
-            for unit, outcome in run_on_workers(make_worker, backlog, places, request.time_limit):
+        total_bytes = sum(source.size for source in self.todo)
+        with batch_runner(config) as runner, progress_bar("Sharding", total_bytes, "%") as bar:
+            backlog = Backlog[list[Source]]()
+            for unit in _units(self.todo, len(runner.workers)):
+                backlog.add(unit, weight=sum(source.size for source in unit))
+            for unit, outcome in runner.run(make_worker, backlog):
                 if isinstance(outcome, WorkerLost):
                     yield Part(
                         "", dataset.crop, [], [Reject(each.name, parts.UNREAD, str(outcome)) for each in unit]
@@ -189,7 +197,7 @@ def _destination(request: ShardingConfig) -> Dataset:
     crop = CropSpec(request.crop_size or dataset.crop.size, geometry)
     if exists and dataset.crop != crop:
         raise LipsyncError(f"{location} holds {dataset.crop}, not {crop}; shard into a new folder")
-    refuse_foreign_table(dataset)
+    guard.check_output_folder(location, {store.SOURCES: is_source_index}, "DATASET")
     return replace(dataset, crop=crop, curation=replace(dataset.curation, **request.curation))
 
 

@@ -12,7 +12,7 @@ from pipelines.evaluation.study.page import PAGE, clip_path, page_bytes
 from pipelines.evaluation.study.selection import Selection
 from pipelines.media.preview import preview
 from pipelines.media.video import Video
-from pipelines.utils import pages
+from pipelines.storage import guard
 from pipelines.utils.progress import progress_bar, with_progress
 from pipelines.utils.scratch import scratch_folder
 from pipelines.utils.threads import map_in_threads
@@ -69,9 +69,8 @@ def _fingerprint(evaluation: str, selection: Selection) -> str:
 
 
 def _refuse_occupied(folder: str, present: Sequence[str], key: Key) -> None:
-    if storage.exists(folder) and not storage.is_folder(folder):
-        raise UnusableFile(folder, "is a file, not a folder")
-    if pages.is_ours("study", page := storage.join(folder, PAGE)):
+    guard.check_output_folder(folder, {})
+    if guard.is_our_page("study", page := storage.join(folder, PAGE)):
         if key.study not in storage.read_text(page):
             raise UnusableFile(
                 folder, "holds a study of other pairs, systems or dubs", "choose another --out"

@@ -21,6 +21,7 @@ def clip_path(name: str) -> str:
 def page_bytes(study: str, pairs: Mapping[str, BlindedPair]) -> bytes:
     render = partial(
         pages.render,
+        "evaluation/study/page.html",
         "study",
         script=Path(__file__).with_name("page.js").read_text("utf-8"),
         study={

@@ -33,8 +33,8 @@ def import_piper() -> ModuleType:
 def fetch_files(name: str, advice: str = "") -> str:
     """`name` is a path in Piper's repository. Gives the model's file, which has its settings beside it."""
     import_piper()  # before 60 MB are fetched for nothing
-    downloads.fetch(_REPOSITORY, f"{name}.onnx.json", advice)
-    return str(downloads.fetch(_REPOSITORY, f"{name}.onnx", advice))
+    downloads.hub_file(_REPOSITORY, f"{name}.onnx.json", advice)
+    return str(downloads.hub_file(_REPOSITORY, f"{name}.onnx", advice))
 
 
 def fetch_voice(name: str) -> "PiperVoice":

@@ -289,7 +289,7 @@ def test_a_file_that_cannot_be_read_keeps_its_rows_and_is_tried_again(project):
 def test_a_table_of_the_users_is_not_overwritten(project):
     project.write(a__1_mp4="one", data__notes_txt="")
     pq.write_table(pa.table({"url": ["mine"]}), f"{project.data}/sources.parquet")
-    with pytest.raises(LipsyncError, match="was not written by lipsync"):
+    with pytest.raises(LipsyncError, match="was not written by this command"):
         project.shard()
 
 

@@ -102,7 +102,7 @@ def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promo
 def test_a_folder_with_other_peoples_files_is_refused(theirs, capsys):
     storage.write_bytes(f"out/{theirs}", b"mine")
     assert main(["evaluate", *BENCHMARK]) == 2
-    assert "is not part of an evaluation" in capsys.readouterr().err
+    assert "was not written by this command" in capsys.readouterr().err
     assert list(storage.list_files("out")) == [theirs]
 
 

@@ -10,8 +10,9 @@ def no_index(tmp_path, monkeypatch, face_models):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty-cache"))
 
 
-def test_a_named_folder_needs_no_index_and_is_checked(tmp_path, face_models, no_index, monkeypatch):
-    save_face_models(face_models, str(tmp_path / "models"))
+def test_a_named_folder_needs_no_index_and_is_checked(tmp_path, face_models, request, monkeypatch):
+    save_face_models(str(tmp_path / "models"))
+    request.getfixturevalue("no_index")
     monkeypatch.setenv("LIPSYNC_FACE_MODELS", str(tmp_path / "models"))
     assert load_face_models() == face_models
     (tmp_path / "models/face_landmark.tflite").write_bytes(face_models.mesh[:-1])

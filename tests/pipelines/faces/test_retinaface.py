@@ -211,12 +211,12 @@ def test_the_weights_are_fetched_once_and_can_be_saved_to_a_folder(release, tmp_
 def test_a_wrong_or_failed_download_leaves_nothing_and_says_where_to_put_the_file(release, tmp_path):
     cache = tmp_path / "cache/lipsync/face-models"
     release.write_text("<html>")
-    with pytest.raises(LipsyncError, match=f"invalid hash.*get http.* and put it in {cache}$"):
+    with pytest.raises(LipsyncError, match=f"SHA-256 differs.*get http.* and put it in {cache}$"):
         load_detector("retinaface")
     release.unlink()
     with pytest.raises(LipsyncError, match="404"):
         load_detector("retinaface")
-    assert not list(cache.iterdir())
+    assert not list(cache.glob("*"))
 
 
 def test_a_folder_without_the_right_weights_is_refused_and_no_code_in_them_runs(tmp_path):

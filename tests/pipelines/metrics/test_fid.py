@@ -127,12 +127,12 @@ def test_the_standard_weights_are_fetched_once(published, monkeypatch):
 
 
 def test_a_wrong_or_failed_download_says_where_to_get_the_file(published, tmp_path):
-    with pytest.raises(LipsyncError, match=f"cannot fetch .*hash.*; get {published.as_uri()}"):
+    with pytest.raises(LipsyncError, match=f"cannot fetch .*SHA-256 differs.*; get {published.as_uri()}"):
         load_inception()
     published.unlink()
     with pytest.raises(LipsyncError, match=f"cannot fetch .*; get {published.as_uri()}"):
         load_inception()
-    assert not list((tmp_path / "torch/hub/checkpoints").iterdir())
+    assert not list((tmp_path / "torch/hub/checkpoints").glob("*"))
 
 
 def test_other_files_are_refused_and_their_code_is_not_run(tmp_path):

@@ -25,7 +25,7 @@ from tests.support import picture
 
 @pytest.fixture(scope="module")
 def files(footage):
-    return {name: downloads.fetch(DINOV2, name) for name in ("config.json", "model.safetensors")}
+    return {name: downloads.hub_file(DINOV2, name) for name in ("config.json", "model.safetensors")}
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +113,7 @@ def test_a_pickled_lens_gives_the_same_rows_in_any_batches(lens, views, features
 def test_a_folder_serves_in_place_of_the_hub(files, lens, views, features, tmp_path, monkeypatch):
     for name, path in files.items():
         (tmp_path / name).symlink_to(path)
-    monkeypatch.delattr(downloads, "fetch")
+    monkeypatch.delattr(downloads, "hub_file")
     copy = load_dinov2(str(tmp_path))
     assert copy.name == lens.name
     assert copy.features(views[:1]) == pytest.approx(features[:1], abs=0.02)

@@ -54,6 +54,6 @@ def random_sentence(rng: np.random.Generator) -> str:
 @cache
 def _words() -> np.ndarray:
     """The tokens of Whisper's vocabulary that start a word, which it lists commonest first."""
-    ranks = json.loads(downloads.fetch(TINY.repository, "vocab.json").read_bytes())
+    ranks = json.loads(downloads.hub_file(TINY.repository, "vocab.json").read_bytes())
     word = re.compile("\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}(a|(?=.*[aeiouy])[a-z]{2,})")
     return np.array([token[1:] for token in sorted(ranks, key=ranks.get) if word.fullmatch(token)])
