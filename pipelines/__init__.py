@@ -1,4 +1,7 @@
-"""Everything between video files and models."""
+"""Everything between video files and models.
+
+Each package imports only from those below it. `docs/architecture.md` shows the layers.
+"""
 
 import os
 

@@ -1,4 +1,9 @@
-"""The three kinds of failure: bad input, a resource that was lost, and a bug of ours."""
+"""The three kinds of failure, which are never confused.
+
+- Bad input is a `LipsyncError`. Its cause is named, and it is not retried.
+- A resource that was lost, such as memory, a server or a worker, is a `LostResource`. It is retried.
+- A bug of ours is an `InternalError`. Its traceback is logged, and the next run tries the input again.
+"""
 
 import logging
 import os
@@ -16,9 +21,9 @@ _log = logging.getLogger(__name__)
 
 
 class LipsyncError(Exception):
-    """Something the user can put right. The message is one line that names the cause.
+    """An error that the user can put right. The message is one line that names the cause.
 
-    Unless it is one of the two subclasses that say otherwise, the input is at fault.
+    The input is at fault, unless the error is a `LostResource` or an `InternalError`.
     """
 
     trace = ""
@@ -29,7 +34,7 @@ class LipsyncError(Exception):
 
 
 class UnusableFile(LipsyncError):
-    """A file that cannot be used. `reason` is a short, countable label; `detail` is particular."""
+    """A file that cannot be used. `reason` is a short label that can be counted, and `detail` adds to it."""
 
     def __init__(self, path: str, reason: str, detail: str = "") -> None:
         path, detail = redact(path), redact(detail)
@@ -61,19 +66,19 @@ def classify_error(error: Exception) -> LipsyncError:
 
 
 def log_traceback(error: LipsyncError, subject: str) -> None:
-    """A bug's traceback is always shown. That of any other error is shown under `--verbose`."""
+    """Log an error's traceback. That of a bug is always shown, and any other only under `--verbose`."""
     if error.trace:
         level = logging.ERROR if isinstance(error, InternalError) else logging.DEBUG
         _log.log(level, "%s failed here:\n%s", redact(subject), error.trace)
 
 
 def storable_text(text: str) -> str:
-    """Spell out the bytes of a file's name that are not UTF-8, and remove the secrets of URLs."""
+    """Return text that is safe to store: non-UTF-8 bytes of file names are escaped, and URLs redacted."""
     return redact(os.fsencode(text).decode(errors="backslashreplace"))
 
 
 def one_line(error: BaseException) -> str:
-    """An error as a line for a terminal or a table."""
+    """Describe an error in one line, for a terminal or a table."""
     error = getattr(error, "cause", None) or error  # Ray wraps a worker's error in its traceback
     if isinstance(error, OSError) and error.filename and error.strerror:
         return redact(f"{error.filename}: {error.strerror}")

@@ -1,4 +1,8 @@
-"""Loading the model that a REF names: a run folder, a weight file, a URL, a registry entry or ours."""
+"""Loading the model that a REF names.
+
+A REF is a run folder, a weight file, a URL of either, `models:/NAME@ALIAS` in the MLflow registry, or
+`builtin:NAME` for weights that ship with lipsync.
+"""
 
 import re
 import sys
@@ -16,32 +20,39 @@ from pipelines.model_store.identity import ModelIdentity
 
 Kind = TypeVar("Kind", bound=weights.Network)
 
-BUILT_IN, BUILT_IN_OCCLUSION = "builtin:lips", "builtin:occlusion"
+BUILT_IN = "builtin:lips"
+BUILT_IN_OCCLUSION = "builtin:occlusion"
 _SHIPPED = Path(weights.__file__).with_name("shipped")
 
 
 @dataclass(frozen=True)
 class LoadedModel(Generic[Kind]):
+    """A network with the facts that identify it."""
+
     network: Kind
     digest: str
-    """Of its file."""
+    """`sha256:` and the first 12 hex digits of its file's SHA-256."""
     version: str | None = None
-    """Its URI, if it came from the registry."""
+    """The URI of its version, if it came from the registry."""
     lineage: frozenset[str] = frozenset()
-    """Marks of this file, of its run and of all that taught it. Models that share one are not independent."""
+    """The digests and run ids of this model and of every model that it was trained against or started from.
+
+    A scorer that shares one of them with a model is not independent of that model.
+    """
 
     @property
     def name(self) -> str:
-        """Never a path: outputs carry it."""
+        """The stored form of its identity. It never holds a path, because published videos carry it."""
         return ModelIdentity(self.digest, self.version).to_stored()
 
 
 def weight_file(run: str, kind: str) -> str:
+    """Return the location of a model's weights within a run folder."""
     return storage.join(run, f"{kind}.safetensors")
 
 
 def load_model(reference: str, *classes: type[Kind]) -> LoadedModel[Kind]:
-    """The model that a reference names, which must be of one of these classes."""
+    """Load the model that a REF names. It is refused unless its network is of one of these classes."""
     if reference in (BUILT_IN, BUILT_IN_OCCLUSION):
         return _read(Path(weight_file(str(_SHIPPED), reference.removeprefix("builtin:"))), classes, reference)
     if reference.startswith("models:/"):
@@ -66,21 +77,26 @@ def _read(
     except weights.BadWeights as error:
         raise UnusableFile(shown_as, "not a usable model", str(error)) from error
     if not isinstance(network, classes):
-        found, needed = weights.kind_of(type(network)), " or the ".join(map(weights.kind_of, classes))
+        found = weights.kind_of(type(network))
+        needed = " or the ".join(map(weights.kind_of, classes))
         raise UnusableFile(
             shown_as, "the wrong kind of model", f"it holds the {found}; the {needed} is needed"
         )
-    digest, header = f"sha256:{storage.digest(str(path))[:12]}", weights.header_of(path)
-    forebears = f"{header.get('expert', '')} {header.get('lineage', '')}" if header else authors.MARK
-    if authors.MARK in (lineage := lineage_in(f"{digest} {forebears}")):
-        _tell_licence()
+    digest = f"sha256:{storage.digest(str(path))[:12]}"
+    header = weights.header_of(path)
+    # Only the Wav2Lip authors' checkpoints have no header.
+    ancestors = f"{header.get('expert', '')} {header.get('lineage', '')}" if header else authors.MARK
+    lineage = lineage_in(f"{digest} {ancestors}")
+    if authors.MARK in lineage:
+        _print_licence_once()
     return LoadedModel(network, digest, version, lineage)
 
 
 @cache
-def _tell_licence() -> None:
+def _print_licence_once() -> None:
     tqdm.write(f"note: {authors.LICENCE}", sys.stderr)
 
 
 def lineage_in(text: str) -> frozenset[str]:
+    """Return the lineage entries that a weight file's header, or a video's comment, mentions."""
     return frozenset(re.findall(rf"\b(?:(?:sha256|run):[0-9a-f]{{12,16}}|{authors.MARK})\b", text))

@@ -24,20 +24,24 @@ if TYPE_CHECKING:  # it takes seconds to import, which a plan need not pay
     from mlflow import MlflowClient
 
 _SQLITE = "sqlite:///"
-_SECONDS_TO_FINISH, _SECONDS_TO_GIVE_UP = 300, 15
+_FLUSH_SECONDS = 300  # how long to wait for the store at the end of a run
+_FLUSH_SECONDS_AFTER_FAILURE = 15
+_SECONDS_BETWEEN_RETRIES = 120
 
 
 def store_uri() -> str:
-    """`MLFLOW_TRACKING_URI`, or else one fixed folder for each user."""
+    """Return `MLFLOW_TRACKING_URI`, or else the URI of a SQLite store in the user's data folder."""
     uri = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{_default_folder() / 'mlflow.db'}"
     return _SQLITE + storage.absolute(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else uri
 
 
 def redacted_store_uri() -> str:
+    """Return the store's URI without its password, for showing."""
     return redact(remember_secrets(store_uri()))
 
 
 def refuse_disposable_store() -> None:
+    """Refuse a local store that would be deleted when a Ray job ends."""
     if folder := _store_folder():
         cluster.refuse_disposable(folder)
 
@@ -50,6 +54,7 @@ def local_store_folders() -> list[str]:
 
 @contextmanager
 def mlflow_client() -> Iterator["MlflowClient"]:
+    """Give a client of the store. MLflow's errors within the block become `LipsyncError`s."""
     import mlflow
     from mlflow.exceptions import MlflowException
     from sqlalchemy.exc import SQLAlchemyError
@@ -81,6 +86,7 @@ class MlflowRun:
         self._writer.start()
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
+        """Log the values of some metrics at one step."""
         from mlflow.entities import Metric
 
         now = int(time.time() * 1000)
@@ -88,6 +94,8 @@ class MlflowRun:
         self._calls.put(partial(self._client.log_batch, self.id, batch))
 
     def log_file(self, name: str, content: bytes) -> None:
+        """Log an artifact. Its name may include folders."""
+
         def log() -> None:
             folder, _, file_name = name.rpartition("/")
             with scratch_folder() as scratch:
@@ -97,28 +105,33 @@ class MlflowRun:
         self._calls.put(log)
 
     def set_tag(self, name: str, text: str) -> None:
+        """Set a tag of the run."""
         self._calls.put(partial(self._client.set_tag, self.id, name, text))
 
     def end(self, status: str) -> None:
+        """End the run with an MLflow status, and wait a limited time for all that is queued."""
         self._status = status
         self._calls.put(None)
-        self._writer.join(_SECONDS_TO_FINISH if status == "FINISHED" else _SECONDS_TO_GIVE_UP)
+        self._writer.join(_FLUSH_SECONDS if status == "FINISHED" else _FLUSH_SECONDS_AFTER_FAILURE)
         if self._writer.is_alive():
             print("MLflow is missing the end of this run: it does not answer", file=sys.stderr)
 
     def _write(self) -> None:
-        retry_at, is_last = 0.0, False
-        while not is_last:
-            is_last = (call := self._calls.get()) is None
+        """Make the queued calls until `end`. After a failure, calls are dropped for a while."""
+        retry_at = 0.0
+        while True:
+            call = self._calls.get()
             try:
-                if not call:
+                if call is None:
                     self._client.set_terminated(self.id, self._status)
                 elif time.time() >= retry_at:
                     call()
             except Exception as error:  # from MLflow, or from whichever client stores its artifacts
                 if not retry_at:
                     print(f"MLflow is missing part of this run: {one_line(error)}", file=sys.stderr)
-                retry_at = time.time() + 120
+                retry_at = time.time() + _SECONDS_BETWEEN_RETRIES
+            if call is None:
+                return
 
 
 @contextmanager
@@ -129,7 +142,10 @@ def tracked_run(
     started: float | None = None,
     resume: str = "",
 ) -> Iterator[MlflowRun]:
-    """The run whose id is `resume`, if the store has it; otherwise a new one."""
+    """Give an open MLflow run, and end it with a status that says how the block ended.
+
+    The run with the id `resume` is reopened if the store still has it. Otherwise a new run is made.
+    """
     from mlflow.entities import Param
 
     with mlflow_client() as client:
@@ -137,10 +153,8 @@ def tracked_run(
             run = MlflowRun(client, resume)
         else:
             start = int(1000 * (started or time.time()))
-            run = MlflowRun(
-                client,
-                client.create_run(_experiment_id(client, experiment), start, run_name=name).info.run_id,
-            )
+            created = client.create_run(_experiment_id(client, experiment), start, run_name=name)
+            run = MlflowRun(client, created.info.run_id)
             client.log_batch(
                 run.id, params=[Param(key, redact(str(value))) for key, value in parameters.items()]
             )
@@ -201,14 +215,16 @@ def _reopen(client: "MlflowClient", id: str) -> bool:
 def _experiment_id(client: "MlflowClient", name: str) -> str:
     from mlflow.exceptions import MlflowException
 
-    if not (experiment := client.get_experiment_by_name(name)):
+    experiment = client.get_experiment_by_name(name)
+    if not experiment:
         # Without a server, MLflow would put artifacts under whichever folder the command ran in.
         folder = _store_folder()
         artifacts = Path(folder, "artifacts").as_uri() if folder else None
         try:
             return client.create_experiment(name, artifacts)
         except MlflowException:  # another run may have just made it
-            if not (experiment := client.get_experiment_by_name(name)):
+            experiment = client.get_experiment_by_name(name)
+            if not experiment:
                 raise
     return experiment.experiment_id
 
@@ -218,7 +234,7 @@ def _default_folder() -> Path:
 
 
 def _store_folder() -> str | None:
-    """Where the store keeps files on disk, unless a server looks after them."""
+    """Return the folder in which the store keeps its files, or None if a server looks after them."""
     uri = store_uri()
     if uri.startswith(("http", "databricks")):
         return None

@@ -55,14 +55,14 @@ def connect() -> Iterator[None]:
     on_termination = signal.getsignal(signal.SIGTERM)
     with scratch_folder() as scratch, logs.mute_native_stderr():
         # Ray puts the current folder first on its workers' path, where a user's `pipelines` would hide ours.
-        elsewhere = nullcontext() if Path.cwd() == _OUR_PACKAGES else chdir(scratch)
+        in_scratch_folder = nullcontext() if Path.cwd() == _OUR_PACKAGES else chdir(scratch)
         if address == "local":
             workers_home = {"env_vars": {"HOME": str(Path.home())}}
-            with elsewhere, _home_at(probe_free_home(scratch)), _apart_from_our_signals():
+            with in_scratch_folder, _home_at(probe_free_home(scratch)), _in_own_process_group():
                 ray.init(address, include_dashboard=False, runtime_env=workers_home, **options)
         else:
             try:
-                with elsewhere:
+                with in_scratch_folder:
                     ray.init(address, **options)
             except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
                 raise LipsyncError(f"cannot join Ray at RAY_ADDRESS={address}: {one_line(error)}") from error
@@ -79,7 +79,10 @@ def _address() -> str:
 
 
 def probe_free_home(folder: Path) -> str:
-    """A `HOME` for Ray's own processes. Without this file they probe cloud metadata addresses."""
+    """Make a folder the `HOME` for Ray's own processes, and return it.
+
+    Without the file that this writes, they probe cloud metadata addresses even when usage statistics are off.
+    """
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     return str(folder)
 
@@ -95,10 +98,11 @@ def _home_at(folder: str) -> Iterator[None]:
 
 
 @contextmanager
-def _apart_from_our_signals() -> Iterator[None]:
-    """`timeout` and others signal a whole process group, which would end Ray before work is saved.
+def _in_own_process_group() -> Iterator[None]:
+    """Start Ray's processes in a group of their own.
 
-    Only on Linux do Ray's processes still die with ours from another group.
+    `timeout` and others signal a whole process group, which would end Ray before work is saved. This is done
+    only on Linux, where Ray's processes still die with ours.
     """
     from ray._private import services
 
@@ -112,7 +116,7 @@ def _apart_from_our_signals() -> Iterator[None]:
 
 
 def node_resources() -> list[tuple[int, int]]:
-    """The CPUs and GPUs of each node that is up, and staying."""
+    """Return the number of CPUs and GPUs of each node that is up and is not being drained."""
     import ray
 
     leaving = leaving_nodes()
@@ -121,14 +125,14 @@ def node_resources() -> list[tuple[int, int]]:
 
 
 def leaving_nodes() -> set[str]:
-    """Those that Ray is draining, after a SIGTERM or a cloud's notice."""
+    """Return the ids of the nodes that Ray is draining, after a SIGTERM or a cloud's notice."""
     from ray._private.state import state
 
     return set(state.get_draining_nodes())
 
 
 def wait_until_losses_are_known() -> None:
-    """Ray lists a lost node as alive for some seconds. A call to it fails once that is over."""
+    """Wait until Ray has noticed which nodes are lost. It lists them as alive for some seconds."""
     import ray
 
     calls = list(_on_every_node(bool).values())
@@ -136,6 +140,7 @@ def wait_until_losses_are_known() -> None:
 
 
 def refuse_disposable(location: str) -> None:
+    """Refuse a location inside a Ray job's working copy, which is deleted when the job ends."""
     path = Path(storage.absolute(location))
     if storage.is_local(location) and {"runtime_resources", "working_dir_files"} <= set(path.resolve().parts):
         raise LipsyncError(
@@ -157,22 +162,23 @@ def require_durable(folder: str) -> None:
 
 
 def require_visible(location: str) -> None:
+    """Refuse an input that some node cannot see."""
     require_on_every_node(location, lambda: storage.exists(location))
 
 
 def require_on_every_node(name: str, visible: Callable[[], bool]) -> None:
+    """Run `visible` on every node, and refuse the file or folder `name` if it is false or fails on any."""
     import ray
 
-    def objection() -> str | None:
+    def find_problem() -> str | None:
         try:
             return None if visible() else "it is not there"
         except Exception as error:  # each storage client has errors of its own
             return one_line(error)
 
-    for (_, address), call in _on_every_node(objection).items():
-        with suppress(
-            ray.exceptions.TaskUnschedulableError
-        ):  # a node that has just been lost will do no work
+    for (_, address), call in _on_every_node(find_problem).items():
+        # A node that has just been lost will do no work.
+        with suppress(ray.exceptions.TaskUnschedulableError):
             if answer := ray.get(call):
                 raise LipsyncError(
                     f"Ray node {address} cannot see {name} ({answer}); "
@@ -181,7 +187,7 @@ def require_on_every_node(name: str, visible: Callable[[], bool]) -> None:
 
 
 def _on_every_node(work: Callable[[], object]) -> dict[tuple[str, str], Any]:
-    """The calls, by each node's id and address."""
+    """Start a function on every node. Return the calls' references, by each node's id and address."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 

@@ -1,4 +1,8 @@
-"""Keeping a decoder in a process of its own, so that a file that hangs or crashes it costs one call."""
+"""Running decoders in a child process, so that a file that hangs or crashes one costs only one call.
+
+The parent sends a method's name and arguments through a pipe. The child answers with heartbeats while it
+works, and then with the result or the error.
+"""
 
 import os
 import pickle
@@ -11,7 +15,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from pipelines.errors import InternalError, LipsyncError, LostResource, classify_error
-from pipelines.runtime.pool import ATTEMPTS, LEAST_SECONDS_TO_START
+from pipelines.runtime.pool import ATTEMPTS, MIN_SECONDS_TO_START
 from pipelines.utils import progress
 
 _ALIVE, _DONE, _FAILED = range(3)
@@ -26,14 +30,18 @@ class IsolatedProcess:
     """An object in a child process, which is replaced when it dies or fails unexpectedly."""
 
     def __init__(self, pickled_maker: bytes, time_limit: float) -> None:
-        """A call may go `time_limit` seconds without a `progress.heartbeat`. Only the child unpickles."""
-        self._maker, self._time_limit = pickled_maker, time_limit
+        """Take a pickled function that makes the object. Only the child unpickles it.
+
+        A call may go `time_limit` seconds without a `progress.heartbeat` before the child is stopped.
+        """
+        self._pickled_maker, self._time_limit = pickled_maker, time_limit
         self._process: subprocess.Popen[bytes] | None = None
 
     def call(self, method: str, *arguments: object) -> Any:
-        """Any failure is a `LipsyncError`, of the kind that says whose fault it is.
+        """Call a method of the object, and return its result. Any failure is raised as a `LipsyncError`.
 
-        A process may crash or freeze for reasons of its own, so one that does so gets another try.
+        A process may crash or freeze for reasons of its own, so the input is blamed only the second time. A
+        process that is killed from outside, as for lack of memory, is a `LostResource`.
         """
         faults = []
         for _ in range(ATTEMPTS):
@@ -45,7 +53,8 @@ class IsolatedProcess:
                 self.stop()
                 faults.append(f"it made no progress for {self._time_limit:g} s, and was stopped")
             except (EOFError, ConnectionError):
-                if (status := self.stop(patience=5)) not in _KILLED_FROM_OUTSIDE:
+                status = self.stop(grace_seconds=5)
+                if status not in _KILLED_FROM_OUTSIDE:
                     cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
                     faults.append(f"it crashed the process that read it ({cause})")
             if len(faults) == 2:
@@ -53,45 +62,47 @@ class IsolatedProcess:
         raise LostResource(f"its process was killed {ATTEMPTS} times, probably for want of memory")
 
     def start(self) -> None:
+        """Start the child and wait until its object is made, unless it is running already."""
         if self._process:
             return
-        self._pipe, theirs = Pipe()
-        with theirs:
+        self._pipe, child_end = Pipe()
+        with child_end:
             self._process = subprocess.Popen(
                 # Without -P, a `pipelines` in the current folder would be imported in place of ours.
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", __name__, str(child_end.fileno())],
                 stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             )
         try:
-            self._pipe.send((self._maker, self._time_limit))
-            self._reply(max(self._time_limit, LEAST_SECONDS_TO_START))
+            self._pipe.send((self._pickled_maker, self._time_limit))
+            self._reply(max(self._time_limit, MIN_SECONDS_TO_START))
         except (EOFError, ConnectionError, TimeoutError) as error:
-            status = self.stop(patience=5)
+            status = self.stop(grace_seconds=5)
             raise LostResource(f"a process to read videos could not start (status {status})") from error
 
-    def stop(self, patience: float = 0) -> int:
-        """Returns the child's exit status."""
+    def stop(self, grace_seconds: float = 0) -> int:
+        """End the child, killing it after `grace_seconds`, and return its exit status."""
         process, self._process = self._process, None
         if not process:
             return 0
         self._pipe.close()
         try:
-            return process.wait(patience)
+            return process.wait(grace_seconds)
         except subprocess.TimeoutExpired:
             process.kill()
             return process.wait()
 
     def _reply(self, time_limit: float) -> Any:
-        heard_at = time.monotonic()
+        last_message_at = time.monotonic()
         while True:
             progress.heartbeat()  # this process is not stuck, and the limit here covers the child
             if not self._pipe.poll(min(time_limit, 1)):
-                if time.monotonic() - heard_at >= time_limit:
+                if time.monotonic() - last_message_at >= time_limit:
                     raise TimeoutError
                 continue
-            (kind, content), heard_at = self._pipe.recv(), time.monotonic()
+            kind, content = self._pipe.recv()
+            last_message_at = time.monotonic()
             if kind == _DONE:
                 return content
             if kind == _FAILED:
@@ -101,27 +112,29 @@ class IsolatedProcess:
 
 
 def _serve(pipe: Connection) -> None:
+    """Make the object and answer the parent's calls. This is the child's main function."""
     maker, time_limit = pipe.recv()
-    lock, last_pulse = threading.Lock(), 0.0
+    lock = threading.Lock()
+    last_heartbeat = 0.0
 
-    def pulse() -> None:
-        nonlocal last_pulse
+    def send_heartbeat() -> None:
+        nonlocal last_heartbeat
         with lock:
-            if time.monotonic() - last_pulse > min(time_limit / 10, 1):
-                last_pulse = time.monotonic()
+            if time.monotonic() - last_heartbeat > min(time_limit / 10, 1):
+                last_heartbeat = time.monotonic()
                 signal.alarm(round(2 * time_limit) + 10)  # ends a hang that has outlived the parent
                 pipe.send((_ALIVE, None))
 
     try:
         target = pickle.loads(maker)()
-        progress.heartbeat_listeners.append(pulse)
+        progress.heartbeat_listeners.append(send_heartbeat)
         reply: tuple[int, object] = _DONE, None
         while True:
             signal.alarm(0)
             pipe.send(reply)
             method, arguments = pipe.recv()
-            last_pulse = 0.0
-            pulse()
+            last_heartbeat = 0.0
+            send_heartbeat()
             try:
                 reply = _DONE, getattr(target, method)(*arguments)
             except Exception as error:

@@ -15,13 +15,15 @@ VERBOSE_VARIABLE = "LIPSYNC_VERBOSE"
 
 
 def is_verbose() -> bool:
+    """Return whether the user has asked for tracebacks and for what the libraries print."""
     return os.environ.get(VERBOSE_VARIABLE, "") not in ("", "0")
 
 
 @contextmanager
 def terminal_output() -> Iterator[None]:
     """Set up a command's output: lipsync's log goes to standard error, and nothing printed holds a secret."""
-    log, handler = logging.getLogger("pipelines"), _StandardError()
+    log = logging.getLogger("pipelines")
+    handler = _StandardError()
     log.setLevel(logging.DEBUG if is_verbose() else logging.WARNING)
     log.propagate = False  # libraries give the root logger handlers of their own
     log.addHandler(handler)
@@ -43,7 +45,7 @@ def _redacting(stream: TextIO) -> TextIO:
 
 
 def quieten_ray() -> None:
-    """Call after importing Ray Train, which sets up loggers of its own."""
+    """Silence Ray's loggers. Call this after importing Ray Train, which sets them up."""
     if not is_verbose():
         for name in ("ray.data", "ray.train"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -62,8 +64,8 @@ def mute_native_stderr() -> Iterator[None]:
     ):
         os.dup2(nowhere.fileno(), 2)
         try:
-            is_the_process_own = getattr(sys.stderr, "stream", sys.stderr) is sys.__stderr__
-            with redirect_stderr(_redacting(real) if is_the_process_own else sys.stderr):
+            is_real_stderr = getattr(sys.stderr, "stream", sys.stderr) is sys.__stderr__
+            with redirect_stderr(_redacting(real) if is_real_stderr else sys.stderr):
                 yield
         finally:
             os.dup2(real.fileno(), 2)

@@ -1,4 +1,7 @@
-"""Running jobs on Ray actors, each of which loads its models once. Call it within `cluster.connect`."""
+"""A pool of Ray actors, each of which loads its models once and then runs one job at a time.
+
+Commands use it through `runtime.batch`. It must be used within `cluster.connect`.
+"""
 
 import math
 import os
@@ -25,73 +28,79 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 ATTEMPTS = 3
-LEAST_SECONDS_TO_START = 300
+MIN_SECONDS_TO_START = 300
 
 _SECONDS_BETWEEN_CHECKS = 2
 _SECONDS_OF_GRACE = 20  # beyond a time limit: a busy node answers late, and storage pauses between its tries
 
 
 class WorkerLost(LostResource):
-    """In place of the result of a job that lost its worker at every attempt."""
+    """Stands in for the result of a job that lost its worker at every attempt."""
 
 
 @dataclass(frozen=True)
 class WorkerResources:
-    """What one worker has."""
+    """The CPUs and the share of a GPU that one worker gets."""
 
     cpus: int = 1
     gpus: float = 0
 
 
 def plan_workers(jobs: int, workers: int | None = None, per_gpu: int = 0) -> list[WorkerResources]:
-    """By default one for each CPU. As many as `per_gpu` allows share the GPUs, and the rest do without."""
+    """Return the resources of each worker to start. By default there is one worker for each CPU.
+
+    Up to `per_gpu` workers share each GPU, and the others do without. With fewer jobs than CPUs, each worker
+    gets several CPUs.
+    """
     nodes = [(cpus, gpus) for cpus, gpus in cluster.node_resources() if cpus] or [(1, 0)]
     wanted = min(workers or sum(cpus for cpus, _ in nodes), jobs)
     on_gpus = min(wanted, sum(min(cpus, gpus * per_gpu) for cpus, gpus in nodes))
-    share = 1 / -(-on_gpus // sum(gpus for _, gpus in nodes)) if on_gpus else 0
+    share = 1 / math.ceil(on_gpus / sum(gpus for _, gpus in nodes)) if on_gpus else 0
     cpus_each = 1 if workers else max(min(cpus for cpus, _ in nodes) // wanted, 1)
     return [WorkerResources(cpus_each, share)] * on_gpus + [WorkerResources(cpus_each)] * (wanted - on_gpus)
 
 
 @dataclass(order=True)
-class _Entry(Generic[Job]):
+class _QueuedJob(Generic[Job]):
     weight: float
-    seniority: int
+    order: int
     job: Job = field(compare=False)
     losses: int = field(default=0, compare=False)
 
 
 class Backlog(Generic[Job]):
-    """Jobs that wait. The heaviest start first, and equal ones in the order in which they came."""
+    """The jobs that wait for a worker. The heaviest start first, and equal ones in the order they came in."""
 
     def __init__(self, jobs: Iterable[Job] = (), weight: float = 0) -> None:
-        self._seniorities = count(0, -1)
-        self._entries = sorted(_Entry(weight, next(self._seniorities), job) for job in jobs)
+        self._orders = count(0, -1)
+        self._entries = sorted(_QueuedJob(weight, next(self._orders), job) for job in jobs)
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def add(self, job: Job, weight: float) -> None:
-        insort(self._entries, _Entry(weight, next(self._seniorities), job))
+        """Add a job. Its `weight` is any measure of how long it will take."""
+        insort(self._entries, _QueuedJob(weight, next(self._orders), job))
 
-    def take(self, lightest: bool) -> _Entry[Job]:
+    def take(self, lightest: bool) -> _QueuedJob[Job]:
+        """Remove and return the heaviest job, or the lightest."""
         return self._entries.pop(0 if lightest else -1)
 
-    def take_back(self, entry: _Entry[Job]) -> bool:
-        """One that lost its worker, unless that has happened too often."""
-        entry.losses += 1
-        if entry.losses < ATTEMPTS:
-            insort(self._entries, entry)
-        return entry.losses < ATTEMPTS
+    def retry(self, queued: _QueuedJob[Job]) -> bool:
+        """Put back a job that lost its worker, unless that has happened too often. Return whether it was."""
+        queued.losses += 1
+        if queued.losses < ATTEMPTS:
+            insort(self._entries, queued)
+        return queued.losses < ATTEMPTS
 
 
 @dataclass(eq=False)
-class _Post(Generic[Job]):
-    """A slot, and whichever actor holds it now."""
+class _Worker(Generic[Job]):
+    """A place in the pool. Its actor is replaced when it is lost."""
 
-    slot: WorkerResources
+    resources: WorkerResources
     actor: Any = None
-    entry: _Entry[Job] | None = None
+    queued: _QueuedJob[Job] | None = None
     failed_starts: int = 0
     check: Any = None
     """The call that asks the actor how long ago it made progress, until that is answered."""
@@ -99,7 +108,10 @@ class _Post(Generic[Job]):
     """It is None while the actor waits for a place in the cluster, which has no time limit."""
 
     def is_stuck(self, time_limit: float) -> bool:
-        """A frozen worker does not answer, and one that waits for a hung disk answers that it is idle."""
+        """Return whether the actor has gone too long without progress, and ask it again.
+
+        A frozen actor does not answer at all. One that waits for a hung disk answers that it is idle.
+        """
         import ray
 
         if self.check and ray.wait([self.check], timeout=0)[0]:
@@ -107,88 +119,91 @@ class _Post(Generic[Job]):
                 self.progressed_at = max(self.progressed_at or 0, time.monotonic() - ray.get(self.check))
             self.check = None
         self.check = self.check or self.actor.seconds_without_progress.remote()
-        limit = time_limit + _SECONDS_OF_GRACE if self.entry else max(time_limit, LEAST_SECONDS_TO_START)
+        limit = time_limit + _SECONDS_OF_GRACE if self.queued else max(time_limit, MIN_SECONDS_TO_START)
         return self.progressed_at is not None and time.monotonic() - self.progressed_at > limit
 
 
 def run_on_workers(
     make_worker: Callable[[], Callable[[Job], Result]],
     backlog: Backlog[Job],
-    places: Sequence[WorkerResources],
+    plan: Sequence[WorkerResources],
     time_limit: float = math.inf,
 ) -> Iterator[tuple[Job, Result | WorkerLost]]:
-    """Each job with its result, as they finish. The caller may add to the backlog in between.
+    """Yield each job with its result as it finishes. The caller may add jobs to the backlog meanwhile.
 
-    A job goes only to a worker that is free, so none waits behind another or for a node that is gone.
-    A worker that goes `time_limit` seconds without a `progress.heartbeat` counts as lost.
+    A job goes only to a worker that is free, so none waits behind another or for a node that is gone. A
+    worker that goes `time_limit` seconds without a `progress.heartbeat` counts as lost.
     """
     import ray
 
-    maker, actors = ray.put(make_worker), ray.remote(_Actor)  # a model then travels once to each node
-    posts, any_gpu = [_Post[Job](slot) for slot in places], any(slot.gpus for slot in places)
-    calls: dict[Any, _Post[Job]] = {}
-    idle: list[_Post[Job]] = []
-    watch = _Watch(time_limit)
+    maker = ray.put(make_worker)  # a model then travels once to each node
+    actor_class = ray.remote(_Actor)
+    workers = [_Worker[Job](resources) for resources in plan]
+    any_gpu = any(resources.gpus for resources in plan)
+    calls: dict[Any, _Worker[Job]] = {}
+    idle: list[_Worker[Job]] = []
+    watchdog = _Watchdog(time_limit)
 
-    def fill(post: _Post[Job]) -> None:
-        resources = {"num_cpus": post.slot.cpus, "num_gpus": post.slot.gpus}
-        post.actor, post.check = actors.options(**resources, max_concurrency=2).remote(post.slot), None
-        post.progressed_at = None
-        calls[post.actor.start.remote(maker)] = post
+    def start_actor(worker: _Worker[Job]) -> None:
+        options = {"num_cpus": worker.resources.cpus, "num_gpus": worker.resources.gpus}
+        worker.actor = actor_class.options(**options, max_concurrency=2).remote(worker.resources)
+        worker.check = worker.progressed_at = None
+        calls[worker.actor.start.remote(maker)] = worker
 
     try:
-        for post in posts:
-            fill(post)
-        while backlog or any(post.entry for post in posts):
-            idle.sort(key=lambda post: post.slot.gpus)
+        for worker in workers:
+            start_actor(worker)
+        while backlog or any(worker.queued for worker in workers):
+            idle.sort(key=lambda worker: worker.resources.gpus)
             while idle and backlog:
-                post = idle.pop()
+                worker = idle.pop()
                 # Beside GPUs, a worker without one would be the last to finish a heavy job.
-                post.entry = backlog.take(lightest=any_gpu and not post.slot.gpus)
-                post.progressed_at = time.monotonic()
-                calls[post.actor.run.remote(post.entry.job)] = post
-            post, result = watch.next_outcome(calls)
-            entry, post.entry = post.entry, None
+                worker.queued = backlog.take(lightest=any_gpu and not worker.resources.gpus)
+                worker.progressed_at = time.monotonic()
+                calls[worker.actor.run.remote(worker.queued.job)] = worker
+            worker, result = watchdog.next_outcome(calls)
+            queued, worker.queued = worker.queued, None
             if not isinstance(result, _Failed):
-                post.failed_starts = 0
-                idle.append(post)
-                if entry:
-                    yield entry.job, result
+                worker.failed_starts = 0
+                idle.append(worker)
+                if queued:
+                    yield queued.job, result
                 continue
             error = result.error
-            if entry and not isinstance(error, WorkerLost):
+            if queued and not isinstance(error, WorkerLost):
                 raise error
-            ray.kill(post.actor)
-            post.failed_starts += not entry
-            if post.failed_starts < ATTEMPTS:
-                fill(post)
+            ray.kill(worker.actor)
+            if not queued:
+                worker.failed_starts += 1
+            if worker.failed_starts < ATTEMPTS:
+                start_actor(worker)
             elif not calls and not idle:
                 log_traceback(error, "A worker")
                 kind = InternalError if isinstance(error, InternalError) else LostResource
                 raise kind(f"no worker could start: {error}")
-            if entry and not backlog.take_back(entry):
-                yield entry.job, WorkerLost(f"its worker was lost {ATTEMPTS} times: {error}")
+            if queued and not backlog.retry(queued):
+                yield queued.job, WorkerLost(f"its worker was lost {ATTEMPTS} times: {error}")
     finally:
-        for post in posts:
-            if post.actor:
-                ray.kill(post.actor)
+        for worker in workers:
+            if worker.actor:
+                ray.kill(worker.actor)
 
 
 @dataclass(frozen=True)
 class _Failed:
-    """In place of the result of a call to an actor."""
+    """Stands in for the result of a call to an actor that failed."""
 
     error: LipsyncError
 
 
-class _Watch:
+class _Watchdog:
     """Waits for calls to end, and meanwhile checks that their workers make progress."""
 
     def __init__(self, time_limit: float) -> None:
         self._time_limit, self._checked_at = time_limit, time.monotonic()
 
-    def next_outcome(self, calls: dict[Any, _Post[Job]]) -> tuple[_Post[Job], Any]:
-        """Take a call out of `calls`, and return its post with its result or a `_Failed`."""
+    def next_outcome(self, calls: dict[Any, _Worker[Job]]) -> tuple[_Worker[Job], Any]:
+        """Wait for a call to end and remove it from `calls`. Return its worker with a result or a `_Failed`."""
         import ray
 
         while True:
@@ -200,18 +215,20 @@ class _Watch:
                         stuck = WorkerLost(f"it made no progress for {self._time_limit:g} s")
                         return calls.pop(call), _Failed(stuck)
             if done:
-                post = calls.pop(done[0])
+                worker = calls.pop(done[0])
                 try:
-                    return post, ray.get(done[0])
+                    return worker, ray.get(done[0])
                 except ray.exceptions.RayError as error:
-                    return post, _Failed(WorkerLost(one_line(error)))
+                    return worker, _Failed(WorkerLost(one_line(error)))
 
 
 class _Actor:
-    def __init__(self, slot: WorkerResources) -> None:
-        """This comes before the worker's imports. Torch and OpenCV read it, and the codecs follow OpenCV."""
-        os.environ.update(OMP_NUM_THREADS=str(slot.cpus), OPENCV_FOR_THREADS_NUM=str(slot.cpus))
-        if not slot.gpus:
+    """The Ray actor. A second thread answers `seconds_without_progress` while the first runs a job."""
+
+    def __init__(self, resources: WorkerResources) -> None:
+        """Limit the threads and GPUs that libraries use. This must happen before the worker imports them."""
+        os.environ.update(OMP_NUM_THREADS=str(resources.cpus), OPENCV_FOR_THREADS_NUM=str(resources.cpus))
+        if not resources.gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         self._note_progress()
         progress.heartbeat_listeners.append(self._note_progress)

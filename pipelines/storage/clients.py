@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import math
 import re
 import time
 from collections.abc import Callable
@@ -20,14 +21,18 @@ from pipelines.utils.redaction import redact, remember_secrets
 Arguments = ParamSpec("Arguments")
 Outcome = TypeVar("Outcome")
 
-_PAUSES = (1, 2, 4, 8, 15, 15, 15)  # in seconds
-_PASSING_ERRORS = (errno.EIO, errno.EBUSY, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO))
-_PASSING_KINDS = {
-    *("ConnectionError", "TimeoutError", "FSTimeoutError"),
-    *("HTTPClientError", "ClientConnectionError", "ClientPayloadError"),
+_RETRY_PAUSES = (1, 2, 4, 8, 15, 15, 15)  # in seconds
+_TRANSIENT_ERRNOS = (errno.EIO, errno.EBUSY, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO))
+_TRANSIENT_CLASS_NAMES = {
+    "ConnectionError",
+    "TimeoutError",
+    "FSTimeoutError",
+    "HTTPClientError",
+    "ClientConnectionError",
+    "ClientPayloadError",
 }
 _CLIENT_LIBRARIES = ("botocore", "aiobotocore", "aiohttp")
-_SECONDS_OF_SILENCE = 60
+_HTTP_TIMEOUT_SECONDS = 60
 
 _log = logging.getLogger(__name__)
 _is_retrying = ContextVar("is_retrying", default=False)
@@ -42,7 +47,7 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
         from aiohttp import ClientTimeout
 
         # By default a download may take five minutes in all, and a URL is respelt, which breaks signatures.
-        timeout = ClientTimeout(sock_connect=_SECONDS_OF_SILENCE, sock_read=_SECONDS_OF_SILENCE)
+        timeout = ClientTimeout(sock_connect=_HTTP_TIMEOUT_SECONDS, sock_read=_HTTP_TIMEOUT_SECONDS)
         web = fsspec.filesystem("http", encoded=True, client_kwargs={"timeout": timeout})
         return web, quote(location, safe="%/:?[]@!$&'()*+,;=#")
     try:
@@ -64,49 +69,51 @@ def with_retries(
 
     @wraps(operation)
     def attempts(location: str, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
-        server, pauses = _server_of(remember_secrets(location)), list(_PAUSES)
-        # Or each of a thousand files on a server that is down would take its own minute.
-        if _is_retrying.get() or time.monotonic() - _given_up_at.get(server, -sum(_PAUSES)) < sum(_PAUSES):
-            pauses.clear()
-        outermost = _is_retrying.set(True)
+        server = _server_of(remember_secrets(location))
+        # Without this, each of a thousand files on a server that is down would take its own minute.
+        is_down = time.monotonic() - _given_up_at.get(server, -math.inf) < sum(_RETRY_PAUSES)
+        pauses = () if is_down or _is_retrying.get() else _RETRY_PAUSES
+        token = _is_retrying.set(True)
+        attempt = 0
         try:
-            for attempt, pause in enumerate([*pauses, None]):
+            while True:
                 heartbeat()
                 try:
                     return operation(location, *args, **kwargs)
                 except Exception as error:
-                    named = _named(error, location)
-                    if is_transient(named) and pause is None and attempt and not is_local(location):
-                        _given_up_at[server] = time.monotonic()
-                    if not is_transient(named) or pause is None:
-                        raise named from None  # a client's own message would hold the whole URL
-                    if attempt == 1:
-                        _log.warning("%s; trying again for a minute", one_line(named))
-                    time.sleep(pause)
-            raise AssertionError("the last attempt returns or raises")
+                    failure = _with_location(error, location)
+                    if not is_transient(failure) or attempt == len(pauses):
+                        if is_transient(failure) and pauses and not is_local(location):
+                            _given_up_at[server] = time.monotonic()
+                        raise failure from None  # a client's own message would hold the whole URL
+                if attempt == 1:
+                    _log.warning("%s; trying again for a minute", one_line(failure))
+                time.sleep(pauses[attempt])
+                attempt += 1
         finally:
-            _is_retrying.reset(outermost)
+            _is_retrying.reset(token)
 
     return attempts
 
 
 def is_transient(error: Exception) -> bool:
-    """Tell whether an error is of a server or a connection, and so worth another try."""
+    """Return whether an error came from a server or a connection, and so is worth another try."""
     kinds = {kind.__name__ for kind in type(error).__mro__}
-    return bool(kinds & _PASSING_KINDS) or getattr(error, "errno", None) in _PASSING_ERRORS
+    return bool(kinds & _TRANSIENT_CLASS_NAMES) or getattr(error, "errno", None) in _TRANSIENT_ERRNOS
 
 
 def _server_of(location: str) -> str:
     return "/".join(redact(location).split("/")[:3])
 
 
-def _named(error: Exception, location: str) -> Exception:
+def _with_location(error: Exception, location: str) -> Exception:
     """Return the error as an `OSError` that says which location failed, and why."""
     if is_local(location) or isinstance(error, LipsyncError):
         return error
     if is_web(location) and isinstance(error, FileNotFoundError) and isinstance(error.__cause__, Exception):
         error = error.__cause__  # fsspec calls every failure of a web server a missing file
-    shown, status = redact(location), getattr(error, "status", None)
+    shown = redact(location)
+    status = getattr(error, "status", None)
     if status in (404, 410) or (isinstance(error, FileNotFoundError) and is_web(location)):
         return FileNotFoundError(errno.ENOENT, "no such file", shown)
     if status in (400, 401, 403):

@@ -1,4 +1,11 @@
-"""Reading, listing, moving and removing files."""
+"""Reading, listing, moving and removing files, and telling whether they have changed.
+
+Three kinds of value describe a file or a piece of work:
+
+- A *stamp* is a file's size with its modification time or ETag. It is cheap, and changes when the file does.
+- A *digest* is the SHA-256 of a file's content. It needs the file to be read.
+- A *fingerprint* is a short hash of settings, stamps or digests. It names a unit of work.
+"""
 
 import errno
 import hashlib
@@ -20,17 +27,17 @@ from pipelines.storage.locations import is_local, is_web, join, suffix_of
 from pipelines.utils.progress import heartbeat
 from pipelines.utils.scratch import scratch_folder
 
-_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_ERRNOS_OF_A_MISSING_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _UNVERSIONED = "unversioned-"
-_BYTES_AT_ONCE = 2**22
+_BLOCK_BYTES = 2**22
 
 
 class ChangedWhileRead(UnusableFile):
-    """What was read of it may be of two versions. The next try can succeed."""
+    """A file was replaced while it was read, so the data may mix two versions. Another try can succeed."""
 
 
-class Pulsing(Callback):
-    """Shows whatever watches for a hang that a transfer goes on."""
+class HeartbeatCallback(Callback):
+    """An fsspec callback that sends a heartbeat for each block of a transfer."""
 
     def call(self, *_: object, **__: object) -> None:
         heartbeat()
@@ -38,22 +45,24 @@ class Pulsing(Callback):
 
 @with_retries
 def exists(location: str) -> bool:
+    """Return whether a file or a folder exists. Storage that fails raises an error instead."""
     fs, path = filesystem(location)
     return _status(path) is not None if is_local(location) else bool(fs.exists(path))
 
 
 def _status(path: str) -> os.stat_result | None:
-    """`os.path.exists` would take a disk that fails for a file that is gone."""
+    """Return None for a missing file. Unlike `os.path.exists`, raise an error if the disk fails."""
     try:
         return os.stat(path)
     except OSError as error:
-        if error.errno not in _ABSENT:
+        if error.errno not in _ERRNOS_OF_A_MISSING_FILE:
             raise
         return None
 
 
 @with_retries
 def is_folder(location: str) -> bool:
+    """Return whether a location is a folder, or a prefix that has files on S3."""
     fs, path = filesystem(location)
     return not is_web(location) and bool(fs.isdir(path))  # fsspec would fetch a file to look for links in it
 
@@ -71,6 +80,7 @@ def remove(location: str) -> None:
 
 @with_retries
 def remove_file(location: str) -> None:
+    """Delete one file, if it is there."""
     fs, path = filesystem(location)
     with suppress(FileNotFoundError):
         fs.rm_file(path)
@@ -78,7 +88,7 @@ def remove_file(location: str) -> None:
 
 @with_retries
 def move(origin: str, target: str) -> None:
-    """Within one filesystem. The file is at one of the two at every moment."""
+    """Move a file within one filesystem. It exists in at least one of the two places at every moment."""
     (fs, old), (_, new) = filesystem(origin), filesystem(target)
     if is_local(origin):
         os.makedirs(os.path.dirname(new), exist_ok=True)
@@ -89,7 +99,7 @@ def move(origin: str, target: str) -> None:
 
 
 @contextmanager
-def _as_a_file(location: str) -> Iterator[None]:
+def _naming_missing_files(location: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError) as error:
@@ -99,11 +109,11 @@ def _as_a_file(location: str) -> Iterator[None]:
 
 
 def open_file(location: str, block_size: int | None = None) -> BinaryIO:
-    """A remote one is fetched `block_size` bytes at a time, by default tens of megabytes.
+    """Open a file for reading. A remote file is fetched `block_size` bytes at a time.
 
-    Reading it is not tried again, unless the function that reads it is `with_retries`.
+    The default block is tens of megabytes. Reads are retried only if the calling function is `with_retries`.
     """
-    with _as_a_file(location):
+    with _naming_missing_files(location):
         return _open(location, block_size)
 
 
@@ -115,20 +125,23 @@ def _open(location: str, block_size: int | None) -> BinaryIO:
 
 @with_retries
 def read_bytes(location: str) -> bytes:
+    """Return a file's whole content."""
     with open_file(location) as file:
         return file.read()
 
 
 def read_text(location: str) -> str:
+    """Return the text of a UTF-8, UTF-16 or UTF-32 file."""
     try:
-        return (content := read_bytes(location)).decode(json.detect_encoding(content))
+        content = read_bytes(location)
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         raise UnusableFile(location, "not UTF-8 text", "save it as UTF-8") from error
 
 
 @with_retries
 def list_files(folder: str) -> dict[str, str]:
-    """Every file below a folder: its relative name, and a stamp that changes when it does."""
+    """Return the stamp of every file below a folder, by its relative name. A missing folder has none."""
     fs, root = filesystem(folder)
     if not fs.isdir(root):
         return {}
@@ -137,30 +150,33 @@ def list_files(folder: str) -> dict[str, str]:
 
 
 def _local_files(root: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """fsspec does not follow links, and footage is often linked in."""
+    """Walk a local folder, following links. fsspec does not follow them, and footage is often linked in."""
 
-    def complain(error: OSError) -> None:  # or the files of a folder that cannot be read would seem gone
+    def raise_unless_hidden(
+        error: OSError,
+    ) -> None:  # or the files of a folder that cannot be read would seem gone
         if not os.path.basename(error.filename).startswith((".", "lost+found")):
             raise error
 
-    above: dict[str, tuple[str, ...]] = {}
-    for at, folders, names in os.walk(root, onerror=complain, followlinks=True):
-        way_here, here = above.get(os.path.dirname(at), ()), os.path.realpath(at)
-        if here in way_here:  # a link that leads in a circle
+    real_ancestors: dict[str, tuple[str, ...]] = {}
+    for at, folders, names in os.walk(root, onerror=raise_unless_hidden, followlinks=True):
+        ancestors = real_ancestors.get(os.path.dirname(at), ())
+        here = os.path.realpath(at)
+        if here in ancestors:  # a link that leads in a circle
             folders.clear()
             continue
-        above[at] = (*way_here, here)
+        real_ancestors[at] = (*ancestors, here)
         for path in (join(at, name) for name in names):
             if status := _status(path):
                 yield path, {"size": status.st_size, "mtime": status.st_mtime}
 
 
 def stamp(location: str) -> str:
-    """Return a string that changes when the file does.
+    """Return a string that changes when the file does. Datasets and catalogs store stamps.
 
-    A web server without ETags cannot tell that, so the stamp of its files is different each time.
+    A web server without ETags cannot tell when a file changed, so its files get a new stamp each time.
     """
-    with _as_a_file(location):
+    with _naming_missing_files(location):
         info = _info(location)
     if info["type"] != "file":
         raise UnusableFile(
@@ -181,7 +197,10 @@ def _info(location: str) -> dict[str, Any]:
 
 
 def version_of(location: str) -> str:
-    """Return what tells within one run whether a file was replaced. New rights or links do not change it."""
+    """Return a value that tells, within one run, whether a file was replaced.
+
+    Unlike a stamp, it stays the same when the file gets new permissions or another hard link.
+    """
     current = stamp(location)
     if not is_local(location):
         return current
@@ -200,21 +219,23 @@ def require_unchanged(location: str, version: str) -> None:
 
 
 def stamps_in(folder: str) -> dict[str, str]:
-    """Of the files right in a remote folder, by location."""
+    """Return the stamps of the files directly in a remote folder, by location, with one listing."""
     fs, path = filesystem(folder)
     files = (info for info in fs.ls(path, detail=True) if info["type"] == "file")
     return {join(folder, posixpath.basename(info["name"])): _stamp(info) for info in files}
 
 
 def size_from_stamp(stamp: str) -> int:
+    """Return the size in bytes that a stamp begins with."""
     return int(stamp.partition(":")[0])
 
 
 @with_retries
 def digest(location: str) -> str:
+    """Return the SHA-256 of a file's content, in hex."""
     sha256 = hashlib.sha256()
     with open_file(location) as file:
-        while block := file.read(_BYTES_AT_ONCE):
+        while block := file.read(_BLOCK_BYTES):
             sha256.update(block)
             heartbeat()
     return sha256.hexdigest()
@@ -226,7 +247,7 @@ def _stamp(info: dict[str, Any]) -> str:
 
 
 def fingerprint(*parts: object) -> str:
-    """A short name for a piece of work, from everything that decides its result."""
+    """Return 16 hex digits that name a piece of work, given all that decides its result as JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
@@ -246,7 +267,8 @@ def local_copy(location: str) -> Iterator[Path]:
         require_unchanged(location, before)
         return
     with scratch_folder() as folder:
-        download(location, copy := folder / f"input{suffix_of(location)[:16]}")
+        copy = folder / f"input{suffix_of(location)[:16]}"
+        download(location, copy)
         try:
             yield copy
         except UnusableFile as error:
@@ -256,7 +278,7 @@ def local_copy(location: str) -> Iterator[Path]:
 
 
 def download(location: str, path: Path) -> None:
-    """A large file is fetched in pieces, so it is refused if it is replaced on the way."""
+    """Copy a file to a local path. It is refused if it is replaced while its pieces are being fetched."""
     before = version_of(location)
     _get(location, path)
     require_unchanged(location, before)
@@ -265,4 +287,4 @@ def download(location: str, path: Path) -> None:
 @with_retries
 def _get(location: str, path: Path) -> None:
     fs, remote = filesystem(location)
-    fs.get_file(remote, str(path), callback=Pulsing())
+    fs.get_file(remote, str(path), callback=HeartbeatCallback())

@@ -23,7 +23,9 @@ from pipelines.storage.writing import write_bytes
 
 LEASE = ".lease"
 
-_SECONDS_BETWEEN_RENEWALS, _SECONDS_TO_EXPIRE, _SECONDS_BETWEEN_LOOKS = 3, 30, 0.25
+_SECONDS_BETWEEN_RENEWALS = 3
+_SECONDS_TO_EXPIRE = 30
+_SECONDS_BETWEEN_POLLS = 0.25
 
 
 class FolderInUse(LipsyncError):
@@ -31,21 +33,25 @@ class FolderInUse(LipsyncError):
 
 
 class Lease:
+    """One process's claim on a folder. Get one from `leased`."""
+
     def __init__(self, folder: str) -> None:
         self._folder, self._location = folder, join(folder, LEASE)
         self._holder = {"token": uuid.uuid4().hex, "machine": _machine(), "process": os.getpid()}
         self._renewals = count()
 
     def require(self) -> None:
-        """Call this before writing. A process that was paused for long may have lost its lease."""
+        """Raise `FolderInUse` if the lease was lost, as after a long pause. Call this before each write."""
         if not self._is_ours(self._read()):
             raise FolderInUse(f"another command has taken over {self._folder}, so this one stops")
 
     def acquire(self, wait: bool) -> None:
+        """Take the lease. If another live process holds it, wait or raise `FolderInUse`."""
         while True:
             with suppress(FileExistsError):
                 _create(self._location, self._content())
-            if self._is_ours(content := self._read()):
+            content = self._read()
+            if self._is_ours(content):
                 return
             if content is None:
                 continue
@@ -55,26 +61,29 @@ class Lease:
                 raise FolderInUse(f"{self._folder} is in use by another command; wait for it, or stop it")
 
     def keep_renewing(self, released: threading.Event) -> None:
+        """Rewrite the lease every few seconds until `released` is set."""
         while not released.wait(_SECONDS_BETWEEN_RENEWALS):
             with suppress(OSError):  # the next renewal may get through
                 if self._is_ours(self._read()):
                     write_bytes(self._location, self._content())
 
     def release(self) -> None:
+        """Remove the lease, if it is still ours."""
         with suppress(OSError):  # it then expires
             if self._is_ours(self._read()):
                 remove_file(self._location)
 
     def _is_abandoned(self, content: bytes) -> bool:
-        """Watch another's lease until it changes or expires. No two clocks are compared."""
-        deadline, holder = time.monotonic() + _SECONDS_TO_EXPIRE, _parsed(content)
+        """Watch another process's lease until it changes or expires. No two machines' clocks are compared."""
+        deadline = time.monotonic() + _SECONDS_TO_EXPIRE
+        holder = _parsed(content)
         while time.monotonic() < deadline:
             has_ended = holder.get("machine") == _machine() and not _is_running(holder["process"])
             if self._read() != content:
                 return False
             if has_ended:
                 return True
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_SECONDS_BETWEEN_POLLS)
         return True
 
     def _content(self) -> bytes:
@@ -92,14 +101,14 @@ class Lease:
 
 @contextmanager
 def leased(folder: str, wait: bool = False) -> Iterator[Lease]:
-    """Hold a folder's lease. If another command has it, this one is refused, or with `wait` comes after."""
+    """Hold a folder's lease. If another command holds it, raise `FolderInUse`, or with `wait` wait for it."""
     path = Path(absolute(folder))
-    created = (
-        list(takewhile(lambda each: not each.exists(), [path, *path.parents])) if is_local(folder) else []
-    )
-    lease, released = Lease(folder), threading.Event()
+    created: list[Path] = []
     if is_local(folder):
+        created = list(takewhile(lambda each: not each.exists(), [path, *path.parents]))
         path.mkdir(parents=True, exist_ok=True)  # its errors must not pass for a lease that exists
+    lease = Lease(folder)
+    released = threading.Event()
     lease.acquire(wait)
     renewer = threading.Thread(target=lease.keep_renewing, args=[released], daemon=True)
     renewer.start()
@@ -126,7 +135,7 @@ def _create(location: str, content: bytes) -> None:
 
 @with_retries
 def _read_whole(location: str) -> bytes:
-    """One request gets it. Opening it first would fail on S3 if it were renewed in between."""
+    """Read a file in one request. Opening it first would fail on S3 if it were renewed in between."""
     fs, path = filesystem(location)
     return fs.cat_file(path)
 

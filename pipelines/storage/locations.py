@@ -1,4 +1,4 @@
-"""The spelling of locations. A location is a local path, or a URL such as `s3://bucket/key`."""
+"""Working with locations. A location is a local path, or a URL such as `s3://bucket/key`."""
 
 import os
 import posixpath
@@ -16,15 +16,17 @@ _SIGNING = re.compile(
 
 
 def is_local(location: str) -> bool:
+    """Return whether a location is on a mounted disk."""
     return "://" not in location or location.startswith("file://")
 
 
 def is_web(location: str) -> bool:
+    """Return whether a location is an HTTP or HTTPS URL."""
     return location.lower().startswith(("http://", "https://"))
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
-    """The location spelled so that it means the same in any process."""
+    """Return a location in a form that means the same in any process and working folder."""
     text = remember_secrets(os.fspath(location))
     if is_local(text):
         return os.path.abspath(os.path.expanduser(text.removeprefix("file://")))
@@ -32,7 +34,7 @@ def absolute(location: str | os.PathLike[str]) -> str:
 
 
 def resolved(location: str) -> str:
-    """The same however links lead to it."""
+    """Return an absolute location with its symbolic links resolved."""
     return os.path.realpath(absolute(location)) if is_local(location) else absolute(location)
 
 
@@ -49,14 +51,17 @@ def identity(location: str) -> str:
 
 
 def join(folder: str, *names: str) -> str:
+    """Join a folder and names with slashes."""
     return posixpath.join(folder, *names)
 
 
 def parent(location: str) -> str:
+    """Return the absolute location of the folder that holds a file."""
     return posixpath.dirname(_without_query(absolute(location)))
 
 
 def name_of(location: str) -> str:
+    """Return a file's name, without its folder or a URL's query."""
     name = posixpath.basename(_without_query(location))
     return posixpath.basename(unquote(name)) if is_web(location) else name
 
@@ -67,6 +72,7 @@ def suffix_of(location: str) -> str:
 
 
 def same_file(first: str, second: str) -> bool:
+    """Return whether two locations name the same file, through links too."""
     first, second = absolute(first), absolute(second)
     if os.path.exists(first) and os.path.exists(second):
         return os.path.samefile(first, second)

@@ -15,67 +15,71 @@ from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile, one_line
 
 _DELIMITERS = ",;\t"
-_LONGEST_HEADER = 100_000  # the reader refuses a cell that is much longer
+_MAX_HEADER_LENGTH = 100_000  # the reader refuses a cell that is much longer
 
-Needed = Sequence[tuple[str, ...]]
-"""Of each group, one column will do."""
+RequiredColumns = Sequence[tuple[str, ...]]
+"""Groups of column names. A table must have at least one column of each group."""
 
 
 class Table(NamedTuple):
+    """A user's table, such as a manifest, with every cell as text."""
+
     columns: list[str]
-    """All of them, in lower case and with underscores between words."""
+    """The names of all its columns, in lower case and with underscores between words."""
     rows: list[tuple[str, dict[str, str]]]
-    """Where each is, such as `line 3`, and those of its wanted cells that are not empty."""
+    """For each row: where it is, such as `line 3`, and its wanted cells that are not empty, by column."""
 
 
-def read_table(location: str, needed: Needed, wanted: Collection[str]) -> Table:
+def read_table(location: str, needed: RequiredColumns, wanted: Collection[str]) -> Table:
+    """Read the `wanted` columns of a table, whose format is told by its suffix. Empty rows are skipped."""
     suffix = storage.suffix_of(location)
     if suffix in (".xls", ".ods", ".numbers"):
         raise UnusableFile(location, "is a kind of workbook that cannot be read", "save it as .xlsx")
     if suffix in (".xlsx", ".xlsm"):
-        columns, rows = _workbook(location, needed)
+        columns, rows = _read_workbook(location, needed)
     elif suffix in (".jsonl", ".ndjson", ".json"):
-        columns, rows = _json_lines(location)
+        columns, rows = _read_json_lines(location)
     elif suffix in (".parquet", ".pq"):
-        columns, rows = _parquet(location, wanted)
+        columns, rows = _read_parquet(location, wanted)
     else:
-        columns, rows = _delimited(location, needed)
-    if missing := _missing(needed, columns):
+        columns, rows = _read_delimited(location, needed)
+    if missing := _missing_columns(needed, columns):
         raise LipsyncError(f"{location}: has no column {' or '.join(map(repr, missing[0]))}")
     if doubled := [column for column in columns if column in wanted and columns.count(column) > 1]:
         raise LipsyncError(f"{location}: has the column {doubled[0]!r} twice")
-    texts = (
-        (where, {name: text for name, cell in row if name in wanted and (text := _text(cell))})
-        for where, row in rows
-        if any(_text(cell) for _, cell in row)
-    )
-    return Table(columns, list(texts))
+    texts = []
+    for where, row in rows:
+        if any(_cell_text(cell) for _, cell in row):
+            cells = {name: _cell_text(cell) for name, cell in row if name in wanted}
+            texts.append((where, {name: text for name, text in cells.items() if text}))
+    return Table(columns, texts)
 
 
 _Rows = Iterator[tuple[str, list[tuple[str, object]]]]
 
 
-def _missing(needed: Needed, columns: list[str]) -> Needed:
+def _missing_columns(needed: RequiredColumns, columns: list[str]) -> RequiredColumns:
     return [group for group in needed if set(group).isdisjoint(columns)]
 
 
-def _delimited(location: str, needed: Needed) -> tuple[list[str], _Rows]:
-    """The header may stand under a title. The delimiter is the one that makes it a header."""
+def _read_delimited(location: str, needed: RequiredColumns) -> tuple[list[str], _Rows]:
+    """Read CSV or TSV. The header is the first line that some delimiter splits into the needed columns."""
     lines = io.StringIO(storage.read_text(location), newline="").readlines()
     for delimiter in _DELIMITERS:
         split = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
         for number, line in enumerate(lines, start=1):
-            if not _missing(needed, header := list(map(_name, next(split([line[:_LONGEST_HEADER]]))))):
-                return header, _under(header, lines, number, split, location)
+            header = list(map(_column_name, next(split([line[:_MAX_HEADER_LENGTH]]))))
+            if not _missing_columns(needed, header):
+                return header, _rows_below_header(header, lines, number, split, location)
     raise _no_header(location, needed)
 
 
-def _no_header(location: str, needed: Needed) -> LipsyncError:
+def _no_header(location: str, needed: RequiredColumns) -> LipsyncError:
     names = ", ".join(" or ".join(group) for group in needed)
     return LipsyncError(f"{location}: needs a header row that names the columns {names}")
 
 
-def _workbook(location: str, needed: Needed) -> tuple[list[str], _Rows]:
+def _read_workbook(location: str, needed: RequiredColumns) -> tuple[list[str], _Rows]:
     """Read the one sheet that has the header. A formula gives the value that was saved with it."""
     import pandas as pd
 
@@ -88,10 +92,12 @@ def _workbook(location: str, needed: Needed) -> tuple[list[str], _Rows]:
         ) from error
     found = {}
     for name, sheet in sheets.items():
-        rows = sheet.fillna("").to_numpy().tolist()
-        headers = (list(map(_name, row)) for row in rows)
-        if first := next((n for n, header in enumerate(headers, 1) if not _missing(needed, header)), 0):
-            found[name] = list(map(_name, rows[first - 1])), list(enumerate(rows, 1))[first:]
+        rows = list(enumerate(sheet.fillna("").to_numpy().tolist(), start=1))
+        for number, row in rows:
+            header = list(map(_column_name, row))
+            if not _missing_columns(needed, header):
+                found[name] = header, rows[number:]
+                break
     if len(found) > 1:
         raise UnusableFile(
             location, "has several sheets with such a header", f"keep one of {', '.join(found)}"
@@ -102,24 +108,27 @@ def _workbook(location: str, needed: Needed) -> tuple[list[str], _Rows]:
     return header, ((f"row {n}", list(zip(header, row, strict=True))) for n, row in numbered)
 
 
-def _under(header: list[str], lines: list[str], skipped: int, split: Any, location: str) -> _Rows:
-    reader, line = split(lines[skipped:]), skipped + 1
+def _rows_below_header(header: list[str], lines: list[str], skipped: int, split: Any, location: str) -> _Rows:
+    """Yield the rows after the first `skipped` lines. `split` makes a CSV reader of lines."""
+    reader = split(lines[skipped:])
+    line = skipped + 1
     try:
         for cells in reader:
-            if len(own := lines[line - 1 : skipped + reader.line_num]) > 1:
-                next(split(own, strict=True))  # or a stray quote would swallow the rows after it
-            if any(map(_text, cells[len(header) :])):
+            row_lines = lines[line - 1 : skipped + reader.line_num]
+            if len(row_lines) > 1:
+                next(split(row_lines, strict=True))  # or a stray quote would swallow the rows after it
+            if any(map(_cell_text, cells[len(header) :])):
                 raise LipsyncError(
                     f"{location}, line {line}: more cells than the header has; "
                     "put quotes round a cell with a comma in it"
                 )
             yield f"line {line}", list(zip(header, cells, strict=False))
-            line += len(own)
+            line += len(row_lines)
     except csv.Error as error:
         raise LipsyncError(f"{location}, line {line}: a quote is never closed ({error})") from error
 
 
-def _json_lines(location: str) -> tuple[list[str], _Rows]:
+def _read_json_lines(location: str) -> tuple[list[str], _Rows]:
     rows = []
     for number, line in enumerate(io.StringIO(storage.read_text(location), newline=None), start=1):
         where = f"line {number}"
@@ -131,28 +140,30 @@ def _json_lines(location: str) -> tuple[list[str], _Rows]:
             raise LipsyncError(f"{location}, {where}: is not one JSON object ({error.msg})") from error
         if not isinstance(row, dict):
             raise LipsyncError(f"{location}, {where}: is not one JSON object")
-        if len(set(map(_name, row))) < len(row):
+        if len(set(map(_column_name, row))) < len(row):
             raise LipsyncError(f"{location}, {where}: has a key twice")
-        rows.append((where, [(_name(key), value) for key, value in row.items()]))
+        rows.append((where, [(_column_name(key), value) for key, value in row.items()]))
     return list(dict.fromkeys(name for _, row in rows for name, _ in row)), iter(rows)
 
 
-def _parquet(location: str, wanted: Collection[str]) -> tuple[list[str], _Rows]:
+def _read_parquet(location: str, wanted: Collection[str]) -> tuple[list[str], _Rows]:
     try:
         file = pq.ParquetFile(pa.BufferReader(storage.read_bytes(location)))
         names = file.schema_arrow.names
-        table = file.read([name for name in names if _name(name) in wanted], use_threads=False)
+        table = file.read([name for name in names if _column_name(name) in wanted], use_threads=False)
         cells = [column.cast(pa.string()).to_pylist() for column in table.columns]
     except pa.ArrowException as error:
         raise UnusableFile(location, "not a Parquet table of text and numbers", one_line(error)) from error
-    header = list(map(_name, table.column_names))
+    header = list(map(_column_name, table.column_names))
     rows = enumerate(zip(*cells, strict=True), start=1)
-    return list(map(_name, names)), ((f"row {n}", list(zip(header, row, strict=True))) for n, row in rows)
+    return list(map(_column_name, names)), (
+        (f"row {n}", list(zip(header, row, strict=True))) for n, row in rows
+    )
 
 
-def _name(cell: str) -> str:
+def _column_name(cell: str) -> str:
     return "_".join(cell.lower().replace("-", " ").split())
 
 
-def _text(cell: object) -> str:
+def _cell_text(cell: object) -> str:
     return "" if cell is None else str(cell).strip()

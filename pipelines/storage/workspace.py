@@ -1,4 +1,4 @@
-"""Where a worker keeps the files of the job in hand."""
+"""The temporary folder in which a worker keeps the files of one job."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,27 +12,35 @@ from pipelines.utils.scratch import scratch_folder
 
 
 class Workspace:
-    """The local files of one job, and the locations that they stand for."""
+    """The local files of one job, and the locations that they stand for.
+
+    `fetch(location)` gives an input as a local path, and `digest(location)` its SHA-256. Both are cached.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.locations: dict[Path, str] = {}
         self._versions: dict[str, str] = {}
-        self.fetch, self.digest = cache(self._fetch), cache(self._digest)
+        self.fetch = cache(self._fetch)
+        self.digest = cache(self._digest)
 
     def local_path_for(self, location: str) -> Path:
+        """Return a new local path that stands for a location. Error messages will name the location."""
         path = self._folder / f"{len(self.locations)}{storage.suffix_of(location)[:16]}"
         self.locations[path] = location
         return path
 
     def _in_users_terms(self, message: str) -> str:
-        """With the locations in place of their local copies."""
+        """Replace the local paths in a message by the locations that they stand for."""
         for path, location in self.locations.items():
             message = message.replace(str(path), redact(location))
         return message
 
     def require_unchanged(self) -> None:
-        """Call this before storing a result. Local files are read where they lie, and more than once."""
+        """Refuse to go on if an input has changed. Call this before storing a result.
+
+        Local inputs are not copied, and are read more than once, so they could change in the middle of a job.
+        """
         for location, version in self._versions.items():
             storage.require_unchanged(location, version)
 
@@ -51,11 +59,13 @@ class Workspace:
         if storage.is_local(location):
             self._versions[location] = storage.version_of(location)
             return Path(location)
-        storage.download(location, path := self.local_path_for(location))
+        path = self.local_path_for(location)
+        storage.download(location, path)
         return path
 
 
 @contextmanager
 def temporary_workspace() -> Iterator[Workspace]:
+    """Give an empty workspace, which is removed afterwards."""
     with scratch_folder() as folder:
         yield Workspace(folder)

@@ -1,4 +1,8 @@
-"""Writing files so that each appears whole or not at all."""
+"""Writing files so that each appears whole or not at all.
+
+A local file is written as a hidden *draft* in the same folder, and then renamed. A remote file is written to
+a temporary file, and then uploaded.
+"""
 
 import fcntl
 import hashlib
@@ -13,14 +17,14 @@ from pathlib import Path
 
 from pipelines.errors import UnusableFile
 from pipelines.storage.clients import filesystem, with_retries
-from pipelines.storage.files import Pulsing
+from pipelines.storage.files import HeartbeatCallback
 from pipelines.storage.locations import absolute, is_local, name_of, suffix_of
 from pipelines.utils.progress import heartbeat
 from pipelines.utils.scratch import scratch_folder
 
 _ABANDONED_AFTER_SECONDS = 12 * 3600
 _THIS_MACHINE = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]
-_BYTES_AT_ONCE = 2**22
+_BLOCK_BYTES = 2**22
 # Python knows the others on every system.
 _CONTENT_TYPES = {
     ".html": "text/html; charset=utf-8",
@@ -31,13 +35,14 @@ _CONTENT_TYPES = {
 
 
 def write_bytes(location: str, content: bytes) -> None:
+    """Write a whole file."""
     with publishing(location) as draft:
         draft.write_bytes(content)
 
 
 @contextmanager
 def publishing(location: str) -> Iterator[Path]:
-    """A local draft to write. It appears at `location` whole, or on any error not at all."""
+    """Give a local path to write to. The file appears at `location` if the block ends without an error."""
     if not is_local(location):
         filesystem(location)  # an unknown scheme fails before the work
         with scratch_folder() as folder:
@@ -73,7 +78,7 @@ def _locked(draft: Path) -> Iterator[int]:
 
 
 def upload(path: Path, location: str) -> None:
-    """It appears whole or not at all."""
+    """Copy a local file to any location."""
     _put(location, path)
 
 
@@ -81,7 +86,7 @@ def upload(path: Path, location: str) -> None:
 def _put(location: str, path: Path) -> None:
     if is_local(location):
         with publishing(location) as draft, path.open("rb") as source, draft.open("wb") as target:
-            while block := source.read(_BYTES_AT_ONCE):
+            while block := source.read(_BLOCK_BYTES):
                 target.write(block)
                 heartbeat()
         return
@@ -89,7 +94,7 @@ def _put(location: str, path: Path) -> None:
     content_type = _CONTENT_TYPES.get(suffix_of(location)) or mimetypes.guess_type(name_of(location))[0]
     headers = {"ContentType": content_type} if content_type and "s3" in fs.protocol else {}
     try:
-        fs.put_file(str(path), remote, callback=Pulsing(), **headers)
+        fs.put_file(str(path), remote, callback=HeartbeatCallback(), **headers)
     except FileNotFoundError as error:
         raise UnusableFile(location, "cannot be written", str(error)) from error
 
@@ -103,7 +108,10 @@ def remove_abandoned_drafts(folder: str) -> None:
 
 
 def _remove_if_abandoned(draft: Path) -> None:
-    """Locks do not reach between machines on every shared disk, so another's draft goes only by its age."""
+    """Remove a draft that nobody holds a lock on.
+
+    Locks do not reach between machines on every shared disk, so another machine's draft is judged by its age.
+    """
     if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
         draft.unlink()
     elif draft.name.startswith(f".{_THIS_MACHINE}"):

@@ -1,4 +1,4 @@
-"""Showing that work goes on, to people and to whatever watches for a hang."""
+"""Showing that work goes on: progress bars for people, and heartbeats for whatever watches for a hang."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,23 +12,25 @@ heartbeat_listeners: list[Callable[[], None]] = []
 
 
 def heartbeat() -> None:
-    for watcher in heartbeat_listeners:
-        watcher()
+    """Signal that this process is making progress. Long loops call this so as not to count as hung."""
+    for listener in heartbeat_listeners:
+        listener()
 
 
 def format_time(seconds: float) -> str:
+    """Return a time as minutes and seconds, such as `1:05.3`."""
     minutes, tenths = divmod(round(seconds * 10), 600)
     return f"{minutes}:{tenths / 10:04.1f}"
 
 
-def format_times(times: Sequence[float], most: int = 5) -> str:
-    return ", ".join(map(format_time, times[:most])) + (
-        f" and {len(times) - most} more" if times[most:] else ""
-    )
+def format_times(times: Sequence[float], limit: int = 5) -> str:
+    """Return a list of times for a message, which names at most `limit` of them."""
+    text = ", ".join(map(format_time, times[:limit]))
+    return f"{text} and {len(times) - limit} more" if len(times) > limit else text
 
 
 def progress_bar(label: str, total: float | None, unit: str, shown: bool = True) -> tqdm:
-    """A bar with an estimate on a terminal, and an occasional update in a log."""
+    """Return a progress bar. When standard error is not a terminal, it prints only an occasional update."""
     terminal = sys.stderr.isatty()
     return tqdm(
         desc=label,
@@ -46,12 +48,14 @@ def progress_bar(label: str, total: float | None, unit: str, shown: bool = True)
 
 
 def with_heartbeat(items: Iterable[Item]) -> Iterator[Item]:
+    """Yield the items, with a heartbeat after each."""
     for item in items:
         yield item
         heartbeat()
 
 
 def with_progress(items: Iterable[Item], bar: tqdm) -> Iterator[Item]:
+    """Yield the items, with a heartbeat and a step of the progress bar after each."""
     for item in with_heartbeat(items):
         yield item
         bar.update()

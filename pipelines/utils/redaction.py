@@ -7,15 +7,15 @@ unescaped, whose ends no pattern can find, so the secrets of each URL that lipsy
 import re
 from typing import Any, TextIO
 
-_END = r"""[:;,.)'"\]>]*(?:\s|$)"""  # a URL in a sentence ends before the punctuation that follows it
+_END_OF_URL = r"""[:;,.)'"\]>]*(?:\s|$)"""  # a URL in a sentence ends before the punctuation that follows it
 # A user and a password. A number before a slash is a port, and in Azure's URLs the "user" is a container.
 _USER = re.compile(r"(?<=://)(?<!abfs://)(?<!abfss://)(?:[^/\s:@]*:(?!\d*/)[^\s?]*@|[^/\s]*@)")
 _QUERIES = [
-    re.compile(rf"(\bhttps?://[^\s?#]*?)(?:[?#]|;\w+=)\S+?(?={_END})"),
+    re.compile(rf"(\bhttps?://[^\s?#]*?)(?:[?#]|;\w+=)\S+?(?={_END_OF_URL})"),
     # Libraries also quote a path and its query without the host. In a bucket, "?" is part of a name.
-    re.compile(rf"((?:\b(?!s3:|gs:|file:)[a-z+0-9]+://|url: )[^\s?]*)\?[\w.%~-]+=\S*?(?={_END})"),
+    re.compile(rf"((?:\b(?!s3:|gs:|file:)[a-z+0-9]+://|url: )[^\s?]*)\?[\w.%~-]+=\S*?(?={_END_OF_URL})"),
 ]
-_NAMES_ONLY = ("s3", "gs", "file", "abfs", "abfss")
+_SCHEMES_WITHOUT_SECRETS = ("s3", "gs", "file", "abfs", "abfss")
 
 _unusual_secrets: set[str] = set()
 
@@ -38,16 +38,20 @@ def redact(text: str) -> str:
 def remember_secrets(url: str) -> str:
     """Return a URL as it is, having made sure that `redact` will remove its secrets from any text."""
     scheme, separator, rest = url.partition("://")
-    if not separator or scheme in _NAMES_ONLY:
+    if not separator or scheme in _SCHEMES_WITHOUT_SECRETS:
         return url
     is_web = scheme.lower() in ("http", "https")
     address = re.split(r"[?#;][\w.%~-]+=", rest)[0]
-    has_path = is_web and re.match(r"[^/:@]*(:\d+)?/", address)  # so any "@" is part of that
-    user = "" if has_path or scheme == "sqlite" else "".join(address.rpartition("@")[:2])
-    if is_web and "@" in address.partition("/")[0]:
-        user = "".join(address.partition("/")[0].rpartition("@")[:2])
+    host = address.partition("/")[0]
+    if is_web and "@" in host:
+        user = host[: host.rfind("@") + 1]
+    elif scheme == "sqlite" or (is_web and re.match(r"[^/:@]*(:\d+)?/", address)):
+        user = ""  # any "@" is part of the path
+    else:
+        user = address[: address.rfind("@") + 1]
     place = address.removeprefix(user)
-    place = re.split("[?#]", place)[0] if is_web else place
+    if is_web:
+        place = re.split("[?#]", place)[0]
     if redact(url) != f"{scheme}://{place}":
         secrets = user, rest.removeprefix(user + place)
         _unusual_secrets.update(secret for secret in secrets if len(secret) > 1)

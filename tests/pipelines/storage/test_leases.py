@@ -64,7 +64,7 @@ def test_a_run_that_has_lost_its_lease_writes_nothing(folder):
 
 
 def test_of_many_that_start_together_one_holds_it_at_a_time(folder, monkeypatch):
-    monkeypatch.setattr(leases, "_SECONDS_BETWEEN_LOOKS", 0.01)
+    monkeypatch.setattr(leases, "_SECONDS_BETWEEN_POLLS", 0.01)
     start, holders, most = threading.Barrier(4), [], []
 
     def hold(_):

@@ -64,7 +64,7 @@ def test_many_stamps_are_those_of_single_files(folder):
 
 
 def test_a_hiccup_is_sat_out_and_a_refusal_is_not(monkeypatch):
-    monkeypatch.setattr(clients, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(clients, "_RETRY_PAUSES", (0, 0, 0))
     errors = [PermissionError(), EndpointConnectionError(endpoint_url=""), OSError(errno.EBUSY, "SlowDown")]
 
     @storage.with_retries
@@ -77,7 +77,7 @@ def test_a_hiccup_is_sat_out_and_a_refusal_is_not(monkeypatch):
 
 @pytest.mark.slow
 def test_a_finished_file_outlasts_an_outage_that_its_client_gives_up_on(s3, monkeypatch, caplog):
-    monkeypatch.setattr(clients, "_PAUSES", (0,) * 7)
+    monkeypatch.setattr(clients, "_RETRY_PAUSES", (0,) * 7)
     with closing(Relay(int(s3["AWS_ENDPOINT_URL"].rpartition(":")[2]))) as relay:
         impatient = {
             "endpoint_url": f"http://127.0.0.1:{relay.port}",
