@@ -45,12 +45,12 @@ def tools() -> Any:
 
 def dub_and_score(video: Path, audio: Path, outfile: str) -> float:
     """Returns the seconds that scoring took."""
-    from pipelines.catalog.inspection import inspect
+    from pipelines.catalog.sync_check import check_sync
 
     dubber, networks, listener = tools()
     with dubber.drafting(video, audio, outfile) as draft:
         started = time.perf_counter()
-        inspect(draft, networks, listener.predict_movements)
+        check_sync(draft, networks, listener.predict_movements)
         return time.perf_counter() - started
 
 
@@ -93,9 +93,10 @@ def finish_rows(folder: str, rows: list[Any]) -> None:
     """Stand-ins for finished rows: real records, and files of one byte."""
     from pipelines.catalog import records
     from pipelines.catalog.manifest import ManifestRow
+    from pipelines.catalog.resume import WantedOutput
     from pipelines.dubbing.engines import load_engine_model
 
-    model, figures = load_engine_model().name, records.DubMetrics(75, 75, 0, 1.0, 0.7, 0, 3.0, 3.0)
+    model, metrics = load_engine_model().name, records.DubMetrics(75, 75, 0, 1.0, 0.7, 0, 3.0, 3.0)
 
     def put(location: str) -> None:
         fs, path = storage.filesystem(location)
@@ -105,9 +106,11 @@ def finish_rows(folder: str, rows: list[Any]) -> None:
         item = ManifestRow(*row)
         for location in (item.audio, output := f"{folder}/out/{item.id}.mp4", f"{output}.report.json"):
             put(location)
-        order = records.Order(item, {each: storage.stamp(each) for each in item.inputs}, model, False, 0)
+        wanted = WantedOutput(item, {each: storage.stamp(each) for each in item.inputs}, model, False, 0)
         digest, strip = uuid.uuid4().hex * 2, "A" * 20_000
-        record = records.Record(order.fingerprint, digest[:16], {}, model, 1, digest, 1.0, figures, [], strip)
+        record = records.Record(
+            wanted.input_stamps, digest[:16], {}, model, 1, digest, 1.0, metrics, [], strip
+        )
         records.write_record(f"{folder}/out", item.id, record)
 
     map_in_threads(put, list({video for _, video, _ in rows}))

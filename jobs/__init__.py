@@ -1,1 +1,4 @@
-"""Commands: each module parses its arguments, calls a pipeline and prints."""
+"""The commands. Each module has `add_arguments`, and a `run` that calls a pipeline and prints.
+
+`cli` lists the commands, and `command` holds what they share.
+"""

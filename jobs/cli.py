@@ -27,6 +27,7 @@ COMMANDS = (
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command that the arguments name, and return its exit status."""
     parser = command.Parser(prog="lipsync", description="Make a person in a video speak new audio.")
     parser.add_argument("--version", action="version", version=version("lipsync"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

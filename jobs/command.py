@@ -18,13 +18,20 @@ from pipelines.runtime import logs
 from pipelines.runtime.signals import SECONDS_TO_CLEAR_UP, on_interrupt
 from pipelines.utils.redaction import redact, remember_secrets
 
-DONE, SOME_FAILED, UNUSABLE_INPUT, INTERRUPTED = 0, 1, 2, 130
+# Exit statuses.
+DONE = 0
+SOME_FAILED = 1
+UNUSABLE_INPUT = 2
+INTERRUPTED = 130
+
 STARTED = time.time()
 
 REF_HELP = "a run folder, a weight file, an s3:// path or models:/NAME@ALIAS"
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser whose errors are one line, and never show the secrets of a URL."""
+
     def _parse_optional(self, word: str) -> Any:
         """Only `-h` has a single dash, so any other such word is a value: a file's name may begin so."""
         return super()._parse_optional(word) if word.startswith("--") or word == "-h" else None
@@ -34,8 +41,11 @@ class Parser(argparse.ArgumentParser):
 
 
 def positive(kind: type[int] | type[float]) -> Callable[[str], float]:
+    """Return an argument type that takes only finite numbers above zero."""
+
     def number(text: str) -> float:
-        if not 0 < (value := kind(text)) < math.inf:
+        value = kind(text)
+        if not 0 < value < math.inf:
             raise argparse.ArgumentTypeError(f"must be above zero, not {text}")
         return value
 
@@ -43,29 +53,35 @@ def positive(kind: type[int] | type[float]) -> Callable[[str], float]:
 
 
 def whole_number(text: str) -> int:
-    if (value := int(text)) < 0:
+    """Parse an argument that must be an integer of zero or more."""
+    value = int(text)
+    if value < 0:
         raise argparse.ArgumentTypeError(f"must be zero or more, not {text}")
     return value
 
 
 def add_dubbing_model(parser: argparse.ArgumentParser) -> None:
+    """Add `--model`."""
     parser.add_argument(
         "--model", metavar="REF", help=f"a generator or lips model: {REF_HELP} (default: the built-in lips)"
     )
 
 
 def add_face_models(parser: argparse.ArgumentParser) -> None:
+    """Add `--face-models`."""
     parser.add_argument(
         "--face-models", metavar="FOLDER", help="read what `lipsync face-models` saved, and fetch nothing"
     )
 
 
 def add_scorers(add: Callable[..., object]) -> None:
+    """Add `--syncnet` and `--expert`. `add` is a parser's or a group's `add_argument`."""
     add("--syncnet", metavar="FILE", help="your copy of syncnet_v2.model, for LSE-D and LSE-C")
     add("--expert", metavar="REF", help=f"score with a trained expert: {REF_HELP}")
 
 
 def add_time_limit(add: Callable[..., object], default: float, consequence: str) -> None:
+    """Add `--time-limit`. `consequence` tells the user what happens when it is reached."""
     add(
         "--time-limit",
         type=positive(float),
@@ -76,16 +92,19 @@ def add_time_limit(add: Callable[..., object], default: float, consequence: str)
 
 
 def add_tracks(add: Callable[..., object]) -> None:
+    """Add `--tracks`."""
     add("--tracks", metavar="FILE", help="read the face tracks from here, or save them if it is not there")
 
 
 def print_store() -> None:
+    """Tell the user which MLflow store the command logs to."""
     from pipelines.model_store.runs import redacted_store_uri
 
     print(f"MLflow store: {redacted_store_uri()}", flush=True)
 
 
 def configure(parser: argparse.ArgumentParser, job: ModuleType) -> None:
+    """Give a parser a job module's arguments and its `run` function."""
     job.add_arguments(parser)
     parser.add_argument(
         "--verbose", action="store_true", help="show tracebacks, and what the libraries print"
@@ -94,6 +113,7 @@ def configure(parser: argparse.ArgumentParser, job: ModuleType) -> None:
 
 
 def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None = None) -> int:
+    """Parse the arguments and run the job. Return the exit status, and print any error as one line."""
     args = parser.parse_args(list(map(remember_secrets, sys.argv[1:] if arguments is None else arguments)))
     if args.verbose:
         os.environ[logs.VERBOSE_VARIABLE] = "1"
@@ -102,7 +122,7 @@ def execute(parser: argparse.ArgumentParser, arguments: Sequence[str] | None = N
     interrupted = -math.inf
 
     def interrupt(*_: object) -> None:
-        """Unwinding clears drafts away, and an impatient second signal must not break into that."""
+        """Raise `KeyboardInterrupt`, unless the clean-up after an earlier signal may still be running."""
         nonlocal interrupted
         if time.monotonic() - interrupted > SECONDS_TO_CLEAR_UP:
             interrupted = time.monotonic()

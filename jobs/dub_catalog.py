@@ -67,11 +67,11 @@ def run(args: argparse.Namespace) -> int:
 
     wav2lip_flags.settle_model_and_length(args)
     given = {field.name: getattr(args, field.name) for field in fields(CatalogConfig) if field.name in args}
-    request = CatalogConfig(**given, options=dub_options.options_from(args), redo_stale=args.redo == "stale")
+    config = CatalogConfig(**given, options=dub_options.options_from(args), redo_stale=args.redo == "stale")
     if args.dry_run:
-        return _dry_run(CatalogRun(request))
+        return _dry_run(CatalogRun(config))
     command.print_store()
-    finished = CatalogRun(request).run()
+    finished = CatalogRun(config).run()
     status = _summarise(finished.results, ending=f": {finished.table}")
     print(f"Report: {finished.page}")
     if finished.mlflow_run:
@@ -81,11 +81,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _dry_run(catalog: "CatalogRun") -> int:
     todo = catalog.plan.todo
-    for item in catalog.items:
-        if item.id in todo:
-            verb = "check" if item.id in catalog.plan.to_read else "dub"
-            print(f"would {verb} {item.id}: {todo[item.id]}")
-    settled = [catalog.result(item) for item in catalog.items if item.id not in todo]
+    for row in catalog.rows:
+        if row.id in todo:
+            verb = "check" if row.id in catalog.plan.to_verify else "dub"
+            print(f"would {verb} {row.id}: {todo[row.id]}")
+    settled = [catalog.result(row) for row in catalog.rows if row.id not in todo]
     return _summarise(settled, f"{len(todo)} to do", ending=f", with {catalog.model.name}")
 
 
@@ -100,7 +100,8 @@ def _summarise(results: Sequence["RowResult"], *first: str, ending: str) -> int:
 
 
 def _share(text: str) -> float:
-    if not 0 <= (value := float(text)) <= 1:
+    value = float(text)
+    if not 0 <= value <= 1:
         raise argparse.ArgumentTypeError(f"must be from 0 to 1, not {text}")
     return value
 

@@ -1,4 +1,4 @@
-"""What an operator asks of a catalog run."""
+"""The settings of a catalog run. The command's parser imports this, so it imports nothing heavy."""
 
 from dataclasses import dataclass, field
 
@@ -7,19 +7,21 @@ from pipelines.dubbing.options import Options
 
 @dataclass(frozen=True)
 class CatalogConfig:
+    """The arguments of `lipsync dub-catalog`."""
+
     manifest: str
     out: str
     model: str | None = None
     options: Options = field(default_factory=Options)
-    """For rows that do not say otherwise."""
+    """The options of rows that do not set their own."""
     redo_stale: bool = False
     workers: int | None = None
     workers_per_gpu: int = 4  # most of a dub is decoding, tracking and encoding, on the CPU
     time_limit: float = 300
-    """Seconds that a row may go without progress."""
+    """The number of seconds that a row may go without progress."""
     min_sync: float = 0.5
     min_dubbed: float = 0.8
     link_base: str | None = None
     face_models: str | None = None
     voice: str | None = None
-    """For rows of text that name none."""
+    """The voice of text rows that do not name their own."""

@@ -1,4 +1,8 @@
-"""The order of a catalog's work: each video is assessed, then tracked once, then dubbed in every language."""
+"""The order of a catalog's work.
+
+Each video is first probed, then tracked once if several rows share it, and then dubbed for each of its rows.
+The longest videos start first, so that no single one keeps the run from ending.
+"""
 
 import math
 from collections import defaultdict
@@ -8,41 +12,47 @@ from functools import partial
 from pipelines.catalog.manifest import ManifestRow
 from pipelines.catalog.planning import CatalogPlan
 from pipelines.catalog.records import Record
-from pipelines.catalog.worker import Assess, Assessment, Assignment, Job, Track, Worker
+from pipelines.catalog.worker import CatalogJob, CatalogWorker, ProbeJob, ProbeResult, TrackJob, WorkerConfig
 from pipelines.errors import LipsyncError
 from pipelines.runtime.batch import BatchRunner
 from pipelines.runtime.pool import Backlog
 
 
-def dub_items(
-    items: Sequence[ManifestRow], plan: CatalogPlan, assignment: Assignment, runner: BatchRunner
+def dub_rows(
+    rows: Sequence[ManifestRow], plan: CatalogPlan, config: WorkerConfig, runner: BatchRunner
 ) -> Iterator[tuple[ManifestRow, Record | LipsyncError]]:
-    """Long videos start first, or one of them would be all that keeps the run from ending."""
-    rows: dict[str, list[ManifestRow]] = defaultdict(list)
-    for item in items:
-        rows[item.video].append(item)
-    first_jobs = (Assess(video, [row for row in rows[video] if row.id in plan.to_read]) for video in rows)
-    backlog, seconds = Backlog[Job](first_jobs, math.inf), dict[str, float]()
-    for job, result in runner.run(partial(Worker, assignment), backlog):
-        if isinstance(job, Assess):
-            seconds[job.video], settled = result if isinstance(result, Assessment) else (0, {})
-            yield from ((row, settled[row.id]) for row in job.doubtful if row.id in settled)
-            left = [row for row in rows[job.video] if row.id in plan.todo and row.id not in settled]
-            for group in _sharing_tracks(left):
-                backlog.add(Track(group) if len(group) > 1 else group[0], seconds[job.video])
-        elif isinstance(job, Track):
-            for item in job.rows:
+    """Yield each row, as it finishes, with the record of its output or with its error."""
+    by_video: dict[str, list[ManifestRow]] = defaultdict(list)
+    for row in rows:
+        by_video[row.video].append(row)
+    probes = (
+        ProbeJob(video, [row for row in own if row.id in plan.to_verify]) for video, own in by_video.items()
+    )
+    backlog = Backlog[CatalogJob](probes, weight=math.inf)
+    seconds: dict[str, float] = {}
+    for job, result in runner.run(partial(CatalogWorker, config), backlog):
+        if isinstance(job, ProbeJob):
+            seconds[job.video], kept = result if isinstance(result, ProbeResult) else (0, {})
+            yield from ((row, kept[row.id]) for row in job.to_verify if row.id in kept)
+            to_dub = [row for row in by_video[job.video] if row.id in plan.todo and row.id not in kept]
+            for group in _groups_sharing_tracks(to_dub):
+                backlog.add(TrackJob(group) if len(group) > 1 else group[0], seconds[job.video])
+        elif isinstance(job, TrackJob):
+            for row in job.rows:
                 if isinstance(result, LipsyncError):
-                    yield item, result
+                    yield row, result
                 else:
-                    backlog.add(item, seconds[item.video])
+                    backlog.add(row, seconds[row.video])
         else:
             assert isinstance(result, Record | LipsyncError)
             yield job, result
 
 
-def _sharing_tracks(rows: Sequence[ManifestRow]) -> list[list[ManifestRow]]:
-    """A row with a box may need no tracks, and must not fail for want of a face."""
+def _groups_sharing_tracks(rows: Sequence[ManifestRow]) -> list[list[ManifestRow]]:
+    """Group the rows of one video by the options that decide its face tracks.
+
+    A row with a box stands alone: it may need no tracks, and must not fail because no face is found.
+    """
     groups: dict[tuple[str, str], list[ManifestRow]] = defaultdict(list)
     for row in rows:
         groups[row.options.tracking, row.id if row.options.box else ""].append(row)

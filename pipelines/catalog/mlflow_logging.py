@@ -1,4 +1,4 @@
-"""A catalog's run in MLflow. It is logged once all is stored, so no server can cost any work."""
+"""Logging a catalog run to MLflow, after all its results have been stored."""
 
 import time
 from collections import Counter
@@ -14,7 +14,8 @@ from pipelines.model_store import runs
 
 EXPERIMENT = "lipsync-catalogs"
 
-_SAMPLES_OF_A_KIND, _SAMPLE_SECONDS = 3, 10
+_SAMPLES_OF_A_KIND = 3
+_SAMPLE_SECONDS = 10
 
 
 def log_run(
@@ -29,24 +30,27 @@ def log_run(
 
 def _samples(results: Sequence[RowResult]) -> Iterator[tuple[str, bytes]]:
     """Yield the names and the opening seconds of a few new dubs, some flagged and some not."""
-    new = [row for row in results if row.status == "dubbed"]
-    kinds = {"flagged": [row for row in new if row.flags], "fine": [row for row in new if not row.flags]}
+    new = [result for result in results if result.status == "dubbed"]
+    kinds = {
+        "flagged": [result for result in new if result.flags],
+        "fine": [result for result in new if not result.flags],
+    }
     for kind, rows in kinds.items():
-        for number, row in enumerate(rows[:_SAMPLES_OF_A_KIND], start=1):
+        for number, result in enumerate(rows[:_SAMPLES_OF_A_KIND], start=1):
             # MLflow refuses some names that are fine as ids.
-            plain = "".join(letter if letter.isalnum() else "-" for letter in row.item.id)
-            with suppress(Exception), storage.open_file(str(row.output), block_size=2**22) as video:
+            plain = "".join(letter if letter.isalnum() else "-" for letter in result.row.id)
+            with suppress(Exception), storage.open_file(str(result.output), block_size=2**22) as video:
                 yield f"samples/{kind}-{number}-{plain}.mp4", opening_seconds(video, _SAMPLE_SECONDS)
 
 
 def _metrics(results: Sequence[RowResult], seconds: float) -> dict[str, float]:
-    counts = Counter(row.status for row in results)
-    new = [row.record.figures for row in results if row.record and row.status == "dubbed"]
-    frames = sum(figures.frames for figures in new)
+    counts = Counter(result.status for result in results)
+    new = [result.record.metrics for result in results if result.record and result.status == "dubbed"]
+    frames = sum(metrics.frames for metrics in new)
     return {
         **{status: counts[status] for status in STATUSES},
-        **({"median_sync": median(figures.sync or 0 for figures in new)} if new else {}),
-        "flagged": sum(bool(row.flags) for row in results),
+        **({"median_sync": median(metrics.sync or 0 for metrics in new)} if new else {}),
+        "flagged": sum(bool(result.flags) for result in results),
         "frames": frames,
         "seconds": seconds,
         "frames_per_second": frames / seconds,

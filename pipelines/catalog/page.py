@@ -1,4 +1,4 @@
-"""The one page that says what needs a look."""
+"""The report page, which says which rows need a look."""
 
 import time
 from collections import Counter
@@ -14,39 +14,47 @@ from pipelines.utils.threads import map_in_threads
 
 PAGE = "report.html"
 
-# A browser gives up on much more.
-_MOST_STRIPS, _MOST_IN_A_SECTION = 300, 2000
+# Browsers cannot cope with much more than this.
+_MAX_ROWS_WITH_THUMBNAILS = 300
+_MAX_ROWS_PER_SECTION = 2000
 
 
 def page_bytes(
     results: Sequence[RowResult], folder: str, facts: dict[str, str], link_base: str | None = None
 ) -> bytes:
-    new_first = sorted(results, key=lambda row: row.status != "dubbed")
-    failed = [row for row in results if row.error]
-    flagged = [row for row in new_first if row.flags]
-    dubbed = [row for row in results if row.status == "dubbed" and not row.flags]
-    earlier = [row for row in results if row.status in ("kept", "stale") and not row.flags]
-    pictured = (flagged + dubbed + earlier)[:_MOST_STRIPS]
+    """Return the page's HTML. `facts` are listed at its top; `link_base` is where the folder is served."""
+    new_first = sorted(results, key=lambda result: result.status != "dubbed")
+    failed = [result for result in results if result.error]
+    flagged = [result for result in new_first if result.flags]
+    dubbed = [result for result in results if result.status == "dubbed" and not result.flags]
+    earlier = [result for result in results if result.status in ("kept", "stale") and not result.flags]
+    illustrated = (flagged + dubbed + earlier)[:_MAX_ROWS_WITH_THUMBNAILS]
 
-    def strip(row: RowResult) -> str:
-        with suppress(Exception):  # a picture less is better than no page
-            return records.read_records(folder, row.record.name)[0].strip if row.record else ""
+    def read_thumbnails(result: RowResult) -> str:
+        with suppress(Exception):  # a missing image is better than no page
+            return records.read_records(folder, result.record.name)[0].thumbnails if result.record else ""
         return ""
 
-    def link(row: RowResult) -> str:
-        return f"{(link_base or '.').rstrip('/')}/{quote(row.item.id, safe='')}.mp4"
+    def link(result: RowResult) -> str:
+        return f"{(link_base or '.').rstrip('/')}/{quote(result.row.id, safe='')}.mp4"
 
     return pages.render(
         "catalog/page.html",
         "catalog",
         facts={**facts, "Finished": time.strftime("%Y-%m-%d %H:%M %Z")},
-        counts=Counter(row.status for row in results),
+        counts=Counter(result.status for result in results),
         failed=failed,
         flagged=flagged,
         dubbed=dubbed,
         earlier=earlier,
-        most=_MOST_IN_A_SECTION,
-        strips=dict(zip((row.item.id for row in pictured), map_in_threads(strip, pictured), strict=True)),
+        max_rows=_MAX_ROWS_PER_SECTION,
+        thumbnails=dict(
+            zip(
+                (result.row.id for result in illustrated),
+                map_in_threads(read_thumbnails, illustrated),
+                strict=True,
+            )
+        ),
         link=link,
-        clock=format_time,
+        format_time=format_time,
     )

@@ -1,117 +1,122 @@
-"""Deciding what a run has to do, from listings alone wherever they are enough."""
+"""Deciding what a run has to do. It reads listings and records, but no inputs. `resume` has the rules."""
 
 import gzip
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 from pipelines import storage
 from pipelines.catalog import records
 from pipelines.catalog.manifest import ManifestRow
-from pipelines.catalog.records import Order, Record
+from pipelines.catalog.records import Record
+from pipelines.catalog.resume import STAMPS_DIFFER, WantedOutput
 from pipelines.errors import one_line
 from pipelines.storage.stamps import Stamps
 from pipelines.utils.threads import map_in_threads
 
-# Copies of the records in one file, to save reading each. Records never change, so it is never wrong.
+# All records cached in one file, which saves a request for each. Records never change, so it is never wrong.
 _INDEX = "index.gz"
 
 
 @dataclass(frozen=True)
 class CatalogPlan:
-    """Each is by id."""
+    """The state of each row, by id. The driver updates it as results come in."""
 
-    todo: dict[str, str]
-    """Why."""
-    done: dict[str, Record]
-    failed: dict[str, str]
-    to_read: set[str]
-    """Rows whose inputs must be read: to see if they changed, or because version 1 kept no digests."""
+    todo: dict[str, str] = field(default_factory=dict)
+    """The rows that need a dub, each with the reason."""
+    done: dict[str, Record] = field(default_factory=dict)
+    failed: dict[str, str] = field(default_factory=dict)
+    to_verify: set[str] = field(default_factory=set)
+    """The rows whose inputs a worker must read, to compare their digests or to add them to an old record."""
 
-    def give_up(self, id: str, error: str) -> None:
-        del self.todo[id]
-        self.to_read.discard(id)
-        self.failed[id] = error
+    def give_up(self, row_id: str, error: str) -> None:
+        """Move a row from `todo` to `failed`."""
+        del self.todo[row_id]
+        self.to_verify.discard(row_id)
+        self.failed[row_id] = error
 
 
 def make_plan(
-    items: Sequence[ManifestRow],
+    rows: Sequence[ManifestRow],
     folder: str,
     model: str,
     redo_stale: bool,
-    run: float,
+    run_started: float,
     time_limit: float | None = None,
 ) -> CatalogPlan:
-    # Outputs are listed before records, which are written before them.
-    locations = (records.output_location(folder, item.id) for item in items)
-    outputs = Stamps(locations, trust_listings=True, time_limit=time_limit)
-    known = _known_records(folder, {item.id for item in items})
-    inputs = (location for item in items for location in item.inputs if not item.problem)
-    stamps = Stamps(inputs, time_limit=time_limit)
-    plan = CatalogPlan({}, {}, {}, set())
+    """Sort the rows of a manifest into those that are done, those that need work and those that fail."""
+    # Outputs are listed first. A record is written before its output, so none of theirs can then be missed.
+    locations = (records.output_location(folder, row.id) for row in rows)
+    output_stamps = Stamps(locations, trust_listings=True, time_limit=time_limit)
+    known = _records_by_row(folder, {row.id for row in rows})
+    inputs = (location for row in rows for location in row.inputs if not row.problem)
+    input_stamps = Stamps(inputs, time_limit=time_limit)
+    plan = CatalogPlan()
 
-    def decide(item: ManifestRow, present: list[Record]) -> None:
-        order = Order(item, stamps, model, redo_stale, run)
-        if record := order.met_by(present):
-            plan.done[item.id] = replace(record, strip="")
-            if not record.contents:
-                plan.to_read.add(item.id)
-        elif present and (conflict := order.conflict(present[0])):
-            plan.failed[item.id] = conflict
-        elif records.PERHAPS_TOUCHED in map(order.objection, present):
-            plan.todo[item.id] = records.PERHAPS_TOUCHED
-            plan.to_read.add(item.id)
-        elif present:
-            plan.todo[item.id] = str(order.objection(present[0]))
+    def decide(row: ManifestRow, output_records: list[Record]) -> None:
+        wanted = WantedOutput(row, input_stamps, model, redo_stale, run_started)
+        if not output_records:
+            plan.todo[row.id] = "its output is gone" if row.id in known else "new"
+        elif record := wanted.satisfied_by(output_records):
+            plan.done[row.id] = record.without_thumbnails()
+            if not record.input_digests:
+                plan.to_verify.add(row.id)
+        elif refusal := wanted.reason_to_refuse(output_records[0]):
+            plan.failed[row.id] = refusal
+        elif STAMPS_DIFFER in map(wanted.reason_to_redo, output_records):
+            plan.todo[row.id] = STAMPS_DIFFER
+            plan.to_verify.add(row.id)
         else:
-            plan.todo[item.id] = "its output is gone" if item.id in known else "new"
+            plan.todo[row.id] = str(wanted.reason_to_redo(output_records[0]))
 
-    def look_closer(item: ManifestRow) -> None:
+    def decide_from_fresh_records(row: ManifestRow) -> None:
         try:
-            decide(item, records.records_of_output(folder, item.id))
+            decide(row, records.records_of_output(folder, row.id))
         except Exception as error:  # each storage client has errors of its own
-            plan.failed[item.id] = one_line(error)
+            plan.failed[row.id] = one_line(error)
 
     unclear = []
-    for item in items:
-        stamp = outputs.get(records.output_location(folder, item.id))
-        if problem := item.problem or stamps.problem(item.inputs):
-            plan.failed[item.id] = problem
+    for row in rows:
+        stamp = output_stamps.get(records.output_location(folder, row.id))
+        if problem := row.problem or input_stamps.problem(row.inputs):
+            plan.failed[row.id] = problem
         elif not stamp:
-            decide(item, [])
-        elif present := records.by_size(known.get(item.id, []), stamp):
-            decide(item, present)
+            decide(row, [])
+        elif matching := records.matching_by_size(known.get(row.id, []), stamp):
+            decide(row, matching)
         else:
-            unclear.append(item)
-    map_in_threads(look_closer, unclear)
+            unclear.append(row)
+    map_in_threads(decide_from_fresh_records, unclear)
     return plan
 
 
 def write_index(folder: str, current: Iterable[Record]) -> None:
+    """Cache the current records in one file for the next run."""
     lines = (json.dumps([record.name, records.to_json(record)]) for record in current)
     content = gzip.compress("\n".join(lines).encode(), compresslevel=1)
     storage.write_bytes(storage.join(folder, records.FOLDER, _INDEX), content)
 
 
-def _known_records(folder: str, ids: set[str]) -> dict[str, list[Record]]:
+def _records_by_row(folder: str, row_ids: set[str]) -> dict[str, list[Record]]:
+    """Read all the records of these rows, from the index where it has them."""
     listed = storage.list_files(storage.join(folder, records.FOLDER))
-    unread = {name for name in listed if name.endswith(".json") and records.id_of(name) in ids}
-    known: dict[str, list[Record]] = defaultdict(list)
-    with suppress(Exception):  # missing or damaged, it only costs time
+    unread = {name for name in listed if name.endswith(".json") and records.row_id_of(name) in row_ids}
+    by_row: dict[str, list[Record]] = defaultdict(list)
+    with suppress(Exception):  # an index that is missing or damaged only costs time
         index = gzip.decompress(storage.read_bytes(storage.join(folder, records.FOLDER, _INDEX)))
         for name, text in map(json.loads, index.splitlines()):
             if name in unread:
-                known[records.id_of(name)] += records.from_json(text, name)
+                by_row[records.row_id_of(name)] += records.from_json(text, name)
                 unread.remove(name)
 
     def read(name: str) -> list[Record]:
-        with suppress(Exception):  # the closer look at its row will say what is wrong
-            return [replace(record, strip="") for record in records.read_records(folder, name)]
+        with suppress(Exception):  # the row is then unclear, and reading it again reports the error
+            return [record.without_thumbnails() for record in records.read_records(folder, name)]
         return []
 
     for found in map_in_threads(read, list(unread)):
         for record in found:
-            known[records.id_of(record.name)].append(record)
-    return known
+            by_row[records.row_id_of(record.name)].append(record)
+    return by_row

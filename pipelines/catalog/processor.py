@@ -1,4 +1,4 @@
-"""All of a catalog's work that decodes users' files. It runs in a process that may be lost."""
+"""The part of a catalog's worker that decodes users' files. It runs in an isolated process."""
 
 import base64
 from collections.abc import Callable, Mapping, Sequence
@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipelines import storage
-from pipelines.catalog.inspection import inspect
 from pipelines.catalog.records import DubMetrics
-from pipelines.catalog.worker import Made
+from pipelines.catalog.sync_check import check_sync
+from pipelines.catalog.worker import DubOutcome
 from pipelines.dubbing.dubber import Dubber
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Options
@@ -29,21 +29,28 @@ _USUAL_BYTES_PER_SECOND = 500_000
 
 
 class CatalogProcessor:
+    """Holds the models, and tracks, dubs and checks local files."""
+
     def __init__(
         self,
         load_engine: Callable[[], Engine],
         face_models: FaceModels,
-        hear: PredictMovements,
+        predict_movements: PredictMovements,
         voices: Sequence[Voice] = (),
         detectors: Mapping[str, Detector | None] | None = None,
     ) -> None:
         self._voices = {voice.name: voice for voice in voices}
         engine = load_engine()  # now, when no time limit applies
-        self._dubber = Dubber(lambda: engine, face_models, hear=hear, load_detector=(detectors or {}).get)
-        self._networks, self._hear = FaceNetworks(face_models), hear
+        self._dubber = Dubber(
+            lambda: engine,
+            face_models,
+            hear=predict_movements,
+            load_detector=(detectors or {}).get,
+        )
+        self._networks, self._predict_movements = FaceNetworks(face_models), predict_movements
 
-    def measure(self, location: str) -> float:
-        """Only the head of the file is fetched."""
+    def duration(self, location: str) -> float:
+        """Return a video's length in seconds, or a guess from its size. Only the file's header is fetched."""
         with (
             storage.open_file(location, block_size=2**18) as file,
             open_media(Path(storage.name_of(location)), file) as media,
@@ -51,44 +58,48 @@ class CatalogProcessor:
             return (media.duration or 0) / 1e6 or (media.size or 0) / _USUAL_BYTES_PER_SECOND
 
     def track(self, video: Path, options: Options) -> None:
+        """Write a video's face tracks to `options.tracks`."""
         with temporary_files_beside(Path(str(options.tracks))):
             self._dubber.track(video, options)
 
-    def dub(self, video: Path, audio: Path | Script, outfile: Path, options: Options) -> Made:
-        """A script gives the name of one of this studio's voices."""
+    def dub(self, video: Path, audio: Path | Script, outfile: Path, options: Options) -> DubOutcome:
+        """Dub a video and check the result. A script names one of this processor's voices."""
         if isinstance(audio, Script):
             audio = replace(audio, voice=self._voices[str(audio.voice)])
+        tracks = Path(str(options.tracks))
         try:
-            FaceTracks.open(tracks := Path(str(options.tracks)))
+            FaceTracks.open(tracks)
         except (UnusableFile, FileNotFoundError):
             tracks.unlink(missing_ok=True)  # they can be made again
         with temporary_files_beside(outfile), self._dubber.drafting(video, audio, outfile, options) as draft:
-            found = inspect(draft, self._networks, self._hear)
+            check = check_sync(draft, self._networks, self._predict_movements)
         report = draft.report
-        figures = DubMetrics(
+        metrics = DubMetrics(
             report.frames,
             report.frames_dubbed,
             report.frames_added,
             report.seconds,
-            found.sync,
-            found.offset_ms,
+            check.sync,
+            check.offset_ms,
             report.video_seconds,
             report.sound_seconds,
             report.unfit_lines if report.voice else None,
             report.annotations_skipped if report.voice else None,
         )
-        review = sorted((review.start, review.end, review.reason) for review in _worth_keeping(report.review))
+        review = sorted(
+            (review.start, review.end, review.reason) for review in _most_important(report.review)
+        )
         if report.not_carried:
             review.append((0, report.video_seconds or 0, f"{NOT_CARRIED}: {'; '.join(report.not_carried)}"))
-        return Made(
-            figures,
+        return DubOutcome(
+            metrics,
             review,
-            base64.b64encode(found.strip).decode(),
-            tracked=tracks.exists() and not report.tracks_reused,
+            base64.b64encode(check.thumbnails).decode(),
+            has_new_tracks=tracks.exists() and not report.tracks_reused,
         )
 
 
-def _worth_keeping(reviews: Sequence[Review]) -> set[Review]:
+def _most_important(reviews: Sequence[Review]) -> set[Review]:
     """Return the longest few, and the longest of each kind, so that every kind can flag its row."""
     longest_last = sorted(reviews, key=lambda review: review.end - review.start)
     kinds = {

@@ -1,34 +1,48 @@
 """What a catalog remembers of each output: what it was made from, and how it turned out.
 
-A record is written before its output appears, and never changed. So no output is without one, whenever a run
-is killed and however many run at once, and nothing needs a lock.
+The records of the output `ID.mp4` are the files `.records/ID.mp4/FINGERPRINT.json`. A record is written
+before its output appears, and is never changed. So every output has a record, whenever a run is killed and
+however many run at once, and nothing needs a lock. A record may lack an output, though: it counts only if the
+output's size, or in doubt its digest, matches.
 """
 
 import json
 import posixpath
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from pipelines import storage
-from pipelines.catalog.manifest import ManifestRow
+from pipelines.catalog import upgrade
 from pipelines.dubbing.options import report_location
 from pipelines.errors import UnusableFile
-from pipelines.media import DEFAULT_QUALITY
-from pipelines.model_store.identity import ModelIdentity
 
-FORMAT, VERSION = "lipsync-catalog", 3
+FORMAT = "lipsync-catalog"
+VERSION = 3
 FOLDER = ".records"
-PERHAPS_TOUCHED = "its files changed, or were only touched or moved"
 
-# Version 1 had no settings. These ask for what it did.
-_AS_IN_VERSION_1 = {"speaker": "largest", "quality": 19, "codec": "h264", "subtitles": False}
+# The key under which each field of `Record` is stored.
+_STORED_KEYS = {
+    "input_stamps": "stamps",
+    "input_digests": "contents",
+    "settings": "settings",
+    "model": "model",
+    "output_size": "size",
+    "output_digest": "digest",
+    "run_started": "run",
+    "metrics": "figures",
+    "review": "review",
+    "thumbnails": "strip",
+    "voice": "voice",
+}
 
 
 @dataclass(frozen=True, slots=True)
 class DubMetrics:
-    """Version 1 had only the first four, and version 2 not the last two."""
+    """The numbers of one dub. The field names are stored, as keys of records and as columns of results.
+
+    Records of earlier versions lack the optional ones.
+    """
 
     frames: int
     frames_dubbed: int
@@ -44,115 +58,52 @@ class DubMetrics:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    stamps: str
-    contents: str | None
-    """Fingerprints of the inputs: of where and how old they are, and, since version 2, of their bytes."""
+    """Describes one output of one row."""
+
+    input_stamps: str
+    """A fingerprint of the inputs' locations and stamps, which is cheap to check."""
+    input_digests: str | None
+    """A fingerprint of the inputs' contents. It is None in a record of version 1."""
     settings: dict[str, Any]
     model: str
-    size: int
-    digest: str | None
-    """Of the output."""
-    run: float
-    """When the run that made it read its manifest."""
-    figures: DubMetrics
+    output_size: int
+    output_digest: str | None
+    run_started: float
+    """When the run that made the output read its manifest, as a Unix time."""
+    metrics: DubMetrics
     review: list[tuple[float, float, str]] = field(default_factory=list)
-    strip: str = ""
-    """Some frames, as a JPEG in base 64."""
+    """The start, the end and the reason of the places that are most worth a look."""
+    thumbnails: str = ""
+    """A strip of frames as a JPEG in base 64. It is large, so it is dropped when it is not needed."""
     name: str = ""
-    """Of its file, within the folder of records."""
+    """The path of the record's file within the folder of records."""
     voice: str | None = None
 
-
-@dataclass(frozen=True)
-class Order:
-    """What a row asks for."""
-
-    item: ManifestRow
-    stamps: Mapping[str, str]
-    model: str
-    redo_stale: bool
-    run: float
-    contents: str | None = None
-    """Known only once the inputs have been read."""
-
-    @property
-    def fingerprint(self) -> str:
-        return storage.fingerprint(
-            *((storage.identity(each), self.stamps[each]) for each in self.item.inputs)
-        )
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Only those that are not defaults, so that a new option makes no output out of date."""
-        item = self.item
-        script = {"text": storage.fingerprint(item.text), "voice": _digest_in(item.voice_name)}
-        return (script if item.speaks else {}) | {
-            name: value
-            for name, value in item.options.changes.items()
-            if name != "speech" and (name, value) != ("quality", DEFAULT_QUALITY)
-        }
-
-    def met_by(self, records: Iterable[Record]) -> Record | None:
-        return next((record for record in records if not self.objection(record)), None)
-
-    def conflict(self, record: Record) -> str | None:
-        """Say why this row must not replace the output that has this record."""
-        if self.item.speaks and "text" not in record.settings:
-            return (
-                "its audio cell is empty, but its output was dubbed from a sound file; "
-                f"fill the cell in again, or delete {self.item.id}.mp4 to have its text spoken"
-            )
-        return None
-
-    def objection(self, record: Record) -> str | None:
-        """Why the output that has this record will not do."""
-        if self.run < record.run < time.time():  # a run with a later manifest has overtaken this one
-            return None
-        if record.settings != self.settings and (
-            record.contents or not self.settings.items() <= _AS_IN_VERSION_1.items()
-        ):
-            keys = ("text", "voice")
-            changed = (key for key in keys if record.settings.get(key) != self.settings.get(key))
-            return f"its {next(changed, 'settings')} changed"
-        if self.redo_stale and not same_model(record.model, self.model):
-            return "another model made it"
-        if not record.contents:
-            old = (
-                (posixpath.basename(each), self.stamps[each].partition("|")[0]) for each in self.item.inputs
-            )
-            return None if record.stamps == storage.fingerprint(*old) else "its files changed"
-        if self.contents:
-            return None if record.contents == self.contents else "its files changed"
-        return None if record.stamps == self.fingerprint else PERHAPS_TOUCHED
+    def without_thumbnails(self) -> "Record":
+        """Return a copy that is small enough to keep in memory for every row."""
+        return replace(self, thumbnails="")
 
 
-def same_model(first: str, second: str) -> bool:
-    """Names end in the digest of the weights. Registering those anew makes nothing stale."""
-    return _digest_in(first) == _digest_in(second)
+def output_location(folder: str, row_id: str) -> str:
+    """Return where a row's dub is stored."""
+    return storage.join(folder, f"{row_id}.mp4")
 
 
-def _digest_in(name: str) -> str:
-    return ModelIdentity.from_stored(name).digest
-
-
-def output_location(folder: str, id: str) -> str:
-    return storage.join(folder, f"{id}.mp4")
-
-
-def id_of(name: str) -> str:
-    """Version 1 kept `ID.json`, and later ones keep `ID.mp4/FINGERPRINT.json`."""
+def row_id_of(name: str) -> str:
+    """Return the id of the row that a record's file belongs to."""
     return posixpath.splitext(name.partition("/")[0])[0]
 
 
-def write_record(folder: str, id: str, record: Record) -> Record:
+def write_record(folder: str, row_id: str, record: Record) -> Record:
+    """Store a record under a fingerprint of its content, and return it with that name."""
     text = to_json(record)
-    name = f"{id}.mp4/{storage.fingerprint(text)}.json"
+    name = f"{row_id}.mp4/{storage.fingerprint(text)}.json"
     storage.write_bytes(storage.join(folder, FOLDER, name), text.encode())
     return replace(record, name=name)
 
 
 def read_records(folder: str, name: str) -> list[Record]:
-    """None if another run has just removed the file."""
+    """Return the records in a file. There are none if another run has just removed it."""
     location = storage.join(folder, FOLDER, name)
     try:
         text = storage.read_bytes(location)
@@ -165,81 +116,77 @@ def read_records(folder: str, name: str) -> list[Record]:
 
 
 def remove_records(folder: str, records: Iterable[Record]) -> None:
+    """Delete the files of some records."""
     for record in records:
         storage.remove(storage.join(folder, FOLDER, record.name))
 
 
 def to_json(record: Record) -> str:
-    stored = {"format": FORMAT, "version": VERSION, **asdict(record)}
-    del stored["name"]
-    return json.dumps(stored)
+    """Return the stored form of a record."""
+    fields = asdict(record)
+    stored = {key: fields[name] for name, key in _STORED_KEYS.items()}
+    return json.dumps({"format": FORMAT, "version": VERSION, **stored})
 
 
 def from_json(text: str | bytes, name: str) -> list[Record]:
-    stored = json.loads(text)
-    kind = stored.pop("format"), stored.pop("version")
-    if kind == (FORMAT, 1):
-        return [
-            Record(
-                old["inputs"],
-                None,
-                {},
-                old["model"],
-                old["size"],
-                None,
-                0,
-                DubMetrics(**old["dub"]),
-                name=name,
-            )
-            for old in stored["records"]
-        ]
-    if kind not in ((FORMAT, 2), (FORMAT, VERSION)):
-        raise ValueError(kind)
-    return [Record(**{**stored, "figures": DubMetrics(**stored["figures"])}, name=name)]
+    """Parse a file of any format version. Only those of version 1 hold more than one record."""
+    content = json.loads(text)
+    if content["format"] != FORMAT or content["version"] not in range(1, VERSION + 1):
+        raise ValueError("unknown format")
+    records = []
+    for stored in upgrade.as_current_version(content) if content["version"] == 1 else [content]:
+        fields = {field: stored[key] for field, key in _STORED_KEYS.items() if key in stored}
+        records.append(Record(**{**fields, "metrics": DubMetrics(**fields["metrics"])}, name=name))
+    return records
 
 
-def by_size(records: Sequence[Record], stamp: str) -> list[Record] | None:
-    """The records of an output, if its size is enough to tell them."""
-    fitting = _of_size(records, stamp)
-    return fitting if len({record.digest for record in fitting}) == 1 else None
+def matching_by_size(records: Sequence[Record], output_stamp: str) -> list[Record]:
+    """Return the records of an output, or none if its size is not enough to tell which they are."""
+    matching = _of_size(records, output_stamp)
+    return matching if len({record.output_digest for record in matching}) == 1 else []
+
+
+def records_of_output(folder: str, row_id: str, verify_digest: bool = False) -> list[Record]:
+    """Read the records that describe a row's output as it is now. There are none if there is no output.
+
+    An output that no record describes belongs to the user, and raises an error. With `verify_digest` the
+    whole output is read, as it must be before it is replaced; otherwise its size is trusted where it can be.
+    """
+    output = output_location(folder, row_id)
+    stamp = _stamp_if_there(output)
+    names = _record_names(folder, row_id)
+    if not stamp:
+        if not names and storage.exists(report_location(output)):
+            raise foreign_file_error(report_location(output))
+        return []
+    records = [
+        record for name in (upgrade.record_name(row_id), *names) for record in read_records(folder, name)
+    ]
+    if not verify_digest and (matching := matching_by_size(records, stamp)):
+        return matching
+    if candidates := _of_size(records, stamp):
+        # A record without a digest is the last resort.
+        for digest in (storage.digest(output), None):
+            if matching := [record for record in candidates if record.output_digest == digest]:
+                return matching
+    if _stamp_if_there(output) != stamp or _record_names(folder, row_id) != names:
+        return records_of_output(folder, row_id, verify_digest)  # another run is at work on this row
+    raise foreign_file_error(output)
+
+
+def foreign_file_error(location: str) -> UnusableFile:
+    """Return the error for a file in the output folder that the catalog must not replace."""
+    return UnusableFile(location, "was edited, or not written by this catalog", "move it away to dub its row")
 
 
 def _of_size(records: Sequence[Record], stamp: str) -> list[Record]:
-    return [record for record in records if record.size == storage.size_from_stamp(stamp)]
+    return [record for record in records if record.output_size == storage.size_from_stamp(stamp)]
 
 
-def records_of_output(folder: str, id: str, certain: bool = False) -> list[Record]:
-    """A fresh look. None if there is no output; an error if the catalog did not write it.
-
-    The output is read if it has to be `certain`, as before it is replaced.
-    """
-    output = output_location(folder, id)
-    stamp, names = _stamp_if_there(output), _names(folder, id)
-    if not stamp:
-        if not names and storage.exists(report := report_location(output)):
-            raise foreign(report)
-        return []
-    records = [record for name in (f"{id}.json", *names) for record in read_records(folder, name)]
-    if (fitting := by_size(records, stamp)) and not certain:
-        return fitting
-    if fitting := _of_size(records, stamp):
-        digest = storage.digest(output)
-        fitting = [r for r in fitting if r.digest == digest] or [r for r in fitting if not r.digest]
-    if fitting:
-        return fitting
-    if (_stamp_if_there(output), _names(folder, id)) != (stamp, names):  # another run is at work here
-        return records_of_output(folder, id, certain)
-    raise foreign(output)
-
-
-def _names(folder: str, id: str) -> list[str]:
-    files = storage.list_files(storage.join(folder, FOLDER, f"{id}.mp4"))
-    return [f"{id}.mp4/{name}" for name in files if name.endswith(".json")]
+def _record_names(folder: str, row_id: str) -> list[str]:
+    files = storage.list_files(storage.join(folder, FOLDER, f"{row_id}.mp4"))
+    return [f"{row_id}.mp4/{name}" for name in files if name.endswith(".json")]
 
 
 def _stamp_if_there(location: str) -> str | None:
     return storage.stamp(location) if storage.exists(location) else None
-
-
-def foreign(location: str) -> UnusableFile:
-    return UnusableFile(location, "was edited, or not written by this catalog", "move it away to dub its row")

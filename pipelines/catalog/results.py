@@ -1,9 +1,8 @@
-"""A row's result, its flags, and the table of them all."""
+"""A row's result, the flags that ask for a review of it, and the table of all results."""
 
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from operator import attrgetter
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -34,37 +33,45 @@ SCHEMA = pa.schema(
     metadata={"format": records.FORMAT, "version": str(records.VERSION)},
 )
 
-_LONGEST_UNFLAGGED_REPEAT_SECONDS = 1.0
-_MOST_OFFSET_MS, _MOST_LENGTH_DIFFERENCE = 100, 0.1
+_MAX_UNFLAGGED_REPEAT_SECONDS = 1.0
+_MAX_OFFSET_MS = 100
+_MAX_LENGTH_DIFFERENCE = 0.1  # as a share of the video's length
 
 
 @dataclass(frozen=True)
 class Thresholds:
+    """The lowest sync score, and the lowest share of dubbed frames, that pass without a flag."""
+
     sync: float
     share_dubbed: float
 
     def flags(
-        self, figures: DubMetrics, subtitled: bool = False, review: Sequence[tuple[float, float, str]] = ()
+        self, metrics: DubMetrics, subtitled: bool = False, review: Sequence[tuple[float, float, str]] = ()
     ) -> list[str]:
-        """Why an output needs a look. They are not stored, so other thresholds need no new dubs."""
+        """Return the reasons why a person should look at an output.
+
+        Flags are not stored, so changing a threshold needs no new dubs.
+        """
         flags = []
-        if figures.sync is not None and figures.sync < self.sync:
-            flags.append(f"the lips do not follow the sound: sync {figures.sync:.2f}")
-        if abs(offset := figures.offset_ms or 0) > _MOST_OFFSET_MS:
+        if metrics.sync is not None and metrics.sync < self.sync:
+            flags.append(f"the lips do not follow the sound: sync {metrics.sync:.2f}")
+        offset = metrics.offset_ms or 0
+        if abs(offset) > _MAX_OFFSET_MS:
             flags.append(f"the sound is {abs(offset)} ms {'late' if offset > 0 else 'early'}")
-        if (share := figures.frames_dubbed / figures.frames) < self.share_dubbed:
+        share = metrics.frames_dubbed / metrics.frames
+        if share < self.share_dubbed:
             flags.append(f"only {int(100 * share)}% of the frames are dubbed")
-        video, sound = figures.video_seconds, figures.sound_seconds
-        if subtitled and video and sound:
-            sound = max(sound, video)  # subtitles keep to the video's clock, however early they end
-        if video and sound and abs(sound - video) > _MOST_LENGTH_DIFFERENCE * video:
-            flags.append(f"the sound lasts {sound:.1f} s and the video {video:.1f} s")
-        if figures.unfit_lines:
-            flags.append(f"speech does not fit its subtitle's time at {format_times(figures.unfit_lines)}")
+        video, audio = metrics.video_seconds, metrics.sound_seconds
+        if subtitled and video and audio:
+            audio = max(audio, video)  # subtitles keep to the video's clock, however early they end
+        if video and audio and abs(audio - video) > _MAX_LENGTH_DIFFERENCE * video:
+            flags.append(f"the sound lasts {audio:.1f} s and the video {video:.1f} s")
+        if metrics.unfit_lines:
+            flags.append(f"speech does not fit its subtitle's time at {format_times(metrics.unfit_lines)}")
         for start, end, reason in review:
-            is_a_moment = reason in REPEATING.values() and end - start < _LONGEST_UNFLAGGED_REPEAT_SECONDS
+            is_brief_repeat = reason in REPEATING.values() and end - start < _MAX_UNFLAGGED_REPEAT_SECONDS
             if (
-                not is_a_moment
+                not is_brief_repeat
                 and not reason.startswith((UNFIT, ANNOTATION, NOT_CARRIED))
                 and reason not in flags
             ):
@@ -74,7 +81,9 @@ class Thresholds:
 
 @dataclass(frozen=True, slots=True)
 class RowResult:
-    item: ManifestRow
+    """What became of one row in one run."""
+
+    row: ManifestRow
     status: str
     """`dubbed` in this run, `kept` from an earlier one, `stale` (kept, but by another model) or `failed`."""
     output: str | None = None
@@ -84,22 +93,31 @@ class RowResult:
 
 
 def table_bytes(results: Sequence[RowResult]) -> bytes:
-    paths = {
-        **{name: name for name in ("status", "output", "error", "flags")},
-        **{name: f"item.{name}" for name in ("id", "video", "audio", "text", "text_file")},
-        **{field.name: f"record.figures.{field.name}" for field in fields(DubMetrics)},
-        **{name: f"record.{name}" for name in ("model", "voice")},
-    }
-    columns = {
-        name: [attrgetter(path)(row) if row.record or "record" not in path else None for row in results]
-        for name, path in paths.items()
-    }
-    for name in ("video", "audio", "text_file", "output"):
-        columns[name] = [location and redact(location) for location in columns[name]]
-    shares = zip(columns["frames_dubbed"], columns["frames"], strict=True)
-    columns["share_dubbed"] = [dubbed / frames if frames else None for dubbed, frames in shares]
-    pq.write_table(pa.Table.from_pydict(columns, SCHEMA), buffer := io.BytesIO())
+    """Return `results.parquet`, which has a row for each row of the manifest."""
+    buffer = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist([_table_row(result) for result in results], SCHEMA), buffer)
     return buffer.getvalue()
+
+
+def _table_row(result: RowResult) -> dict[str, object]:
+    row, record = result.row, result.record
+    cells: dict[str, object] = {
+        "id": row.id,
+        "status": result.status,
+        "video": redact(row.video),
+        "audio": redact(row.audio),
+        "text": row.text,
+        "text_file": redact(row.text_file),
+        "output": redact(result.output) if result.output else None,
+        "error": result.error,
+        "flags": result.flags,
+    }
+    if record:
+        metrics = record.metrics
+        cells |= {field.name: getattr(metrics, field.name) for field in fields(metrics)}
+        share_dubbed = metrics.frames_dubbed / metrics.frames if metrics.frames else None
+        cells |= {"model": record.model, "voice": record.voice, "share_dubbed": share_dubbed}
+    return cells
 
 
 def is_results_table(location: str) -> bool:

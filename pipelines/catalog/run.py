@@ -1,4 +1,4 @@
-"""A catalog run as the driver sees it: plan, dub, store the results, log them."""
+"""The driver of a catalog run: it plans, has the rows dubbed, stores the results and logs them."""
 
 import pickle
 import sys
@@ -12,14 +12,16 @@ from tqdm import tqdm
 
 from lipsync_models.lips import Lips
 from pipelines import storage
-from pipelines.catalog import page, planning, records, results, scripts
+from pipelines.catalog import page, planning, records, results
 from pipelines.catalog.config import CatalogConfig
-from pipelines.catalog.dispatch import dub_items
-from pipelines.catalog.manifest import PREFIX, ManifestRow, read_manifest
+from pipelines.catalog.dispatch import dub_rows
+from pipelines.catalog.manifest import OPTION_PREFIX, ManifestRow, read_manifest
 from pipelines.catalog.mlflow_logging import log_run
 from pipelines.catalog.processor import CatalogProcessor
 from pipelines.catalog.results import RowResult, Thresholds
-from pipelines.catalog.worker import TRACKS, Assignment
+from pipelines.catalog.resume import same_model
+from pipelines.catalog.voices import load_voices, script_problems
+from pipelines.catalog.worker import TRACKS, WorkerConfig
 from pipelines.dubbing.engines import engine_loader, load_engine_model
 from pipelines.errors import LipsyncError, log_traceback
 from pipelines.faces.detectors import Detector, load_detector
@@ -38,166 +40,185 @@ Outcome = TypeVar("Outcome")
 
 @dataclass(frozen=True)
 class CatalogSummary:
+    """The result of each row in the manifest's order, and where the table and the page were written."""
+
     results: list[RowResult]
-    """In the manifest's order."""
     table: str
     page: str
     mlflow_run: str | None
 
 
 class CatalogRun:
-    """Making one checks the request and plans the work, and writes nothing."""
+    """One run over a manifest. The constructor checks the config and plans the work, and writes nothing."""
 
-    def __init__(self, request: CatalogConfig) -> None:
-        self._request, self._started = request, time.time()
-        self._folder = storage.absolute(request.out)
-        self._in_time(self._folder, partial(cluster.refuse_disposable, self._folder))
+    def __init__(self, config: CatalogConfig) -> None:
+        self._config = config
+        self._started = time.time()
+        self._folder = storage.absolute(config.out)
+        self._with_timeout(self._folder, partial(cluster.refuse_disposable, self._folder))
         runs.refuse_disposable_store()
-        manifest = self._in_time(request.manifest, partial(read_manifest, request.manifest, request.options))
-        for name in manifest.lookalikes:
-            print(f"The column {name} is ignored; a setting would be named {PREFIX}{name}", file=sys.stderr)
-        self._in_time(self._folder, self._refuse_foreign_files)
-        self.model = load_engine_model(request.model)  # once, so that an alias cannot move within a run
-        self.items, self._voices = scripts.with_voices(manifest.items, request.voice)
-        self.plan = planning.make_plan(
-            self.items, self._folder, self.model.name, request.redo_stale, self._started, request.time_limit
+        manifest = self._with_timeout(
+            config.manifest, partial(read_manifest, config.manifest, config.options)
         )
-        to_speak = [item for item in self.items if item.speaks and item.id in self.plan.todo]
-        for id, problem in scripts.unspeakable(to_speak, self._voices, request.voice).items():
-            self.plan.give_up(id, problem)
+        for name in manifest.ignored_settings:
+            print(
+                f"The column {name} is ignored; a setting would be named {OPTION_PREFIX}{name}",
+                file=sys.stderr,
+            )
+        self._check_output_folder()
+
+        self.model = load_engine_model(config.model)  # once, so that an alias cannot move within a run
+        self.rows, self._voices = load_voices(manifest.rows, config.voice)
+        self.plan = planning.make_plan(
+            self.rows, self._folder, self.model.name, config.redo_stale, self._started, config.time_limit
+        )
+        to_speak = [row for row in self.rows if row.is_text and row.id in self.plan.todo]
+        for row_id, problem in script_problems(to_speak, self._voices, config.voice).items():
+            self.plan.give_up(row_id, problem)
         self._detectors = self._load_detectors()
-        for id, error in self.plan.failed.items():
-            _tell(id, error)
+        for row_id, error in self.plan.failed.items():
+            _print_failure(row_id, error)
 
     def run(self) -> CatalogSummary:
-        if waiting := self.plan.todo.keys() | self.plan.to_read:
-            self._dub([item for item in self.items if item.id in waiting])
-        rows = [self.result(item) for item in self.items]
-        request, manifest = self._request, storage.absolute(self._request.manifest)
-        facts = {"Folder": self._folder, "Manifest": manifest, "Model": self.model.name}
-        facts["Sync scored by"] = scorer = self._scorer()
-        self._in_time(self._folder, self._refuse_foreign_files)  # hours may have passed
-        files = {
-            results.TABLE: results.table_bytes(rows),
-            page.PAGE: page.page_bytes(rows, self._folder, facts, request.link_base),
+        """Do the planned work, and write the table of results and the report page."""
+        config = self._config
+        if waiting := self.plan.todo.keys() | self.plan.to_verify:
+            self._dub([row for row in self.rows if row.id in waiting])
+
+        row_results = [self.result(row) for row in self.rows]
+        manifest = storage.absolute(config.manifest)
+        scorer = self._describe_scorer()
+        facts = {
+            "Folder": self._folder,
+            "Manifest": manifest,
+            "Model": self.model.name,
+            "Sync scored by": scorer,
         }
-        for name, content in files.items():
-            self._in_time(
-                self._folder, partial(storage.write_bytes, storage.join(self._folder, name), content)
-            )
+        self._check_output_folder()  # again, because hours may have passed
+        files = {
+            results.TABLE: results.table_bytes(row_results),
+            page.PAGE: page.page_bytes(row_results, self._folder, facts, config.link_base),
+        }
+        locations = [storage.join(self._folder, name) for name in files]
+        for location, content in zip(locations, files.values(), strict=True):
+            self._with_timeout(self._folder, partial(storage.write_bytes, location, content))
         planning.write_index(self._folder, self.plan.done.values())
+
         parameters = {
             "manifest": manifest,
             "out": self._folder,
-            "reference": request.model or BUILT_IN,
+            "reference": config.model or BUILT_IN,
             "model": self.model.name,
             "scorer": scorer,
-            "min_sync": request.min_sync,
-            "min_dubbed": request.min_dubbed,
+            "min_sync": config.min_sync,
+            "min_dubbed": config.min_dubbed,
         }
-        mlflow_run = log_run(rows, parameters, files, self._started)
-        table, report = (storage.join(self._folder, name) for name in files)
-        return CatalogSummary(rows, table, report, mlflow_run)
+        mlflow_run = log_run(row_results, parameters, files, self._started)
+        return CatalogSummary(row_results, locations[0], locations[1], mlflow_run)
 
-    def result(self, item: ManifestRow) -> RowResult:
-        """Of a row that is not still to be dubbed."""
-        if not (record := self.plan.done.get(item.id)):
-            return RowResult(item, "failed", error=self.plan.failed[item.id])
-        earlier = "kept" if records.same_model(record.model, self.model.name) else "stale"
-        thresholds = Thresholds(self._request.min_sync, self._request.min_dubbed)
-        flags = thresholds.flags(record.figures, item.has_subtitles, record.review)
-        output = records.output_location(self._folder, item.id)
-        return RowResult(item, "dubbed" if record.run == self._started else earlier, output, record, flags)
+    def result(self, row: ManifestRow) -> RowResult:
+        """Return the result of a row that is done or has failed."""
+        record = self.plan.done.get(row.id)
+        if not record:
+            return RowResult(row, "failed", error=self.plan.failed[row.id])
+        if record.run_started == self._started:
+            status = "dubbed"
+        else:
+            status = "kept" if same_model(record.model, self.model.name) else "stale"
+        thresholds = Thresholds(self._config.min_sync, self._config.min_dubbed)
+        flags = thresholds.flags(record.metrics, row.has_subtitles, record.review)
+        return RowResult(row, status, records.output_location(self._folder, row.id), record, flags)
 
-    def _in_time(self, location: str, work: Callable[[], Outcome]) -> Outcome:
-        """A mounted disk may never answer, while other storage has time limits of its own."""
-        return (
-            call_with_timeout(self._request.time_limit, location, work)
-            if storage.is_local(location)
-            else work()
-        )
+    def _with_timeout(self, location: str, work: Callable[[], Outcome]) -> Outcome:
+        """Limit the time of work on a mounted disk, which may hang. Other storage has its own limits."""
+        if storage.is_local(location):
+            return call_with_timeout(self._config.time_limit, location, work)
+        return work()
 
     def _load_detectors(self) -> dict[str, Detector | None]:
-        """One that only some rows ask for fails those alone."""
-        detectors, waiting = {}, [item for item in self.items if item.id in self.plan.todo]
-        for name in {item.options.detector for item in waiting}:
+        """Load the detectors by name. One that only some rows ask for fails only those rows."""
+        detectors = {}
+        waiting = [row for row in self.rows if row.id in self.plan.todo]
+        for name in {row.options.detector for row in waiting}:
             try:
-                detectors[name] = load_detector(name, self._request.face_models)
+                detectors[name] = load_detector(name, self._config.face_models)
             except LipsyncError as error:
-                if name == self._request.options.detector:
+                if name == self._config.options.detector:
                     raise
-                for item in waiting:
-                    if item.options.detector == name:
-                        self.plan.give_up(item.id, str(error))
+                for row in waiting:
+                    if row.options.detector == name:
+                        self.plan.give_up(row.id, str(error))
         return detectors
 
-    def _scorer(self) -> str:
+    def _describe_scorer(self) -> str:
         lips = load_engine_model()
-        return f"lips {lips.name}" + " (not independent of this model)" * bool(
-            lips.lineage & self.model.lineage
-        )
+        caveat = " (not independent of this model)" if lips.lineage & self.model.lineage else ""
+        return f"lips {lips.name}{caveat}"
 
-    def _refuse_foreign_files(self) -> None:
+    def _check_output_folder(self) -> None:
         outputs: dict[str, guard.IsOurs] = {
             results.TABLE: results.is_results_table,
             page.PAGE: partial(guard.is_our_page, "catalog"),
         }
-        guard.check_output_folder(self._folder, outputs)
+        self._with_timeout(self._folder, partial(guard.check_output_folder, self._folder, outputs))
 
-    def _dub(self, items: list[ManifestRow]) -> None:
-        request, folder, saved = self._request, self._folder, self._request.face_models
-        listener = load_lip_predictor(saved)
-        voices = [self._voices[name] for name in {item.voice_name for item in items if item.speaks}]
-        engine = engine_loader(self.model, saved, listener)
-        studio = partial(
-            CatalogProcessor,
-            engine,
-            load_face_models(saved),
-            listener.predict_movements,
-            voices,
-            self._detectors,
-        )
-        assignment = Assignment(
-            folder,
-            self.model.name,
-            request.redo_stale,
-            self._started,
-            pickle.dumps(studio),
-            request.time_limit,
+    def _dub(self, rows: list[ManifestRow]) -> None:
+        config = self._config
+        worker_config = WorkerConfig(
+            folder=self._folder,
+            model=self.model.name,
+            redo_stale=config.redo_stale,
+            run_started=self._started,
+            make_processor=self._pickled_processor(rows),
+            time_limit=config.time_limit,
         )
         gains_from_gpu = any(self._detectors.values()) or not isinstance(self.model.network, Lips)
-        config = BatchConfig(
-            job_count=len(items),
-            durable_folders=[folder, *runs.local_store_folders()],
-            draft_folders=[folder, storage.join(folder, TRACKS)],
-            workers=request.workers,
-            workers_per_gpu=request.workers_per_gpu if gains_from_gpu else 0,
-            time_limit=request.time_limit,
+        batch = BatchConfig(
+            job_count=len(rows),
+            durable_folders=[self._folder, *runs.local_store_folders()],
+            draft_folders=[self._folder, storage.join(self._folder, TRACKS)],
+            workers=config.workers,
+            workers_per_gpu=config.workers_per_gpu if gains_from_gpu else 0,
+            time_limit=config.time_limit,
         )
-        with batch_runner(config) as runner, progress_bar("Dubbing", len(items), "videos") as bar:
-            for item, outcome in dub_items(items, self.plan, assignment, runner):
+        with batch_runner(batch) as runner, progress_bar("Dubbing", len(rows), "videos") as bar:
+            for row, outcome in dub_rows(rows, self.plan, worker_config, runner):
                 if isinstance(outcome, LipsyncError):
-                    log_traceback(outcome, item.id)
-                    self._fail(item, str(outcome))
+                    log_traceback(outcome, row.id)
+                    self._fail(row, str(outcome))
                 else:
-                    self.plan.done[item.id] = outcome
+                    self.plan.done[row.id] = outcome
                 bar.update()
-        self._in_time(folder, partial(self._confirm, items))
-
-    def _confirm(self, items: list[ManifestRow]) -> None:
-        """A node that joined after the first check may have written to a disk of its own."""
         if storage.is_local(self._folder):
-            for item in items:
-                output = records.output_location(self._folder, item.id)
-                if item.id in self.plan.done and not storage.exists(output):
-                    del self.plan.done[item.id]
-                    self._fail(item, f"{output}: was written to a disk that other nodes do not share")
+            self._with_timeout(self._folder, partial(self._confirm_outputs, rows))
 
-    def _fail(self, item: ManifestRow, error: str) -> None:
-        self.plan.failed[item.id] = error
-        _tell(item.id, error)
+    def _pickled_processor(self, rows: list[ManifestRow]) -> bytes:
+        """Return a pickled function that makes a processor. It holds all the models that workers need."""
+        saved_models = self._config.face_models
+        predictor = load_lip_predictor(saved_models)
+        make_processor = partial(
+            CatalogProcessor,
+            engine_loader(self.model, saved_models, predictor),
+            load_face_models(saved_models),
+            predictor.predict_movements,
+            [self._voices[name] for name in {row.voice_name for row in rows if row.is_text}],
+            self._detectors,
+        )
+        return pickle.dumps(make_processor)
+
+    def _confirm_outputs(self, rows: list[ManifestRow]) -> None:
+        """Fail rows whose output is missing. A node that joined late may have written to its own disk."""
+        for row in rows:
+            output = records.output_location(self._folder, row.id)
+            if row.id in self.plan.done and not storage.exists(output):
+                del self.plan.done[row.id]
+                self._fail(row, f"{output}: was written to a disk that other nodes do not share")
+
+    def _fail(self, row: ManifestRow, error: str) -> None:
+        self.plan.failed[row.id] = error
+        _print_failure(row.id, error)
 
 
-def _tell(id: str, error: str) -> None:
-    """At once, because a run that is stopped writes no page."""
-    tqdm.write(f"failed {id}: {error}", sys.stderr)
+def _print_failure(row_id: str, error: str) -> None:
+    # Failures are printed at once, because a run that is stopped writes no page.
+    tqdm.write(f"failed {row_id}: {error}", sys.stderr)

@@ -1,14 +1,15 @@
-"""A catalog's worker. It fetches and stores; whatever decodes a file is left to its isolated studio."""
+"""A catalog's worker. It fetches inputs and stores outputs, and leaves all decoding to its `processor`."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pipelines import storage
 from pipelines.catalog import records
 from pipelines.catalog.manifest import ManifestRow
-from pipelines.catalog.records import DubMetrics, Order, Record
+from pipelines.catalog.records import DubMetrics, Record
+from pipelines.catalog.resume import WantedOutput
 from pipelines.dubbing.options import report_location
 from pipelines.errors import LipsyncError
 from pipelines.runtime.isolation import IsolatedProcess
@@ -17,163 +18,183 @@ from pipelines.storage.stamps import Stamps
 from pipelines.storage.workspace import Workspace, temporary_workspace
 
 TRACKS = ".tracks"
-_TRACKER = "2"  # part of the names of saved tracks: an earlier tracker missed small faces beside large ones
+"""The folder of saved face tracks. They are named by the video's digest, so every language shares them."""
+_TRACKER_VERSION = "2"  # part of those names: change it when the tracker finds other faces than before
 
 
 @dataclass(frozen=True)
-class Assess:
-    """Measures a video, and finds out which of its doubtful rows need no dub after all."""
+class ProbeJob:
+    """Measure a video's length, and find out which of its rows need no dub after all."""
 
     video: str
-    doubtful: list[ManifestRow]
+    to_verify: list[ManifestRow]
 
 
-class Assessment(NamedTuple):
+class ProbeResult(NamedTuple):
+    """A video's length in seconds, and the records of the rows whose outputs are kept, by id."""
+
     seconds: float
-    settled: dict[str, Record]
+    kept: dict[str, Record]
 
 
 @dataclass(frozen=True)
-class Track:
-    """Saves a video's face tracks, so that all the rows that share them can then start at once."""
+class TrackJob:
+    """Save a video's face tracks, so that all the rows that share them can then start at once."""
 
     rows: list[ManifestRow]
 
 
-Job = Assess | Track | ManifestRow
+CatalogJob = ProbeJob | TrackJob | ManifestRow
+"""A row on its own is the job of dubbing it."""
 
 
 @dataclass(frozen=True)
-class Assignment:
+class WorkerConfig:
+    """What all the workers of one run share."""
+
     folder: str
     model: str
     redo_stale: bool
-    run: float
-    studio: bytes
-    """What makes one, pickled: this process has no use for torch."""
+    run_started: float
+    make_processor: bytes
+    """A pickled function that makes a `CatalogProcessor`. It stays pickled, so workers import no torch."""
     time_limit: float
 
 
 @dataclass(frozen=True)
-class Made:
-    """What a studio says of a dub."""
+class DubOutcome:
+    """What the processor reports of a finished dub."""
 
-    figures: DubMetrics
+    metrics: DubMetrics
     review: list[tuple[float, float, str]]
-    strip: str
-    tracked: bool
-    """Whether the face tracks are new."""
+    thumbnails: str
+    has_new_tracks: bool
 
 
-class Worker:
-    def __init__(self, assignment: Assignment) -> None:
-        self.assignment, self._folder = assignment, assignment.folder
-        self._studio = IsolatedProcess(assignment.studio, assignment.time_limit)
-        self._studio.start()
+class CatalogWorker:
+    """Does one job at a time. A failure is returned as the job's result, not raised."""
 
-    def __call__(self, job: Job) -> Assessment | Record | LipsyncError | None:
-        """A failure is a result, not an exception."""
-        with temporary_workspace() as desk:
+    def __init__(self, config: WorkerConfig) -> None:
+        self.config = config
+        self._folder = config.folder
+        self._processor = IsolatedProcess(config.make_processor, config.time_limit)
+        self._processor.start()
+
+    def __call__(self, job: CatalogJob) -> ProbeResult | Record | LipsyncError | None:
+        with temporary_workspace() as workspace:
             try:
-                if isinstance(job, Assess):
-                    return self._assess(job, desk)
-                return (
-                    self._dub(job, desk) if isinstance(job, ManifestRow) else self._track(job.rows[0], desk)
-                )
+                if isinstance(job, ProbeJob):
+                    return self._probe(job, workspace)
+                if isinstance(job, ManifestRow):
+                    wanted, record = self._check_output(job, workspace)  # the plan may be hours old
+                    return (record or self._dub(wanted, workspace)).without_thumbnails()
+                self._track(job.rows[0], workspace)
             except Exception as error:
-                return desk.failure(error)
+                return workspace.failure(error)
+        return None
 
-    def _assess(self, job: Assess, desk: Workspace) -> Assessment:
-        """Whatever goes wrong here does so again when the row is dubbed, and is reported then."""
-        settled, seconds = {}, 0.0
-        for item in job.doubtful:
+    def _probe(self, job: ProbeJob, workspace: Workspace) -> ProbeResult:
+        # Whatever goes wrong here does so again when the row is dubbed, and is reported then.
+        kept = {}
+        for row in job.to_verify:
             with suppress(Exception):
-                if record := self._look_up(item, desk)[1]:
-                    settled[item.id] = record
-        with suppress(LipsyncError):
-            seconds = self._studio.call("measure", job.video)
-        return Assessment(seconds, settled)
+                _, record = self._check_output(row, workspace)
+                if record:
+                    kept[row.id] = record.without_thumbnails()
+        try:
+            return ProbeResult(self._processor.call("duration", job.video), kept)
+        except LipsyncError:
+            return ProbeResult(0.0, kept)
 
-    def _track(self, item: ManifestRow, desk: Workspace) -> Any:
-        if not storage.exists(saved := self._tracks_location(item, desk)):
-            options = replace(item.options, tracks=(tracks := desk.local_path_for(saved)))
-            self._studio.call("track", desk.fetch(item.video), options)
-            desk.require_unchanged()
-            storage.upload(tracks, saved)
+    def _track(self, row: ManifestRow, workspace: Workspace) -> None:
+        saved_tracks = self._tracks_location(row, workspace)
+        if not storage.exists(saved_tracks):
+            tracks = workspace.local_path_for(saved_tracks)
+            self._processor.call("track", workspace.fetch(row.video), replace(row.options, tracks=tracks))
+            workspace.require_unchanged()
+            storage.upload(tracks, saved_tracks)
 
-    def _dub(self, item: ManifestRow, desk: Workspace) -> Record:
-        order, record = self._look_up(item, desk)  # the plan may be hours old
-        return record or replace(self._make(order, desk), strip="")
+    def _check_output(self, row: ManifestRow, workspace: Workspace) -> tuple[WantedOutput, Record | None]:
+        """Return what a row asks for, and the record of its existing output if that can be kept.
 
-    def _look_up(self, item: ManifestRow, desk: Workspace) -> tuple[Order, Record | None]:
-        """What a row asks for, and the record of an output that is just that. It is brought up to date."""
-        stamps = Stamps(item.inputs)  # first, so that a file that changes from now on is noticed
-        if problem := stamps.problem(item.inputs):
+        If the inputs had to be read to tell that, the record is written again with their new stamps.
+        """
+        stamps = Stamps(row.inputs)  # first, so that a file that changes from now on is noticed
+        if problem := stamps.problem(row.inputs):
             raise LipsyncError(problem)
-        order = Order(item, stamps, self.assignment.model, self.assignment.redo_stale, self.assignment.run)
-        present = records.records_of_output(self._folder, item.id)
-        if (record := order.met_by(present)) and record.contents:
-            return order, replace(record, strip="")
-        order = replace(order, contents=storage.fingerprint([desk.digest(each) for each in item.inputs]))
-        if not (record := order.met_by(present)):
-            if present and (conflict := order.conflict(present[0])):
-                raise LipsyncError(conflict)
-            return order, None
+        wanted = WantedOutput(row, stamps, self.config.model, self.config.redo_stale, self.config.run_started)
+        existing = records.records_of_output(self._folder, row.id)
+        record = wanted.satisfied_by(existing)
+        if record and record.input_digests:
+            return wanted, record
+
+        digests = [workspace.digest(location) for location in row.inputs]
+        wanted = replace(wanted, input_digests=storage.fingerprint(digests))
+        record = wanted.satisfied_by(existing)
+        if not record:
+            if existing and (refusal := wanted.reason_to_refuse(existing[0])):
+                raise LipsyncError(refusal)
+            return wanted, None
+
         record = replace(
             record,
-            stamps=order.fingerprint,
-            contents=order.contents,
-            settings=order.settings,
-            digest=record.digest or storage.digest(records.output_location(self._folder, item.id)),
+            input_stamps=wanted.input_stamps,
+            input_digests=wanted.input_digests,
+            settings=wanted.settings,
+            output_digest=record.output_digest
+            or storage.digest(records.output_location(self._folder, row.id)),
         )
-        record = records.write_record(self._folder, item.id, record)
-        self._forget(present, but=record)
-        return order, replace(record, strip="")
+        record = records.write_record(self._folder, row.id, record)
+        self._remove_superseded(existing, record)
+        return wanted, record
 
-    def _make(self, order: Order, desk: Workspace) -> Record:
-        item, id, output = order.item, order.item.id, records.output_location(self._folder, order.item.id)
+    def _dub(self, wanted: WantedOutput, workspace: Workspace) -> Record:
+        row = wanted.row
         video, audio, text_file, speech = (
-            desk.fetch(str(each)) if each else None
-            for each in (item.video, item.audio, item.text_file, item.options.speech)
+            workspace.fetch(str(location)) if location else None
+            for location in (row.video, row.audio, row.text_file, row.options.speech)
         )
-        heard = audio or Script(item.text or None, file=text_file, voice=item.voice_name)
-        saved_tracks = self._tracks_location(item, desk)
-        tracks, draft = desk.local_path_for(saved_tracks), desk.local_path_for(output)
+        audio_or_script = audio or Script(row.text or None, file=text_file, voice=row.voice_name)
+        saved_tracks = self._tracks_location(row, workspace)
+        tracks = workspace.local_path_for(saved_tracks)
         if storage.exists(saved_tracks):
             storage.download(saved_tracks, tracks)
-        options = replace(item.options, speech=speech, tracks=tracks)
-        made = self._studio.call("dub", video, heard, draft, options)
-        desk.require_unchanged()
-        if made.tracked:
+
+        draft = workspace.local_path_for(records.output_location(self._folder, row.id))
+        options = replace(row.options, speech=speech, tracks=tracks)
+        outcome: DubOutcome = self._processor.call("dub", video, audio_or_script, draft, options)
+        workspace.require_unchanged()
+        if outcome.has_new_tracks:
             storage.upload(tracks, saved_tracks)
-        replaced = records.records_of_output(self._folder, id, certain=True)
-        if record := order.met_by(replaced):  # another run was quicker
+
+        existing = records.records_of_output(self._folder, row.id, verify_digest=True)
+        if record := wanted.satisfied_by(existing):  # another run was quicker
             return record
         record = Record(
-            stamps=order.fingerprint,
-            contents=order.contents,
-            settings=order.settings,
-            model=order.model,
-            size=draft.stat().st_size,
-            digest=storage.digest(str(draft)),
-            run=self.assignment.run,
-            figures=made.figures,
-            review=made.review,
-            strip=made.strip,
-            voice=item.voice_name or None,
+            input_stamps=wanted.input_stamps,
+            input_digests=wanted.input_digests,
+            settings=wanted.settings,
+            model=wanted.model,
+            output_size=draft.stat().st_size,
+            output_digest=storage.digest(str(draft)),
+            run_started=wanted.run_started,
+            metrics=outcome.metrics,
+            review=outcome.review,
+            thumbnails=outcome.thumbnails,
+            voice=row.voice_name or None,
         )
-        record = self._publish(draft, id, record)
-        self._forget(replaced, but=record)
+        record = self._publish(draft, row.id, record)
+        self._remove_superseded(existing, record)
         return record
 
-    def _publish(self, draft: Path, id: str, record: Record) -> Record:
-        """The video comes last: until it is there the row is not done, and all this is written again."""
-        output = records.output_location(self._folder, id)
+    def _publish(self, draft: Path, row_id: str, record: Record) -> Record:
+        """Store the record, the report and the video, in that order. Only the video makes the row done."""
+        output = records.output_location(self._folder, row_id)
         report = report_location(output)
         old_report = storage.read_bytes(report) if storage.exists(report) else b""
         if old_report and b'"frames_dubbed"' not in old_report:
-            raise records.foreign(report)
-        record = records.write_record(self._folder, id, record)
+            raise records.foreign_file_error(report)
+        record = records.write_record(self._folder, row_id, record)
         storage.upload(Path(report_location(draft)), report)
         try:
             storage.upload(draft, output)
@@ -183,10 +204,11 @@ class Worker:
             raise
         return record
 
-    def _forget(self, superseded: list[Record], but: Record) -> None:
-        with suppress(Exception):  # they do no harm, and the row is done
-            records.remove_records(self._folder, (old for old in superseded if old.name != but.name))
+    def _remove_superseded(self, earlier: list[Record], current: Record) -> None:
+        with suppress(Exception):  # the row is done, and old records do no harm
+            records.remove_records(self._folder, (old for old in earlier if old.name != current.name))
 
-    def _tracks_location(self, item: ManifestRow, desk: Workspace) -> str:
-        variant = f"-{storage.fingerprint(settings)}" if (settings := item.options.tracking) else ""
-        return storage.join(self._folder, TRACKS, f"{desk.digest(item.video)}{variant}.{_TRACKER}.npz")
+    def _tracks_location(self, row: ManifestRow, workspace: Workspace) -> str:
+        variant = f"-{storage.fingerprint(row.options.tracking)}" if row.options.tracking else ""
+        name = f"{workspace.digest(row.video)}{variant}.{_TRACKER_VERSION}.npz"
+        return storage.join(self._folder, TRACKS, name)

@@ -34,10 +34,14 @@ _PAUSE_SECONDS = 0.35
 
 
 def make_samples(folder: str) -> tuple[str, list[tuple[str, str]]]:
-    """A folder of videos in which the portraits talk, and each portrait with a track for it to say."""
+    """Make a folder of videos in which the portraits talk.
+
+    Return that folder, and the pairs of a portrait and an audio file that the demo dubs.
+    """
     voice = visemes.VisemeVoice(visemes.WOMAN)
     portraits = [_copy_portrait(name, folder) for name in _PORTRAITS]
-    dubber, videos = load_dubber(), storage.join(folder, "videos")
+    dubber = load_dubber()
+    videos = storage.join(folder, "videos")
     for number, sentence in enumerate(_SENTENCES):
         track = _record(voice, sentence, storage.join(folder, "speech", f"sentence-{number}.wav"))
         dubber.dub(portraits[number % len(portraits)], track, storage.join(videos, f"sentence-{number}.mp4"))
@@ -49,6 +53,7 @@ def make_samples(folder: str) -> tuple[str, list[tuple[str, str]]]:
 
 
 def portrait(name: str) -> bytes:
+    """Return the image file of a portrait, from the installed package that carries it."""
     package, path = _PORTRAITS[name]
     try:
         return metadata.distribution(package).locate_file(path).read_bytes()  # type: ignore[attr-defined]
@@ -57,14 +62,16 @@ def portrait(name: str) -> bytes:
 
 
 def _copy_portrait(name: str, folder: str) -> str:
-    storage.write_bytes(location := storage.join(folder, name), portrait(name))
+    location = storage.join(folder, name)
+    storage.write_bytes(location, portrait(name))
     return location
 
 
 def _record(voice: visemes.VisemeVoice, text: str, location: str) -> str:
     pause = round(_PAUSE_SECONDS * SAMPLE_RATE)
     sentences = [np.pad(utterance.pcm, (0, pause)) for utterance in voice.say(text)]
-    with wave.open(content := io.BytesIO(), "wb") as file:
+    content = io.BytesIO()
+    with wave.open(content, "wb") as file:
         file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
         file.writeframes(np.pad(np.concatenate(sentences), (pause, 0)).tobytes())
     storage.write_bytes(location, content.getvalue())

@@ -203,7 +203,7 @@ class _Watchdog:
         self._time_limit, self._checked_at = time_limit, time.monotonic()
 
     def next_outcome(self, calls: dict[Any, _Worker[Job]]) -> tuple[_Worker[Job], Any]:
-        """Wait for a call to end and remove it from `calls`. Return its worker with a result or a `_Failed`."""
+        """Wait for a call to end, remove it from `calls`, and return its worker and result or `_Failed`."""
         import ray
 
         while True:

@@ -42,7 +42,7 @@ def parquet(**columns):
     ],
 )
 def test_a_manifest_reads_the_same_however_it_was_saved(name, content, read, tmp_path):
-    assert read(content, name).items == [
+    assert read(content, name).rows == [
         ManifestRow("007", f"{tmp_path}/v/é 1.mp4", f"{tmp_path.parent}/a.wav")
     ]
 
@@ -59,7 +59,7 @@ def test_a_manifest_reads_the_same_however_it_was_saved(name, content, read, tmp
     ],
 )
 def test_numbers_and_truths_mean_the_same_in_every_format(name, content, read):
-    (item,) = read(content, name).items
+    (item,) = read(content, name).rows
     assert (item.id, item.options) == ("7", Options(quality=23, subtitles=False))
 
 
@@ -69,7 +69,7 @@ def test_a_rows_settings_go_before_the_commands_and_a_bad_one_fails_that_row(rea
         "a,v,s,,,,final\nb,v,s,Cut,TRUE,de.wav\nc,v,s,pad\nd,v\ne,v\x1b[2J,s",
         length="loop",
     )
-    plain, particular, bad, empty, escape = manifest.items
+    plain, particular, bad, empty, escape = manifest.rows
     assert plain.options == Options(length="loop")
     assert particular.options == Options(length="cut", label=LABEL, speech=f"{tmp_path}/de.wav")
     assert bad.problem.startswith("line 4: the length must be one of")
@@ -79,14 +79,14 @@ def test_a_rows_settings_go_before_the_commands_and_a_bad_one_fails_that_row(rea
         True,
         True,
     )
-    assert manifest.lookalikes == ["label"]
+    assert manifest.ignored_settings == ["label"]
 
 
 def test_a_row_may_have_a_framing_and_a_detector_of_its_own(read):
     spaced, listed, short = read(
         "id,video,audio,option_box,option_rotate,option_resize_factor,option_fps,option_detector\n"
         'a,v,s,10 90 20 -1,yes,2.0,29.97,RetinaFace\nb,v,s,"[10, 90, 20, -1]"\nc,v,s,10 90 20'
-    ).items
+    ).rows
     assert spaced.options == Options(
         box=(10, 90, 20, -1), rotate=True, resize_factor=2, fps=29.97, detector="retinaface"
     )
@@ -99,7 +99,7 @@ def test_a_row_without_a_sound_speaks_its_text_or_its_file_in_its_voice(read, tm
         "id,video,audio,text,text_file,option_voice\n"
         'a,v,s,notes,,mine\nb,v,,"Well,\r\nyes",,en_US-john-medium\nc,v,,de.SRT,,models:/me@best\n'
         "d,v,,,de.txt,runs/me\ne,v,,Hi,de.txt\nf,v,,de.txt\ng,v"
-    ).items
+    ).rows
     assert heard == ManifestRow("a", f"{tmp_path}/v", f"{tmp_path}/s")
     assert (said.text, said.voice, said.inputs) == ("Well,\nyes", "en_US-john-medium", [f"{tmp_path}/v"])
     assert (timed.text, timed.text_file, timed.voice) == ("", f"{tmp_path}/de.SRT", "models:/me@best")
@@ -107,7 +107,7 @@ def test_a_row_without_a_sound_speaks_its_text_or_its_file_in_its_voice(read, tm
     assert "both text and a text_file" in both.problem
     assert "looks like the name of a file" in unsure.problem
     assert empty.problem == "line 9: its audio or text or text_file cell is empty"
-    (cut_off,) = read('{"id": "a", "video": "v", "text": "Hi \\ud83d"}', "m.jsonl").items
+    (cut_off,) = read('{"id": "a", "video": "v", "text": "Hi \\ud83d"}', "m.jsonl").rows
     assert (cut_off.text, "half of a character" in cut_off.problem) == ("", True)
 
 
@@ -120,12 +120,15 @@ def test_a_row_without_a_sound_speaks_its_text_or_its_file_in_its_voice(read, tm
 )
 def test_beside_sounds_a_text_column_is_the_owners_own(name, content, read, tmp_path):
     manifest = read(content, name)
-    assert (manifest.items, manifest.lookalikes) == ([ManifestRow("a", f"{tmp_path}/v", f"{tmp_path}/s")], [])
+    assert (manifest.rows, manifest.ignored_settings) == (
+        [ManifestRow("a", f"{tmp_path}/v", f"{tmp_path}/s")],
+        [],
+    )
 
 
 def test_paths_are_relative_to_a_remote_manifest_too():
     storage.write_bytes("memory://bucket/lists/m.csv", b"id,video,audio\na,../v.mp4,s3://other/a.wav")
-    assert read_manifest("memory://bucket/lists/m.csv").items == [
+    assert read_manifest("memory://bucket/lists/m.csv").rows == [
         ManifestRow("a", "memory://bucket/v.mp4", "s3://other/a.wav")
     ]
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from pipelines.catalog import inspection
+from pipelines.catalog import sync_check
 from pipelines.catalog.config import CatalogConfig
 from pipelines.catalog.records import DubMetrics
 from pipelines.catalog.results import Thresholds
@@ -29,7 +29,7 @@ def inspect(draft, networks, listener, tmp_path):
         frames = read_frames(draft.path)[1] if frames is None else frames
         sound = np.roll(read_sound(draft.path)[1], round(16_000 * late_seconds))
         path = write_media(tmp_path / "faulty.mp4", frames, sound)
-        found = inspection.inspect(draft._replace(path=path), networks, listener.predict_movements)
+        found = sync_check.check_sync(draft._replace(path=path), networks, listener.predict_movements)
         return flags(replace(FINE, sync=found.sync, offset_ms=found.offset_ms)), found
 
     return inspect
@@ -38,7 +38,7 @@ def inspect(draft, networks, listener, tmp_path):
 def test_a_good_dub_passes_and_its_strip_shows_the_face(inspect, talker):
     found_flags, found = inspect()
     assert (found_flags, found.sync > 0.5, abs(found.offset_ms) <= 20) == ([], True, True)
-    strip = cv2.imdecode(np.frombuffer(found.strip, np.uint8), cv2.IMREAD_COLOR_RGB)
+    strip = cv2.imdecode(np.frombuffer(found.thumbnails, np.uint8), cv2.IMREAD_COLOR_RGB)
     assert strip.shape == (112, 8 * 112, 3)
     assert strip[50:60, 50:60].mean((0, 1)) == pytest.approx(talker[5, 170:185, 152:167].mean((0, 1)), abs=30)
 
@@ -58,11 +58,11 @@ def test_a_misaligned_output_is_caught(seconds, word, inspect):
 def test_one_bad_stretch_is_not_averaged_away():
     heard = cv2.blur(np.random.default_rng(0).normal(0, 0.05, (15_000, 4)), (1, 5))
     seen, voiced = as_the_mesh_sees(heard * SHAPE_WEIGHTS), np.ones(len(heard), bool)
-    assert inspection.worst_stretch(seen, heard, voiced)[0] > 0.9
+    assert sync_check.worst_stretch(seen, heard, voiced)[0] > 0.9
     seen[-3000:] = 0
-    assert inspection.worst_stretch(seen, heard, voiced)[0] == 0
+    assert sync_check.worst_stretch(seen, heard, voiced)[0] == 0
     voiced[-3000:] = False
-    assert inspection.worst_stretch(seen, heard, voiced)[0] > 0.9
+    assert sync_check.worst_stretch(seen, heard, voiced)[0] > 0.9
 
 
 def test_few_dubbed_frames_and_lengths_that_differ_are_flagged():

@@ -1,0 +1,96 @@
+"""The rules that decide whether a row's existing output can be kept.
+
+An output is kept if one of its records has the row's settings and the row's inputs.
+
+- Inputs are compared by their stamps first, which costs no reading. If the stamps differ, a worker reads the
+  inputs and compares their digests, so files that were only touched or moved are not dubbed again.
+- A different model does not count as a change. Its outputs are `stale`, and are redone only on request.
+- An output of a run that started later than this one is always kept, since that run had the newer manifest.
+
+The driver applies these rules to plan a run, and a worker applies them again just before and after a dub.
+"""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pipelines import storage
+from pipelines.catalog import upgrade
+from pipelines.catalog.manifest import ManifestRow
+from pipelines.catalog.records import Record
+from pipelines.media import DEFAULT_QUALITY
+from pipelines.model_store.identity import ModelIdentity
+
+STAMPS_DIFFER = "its files changed, or were only touched or moved"
+"""The one reason to redo a row that may turn out to be false once its inputs have been read."""
+
+
+@dataclass(frozen=True)
+class WantedOutput:
+    """The output that a row asks for in this run."""
+
+    row: ManifestRow
+    stamps: Mapping[str, str]
+    """The stamps of the row's inputs, by location."""
+    model: str
+    redo_stale: bool
+    run_started: float
+    input_digests: str | None = None
+    """A fingerprint of the inputs' contents. It is None until a worker has read them."""
+
+    @property
+    def input_stamps(self) -> str:
+        """A fingerprint of the inputs' locations and stamps."""
+        return storage.fingerprint(*((storage.identity(each), self.stamps[each]) for each in self.row.inputs))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that are recorded. Defaults are left out, so that a new option redoes no output."""
+        settings: dict[str, Any] = {}
+        if self.row.is_text:
+            settings["text"] = storage.fingerprint(self.row.text)
+            settings["voice"] = ModelIdentity.from_stored(self.row.voice_name).digest
+        for name, value in self.row.options.changes.items():
+            # The speech file is one of the inputs.
+            if name != "speech" and (name, value) != ("quality", DEFAULT_QUALITY):
+                settings[name] = value
+        return settings
+
+    def satisfied_by(self, records: Iterable[Record]) -> Record | None:
+        """Return the first of an output's records that shows that the output can be kept."""
+        return next((record for record in records if not self.reason_to_redo(record)), None)
+
+    def reason_to_redo(self, record: Record) -> str | None:
+        """Return why the output with this record must be dubbed again, or None if it can be kept."""
+        if self.run_started < record.run_started < time.time():
+            return None
+        is_version_1 = not record.input_digests
+        if record.settings != self.settings and not (is_version_1 and upgrade.has_settings(self.settings)):
+            changed = (key for key in ("text", "voice") if record.settings.get(key) != self.settings.get(key))
+            return f"its {next(changed, 'settings')} changed"
+        if self.redo_stale and not same_model(record.model, self.model):
+            return "another model made it"
+        if is_version_1:
+            stamps = upgrade.stamps_fingerprint([(each, self.stamps[each]) for each in self.row.inputs])
+            return None if record.input_stamps == stamps else "its files changed"
+        if self.input_digests:
+            return None if record.input_digests == self.input_digests else "its files changed"
+        return None if record.input_stamps == self.input_stamps else STAMPS_DIFFER
+
+    def reason_to_refuse(self, record: Record) -> str | None:
+        """Return why the row must fail instead of replacing the output with this record, if it must.
+
+        An audio cell that is emptied by accident must not replace a real voice by a synthetic one.
+        """
+        if self.row.is_text and "text" not in record.settings:
+            return (
+                "its audio cell is empty, but its output was dubbed from a sound file; "
+                f"fill the cell in again, or delete {self.row.id}.mp4 to have its text spoken"
+            )
+        return None
+
+
+def same_model(first: str, second: str) -> bool:
+    """Return whether two stored identities name the same weights. Registering them anew changes nothing."""
+    return ModelIdentity.from_stored(first).digest == ModelIdentity.from_stored(second).digest
