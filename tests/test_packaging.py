@@ -30,6 +30,8 @@ def test_the_wheel_holds_every_module_and_dubs_outside_the_checkout(tmp_path, fo
         for p in (ROOT / top).rglob("*.py")
     }
     assert {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".py")} == modules
+    others = {name.rpartition("/")[2] for name in zipfile.ZipFile(wheel).namelist()}
+    assert {"LICENSE", "NOTICE", "py.typed", "page.html", "page.js"} <= others
     run(
         sys.executable,
         "-m",
