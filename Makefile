@@ -7,7 +7,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # Most installed modules are never imported. The others are compiled when they first are, and must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test long quick extras lint pins
+.PHONY: install demo test quick extras lint pins
 
 install: $(INSTALLED)
 
@@ -22,10 +22,7 @@ demo: $(INSTALLED)
 	$(BIN)/lipsync demo $${VIDEOS:+"$$VIDEOS"}
 
 test: $(INSTALLED)
-	$(BIN)/pytest -ra -m "not long and not extras" $(PARALLEL)
-
-long: $(INSTALLED)
-	$(BIN)/pytest -ra -m long
+	$(BIN)/pytest -ra -m "not extras" $(PARALLEL)
 
 quick: $(INSTALLED)
 	$(BIN)/pytest -m "not slow and not extras" $(PARALLEL)
@@ -42,7 +39,7 @@ extras:
 	.venv-extras/bin/pytest -ra -m extras
 
 # Idle threads would spin on the core that the other process needs.
-test long quick: export OMP_WAIT_POLICY = PASSIVE
+test quick: export OMP_WAIT_POLICY = PASSIVE
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

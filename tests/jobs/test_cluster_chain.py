@@ -138,7 +138,6 @@ def test_the_chain_runs_as_jobs_and_its_gan_survives_the_loss_of_a_node(
     assert [point.value for point in client.get_metric_history(runs[1].info.run_id, "workers")] == [3, 1]
 
 
-@pytest.mark.long
 def test_a_catalog_survives_the_loss_of_a_node(head, tracking_uri, footage, tmp_path):
     videos, languages = ("bbaf2n", "bbaf3s", "bbaf4p"), ("swio1s", "bbaf2n", "bbaf3s")
     for name in {*videos, *languages}:
@@ -176,7 +175,6 @@ def test_a_catalog_survives_the_loss_of_a_node(head, tracking_uri, footage, tmp_
     ]
 
 
-@pytest.mark.long
 def test_an_evaluation_runs_as_a_job_on_s3(head, tracking_uri, footage):
     for name in ("bbaf2n", "bbaf3s"):
         storage.upload(footage / f"grid/s1/{name}.mp4", f"s3://bucket/held-out/{name}.mp4")

@@ -48,7 +48,6 @@ def test_flags_that_another_engine_cannot_follow_are_named(inputs, listener, tmp
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_their_checkpoints_dub_a_catalog_and_are_fine_tuned(inputs, authors_files, footage, tmp_path):
     (tmp_path / "rows.csv").write_text("id,video,audio\nde,face.mp4,audio.wav\nfr,face.mp4,audio.wav\n")
     for form in ("checkpoint", "script"):

@@ -40,20 +40,17 @@ def test_bad_rows_fail_alone_and_nothing_is_done_twice_or_overwritten(run, talke
     write_media(tmp_path / "longer.mp4", talker[:20], options={"crf": "40"})
     write_media(tmp_path / "de.wav", sound=tone(0.4))
     Path("broken.mp4").write_text("<html>")
-    os.mkfifo("silent.mp4")
-    Path("hangs.mp4").write_text("ffconcat version 1.0\nfile silent.mp4\n")
-    bad = [f"{name},{name}.mp4,de.wav" for name in ("gone", "broken", "hangs")]
+    bad = [f"{name},{name}.mp4,de.wav" for name in ("gone", "broken")]
     Path("late.srt").write_text("1\n00:00:00,200 --> 00:00:00,400\nFar too late\n")
     good = [f"007,{AWKWARD},de.wav", "longer,longer.mp4,de.wav", "said,longer.mp4,,late.srt"]
     manifest(*good, *bad, f"theirs,{AWKWARD},de.wav")
     storage.write_bytes("out/theirs.mp4", b"someone's only copy")
     old, new = untrained(tmp_path / "old"), untrained(tmp_path / "new", seed=1)
 
-    status, table = run("--model", old, "--workers", 1, "--time-limit", 3)
-    assert (status, [row["status"] for row in table.values()]) == (1, ["dubbed"] * 3 + ["failed"] * 4)
+    status, table = run("--model", old, "--workers", 1)
+    assert (status, [row["status"] for row in table.values()]) == (1, ["dubbed"] * 3 + ["failed"] * 3)
     assert table["gone"]["error"].endswith("gone.mp4: no such file")
     assert "broken.mp4: not readable" in table["broken"]["error"]
-    assert "no progress for 3 s" in table["hangs"]["error"]
     assert (table["said"]["unfit_lines"], table["said"]["voice"].split()[0]) == ([0.2], "piper")
     assert "speech does not fit its subtitle's time at 0:00.2" in table["said"]["flags"]
     assert Path("out/theirs.mp4").read_text() == "someone's only copy"
@@ -61,7 +58,7 @@ def test_bad_rows_fail_alone_and_nothing_is_done_twice_or_overwritten(run, talke
     assert os.path.getmtime("out/longer.mp4") < os.path.getmtime("out/007.mp4")
     client, run_id = mlflow.MlflowClient(runs.store_uri()), capsys.readouterr().out.split()[-1]
     logged = client.get_run(run_id).data
-    assert [logged.metrics[name] for name in ("dubbed", "failed", "flagged")] == [3, 4, 3]
+    assert [logged.metrics[name] for name in ("dubbed", "failed", "flagged")] == [3, 3, 3]
     assert logged.params["model"] == table["007"]["model"]
     with av.open(client.download_artifacts(run_id, "samples/flagged-1-007.mp4", str(tmp_path))) as sample:
         assert sample.metadata["comment"].startswith("Synthetic")
@@ -78,6 +75,19 @@ def test_bad_rows_fail_alone_and_nothing_is_done_twice_or_overwritten(run, talke
     assert Path("out/007.mp4").read_bytes() == approved
     assert run("--model", new, "--redo", "stale")[1]["007"]["status"] == "dubbed"
     assert Path("out/007.mp4").read_bytes() != approved
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("embedded_ray")
+def test_a_video_that_hangs_its_decoder_fails_its_row_and_not_the_run(run, tmp_path):
+    """No other row is dubbed, because on a slow machine a good one could meet the time limit too."""
+    write_media(tmp_path / "de.wav", sound=tone(0.4))
+    os.mkfifo("pipe.mp4")  # FFmpeg follows the list below to this pipe, which nobody writes to
+    Path("hangs.mp4").write_text("ffconcat version 1.0\nfile pipe.mp4\n")
+    manifest("hangs,hangs.mp4,de.wav")
+    status, table = run("--model", untrained(tmp_path / "model"), "--time-limit", 1)
+    assert (status, table["hangs"]["status"]) == (1, "failed")
+    assert "no progress for 1 s" in table["hangs"]["error"]
 
 
 @pytest.fixture
