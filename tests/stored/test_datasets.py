@@ -14,10 +14,10 @@ def read_index(dataset):
 
 
 def assert_same_version(dataset, index):
-    """Check that a dataset has the format, the version name and the shards of an index of 0.7.0."""
+    """Check that a dataset has the version name, the shards and the settings of an index of 0.7.0."""
     current = read_index(dataset)
-    for key in ("version", "shards", "fingerprint"):
-        assert current[key] == index[key]
+    for key in index.keys() - {"published"}:
+        assert current[key] == index[key], key
 
 
 def test_inspect_reports_what_0_7_0_reported(stored, lipsync, expected):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from safetensors import safe_open
 from safetensors.numpy import load_file
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("s3", "embedded_ray")]
@@ -13,6 +14,33 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("s3", "embedded_ray")]
 
 def read_json(path):
     return json.loads(Path(path).read_text())
+
+
+def key_paths(value, prefix):
+    """List every key in nested JSON as a dotted path. The names of metrics may differ between releases."""
+    paths = set()
+    if isinstance(value, list):
+        for item in value:
+            paths |= key_paths(item, prefix)
+    elif isinstance(value, dict) and not prefix.endswith(".metrics"):
+        for key, item in value.items():
+            paths.add(f"{prefix}.{key}")
+            paths |= key_paths(item, f"{prefix}.{key}")
+    return paths
+
+
+def keys_in_run(run):
+    """List the JSON keys of a run's record, and of the headers of its checkpoint and weight files.
+
+    Most have a default, so a key that was renamed would be read without an error, and its value lost.
+    """
+    paths = key_paths(read_json(f"{run}/run.json"), "run.json")
+    for path in Path(run).glob("*.safetensors"):
+        with safe_open(path, "numpy") as file:
+            header = file.metadata()
+        name = "standing" if path.stem == "checkpoint" else "config"
+        paths |= key_paths(json.loads(header[name]), path.stem)
+    return paths
 
 
 def share_of_zero_weights(checkpoint):
@@ -49,6 +77,7 @@ def test_training_resumes_from_the_stored_step(stored, lipsync, expected, regist
     shutil.unpack_archive(f"{run}.tar.xz", filter="data")
     stored_step = read_json(f"{run}/summary.json")["steps"]
     stored_record = read_json(f"{run}/run.json")
+    stored_keys = keys_in_run(run)
     stored_tensors = load_file(f"{run}/checkpoint.safetensors")
     options = expected["train_options"][kind]
     if kind == "generator":
@@ -63,6 +92,7 @@ def test_training_resumes_from_the_stored_step(stored, lipsync, expected, regist
     losses = registry.get_metric_history(summary["mlflow_run"], "train_loss")
     assert min(loss.step for loss in losses) == stored_step + 1
     assert read_json(f"{run}/run.json")["lineage"] == stored_record["lineage"]
+    assert not stored_keys - keys_in_run(run)
     final_tensors = load_file(f"{run}/checkpoint.safetensors")
     assert final_tensors.keys() == stored_tensors.keys()
     assert final_tensors[f"moments/{kind}/step"] == summary["steps"]  # Adam did not start again.
