@@ -1,4 +1,4 @@
-"""The layers of each network at each size: `paper`, `hd` and `small`."""
+"""The layers of Wav2Lip's three networks in each preset: `paper`, `hd` and `small`."""
 
 from dataclasses import dataclass, replace
 
@@ -12,9 +12,116 @@ from lipsync_models.timing import FPS
 
 @dataclass(frozen=True)
 class Architecture:
+    """The configs of three networks that work on the same crops."""
+
     expert: ExpertConfig
     generator: GeneratorConfig
     discriminator: DiscriminatorConfig
+
+
+def paper(geometry: str = RIGID) -> Architecture:
+    """Return the networks of the authors' code, layer for layer, for 96 px crops."""
+    crop = CropSpec(96, geometry)
+    expert = ExpertConfig(
+        crop,
+        face_encoder=(
+            Conv(32, 7),
+            Conv(64, 5, stride=(1, 2), padding=1, residuals=2),
+            _down(128, 3),
+            _down(256, 2),
+            _down(512, 2),
+            _down(512),
+            *_to_vector(3),
+        ),
+        audio_encoder=_paper_audio_encoder(residuals_at_256=2),
+    )
+    generator = GeneratorConfig(
+        crop,
+        face_encoder=(
+            *_stages(Conv(16, 7), _down(32, 2), _down(64, 3), _down(128, 2), _down(256, 2), _down(512, 1)),
+            _to_vector(3),
+        ),
+        audio_encoder=_paper_audio_encoder(residuals_at_256=1),
+        decoder=_stages(
+            Conv(512, 1), _from_vector(3), *(_up(channels, 2) for channels in (512, 384, 256, 128, 64))
+        ),
+        head=Conv(32),
+        # The authors trained on box crops, with a mel window that starts one frame early.
+        audio_offset=-1 / FPS if geometry == BOX else GeneratorConfig.audio_offset,
+    )
+    discriminator = DiscriminatorConfig(
+        crop,
+        layers=(
+            Conv(32, 7),
+            Conv(64, 5, stride=(1, 2)),
+            Conv(64, 5),
+            Conv(128, 5, stride=2),
+            Conv(128, 5),
+            Conv(256, 5, stride=2),
+            Conv(256, 5),
+            _down(512),
+            Conv(512),
+            _down(512),
+            Conv(512),
+            *_to_vector(3),
+        ),
+    )
+    return Architecture(expert, generator, discriminator)
+
+
+def hd(size: int, geometry: str = RIGID) -> Architecture:
+    """Return the paper's networks with one more level, for crops of a multiple of 64 px from 192 up."""
+    base = paper(geometry)
+    crop = CropSpec(size, geometry)
+    side = size // 64  # of the deepest feature map
+    return Architecture(
+        replace(
+            base.expert,
+            crop=crop,
+            face_encoder=(*base.expert.face_encoder[:-2], _down(512), *_to_vector(side)),
+        ),
+        replace(
+            base.generator,
+            crop=crop,
+            face_encoder=(*base.generator.face_encoder[:-1], (_down(512, 1),), _to_vector(side)),
+            decoder=(*_stages(Conv(512, 1), _from_vector(side), _up(512, 1)), *base.generator.decoder[2:]),
+        ),
+        DiscriminatorConfig(
+            crop, (*base.discriminator.layers[:-2], _down(512), Conv(512), *_to_vector(side))
+        ),
+    )
+
+
+def small() -> Architecture:
+    """Return narrow networks that halve the resolution in their first layer, for training on a CPU."""
+    crop = CropSpec(96)
+    mel_layers = (Conv(16, stride=(2, 1)), _down(32), _down(64, 1), _down(96), Conv(128, (5, 2), padding=0))
+    mouth_layers = (Conv(24, 4, stride=2), _down(32), _down(64, 1), _down(96), Conv(128, (3, 6), padding=0))
+    return Architecture(
+        ExpertConfig(crop, (*mouth_layers, Conv(128, 1)), (*mel_layers, Conv(128, 1))),
+        GeneratorConfig(
+            crop,
+            face_encoder=_stages(
+                Conv(16, 4, stride=2), _down(32), _down(48), _down(64), _down(96), Conv(64, padding=0)
+            ),
+            audio_encoder=mel_layers,
+            decoder=_stages(
+                Conv(128, 1), Conv(96, padding=0, transposed=True), _up(96), _up(64, 1), _up(32, 1), _up(24)
+            ),
+            head=Conv(24),
+            hidden_from=0.27,
+            drawn_from=1 / 3,
+            upscale=2,
+            modulated=True,
+        ),
+        DiscriminatorConfig(
+            crop,
+            layers=(Conv(24, 4, stride=2), Conv(48, 4, stride=2), Conv(64, 4, stride=2)),
+            region=(1 / 4, 1 / 2, 3 / 4, 5 / 6),
+            slope=0.2,
+            detail_gain=4.0,
+        ),
+    )
 
 
 def _down(channels: int, residuals: int = 0) -> Conv:
@@ -26,10 +133,16 @@ def _up(channels: int, residuals: int = 0) -> Conv:
 
 
 def _to_vector(side: int) -> Layers:
+    """Return the layers that reduce a square feature map to one position."""
     return Conv(512, side, padding=0), Conv(512, 1)
 
 
-def _paper_audio(residuals_at_256: int) -> Layers:
+def _from_vector(side: int) -> Conv:
+    """Return the layer that expands one position to a square feature map."""
+    return Conv(512, side, padding=0, residuals=1, transposed=True)
+
+
+def _paper_audio_encoder(residuals_at_256: int) -> Layers:
     return (
         Conv(32, residuals=2),
         Conv(64, stride=(3, 1), residuals=2),
@@ -39,91 +152,6 @@ def _paper_audio(residuals_at_256: int) -> Layers:
     )
 
 
-def paper(geometry: str = RIGID) -> Architecture:
-    """Wav2Lip's networks, layer for layer."""
-    crop = CropSpec(96, geometry)
-    offset = -1 / FPS if geometry == BOX else GeneratorConfig.audio_offset  # as the authors' was trained
-    expert_faces = (
-        Conv(32, 7),
-        Conv(64, 5, stride=(1, 2), padding=1, residuals=2),
-        *(_down(128, 3), _down(256, 2), _down(512, 2), _down(512)),
-        *_to_vector(3),
-    )
-    encoder = (Conv(16, 7), _down(32, 2), _down(64, 3), _down(128, 2), _down(256, 2), _down(512, 1))
-    decoder = (
-        Conv(512, 1),
-        Conv(512, padding=0, residuals=1, transposed=True),
-        *(_up(channels, 2) for channels in (512, 384, 256, 128, 64)),
-    )
-    critic = (
-        Conv(32, 7),
-        *(Conv(64, 5, stride=(1, 2)), Conv(64, 5)),
-        *(Conv(128, 5, stride=2), Conv(128, 5)),
-        *(Conv(256, 5, stride=2), Conv(256, 5)),
-        *(_down(512), Conv(512), _down(512), Conv(512)),
-        *_to_vector(3),
-    )
-    return Architecture(
-        ExpertConfig(crop, expert_faces, _paper_audio(2)),
-        GeneratorConfig(
-            crop,
-            (*_stages(encoder), _to_vector(3)),
-            _paper_audio(1),
-            _stages(decoder),
-            Conv(32),
-            audio_offset=offset,
-        ),
-        DiscriminatorConfig(crop, critic),
-    )
-
-
-def hd(size: int, geometry: str = RIGID) -> Architecture:
-    """The paper's networks with one more level, for crops of a multiple of 64 px from 192 up."""
-    base, crop, side = paper(geometry), CropSpec(size, geometry), size // 64
-    first, (_, *rest) = base.generator.decoder[0], base.generator.decoder[1:]
-    spread = Conv(512, side, padding=0, residuals=1, transposed=True)
-    return Architecture(
-        replace(
-            base.expert,
-            crop=crop,
-            face_encoder=(*base.expert.face_encoder[:-2], _down(512), *_to_vector(side)),
-        ),
-        replace(
-            base.generator,
-            crop=crop,
-            face_encoder=(*base.generator.face_encoder[:-1], (_down(512, 1),), _to_vector(side)),
-            decoder=(first, (spread,), (_up(512, 1),), *rest),
-        ),
-        DiscriminatorConfig(
-            crop, (*base.discriminator.layers[:-2], _down(512), Conv(512), *_to_vector(side))
-        ),
-    )
-
-
-def small() -> Architecture:
-    """Narrow networks that halve the picture in their first layer, for training on a CPU."""
-    crop = CropSpec(96)
-    hearing = (Conv(16, stride=(2, 1)), _down(32), _down(64, 1), _down(96), Conv(128, (5, 2), padding=0))
-    expert_faces = (Conv(24, 4, stride=2), _down(32), _down(64, 1), _down(96), Conv(128, (3, 6), padding=0))
-    encoder = (Conv(16, 4, stride=2), _down(32), _down(48), _down(64), _down(96), Conv(64, padding=0))
-    decoder = (Conv(128, 1), Conv(96, padding=0, transposed=True), _up(96), _up(64, 1), _up(32, 1), _up(24))
-    critic = (Conv(24, 4, stride=2), Conv(48, 4, stride=2), Conv(64, 4, stride=2))
-    return Architecture(
-        ExpertConfig(crop, (*expert_faces, Conv(128, 1)), (*hearing, Conv(128, 1))),
-        GeneratorConfig(
-            crop,
-            _stages(encoder),
-            hearing,
-            _stages(decoder),
-            Conv(24),
-            hidden_from=0.27,
-            drawn_from=1 / 3,
-            upscale=2,
-            modulated=True,
-        ),
-        DiscriminatorConfig(crop, critic, region=(1 / 4, 1 / 2, 3 / 4, 5 / 6), slope=0.2, detail_gain=4.0),
-    )
-
-
-def _stages(layers: Layers) -> tuple[Layers, ...]:
+def _stages(*layers: Conv) -> tuple[Layers, ...]:
+    """Make each layer a stage of its own."""
     return tuple((layer,) for layer in layers)

@@ -1,10 +1,10 @@
-"""The visual-quality discriminator: is this mouth real?"""
+"""Wav2Lip's visual quality discriminator, which tells real mouths from generated ones."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu
+from torch.nn.functional import leaky_relu, pad
 
 from lipsync_models.crops import CropSpec
 from lipsync_models.layers import Layers
@@ -12,27 +12,36 @@ from lipsync_models.layers import Layers
 
 @dataclass(frozen=True)
 class DiscriminatorConfig:
+    """The discriminator's layers. The field names are stored in weight files, and must not change."""
+
     crop: CropSpec
     layers: Layers
     region: tuple[float, float, float, float] = (0.0, 0.5, 1.0, 1.0)
-    """What it judges, as shares of the crop: left, top, right, bottom."""
+    """The part of the crop that it sees, as shares of the side: left, top, right and bottom."""
     slope: float = 0.01
+    """The negative slope of the leaky ReLUs."""
     detail_gain: float = 0.0
-    """How much fine detail is amplified on the way in, so that a brief training notices blur."""
+    """How much fine detail is amplified in the input, so that a short training run notices blur."""
 
 
 class Discriminator(nn.Module):
+    """Convolutions and leaky ReLUs, without normalisation.
+
+    The attribute names are tensor names in weight files, and must not change.
+    """
+
     def __init__(self, config: DiscriminatorConfig) -> None:
         super().__init__()
         self.config = config
-        widths = [3, *(layer.channels for layer in config.layers)]
-        self.layers = nn.ModuleList(
-            layer.module(inputs) for layer, inputs in zip(config.layers, widths, strict=False)
-        )
-        self.verdict = nn.Conv2d(widths[-1], 1, 1)
+        channels = [3, *(layer.channels for layer in config.layers)]
+        self.layers = nn.ModuleList(layer.build(channels[index]) for index, layer in enumerate(config.layers))
+        self.verdict = nn.Conv2d(channels[-1], 1, 1)
 
     def forward(self, faces: Tensor) -> Tensor:
-        """Logits of being real for (batch, 3, size, size) faces: one each, or one for each patch."""
+        """Return the (batch, patches) logits that (batch, 3, size, size) faces, RGB in 0..1, are real.
+
+        With the paper's layers there is one patch, which is the whole region.
+        """
         left, top, right, bottom = (round(share * faces.shape[-1]) for share in self.config.region)
         x = faces[..., top:bottom, left:right]
         if self.config.detail_gain:
@@ -44,8 +53,8 @@ class Discriminator(nn.Module):
 
 
 def fine_detail(faces: Tensor) -> Tensor:
-    """Brightness less the mean of its neighbours."""
+    """Return each pixel's brightness minus the mean of its four neighbours, as (batch, 1, height, width)."""
     grey = faces.mean(dim=1, keepdim=True)
-    padded = torch.nn.functional.pad(grey, (1, 1, 1, 1), mode="replicate")
+    padded = pad(grey, (1, 1, 1, 1), mode="replicate")
     around = padded[..., :-2, 1:-1] + padded[..., 2:, 1:-1] + padded[..., 1:-1, :-2] + padded[..., 1:-1, 2:]
     return grey - around / 4

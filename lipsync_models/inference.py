@@ -1,4 +1,4 @@
-"""Running trained networks fast: folded norms, channels-last, and 16 bits where they are quicker."""
+"""Running trained networks fast: with BatchNorm folded, channels last, and 16 bits where that is quicker."""
 
 from copy import deepcopy
 from typing import TypeVar
@@ -11,23 +11,26 @@ from lipsync_models.generator import Generator
 from lipsync_models.layers import Block
 
 FAITHFUL_DB = 40
+"""A generator may run in 16 bits if its output has at least this PSNR against its float32 output."""
 
-Network = TypeVar("Network", bound=nn.Module)
+_Network = TypeVar("_Network", bound=nn.Module)
 
 
 def best_device() -> torch.device:
+    """Return the GPU if there is one, and otherwise the CPU."""
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def fastest_type(device: torch.device) -> torch.dtype:
+    """Return the floating-point type in which networks run fastest on a device."""
     if device.type == "cuda":
         return torch.float16
-    # Elsewhere bf16 is emulated, and slower than fp32.
+    # Other CPUs emulate bf16, which is slower than fp32.
     return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
 
 
-def folded(network: Network) -> Network:
-    """A copy for inference, with each BatchNorm multiplied into its convolution."""
+def folded(network: _Network) -> _Network:
+    """Return a frozen copy for inference, with each block's BatchNorm multiplied into its convolution."""
     network = deepcopy(network).eval().requires_grad_(False)
     for block in [module for module in network.modules() if isinstance(module, Block)]:
         block.conv = fuse_conv_bn_eval(block.conv, block.norm, block.conv.transposed)  # type: ignore
@@ -36,18 +39,20 @@ def folded(network: Network) -> Network:
 
 
 class FastGenerator:
-    """Takes what a generator takes, on any device, and gives fp32 on its own."""
+    """A copy of a generator that is prepared for inference on one device, at one precision."""
 
     def __init__(self, generator: Generator, device: torch.device, dtype: torch.dtype) -> None:
-        self.device, self.dtype = device, dtype
+        self.device = device
+        self.dtype = dtype
         self._network = folded(generator).to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.inference_mode()
     def __call__(self, faces: Tensor, references: Tensor, mels: Tensor, top: int = 0) -> Tensor:
+        """Run `Generator.forward` on inputs from any device. The result is float32, on `self.device`."""
         inputs = (x.to(self.device, self.dtype) for x in (faces, references, mels))
         return self._network(*inputs, top).float()
 
 
-def decibels(picture: Tensor, truth: Tensor) -> float:
-    """PSNR, of pictures in 0..1. What has overflowed gives NaN, which is above no limit."""
-    return float(-10 * (picture.cpu() - truth.cpu()).square().mean().log10())
+def decibels(image: Tensor, truth: Tensor) -> float:
+    """Return the PSNR of an image in 0..1. One that has overflowed gives NaN, which reaches no threshold."""
+    return float(-10 * (image.cpu() - truth.cpu()).square().mean().log10())

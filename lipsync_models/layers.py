@@ -1,4 +1,4 @@
-"""Convolution stacks, built from tables of layers."""
+"""Convolution stacks that are built from tables of layers, and the form in which they take faces."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,56 +9,70 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Conv:
-    """A convolution, followed by `residuals` residual 3 x 3 ones. Pairs are (height, width)."""
+    """One row of a table of layers. Pairs are (height, width).
+
+    The field names are stored in weight files, and must not change.
+    """
 
     channels: int
+    """The number of output channels."""
     kernel: int | tuple[int, int] = 3
     stride: int | tuple[int, int] = 1
     padding: int | None = None
-    """By default, what keeps the size at stride 1."""
+    """The default is the padding that keeps the size at stride 1."""
     residuals: int = 0
+    """How many residual 3 x 3 blocks `conv_stack` puts after this layer."""
     transposed: bool = False
 
-    def module(self, inputs: int) -> nn.Module:
+    def build(self, in_channels: int) -> nn.Module:
+        """Return the bare convolution, without normalisation, activation or residual blocks."""
         height, width = (self.kernel, self.kernel) if isinstance(self.kernel, int) else self.kernel
         padding = ((height - 1) // 2, (width - 1) // 2) if self.padding is None else self.padding
         if self.transposed:
             extra = height % 2 if self.stride == 2 else 0  # so that the size doubles exactly
-            return nn.ConvTranspose2d(inputs, self.channels, self.kernel, self.stride, padding, extra)
-        return nn.Conv2d(inputs, self.channels, self.kernel, self.stride, padding)
+            return nn.ConvTranspose2d(in_channels, self.channels, self.kernel, self.stride, padding, extra)
+        return nn.Conv2d(in_channels, self.channels, self.kernel, self.stride, padding)
 
 
 Layers = tuple[Conv, ...]
 
 
 class Block(nn.Module):
-    """Convolution, BatchNorm, an optional residual connection, ReLU."""
+    """A convolution, BatchNorm, an optional residual connection, and a ReLU.
 
-    def __init__(self, inputs: int, layer: Conv, residual: bool = False) -> None:
+    The attribute names are tensor names in weight files, and must not change.
+    """
+
+    def __init__(self, in_channels: int, layer: Conv, residual: bool = False) -> None:
         super().__init__()
-        self.conv = layer.module(inputs)
+        self.conv = layer.build(in_channels)
         self.norm = nn.BatchNorm2d(layer.channels)
         self.residual = residual
 
     def forward(self, x: Tensor) -> Tensor:
+        """Apply the block to (batch, channels, height, width) features."""
         x = x.contiguous(memory_format=torch.channels_last)  # the faster layout for convolutions
         y = self.norm(self.conv(x))
-        return (y.add_(x) if self.residual else y).relu_()
+        if self.residual:
+            y.add_(x)
+        return y.relu_()
 
 
-def blocks(inputs: int, layers: Sequence[Conv]) -> nn.Sequential:
+def conv_stack(in_channels: int, layers: Sequence[Conv]) -> nn.Sequential:
+    """Build a block for each layer of a table, followed by that layer's residual blocks."""
     stack = nn.Sequential()
     for layer in layers:
-        stack.append(Block(inputs, layer))
-        inputs = layer.channels
-        stack.extend(Block(inputs, Conv(inputs), residual=True) for _ in range(layer.residuals))
+        stack.append(Block(in_channels, layer))
+        in_channels = layer.channels
+        stack.extend(Block(in_channels, Conv(in_channels), residual=True) for _ in range(layer.residuals))
     return stack
 
 
 def lower_half(faces: Tensor) -> Tensor:
+    """Return the lower half of (..., height, width) faces, which is all that the expert sees."""
     return faces[..., faces.shape[-2] // 2 :, :]
 
 
 def to_faces(crops: Tensor) -> Tensor:
-    """(..., height, width, 3) bytes as the (..., 3, height, width) in 0..1 that networks take."""
+    """Convert (..., height, width, 3) uint8 crops to what networks take: (..., 3, height, width) in 0..1."""
     return crops.movedim(-1, -3) / 255

@@ -1,4 +1,9 @@
-"""From a whole sound track to the movements of a mouth that says it."""
+"""Running a lips model on an audio track, to get the articulation of a mouth that says it.
+
+The track is split into phrases at long silences. Each phrase is predicted in windows that overlap by half
+and are cross-faded. The predicted visemes then correct the movements, because regression alone hedges: it
+neither quite shuts the lips on p, b and m, nor quite rests them away from speech. A step is 20 ms.
+"""
 
 import numpy as np
 import torch
@@ -7,111 +12,124 @@ from torch.nn.functional import avg_pool1d, conv1d, max_pool1d, pad
 
 from lipsync_models import visemes
 from lipsync_models.lips import SPREADS, Lips
-from lipsync_models.speech_encoder import HOP, RATE, SpeechEncoder, levels, loudness
+from lipsync_models.speech_encoder import HOP, SpeechEncoder, loudness, step_levels
+from lipsync_models.timing import SPEECH_RATE
 
 WINDOW = 160
-"""The steps that the model hears at once, in training too."""
+"""How many steps the model is given at once, in training too."""
 
 BITE = len(SPREADS)
 """The column that follows the four movements: how far, from 0 to 1, the lower lip is under the teeth."""
 
-_STRIDE = WINDOW // 2
-_WINDOWS_AT_ONCE = 8
-# The probabilities of a viseme at which it begins to show, and shows in full.
-_SHUTTING, _BITING = (0.3, 0.7), (0.25, 0.7)
-_SILENT = 10 ** (-45 / 20)  # beside the level of the track
-# In steps.
-_REACH = RATE // 2  # how far into a silence the lips may still move
-_BEFORE_SPEECH, _AFTER_SPEECH = RATE * 4 // 5, RATE * 2 // 5  # the same for noise, which may be a breath
-_SYLLABLE = 9
-_SHORTEST_PARTING = 5  # lips stay shut between two closures that are nearer than this
+_STRIDE_STEPS = WINDOW // 2
+_BATCH_SIZE = 8  # windows
+# The probabilities of a viseme at which it begins to show, and at which it shows in full.
+_SHUT_PROBABILITIES = (0.3, 0.7)
+_BITE_PROBABILITIES = (0.25, 0.7)
+_SILENCE_LEVEL = 10 ** (-45 / 20)  # relative to the loudness of the track
+_PHRASE_MARGIN_STEPS = SPEECH_RATE // 2  # how far into a silence the lips may still move
+# How far before and after speech they may move during noise, which may be a breath.
+_STEPS_BEFORE_SPEECH = SPEECH_RATE * 4 // 5
+_STEPS_AFTER_SPEECH = SPEECH_RATE * 2 // 5
+_SYLLABLE_STEPS = 9
+_MIN_PARTING_STEPS = 5  # the lips stay shut between two closures that are nearer than this
 
 
 @torch.inference_mode()
 def predict_articulation(samples: np.ndarray, encoder: SpeechEncoder, lips: Lips) -> np.ndarray:
-    """Return the (steps, 5) articulation of mono 16 kHz samples: four movements, and the `BITE`.
+    """Return the (steps, 5) articulation for mono 16 kHz samples: the four movements, and then the bite.
 
-    Each phrase is heard alone, in windows counted from its own start and brought to one level,
-    so neither the track's level nor the silence round a phrase changes its movements.
+    Each phrase is predicted alone, in windows that are counted from its own start and brought to one level.
+    So neither the track's level nor the silence round a phrase changes its movements.
     """
     steps = len(samples) // HOP + 1
-    track = pad(torch.from_numpy(samples), (WINDOW * HOP, (WINDOW + steps) * HOP - len(samples)))
-    movements = torch.zeros(len(track) // HOP, BITE + 1)
-    for start, stop in _phrases(track):
-        heard = _overlapped(track[start * HOP : stop * HOP], encoder, lips)
-        movements[start:stop] = _disciplined(*heard.split([len(SPREADS), visemes.COUNT], dim=1))
-        movements[start:stop] *= _fade(stop - start)
-    return movements[WINDOW:][:steps].numpy()
+    padded = pad(torch.from_numpy(samples), (WINDOW * HOP, (WINDOW + steps) * HOP - len(samples)))
+    articulation = torch.zeros(len(padded) // HOP, BITE + 1)
+    for start, stop in _find_phrases(padded):
+        predicted = _predict_phrase(padded[start * HOP : stop * HOP], encoder, lips)
+        movements, probabilities = predicted.split([len(SPREADS), visemes.COUNT], dim=1)
+        articulation[start:stop] = _apply_visemes(movements, probabilities) * _fade_at_ends(stop - start)
+    return articulation[WINDOW:][:steps].numpy()
 
 
 @torch.inference_mode()
 def predict_roughly(samples: np.ndarray, encoder: SpeechEncoder, lips: Lips) -> np.ndarray:
-    """Movements for about a window, heard once: enough to compare with a mouth, but not to drive one."""
-    track = pad(torch.from_numpy(samples), (0, HOP - len(samples) % HOP))
-    movements, logits = lips(encoder(track[None].to(next(lips.parameters()).device)))
-    return _disciplined(movements.mean(dim=0)[0].cpu(), logits.softmax(dim=2)[0].cpu())[:, :BITE].numpy()
+    """Return the (steps, 4) movements for about one window of samples, from a single forward pass.
+
+    They are good enough to compare with a mouth, but not to drive one.
+    """
+    padded = pad(torch.from_numpy(samples), (0, HOP - len(samples) % HOP))
+    movements, logits = lips(encoder(padded[None].to(next(lips.parameters()).device)))
+    return _apply_visemes(movements.mean(dim=0)[0].cpu(), logits.softmax(dim=2)[0].cpu())[:, :BITE].numpy()
 
 
-def _overlapped(phrase: Tensor, encoder: SpeechEncoder, lips: Lips) -> Tensor:
-    """For each step, its movement and then the probability of each viseme."""
-    windows = pad(phrase, (_STRIDE * HOP, WINDOW * HOP - 1)).unfold(0, WINDOW * HOP, _STRIDE * HOP)
-    steps = torch.zeros(len(windows) + 1, _STRIDE, len(SPREADS) + visemes.COUNT)
-    for first in range(0, len(windows), _WINDOWS_AT_ONCE):
-        batch = windows[first : first + _WINDOWS_AT_ONCE].to(next(lips.parameters()).device)
+def _find_phrases(samples: Tensor) -> list[list[int]]:
+    """Return the start and stop step of each run of audible steps, with its margins.
+
+    The samples must begin and end with more silence than a margin.
+    """
+    audible = (step_levels(samples[None]) > _SILENCE_LEVEL * loudness(samples[None])).float()
+    in_phrase = _moving_max(audible, 2 * _PHRASE_MARGIN_STEPS + 1)[0]
+    return in_phrase.diff().nonzero().add(1).reshape(-1, 2).tolist()
+
+
+def _predict_phrase(samples: Tensor, encoder: SpeechEncoder, lips: Lips) -> Tensor:
+    """Return a row for each step: the ensemble's mean movement, and then each viseme's probability."""
+    padded = pad(samples, (_STRIDE_STEPS * HOP, WINDOW * HOP - 1))
+    windows = padded.unfold(0, WINDOW * HOP, _STRIDE_STEPS * HOP)
+    # Window i is added to strides i and i + 1. Hann windows that overlap by half sum to 1.
+    strides = torch.zeros(len(windows) + 1, _STRIDE_STEPS, len(SPREADS) + visemes.COUNT)
+    for first in range(0, len(windows), _BATCH_SIZE):
+        batch = windows[first : first + _BATCH_SIZE].to(next(lips.parameters()).device)
         movements, logits = lips(encoder(batch))
-        tapered = (
-            torch.cat([movements.mean(dim=0), logits.softmax(dim=2)], dim=2).cpu()
-            * torch.hann_window(WINDOW)[:, None]
-        )
-        for half, part in enumerate(tapered.split(_STRIDE, dim=1)):
-            steps[first + half :][: len(batch)] += part
-    return steps[1:].flatten(0, 1)[: len(phrase) // HOP]
+        predicted = torch.cat([movements.mean(dim=0), logits.softmax(dim=2)], dim=2).cpu()
+        tapered = predicted * torch.hann_window(WINDOW)[:, None]
+        for index, half in enumerate(tapered.split(_STRIDE_STEPS, dim=1)):
+            strides[first + index :][: len(batch)] += half
+    return strides[1:].flatten(0, 1)[: len(samples) // HOP]
 
 
-def _disciplined(movements: Tensor, probabilities: Tensor) -> Tensor:
-    """The lips meet on p, b and m, and rest away from speech. Regression alone hedges on both."""
-    movements = _smoothed(movements)
-    shut = _strength(probabilities[:, visemes.SHUT], *_SHUTTING)
-    bite = _strength(probabilities[:, visemes.LIP_ON_TEETH], *_BITING) * (1 - shut)
+def _apply_visemes(movements: Tensor, probabilities: Tensor) -> Tensor:
+    """Combine (steps, 4) movements and (steps, visemes) probabilities into (steps, 5) articulation."""
+    movements = _remove_jitter(movements)
+    shut = _consonant_strength(probabilities[:, visemes.SHUT], *_SHUT_PROBABILITIES)
+    bite = _consonant_strength(probabilities[:, visemes.LIP_ON_TEETH], *_BITE_PROBABILITIES) * (1 - shut)
     opening = movements[:, 0].clamp(min=0) * (1 - shut)
-    speech = _averaged(1 - probabilities[None, :, visemes.REST], _SYLLABLE)
-    near = max_pool1d(
-        pad(speech, (_AFTER_SPEECH, _BEFORE_SPEECH)), _AFTER_SPEECH + _BEFORE_SPEECH + 1, stride=1
+
+    speech = _moving_mean(1 - probabilities[None, :, visemes.REST], _SYLLABLE_STEPS)
+    near_speech = max_pool1d(
+        pad(speech, (_STEPS_AFTER_SPEECH, _STEPS_BEFORE_SPEECH)),
+        _STEPS_AFTER_SPEECH + _STEPS_BEFORE_SPEECH + 1,
+        stride=1,
     )
-    awake = _averaged(((near - 0.3) / 0.3).clamp(0, 1), _SYLLABLE)
-    return torch.column_stack([opening, movements[:, 1:], bite]) * awake.T
+    activity = _moving_mean(((near_speech - 0.3) / 0.3).clamp(0, 1), _SYLLABLE_STEPS)
+    return torch.column_stack([opening, movements[:, 1:], bite]) * activity.T
 
 
-def _smoothed(movements: Tensor) -> Tensor:
-    """Average each step of (steps, 4) movements with its two neighbours, which takes out jitter."""
+def _remove_jitter(movements: Tensor) -> Tensor:
+    """Average each step of (steps, 4) movements with its two neighbours."""
     measures = pad(movements.T[:, None], (1, 1), "replicate")
     return conv1d(measures, torch.tensor([[[0.3, 0.4, 0.3]]]))[:, 0].T
 
 
-def _strength(probability: Tensor, begins: float, full: float) -> Tensor:
+def _consonant_strength(probability: Tensor, begins_at: float, full_at: float) -> Tensor:
     """Turn the probability of a consonant at each step into how far the lips have formed it, from 0 to 1."""
-    # Lips close a step before it is heard. That also makes the briefest closure last a frame.
+    # Lips close a step before the consonant is audible. That also makes the briefest closure last a frame.
     early = max_pool1d(pad(probability[None], (0, 1)), 2, stride=1)
-    # Between two closures that nearly touch, lips that parted would only seem to snap.
-    joined = -_largest(-_largest(early, _SHORTEST_PARTING), _SHORTEST_PARTING)
-    return ((_averaged(joined, 3)[0] - begins) / (full - begins)).clamp(0, 1)
+    # Fill short gaps: between two closures that nearly touch, lips that parted would only seem to snap.
+    joined = -_moving_max(-_moving_max(early, _MIN_PARTING_STEPS), _MIN_PARTING_STEPS)
+    return ((_moving_mean(joined, 3)[0] - begins_at) / (full_at - begins_at)).clamp(0, 1)
 
 
-def _largest(row: Tensor, steps: int) -> Tensor:
+def _moving_max(row: Tensor, steps: int) -> Tensor:
     return max_pool1d(row, steps, stride=1, padding=steps // 2)
 
 
-def _averaged(row: Tensor, steps: int) -> Tensor:
+def _moving_mean(row: Tensor, steps: int) -> Tensor:
     return avg_pool1d(row, steps, stride=1, padding=steps // 2)
 
 
-def _phrases(track: Tensor) -> list[list[int]]:
-    """The first step and the end of each stretch that is within reach of some sound."""
-    audible = (levels(track[None]) > _SILENT * loudness(track[None])).float()
-    near = _largest(audible, 2 * _REACH + 1)[0]
-    return near.diff().nonzero().add(1).reshape(-1, 2).tolist()
-
-
-def _fade(steps: int) -> Tensor:
+def _fade_at_ends(steps: int) -> Tensor:
+    """Return (steps, 1) gains that rise from 0 to 1 over the outer half of each margin of a phrase."""
     from_ends = torch.minimum(torch.arange(steps), torch.arange(steps).flip(0))
-    return (from_ends / (_REACH / 2)).clamp(max=1)[:, None]
+    return (from_ends / (_PHRASE_MARGIN_STEPS / 2)).clamp(max=1)[:, None]

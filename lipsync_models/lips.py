@@ -1,7 +1,13 @@
-"""The model behind the morph engine: from speech features to the shape of a mouth, and on to its inside.
+"""The lips model behind the morph engine, and its training step. It is our own, and from no paper.
 
-A movement is four measures, in head sizes from the mouth at rest: the opening between the lips, the
-mouth's width, the drop of the jaw and the fullness of the lips.
+It has three parts, which predict:
+
+- Movements, from speech features. A movement is four measures, in head sizes from the mouth at rest: the
+  opening between the lips, the mouth's width, the drop of the jaw and the fullness of the lips.
+- Visemes, from speech features. They tell when the lips must shut, bite or rest.
+- The inside of the mouth, from a movement, for faces that never show their own.
+
+The attribute names of the networks are tensor names in weight files, and must not change.
 """
 
 from dataclasses import dataclass
@@ -9,38 +15,66 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+from torch.nn.functional import cross_entropy, dropout1d, gelu, smooth_l1_loss
 
 from lipsync_models import speech_encoder, visemes
-from lipsync_models.interior import Interior
+from lipsync_models.learner import Learner
 
 SPREADS = (0.055, 0.035, 0.07, 0.03)
-"""How much each measure varies in speech."""
+"""How much each of the four measures varies in speech, in head sizes."""
 USUAL_OPENING = 0.15
-"""How far the mouth that the model predicts is open in speech."""
+"""How far the predicted mouth usually opens in speech, in head sizes."""
+
+# The interior's lower and upper limits keep one speaker's teeth from becoming everyone's.
+# Shares of the aperture that the upper teeth, lower teeth and tongue fill, and that the arch of teeth spans.
+_LAYOUT_LIMITS = ((0.35, 0.03, 0.2, 0.55), (0.55, 0.16, 0.4, 0.8))
+# Brightness and colourfulness of the shadow, tongue, lower teeth and upper teeth, relative to the face's.
+_TONE_LIMITS = (
+    ((0.12, 1.0), (0.35, 1.2), (0.6, 0.2), (1.05, 0.2)),
+    ((0.24, 1.6), (0.5, 1.6), (0.85, 0.5), (1.25, 0.45)),
+)
+_MAX_TOOTH_LENGTH = 0.1  # in head sizes
+_LIP_SHADOW_DEPTH = 0.02  # in head sizes
+_UPPER_TEETH_ACROSS = 5.5
+_LOWER_TEETH_ACROSS = 8.0
+_TOOTH_GAP_SHADE = 0.22
+
+_MEASURE_WEIGHTS = (0.45, 0.32, 0.14, 0.09)  # of the opening, width, jaw and fullness in the loss
+_CROP_BLUR = 0.02  # in head sizes
+_FORGIVEN_OFFSET_SHARE = 0.8
+_TEACHER_WEIGHT = 2.0
+_DROPOUT = 0.5
+_DROPOUT_WITH_TEACHER = 0.2  # a teacher's labels need less protection from overfitting
+_VISEME_DROPOUT = 0.2
 
 
 @dataclass(frozen=True)
 class LipsConfig:
+    """The sizes of a lips model. The field names are stored in weight files, and must not change."""
+
     channels: int = 64
     members: int = 4
-    """Networks that each predict the movements. On a new voice their errors partly cancel."""
+    """The size of the ensemble that predicts movements. On a new voice its members' errors partly cancel."""
     dilations: tuple[int, ...] = (1, 2, 4, 8, 1)
     viseme_channels: int = 128
     viseme_dilations: tuple[int, ...] = (1, 2, 4)
     audio_features: str = speech_encoder.FEATURES
 
 
-class Heard(NamedTuple):
+class LipsOutput(NamedTuple):
+    """What a lips model predicts for each step of some windows of speech."""
+
     movements: Tensor
-    """(members, batch, steps, 4)"""
+    """The (members, batch, steps, 4) movements, in head sizes."""
     viseme_logits: Tensor
+    """The (batch, steps, visemes) logits."""
 
 
 class Lips(nn.Module):
-    """Movements are learnt from footage, and visemes from synthetic speech, which has every word.
+    """The whole model. It learns movements from footage, and visemes from synthetic speech with every word.
 
-    They share no layers. Shared ones learn to tell the two apart, and then move badly for any third voice.
+    The parts share no layers. Shared layers learn to tell the two kinds of speech apart, and then predict
+    badly for any third voice.
     """
 
     def __init__(self, config: LipsConfig) -> None:
@@ -48,22 +82,27 @@ class Lips(nn.Module):
         self.config = config
         width = speech_encoder.KNOWN_FEATURES[config.audio_features].width
         self.members = nn.ModuleList(
-            _Convolutions(width, config.channels, config.dilations, len(SPREADS))
+            _DilatedConvNet(width, config.channels, config.dilations, len(SPREADS))
             for _ in range(config.members)
         )
-        self.visemes = _Convolutions(width, config.viseme_channels, config.viseme_dilations, visemes.COUNT)
+        self.visemes = _DilatedConvNet(width, config.viseme_channels, config.viseme_dilations, visemes.COUNT)
         self.interior = Interior(len(SPREADS))
-        # Until it is trained, it favours no viseme, and so leaves the movements alone.
+        # Until it is trained, the model favours no viseme, and so leaves the movements alone.
         nn.init.zeros_(self.visemes.exit[1].get_parameter("weight"))
 
-    def forward(self, features: Tensor, viseme_features: Tensor | None = None) -> Heard:
-        """Training gives each part the features of its own kind of speech."""
+    def forward(self, features: Tensor, viseme_features: Tensor | None = None) -> LipsOutput:
+        """Predict from (batch, steps, width) speech features.
+
+        Training passes `viseme_features` too, to give each part its own kind of speech.
+        """
         logits = self.visemes(features if viseme_features is None else viseme_features)
         movements = torch.stack([member(features) for member in self.members])
-        return Heard(movements * features.new_tensor(SPREADS), logits)
+        return LipsOutput(movements * features.new_tensor(SPREADS), logits)
 
 
-class _Convolutions(nn.Module):
+class _DilatedConvNet(nn.Module):
+    """Residual convolutions over time, from (batch, steps, inputs) to (batch, steps, outputs)."""
+
     def __init__(self, inputs: int, channels: int, dilations: tuple[int, ...], outputs: int) -> None:
         super().__init__()
         self.entry = nn.Linear(inputs, channels)
@@ -78,3 +117,120 @@ class _Convolutions(nn.Module):
         for norm, convolution in zip(self.norms, self.convolutions, strict=True):
             hidden = hidden + gelu(convolution(norm(hidden).mT)).mT
         return self.exit(hidden)
+
+
+class Interior(nn.Module):
+    """A differentiable renderer of the inside of a mouth.
+
+    A small network says how much of the teeth and tongue a movement shows. They are then laid over a shadow:
+    first the tongue, then the lower teeth and then the upper teeth. Training renders them as blurred as its
+    crops are, and a dub renders them as sharp as its frames are.
+    """
+
+    def __init__(self, measures: int) -> None:
+        super().__init__()
+        self.layout = nn.Sequential(nn.Linear(measures, 32), nn.GELU(), nn.Linear(32, 4))
+        self.tones = nn.Parameter(torch.zeros(4, 2))
+
+    def forward(self, movements: Tensor, places: Tensor, blur: float) -> Tensor:
+        """Return the (mouths, rows, columns, 2) brightness and colourfulness, for (mouths, 4) movements.
+
+        `places` is (mouths, rows, columns, 3): each pixel's share of the way across the aperture, and its
+        distances below the upper lip and above the lower lip. Those distances and `blur` are in head sizes.
+        """
+        across, below_upper, above_lower = places.unsqueeze(-1).unbind(dim=3)
+        x = 2 * across - 1  # from -1 at one corner of the mouth to 1 at the other
+        layout = _squash_between(_LAYOUT_LIMITS, self.layout(movements * 20))[:, None, None, :, None]
+        upper_share, lower_share, tongue_share, arch_width = layout.unbind(dim=3)
+        opening = (below_upper + above_lower).amax(dim=(1, 2), keepdim=True)
+        shadow_tone, tongue_tone, lower_tone, upper_tone = _squash_between(_TONE_LIMITS, self.tones)
+
+        tongue_height = (lower_share + tongue_share) * opening * (1 - 2 * x**2)
+        tones = shadow_tone.lerp(tongue_tone, ((tongue_height - above_lower) / (blur + 0.01)).sigmoid())
+        lighting = (-((x / arch_width) ** 4)).exp()
+        for share, depth, tone, count in (
+            (lower_share, above_lower, lower_tone, _LOWER_TEETH_ACROSS),
+            (upper_share, below_upper, upper_tone, _UPPER_TEETH_ACROSS),
+        ):
+            # The gaps between teeth come closer together towards the corners, where the arch turns away.
+            gaps = (torch.pi * count * (x + 0.35 * x**3) / 2).cos() ** 16 / (1 + 60 * blur)
+            length = (share * opening).clamp(max=_MAX_TOOTH_LENGTH) * (1 - 0.15 * gaps - 0.5 * x**2)
+            on_teeth = ((length - depth) / blur).sigmoid()
+            opacity = on_teeth * (1 - 0.5 * (-depth.relu() / _LIP_SHADOW_DEPTH).exp())
+            tones = tones.lerp(tone, opacity * lighting * (1 - _TOOTH_GAP_SHADE * gaps))
+        return tones
+
+
+def _squash_between(limits: tuple[object, object], logits: Tensor) -> Tensor:
+    low, high = logits.new_tensor(limits)
+    return low.lerp(high, logits.sigmoid())
+
+
+class LipsBatch(NamedTuple):
+    """Windows of footage, windows of audio alone, and some open mouths."""
+
+    features: Tensor
+    """The (windows, steps, width) speech features of the footage."""
+    movements: Tensor
+    """The (windows, steps, 4) movements that were measured in that footage."""
+    seen: Tensor
+    """The (windows, steps) mask of the steps at which they were measured."""
+    spoken_features: Tensor
+    """The speech features of windows that have no video. There may be none."""
+    visemes: Tensor
+    """The viseme at each step of those windows, or `UNKNOWN`. It is empty if the visemes are not learnt."""
+    teacher_movements: Tensor
+    """A teacher's predictions for the footage and then for the other windows. It is empty without one."""
+    pictured_movements: Tensor
+    """The (mouths, 4) movements of the open mouths, from which the interior learns."""
+    places: Tensor
+    """(mouths, rows, columns, 3) points within those mouths, as the interior takes them."""
+    tones: Tensor
+    """The (mouths, rows, columns, 2) brightness and colourfulness at those points."""
+
+
+def lips_step(learner: Learner, batch: LipsBatch) -> dict[str, Tensor]:
+    """Train all three parts of a lips model on one batch, and return the loss terms."""
+    has_teacher = len(batch.teacher_movements) > 0
+    if has_teacher:
+        features = _drop_channels(torch.cat([batch.features, batch.spoken_features]), _DROPOUT_WITH_TEACHER)
+    else:
+        features = _drop_channels(batch.features, _DROPOUT)
+    movements, viseme_logits = learner(features, _drop_channels(batch.spoken_features, _VISEME_DROPOUT))
+    tones = learner.network.interior(batch.pictured_movements, batch.places, _CROP_BLUR)
+    terms = {
+        "shape": _movement_loss(movements[:, : len(batch.movements)], batch.movements, batch.seen),
+        "interior": (tones - batch.tones).abs().mean(),
+    }
+    if has_teacher:
+        everywhere = torch.ones_like(batch.teacher_movements[..., 0])
+        terms["teacher"] = _TEACHER_WEIGHT * _movement_loss(movements, batch.teacher_movements, everywhere)
+    if len(batch.visemes):
+        # The default reduction would give NaN for a batch that has no known viseme.
+        terms["visemes"] = cross_entropy(
+            viseme_logits.mT, batch.visemes, ignore_index=visemes.UNKNOWN, reduction="none"
+        ).mean()
+    terms["loss"] = sum(terms.values(), movements.new_zeros(()))
+    learner.descend(terms["loss"])
+    return terms
+
+
+def _drop_channels(features: Tensor, share: float) -> Tensor:
+    """Apply dropout to the same random channels throughout each window."""
+    return dropout1d(features.mT, share).mT
+
+
+def _movement_loss(predicted: Tensor, target: Tensor, known: Tensor) -> Tensor:
+    """Compare (members, windows, steps, 4) movements with their targets, in position and in velocity."""
+    known = known[..., None].float()
+    errors = (predicted - target) / predicted.new_tensor(SPREADS)
+    # An error that lasts a whole window is mostly the person's expression, which the audio cannot tell.
+    offsets = (errors * known).sum(dim=2, keepdim=True) / known.sum(dim=1, keepdim=True).clamp(min=1)
+    position = _weighted_smooth_l1(errors - _FORGIVEN_OFFSET_SHARE * offsets, known)
+    velocity = _weighted_smooth_l1(errors[:, :, 2:] - errors[:, :, :-2], known[:, 2:] * known[:, :-2])
+    return position + velocity
+
+
+def _weighted_smooth_l1(errors: Tensor, known: Tensor) -> Tensor:
+    losses = smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=0.5)
+    return (losses * errors.new_tensor(_MEASURE_WEIGHTS) * known).sum(dim=3).mean()

@@ -1,4 +1,4 @@
-"""The network of `retinaface-pytorch` on a batch of images. It needs the retinaface extra.
+"""The RetinaFace detector of `retinaface-pytorch`, run on a batch of images. It needs the retinaface extra.
 
 The package's own predictor takes one image, pads it to a square, and imports albumentations, which
 asks PyPI for updates. So only the network and its anchors are imported.
@@ -17,15 +17,19 @@ from torch import Tensor, nn
 from torchvision.ops import nms
 from torchvision.transforms.functional import normalize
 
-# As the package's weights were trained, and as its predictor judges.
-_MEAN, _DEVIATION = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-_ANCHOR_SIDES, _STRIDES, _VARIANCES = [[16, 32], [64, 128], [256, 512]], [8, 16, 32], [0.1, 0.2]
-_MOST_OVERLAP = 0.4
-_LEAST_SCORE = 0.5  # the predictor's is 0.7, but here the mesh has the last word
+# These are the values that the package's weights were trained with, and that its predictor uses.
+_RGB_MEAN = [0.485, 0.456, 0.406]
+_RGB_STD = [0.229, 0.224, 0.225]
+_ANCHOR_SIDES = [[16, 32], [64, 128], [256, 512]]
+_STRIDES = [8, 16, 32]
+_VARIANCES = [0.1, 0.2]
+_NMS_IOU = 0.4
+
+_MIN_SCORE = 0.5  # the predictor's is 0.7, but here the face mesh confirms each detection
 
 
-class Faces(NamedTuple):
-    """Those of one image, surest first, in pixels from its top left corner."""
+class RetinaFaceOutput(NamedTuple):
+    """The faces in one image, highest score first, in pixels from its top left corner."""
 
     scores: Tensor
     boxes: Tensor
@@ -35,7 +39,7 @@ class Faces(NamedTuple):
 
 
 def network_with(weights: Mapping[str, Tensor]) -> nn.Module:
-    """Raises `RuntimeError` if they are another network's."""
+    """Build the ResNet-50 RetinaFace in eval mode. Raises `RuntimeError` for another network's weights."""
     # The package says "no ImageNet weights" in a way that torchvision has deprecated.
     with warnings.catch_warnings(action="ignore", category=UserWarning), torch.device("meta"):
         layers = {"layer2": 1, "layer3": 2, "layer4": 3}
@@ -47,17 +51,17 @@ def network_with(weights: Mapping[str, Tensor]) -> nn.Module:
 
 
 @torch.inference_mode()
-def find_faces(network: nn.Module, images: Tensor) -> list[Faces]:
-    """In (images, height, width, 3) RGB bytes, on the network's device and at its precision."""
-    like = next(network.parameters())
-    batch = normalize(images.to(like.device).permute(0, 3, 1, 2) / 255, _MEAN, _DEVIATION)
+def find_faces(network: nn.Module, images: Tensor) -> list[RetinaFaceOutput]:
+    """Detect faces in (images, height, width, 3) uint8 RGB, on the network's device and at its precision."""
+    parameter = next(network.parameters())
+    batch = normalize(images.to(parameter.device).permute(0, 3, 1, 2) / 255, _RGB_MEAN, _RGB_STD)
     # The levels of the pyramid line up only if the coarsest stride divides both sides.
-    right, below = (-side % _STRIDES[-1] for side in (batch.shape[3], batch.shape[2]))
-    batch = nn.functional.pad(batch, (0, right, 0, below))
-    outputs = network(batch.to(like.dtype, memory_format=torch.channels_last))
+    batch = nn.functional.pad(batch, (0, -batch.shape[3] % _STRIDES[-1], 0, -batch.shape[2] % _STRIDES[-1]))
+    outputs = network(batch.to(parameter.dtype, memory_format=torch.channels_last))
     height, width = batch.shape[2:]
-    anchors, size = _anchors(height, width, like.device), torch.tensor([width, height], device=like.device)
-    return [_decoded(image, anchors, size) for image in zip(*outputs, strict=True)]
+    anchors = _anchors(height, width, parameter.device)
+    size = torch.tensor([width, height], device=parameter.device)
+    return [_decode_image(image_outputs, anchors, size) for image_outputs in zip(*outputs, strict=True)]
 
 
 @lru_cache(maxsize=8)
@@ -65,11 +69,11 @@ def _anchors(height: int, width: int, device: torch.device) -> Tensor:
     return priorbox(_ANCHOR_SIDES, _STRIDES, clip=False, image_size=(height, width)).to(device)
 
 
-def _decoded(outputs: tuple[Tensor, ...], anchors: Tensor, size: Tensor) -> Faces:
-    boxes, logits, points = (each.float() for each in outputs)
+def _decode_image(outputs: tuple[Tensor, ...], anchors: Tensor, size: Tensor) -> RetinaFaceOutput:
+    boxes, logits, points = (output.float() for output in outputs)
     scores = logits.softmax(dim=1)[:, 1]
-    (sure,) = torch.where(scores > _LEAST_SCORE)
-    boxes = decode(boxes[sure], anchors[sure], _VARIANCES).view(-1, 2, 2) * size
-    points = decode_landm(points[sure], anchors[sure], _VARIANCES).view(-1, 5, 2) * size
-    kept = nms(boxes.flatten(1), scores[sure], _MOST_OVERLAP)
-    return Faces(scores[sure][kept].cpu(), boxes[kept].cpu(), points[kept].cpu())
+    (candidates,) = torch.where(scores > _MIN_SCORE)
+    boxes = decode(boxes[candidates], anchors[candidates], _VARIANCES).view(-1, 2, 2) * size
+    points = decode_landm(points[candidates], anchors[candidates], _VARIANCES).view(-1, 5, 2) * size
+    kept = nms(boxes.flatten(1), scores[candidates], _NMS_IOU)
+    return RetinaFaceOutput(scores[candidates][kept].cpu(), boxes[kept].cpu(), points[kept].cpu())

@@ -1,6 +1,6 @@
-"""One step of training for each model. These need torch and nothing else."""
+"""The batches and training steps of Wav2Lip's expert and generator."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,69 +8,69 @@ from torch import Tensor
 from lipsync_models import losses
 from lipsync_models.expert import Expert, every_pair
 from lipsync_models.layers import lower_half, to_faces
-from lipsync_models.losses import GeneratorLoss
+from lipsync_models.learner import Learner
 
 OFF_SYNC_FRAMES = 3
-"""How far apart picture and sound must be to count as off sync."""
-
-
-class Learner(Protocol):
-    """A network together with whatever updates it."""
-
-    network: Any
-
-    def __call__(self, *inputs: Tensor) -> Any: ...
-
-    def descend(self, loss: Tensor) -> None: ...
+"""How many frames apart video and audio must be to count as off sync."""
 
 
 class ExpertBatch(NamedTuple):
+    """Windows of mouths with their own audio. The other windows of the same clip supply the negatives."""
+
     mouths: Tensor
-    """(windows, frames, size / 2, size, 3) bytes: the lower halves of crops."""
+    """The (windows, frames, size / 2, size, 3) uint8 lower halves of crops."""
     mels: Tensor
+    """The (windows, 80, 16) mel windows."""
     clips: Tensor
-    """A number that windows of one clip share."""
+    """(windows,) numbers that are equal for the windows of one clip."""
     first_frames: Tensor
+    """The (windows,) index in its clip at which each window starts."""
 
     def off_sync(self) -> Tensor:
-        apart = (self.first_frames[:, None] - self.first_frames).abs() >= OFF_SYNC_FRAMES
-        return apart & (self.clips[:, None] == self.clips)
+        """Return the (windows, windows) mask of the pairs that are in one clip, and far enough apart."""
+        far_apart = (self.first_frames[:, None] - self.first_frames).abs() >= OFF_SYNC_FRAMES
+        return far_apart & (self.clips[:, None] == self.clips)
 
 
 class GeneratorBatch(NamedTuple):
-    """Pictures are (samples, frames, size, size, 3) bytes. A sample opens with consecutive frames."""
+    """Samples of several frames each. A sample begins with consecutive frames, which the expert scores."""
 
     targets: Tensor
+    """The (samples, frames, size, size, 3) uint8 crops that the generator should render."""
     poses: Tensor
-    """The targets as the generator is shown them."""
+    """The paper's pose prior: the targets, perhaps slightly shifted. The generator masks them itself."""
     references: Tensor
+    """For each target, a crop from elsewhere in the clip."""
     mels: Tensor
-    """(samples, frames, 80, 16), for the generator."""
+    """The generator's (samples, frames, 80, 16) mel windows."""
     window_mels: Tensor
-    """(samples, windows, 80, 16), for each window of the expert that fits in the consecutive frames."""
+    """The expert's (samples, windows, 80, 16) mels, for each window that fits in the consecutive frames."""
     off_sync_mels: Tensor
-    """The same from elsewhere in the clip."""
+    """Mels of the same shape from elsewhere in the clip, which are negatives if the expert is tuned."""
 
     def generator_inputs(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the arguments of `Generator.forward`, as one batch of samples x frames."""
         return (
             to_faces(self.poses.flatten(0, 1)),
             to_faces(self.references.flatten(0, 1)),
             self.mels.flatten(0, 1),
         )
 
-    def windows(self, faces: Tensor, length: int) -> Tensor:
-        """From a face for each frame, the faces that go with each of `window_mels`."""
-        frames = torch.arange(self.window_mels.shape[1])[:, None] + torch.arange(length)
-        return faces.unflatten(0, self.targets.shape[:2])[:, frames].flatten(0, 1)
+    def expert_windows(self, faces: Tensor, length: int) -> Tensor:
+        """Gather (samples x frames, ...) faces as (samples x windows, length, ...), like `window_mels`."""
+        indices = torch.arange(self.window_mels.shape[1])[:, None] + torch.arange(length)
+        return faces.unflatten(0, self.targets.shape[:2])[:, indices].flatten(0, 1)
 
 
 def expert_step(expert: Learner, batch: ExpertBatch) -> dict[str, Tensor]:
+    """Train the expert on one batch, and return its loss and accuracy."""
     terms = expert_terms(every_pair(*expert(to_faces(batch.mouths), batch.mels)), batch)
     expert.descend(terms["loss"])
     return terms
 
 
 def expert_terms(probabilities: Tensor, batch: ExpertBatch) -> dict[str, Tensor]:
+    """Return the loss and accuracy of the expert's (windows, windows) probabilities for a batch."""
     off_sync = batch.off_sync()
     return {
         "loss": losses.expert_loss(probabilities, off_sync),
@@ -83,50 +83,59 @@ def generator_step(
     discriminator: Learner | None,
     expert: Expert | None,
     batch: GeneratorBatch,
-    objective: GeneratorLoss,
+    objective: losses.GeneratorLoss,
     progress: float,
-    tuned: Learner | None = None,
+    expert_learner: Learner | None = None,
 ) -> dict[str, Tensor]:
-    """`tuned` is the expert's learner, if it is to learn as well."""
+    """Train the generator and then the discriminator on one batch, and return the loss terms.
+
+    `progress` is the share of training that is done. A term whose weight is still 0 is skipped, and so is
+    its network's update. The expert stays frozen, as in the paper, unless its `expert_learner` is given.
+    """
     weights = objective.weights(progress)
     real = to_faces(batch.targets.flatten(0, 1))
-    drawn = generator(*batch.generator_inputs())
-    terms = {
-        "l1": losses.reconstruction_loss(
-            drawn, real, objective.mouth_emphasis, generator.network.config.drawn_from
-        )
-    }
-    judged = losses.held_by_l1(drawn, objective.mouth_emphasis)
+    generated = generator(*batch.generator_inputs())
+    drawn_from = generator.network.config.drawn_from
+    terms = {"l1": losses.reconstruction_loss(generated, real, objective.mouth_emphasis, drawn_from)}
+    reweighted = losses.weight_gradients_like_l1(generated, objective.mouth_emphasis)
     if expert and weights["sync"]:
-        # Eval mode too: in train mode its BatchNorm statistics would follow the drawn faces.
+        # Eval mode too: in train mode its BatchNorm statistics would follow the generated faces.
         expert.requires_grad_(False).eval()
-        terms["sync"] = sync_term(expert, judged, real, batch, objective.hinged_sync)
-        expert.requires_grad_(tuned is not None)
+        terms["sync"] = sync_term(expert, reweighted, real, batch, objective.hinged_sync)
+        expert.requires_grad_(expert_learner is not None)
     if discriminator and weights["adversarial"]:
-        # The bare network, frozen: through its learner, this loss would reach its weights.
+        # Use the bare network, frozen. Through its learner, this loss would reach its weights.
         discriminator.network.requires_grad_(False)
-        terms["adversarial"] = losses.adversarial_loss(discriminator.network(judged))
+        terms["adversarial"] = losses.adversarial_loss(discriminator.network(reweighted))
         discriminator.network.requires_grad_(True)
     terms["loss"] = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
     generator.descend(terms["loss"])
+
     if discriminator and weights["adversarial"]:
-        verdicts = discriminator(torch.cat([real, drawn.detach()]))
-        terms["discriminator"] = losses.discriminator_loss(*verdicts.chunk(2))
-        terms["verdict_spread"] = verdicts.detach().float().std(dim=0).mean()
+        logits = discriminator(torch.cat([real, generated.detach()]))
+        terms["discriminator"] = losses.discriminator_loss(*logits.chunk(2))
+        terms["verdict_spread"] = logits.detach().float().std(dim=0).mean()  # 0 if it ignores its input
         discriminator.descend(terms["discriminator"])
-    if tuned and weights["sync"]:
-        terms["tuning"] = _tuning_term(tuned, drawn.detach(), real, batch)
-        tuned.descend(terms["tuning"])
+    if expert_learner and weights["sync"]:
+        terms["tuning"] = _tuning_term(expert_learner, generated.detach(), real, batch)
+        expert_learner.descend(terms["tuning"])
     return terms
 
 
-def sync_term(expert: Expert, drawn: Tensor, real: Tensor, batch: GeneratorBatch, hinged: bool) -> Tensor:
-    drawn, real = (batch.windows(faces, expert.config.window) for faces in (drawn, real))
-    return losses.sync_loss(expert, drawn, real, batch.window_mels.flatten(0, 1), hinged)
+def sync_term(expert: Expert, generated: Tensor, real: Tensor, batch: GeneratorBatch, hinged: bool) -> Tensor:
+    """Return the sync loss of (samples x frames, 3, size, size) faces, over all of a batch's windows."""
+    generated, real = (batch.expert_windows(faces, expert.config.window) for faces in (generated, real))
+    return losses.sync_loss(expert, generated, real, batch.window_mels.flatten(0, 1), hinged)
 
 
-def _tuning_term(expert: Learner, drawn: Tensor, real: Tensor, batch: GeneratorBatch) -> Tensor:
-    mouths = [lower_half(batch.windows(faces, expert.network.config.window)) for faces in (real, drawn)]
+def _tuning_term(expert: Learner, generated: Tensor, real: Tensor, batch: GeneratorBatch) -> Tensor:
+    length = expert.network.config.window
+    mouths = [lower_half(batch.expert_windows(faces, length)) for faces in (real, generated)]
     mels = torch.cat([batch.window_mels, batch.off_sync_mels]).flatten(0, 1)
-    of_real, of_drawn = every_pair(*expert(torch.cat(mouths), mels)).chunk(2)
-    return losses.tuning_loss(of_real.diagonal(), of_real.diagonal(len(of_real)), of_drawn.diagonal())
+    # Each half is (windows, 2 x windows): the in-sync mels come first, and then the off-sync ones.
+    for_real, for_generated = every_pair(*expert(torch.cat(mouths), mels)).chunk(2)
+    return losses.tuning_loss(
+        in_sync=for_real.diagonal(),
+        off_sync=for_real.diagonal(len(for_real)),
+        generated=for_generated.diagonal(),
+    )

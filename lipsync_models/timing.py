@@ -1,10 +1,11 @@
-"""The clock that datasets and models share."""
+"""The rates that datasets and models share. This module imports nothing, so anything may import it."""
 
 FPS = 25
+"""The frame rate of every dataset, and so of every model."""
+FRAME_MS = 1000 // FPS
 
 SPEECH_RATE = 50
-"""Steps a second, of speech features and of the movements that are predicted from them."""
+"""Steps per second, of speech features and of the lip movements that are predicted from them."""
 
 VOICE_HOP = 512
-"""The 16 kHz samples in a step of the voice activity detector."""
-FRAME_MS = 1000 // FPS
+"""The number of 16 kHz samples in one step of the voice activity detector."""

@@ -1,4 +1,7 @@
-"""The tensors in a PyTorch or safetensors file, whatever its name. Nothing in the file is run."""
+"""Reading the tensors of a PyTorch, TorchScript or safetensors file without running any code in it.
+
+The format is recognised from the content, whatever the file is called.
+"""
 
 import pickle
 import re
@@ -13,10 +16,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-_NOT_DOWNLOADED = {b"<": "a web page", b"version https://git-lfs": "a Git LFS pointer"}
-_ADVICE = "if you trust it, save its state dict alone with torch.save"
-_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")  # of DataParallel and torch.compile
-_STORAGES = {
+# What people often download instead of a model, by its first bytes.
+_WRONG_DOWNLOADS = {b"<": "a web page", b"version https://git-lfs": "a Git LFS pointer"}
+_UNSAFE_ADVICE = "if you trust it, save its state dict alone with torch.save"
+_WRAPPER_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")  # added by DataParallel and torch.compile
+_STORAGE_DTYPES = {
     "FloatStorage": torch.float32,
     "HalfStorage": torch.float16,
     "BFloat16Storage": torch.bfloat16,
@@ -26,89 +30,102 @@ _STORAGES = {
 
 
 class BadWeights(ValueError):
-    """A file that does not hold weights this version can use."""
+    """A file does not hold weights that this version can use. The message says why."""
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """Those of a state dict, of a checkpoint's `state_dict`, or of a TorchScript module."""
+    """Return the tensors of a state dict, of a checkpoint that holds one, or of a TorchScript module."""
     with path.open("rb") as file:
-        opening = file.read(64)
+        first_bytes = file.read(64)
     try:
-        content = _content(path, opening)
+        content = _load(path, first_bytes)
     except BadWeights:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
-        if called := re.search(r"GLOBAL ([\w.]+)", str(error)):
-            raise BadWeights(f"reading it would run code, {called[1]}; {_ADVICE}") from error
+        if forbidden := re.search(r"GLOBAL ([\w.]+)", str(error)):
+            raise BadWeights(f"reading it would run code, {forbidden[1]}; {_UNSAFE_ADVICE}") from error
         if "Unsupported operand" in str(error):
-            raise BadWeights(f"it is damaged, or reading it would run code; {_ADVICE}") from error
+            raise BadWeights(f"it is damaged, or reading it would run code; {_UNSAFE_ADVICE}") from error
         raise BadWeights("it is cut short or damaged") from error
     if isinstance(content, dict):
         content = content.get("state_dict", content.get("model_state_dict", content))
-    found = content.items() if isinstance(content, dict) else ()
-    return {_WRAPPERS.sub("", str(name)): each for name, each in found if isinstance(each, Tensor)}
+    if not isinstance(content, dict):
+        return {}
+    return {
+        _WRAPPER_PREFIXES.sub("", str(name)): value
+        for name, value in content.items()
+        if isinstance(value, Tensor)
+    }
 
 
-def _content(path: Path, opening: bytes) -> object:
-    if opening[7:9] == b"\0{":  # a length, which may begin with any of the signs below, and JSON
+def _load(path: Path, first_bytes: bytes) -> object:
+    # Safetensors is an 8-byte length and then JSON. It goes first: a length may begin like any other format.
+    if first_bytes[7:9] == b"\0{":
         return safetensors.torch.load(path.read_bytes())
-    if opening.startswith(b"PK"):
-        return _content_of_archive(path)
-    if opening.startswith(b"\x80"):
-        return _unpickled(path)
-    for sign, what in _NOT_DOWNLOADED.items():
-        if opening.lstrip().startswith(sign):
-            raise BadWeights(f"it is {what}; download the file itself")
-    raise BadWeights("it is not a PyTorch file, nor safetensors" if opening else "it is empty")
+    if first_bytes.startswith(b"PK"):
+        return _load_zip(path)
+    if first_bytes.startswith(b"\x80"):
+        return _load_pickle(path)
+    for prefix, description in _WRONG_DOWNLOADS.items():
+        if first_bytes.lstrip().startswith(prefix):
+            raise BadWeights(f"it is {description}; download the file itself")
+    raise BadWeights("it is not a PyTorch file, nor safetensors" if first_bytes else "it is empty")
 
 
-def _unpickled(path: Path) -> object:
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # by name, it goes by the suffix
+def _load_pickle(path: Path) -> object:
+    # Given a path instead of an open file, torch would choose the format by its suffix.
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         return torch.load(file, map_location="cpu", weights_only=True)
 
 
-def _content_of_archive(path: Path) -> object:
+def _load_zip(path: Path) -> object:
     with zipfile.ZipFile(path) as archive:
         folder = archive.namelist()[0].partition("/")[0]
         if f"{folder}/data.pkl" not in archive.namelist():
             raise BadWeights("it is a zip of other files; unpack it")
-        if f"{folder}/constants.pkl" not in archive.namelist():
-            return _unpickled(path)
-        return dict(_ScriptReader(archive, folder).load().tensors())
+        if f"{folder}/constants.pkl" not in archive.namelist():  # only TorchScript has this
+            return _load_pickle(path)
+        return dict(_TorchScriptUnpickler(archive, folder).load().named_values())
 
 
-class _Module:
-    """Stands in for each class of a TorchScript archive, and only keeps its attributes."""
+class _InertModule:
+    """Stands in for every class of a TorchScript archive, and only keeps its attributes."""
 
     def __setstate__(self, state: object) -> None:
         self._attributes = state if isinstance(state, dict) else {}
 
-    def tensors(self, prefix: str = "") -> Iterator[tuple[str, object]]:
+    def named_values(self, prefix: str = "") -> Iterator[tuple[str, object]]:
+        """Yield the attributes of this module and its children, named as in a state dict."""
         for name, value in self._attributes.items():
-            yield from (
-                value.tensors(f"{prefix}{name}.") if isinstance(value, _Module) else [(prefix + name, value)]
-            )
+            if isinstance(value, _InertModule):
+                yield from value.named_values(f"{prefix}{name}.")
+            else:
+                yield prefix + name, value
 
 
-class _ScriptReader(pickle.Unpickler):
-    """`torch.jit.load` runs the archive's `__setstate__` methods, and `torch.load` has no other way in."""
+class _TorchScriptUnpickler(pickle.Unpickler):
+    """Unpickles a TorchScript archive, allowing only what is needed to rebuild its tensors.
+
+    `torch.jit.load` would run the archive's `__setstate__` methods, and `torch.load` has no other way in.
+    """
 
     def __init__(self, archive: zipfile.ZipFile, folder: str) -> None:
         super().__init__(archive.open(f"{folder}/data.pkl"))
-        self._archive, self._folder = archive, folder
+        self._archive = archive
+        self._folder = folder
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "__torch__":
-            return _Module
-        if module == "torch" and name in _STORAGES:
-            return _STORAGES[name]
+            return _InertModule
+        if module == "torch" and name in _STORAGE_DTYPES:
+            return _STORAGE_DTYPES[name]
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
             return lambda values, offset, shape, strides, *_: values.as_strided(shape, strides, offset)
         if (module, name) == ("collections", "OrderedDict"):
             return OrderedDict
         if module == "torch.jit._pickle":  # these only say what type a list has
             return lambda value, *_: value
-        raise pickle.UnpicklingError(f"GLOBAL {module}.{name}")
+        raise pickle.UnpicklingError(f"GLOBAL {module}.{name}")  # worded like torch's, for `read_tensors`
 
     def persistent_load(self, storage: Any) -> Tensor:
         _, dtype, key, *_ = storage

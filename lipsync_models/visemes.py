@@ -1,8 +1,9 @@
-"""Visemes: the classes of speech sounds that look alike, by their IPA symbols."""
+"""Visemes: the classes of phonemes that look alike on the lips."""
 
 # ruff: noqa: RUF001
 
-_SOUNDS = (
+# The IPA symbols of each viseme. The order is that of a lips model's logits, and must not change.
+_PHONEMES = (
     "",  # no speech
     "pbm",
     "fv",
@@ -27,8 +28,11 @@ _SOUNDS = (
     "u",
 )
 
-COUNT = len(_SOUNDS)
-REST, SHUT, LIP_ON_TEETH = 0, 1, 2
+COUNT = len(_PHONEMES)
+REST = 0
+SHUT = 1
+LIP_ON_TEETH = 2
 UNKNOWN = -1
-"""The label of speech whose sounds are not known."""
-OF_SYMBOL = {symbol: viseme for viseme, symbols in enumerate(_SOUNDS) for symbol in symbols}
+"""The label of speech whose phonemes are not known."""
+OF_SYMBOL = {symbol: viseme for viseme, symbols in enumerate(_PHONEMES) for symbol in symbols}
+"""Maps an IPA symbol to its viseme."""

@@ -11,20 +11,25 @@ import torch
 
 @cache
 def tensors(facts, kind):
-    """`facts` is the folder that lists their names and shapes, and holds what the original makes of these."""
+    """Return a state dict of this kind of network.
+
+    `facts` is the folder that lists the tensors' names and shapes, and holds the original code's outputs.
+    """
     filled = {}
     for name, shape in json.loads((facts / "tensors.json").read_text())[kind].items():
         values = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
         if len(shape) == 4:
             values *= np.sqrt((6 if kind == "discriminator" else 3) / np.prod(shape[1:]))
+        elif name.endswith(("weight", "running_var")):
+            values = 1 + 0.2 * values
         else:
-            values = 1 + 0.2 * values if name.endswith(("weight", "running_var")) else 0.1 * values
+            values = 0.1 * values
         filled[name] = torch.tensor(values, dtype=torch.float32) if shape else torch.tensor(0)
     return filled
 
 
 def save_checkpoint(state, path):
-    """As in 2020: from several GPUs, with the optimiser, and in the format from before zips."""
+    """Save as they did in 2020: from several GPUs, with the optimiser, and in the format from before zips."""
     optimiser = {
         "state": {7: {"step": 3, "exp_avg": torch.zeros(3)}},
         "param_groups": [{"betas": (0.5, 0.999)}],
@@ -35,20 +40,23 @@ def save_checkpoint(state, path):
     return path
 
 
-class Part(torch.nn.Module):
+class EmptyModule(torch.nn.Module):
+    """A module that only holds tensors and other modules."""
+
     def forward(self, x):
         return x
 
 
 def save_script(state, path, root=None):
-    root = root or Part()
+    """Save a state dict as a TorchScript archive."""
+    root = root or EmptyModule()
     for name, tensor in state.items():
-        *steps, leaf = name.split(".")
+        *parents, leaf = name.split(".")
         module = root
-        for step in steps:
-            if not hasattr(module, step):
-                module.add_module(step, Part())
-            module = getattr(module, step)
+        for parent in parents:
+            if not hasattr(module, parent):
+                module.add_module(parent, EmptyModule())
+            module = getattr(module, parent)
         if leaf in ("weight", "bias"):
             module.register_parameter(leaf, torch.nn.Parameter(tensor))
         else:
@@ -59,7 +67,7 @@ def save_script(state, path, root=None):
 
 
 def copier(state):
-    """A generator that ignores the sound, and draws its reference: blue as it is, and red and green black."""
+    """Return a generator's state that ignores the audio, and copies only the reference's blue channel."""
     state = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
     for name in state:
         if name.endswith(("conv_block.1.weight", "running_var")):

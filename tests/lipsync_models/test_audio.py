@@ -1,3 +1,5 @@
+"""Wav2Lip's mel spectrogram and its windows."""
+
 import numpy as np
 import pytest
 from hypothesis import given

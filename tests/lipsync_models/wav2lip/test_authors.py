@@ -1,3 +1,5 @@
+"""The authors' checkpoints load in every form, give the original code's outputs, and run no code."""
+
 import pickle
 import zipfile
 from dataclasses import replace
@@ -17,8 +19,8 @@ def expected(wav2lip_facts):
     return np.load(wav2lip_facts / "expected.npz")
 
 
-def rgb(stacked):
-    """Pictures of theirs, BGR and stacked as channels, as (batch, pictures, 3, height, width)."""
+def to_rgb(stacked):
+    """Convert their BGR images, stacked as channels, to (batch, images, 3, height, width) RGB."""
     return (torch.from_numpy(stacked) / 255).unflatten(1, (-1, 3)).flip(2)
 
 
@@ -31,11 +33,11 @@ def test_the_mel_is_the_originals(expected):
 def test_the_generator_gives_the_originals_output(form, authors_files, expected):
     generator = weights.load(authors_files("generator", form))
     config = generator.config
-    generator.config = replace(config, hidden_from=1)  # the original leaves the hiding to its caller
-    drawn = generator(
-        *rgb(expected["generator_faces"]).unbind(1), torch.from_numpy(expected["mel_windows"][:, 0])
+    generator.config = replace(config, hidden_from=1)  # the original leaves the masking to its caller
+    generated = generator(
+        *to_rgb(expected["generator_faces"]).unbind(1), torch.from_numpy(expected["mel_windows"][:, 0])
     )
-    assert abs(drawn.flip(1).numpy() - expected["generator_out"]).max() < 1e-5
+    assert abs(generated.flip(1).numpy() - expected["generator_out"]).max() < 1e-5
     assert (config.crop.geometry, config.chin_pixels, config.hidden_from, config.audio_offset) == (
         "box-1",
         10,
@@ -47,12 +49,14 @@ def test_the_generator_gives_the_originals_output(form, authors_files, expected)
 @torch.inference_mode()
 def test_the_expert_and_the_discriminator_give_the_originals_outputs(authors_files, expected):
     expert, discriminator = (weights.load(authors_files(kind)) for kind in ("expert", "discriminator"))
-    seen, heard = expert(rgb(expected["expert_faces"]), torch.from_numpy(expected["mel_windows"][:, 0]))
-    verdicts = discriminator(rgb(expected["generator_faces"])[:, 0]).sigmoid()
+    mouth_embeddings, mel_embeddings = expert(
+        to_rgb(expected["expert_faces"]), torch.from_numpy(expected["mel_windows"][:, 0])
+    )
+    probabilities = discriminator(to_rgb(expected["generator_faces"])[:, 0]).sigmoid()
     for name, ours in {
-        "expert_face_out": seen,
-        "expert_audio_out": heard,
-        "discriminator_out": verdicts,
+        "expert_face_out": mouth_embeddings,
+        "expert_audio_out": mel_embeddings,
+        "discriminator_out": probabilities,
     }.items():
         assert abs(ours.numpy() - expected[name]).max() < 1e-5
 
@@ -101,7 +105,7 @@ def test_a_pickle_that_would_run_code_is_refused(form, tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-class Loud(authors.Part):
+class PrintsWhenLoaded(authors.EmptyModule):
     @torch.jit.export
     def __getstate__(self) -> bool:
         return self.training
@@ -114,7 +118,7 @@ class Loud(authors.Part):
 
 @pytest.mark.filterwarnings("ignore:.*jit")
 def test_the_code_in_a_script_is_not_run(tmp_path, capfd):
-    path = authors.save_script({}, tmp_path / "loud.pt", Loud())
+    path = authors.save_script({}, tmp_path / "loud.pt", PrintsWhenLoaded())
     with pytest.raises(BadWeights, match="not Wav2Lip's"):
         weights.load(path)
     assert not capfd.readouterr().out

@@ -1,3 +1,5 @@
+"""The loss terms of the expert and the generator."""
+
 import math
 
 import pytest
@@ -11,8 +13,8 @@ from lipsync_models.steps import ExpertBatch
 
 def test_the_default_objective_is_the_papers_from_the_first_step():
     assert GeneratorLoss().weights(0) == pytest.approx({"l1": 0.9, "sync": 0.03, "adversarial": 0.07})
-    drawn, real = torch.rand(2, 2, 3, 96, 96)
-    assert losses.reconstruction_loss(drawn, real, 1, 0) == pytest.approx((drawn - real).abs().mean())
+    generated, real = torch.rand(2, 2, 3, 96, 96)
+    assert losses.reconstruction_loss(generated, real, 1, 0) == pytest.approx((generated - real).abs().mean())
 
 
 def test_a_late_term_fades_in():
@@ -34,18 +36,15 @@ def test_both_classes_weigh_the_same_however_many_negatives_there_are():
 
 
 def test_the_hinged_sync_loss_asks_no_more_than_the_real_window_scores():
-    expert, real, mels = (
-        Expert(architectures.small().expert).eval(),
-        torch.rand(2, 5, 3, 96, 96),
-        torch.randn(2, 80, 16),
-    )
+    expert = Expert(architectures.small().expert).eval()
+    real, mels = torch.rand(2, 5, 3, 96, 96), torch.randn(2, 80, 16)
     assert losses.sync_loss(expert, real, real, mels, hinged=True) == 0
     assert losses.sync_loss(expert, real, real, mels, hinged=False) > 0
 
 
-def test_critics_see_the_same_faces_but_move_the_cheeks_less_than_the_mouth():
-    drawn = torch.rand(1, 3, 96, 96, requires_grad=True)
-    judged = losses.held_by_l1(drawn, mouth_emphasis=20)
-    judged.sum().backward()
-    assert torch.equal(judged, drawn)
-    assert drawn.grad[0, 0, 60, [48, 5]].tolist() == pytest.approx([1, 1 / 20], abs=1e-3)
+def test_reweighting_keeps_the_faces_but_moves_the_cheeks_less_than_the_mouth():
+    generated = torch.rand(1, 3, 96, 96, requires_grad=True)
+    reweighted = losses.weight_gradients_like_l1(generated, mouth_emphasis=20)
+    reweighted.sum().backward()
+    assert torch.equal(reweighted, generated)
+    assert generated.grad[0, 0, 60, [48, 5]].tolist() == pytest.approx([1, 1 / 20], abs=1e-3)

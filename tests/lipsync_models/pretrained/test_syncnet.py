@@ -1,3 +1,5 @@
+"""Our MFCCs and SyncNet, against `python_speech_features` and `syncnet-python`."""
+
 import numpy as np
 import pytest
 import python_speech_features
@@ -6,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lipsync_models import syncnet
-from lipsync_models.mfcc import mfcc
+from lipsync_models.pretrained.mfcc import mfcc
 from tests.support import tone
 from tests.syncnet import random_syncnet, reference, reference_network
 
@@ -34,44 +36,46 @@ def test_embeddings_are_the_packages_and_depend_on_the_input(tmp_path):
     theirs = reference_network(path)
     with torch.inference_mode():
         found = syncnet.load(path)(faces, cepstra)
-        seen = theirs.forward_lip(faces.permute(0, 3, 4, 1, 2).float().contiguous())
-        heard = theirs.forward_aud(cepstra[:, None])
-    for ours, expected in zip(found, (seen, heard), strict=True):
+        face_embeddings = theirs.forward_lip(faces.permute(0, 3, 4, 1, 2).float().contiguous())
+        audio_embeddings = theirs.forward_aud(cepstra[:, None])
+    for ours, expected in zip(found, (face_embeddings, audio_embeddings), strict=True):
         torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
         assert (expected[0] - expected[1]).abs().mean() > 0.1
 
 
-def corners(faces, cepstra):
-    """Embeddings that tell which frames and which columns were given."""
+def fake_network(faces, cepstra):
+    """Return embeddings that tell which frames and which columns were given."""
     return faces[:, 0, 0].flatten(1)[:, :10].float(), cepstra[:, 1:3, [0, 5, 10, 15, 19]].flatten(1)
 
 
 @settings(max_examples=25)
 @given(st.integers(0, 70), st.integers(0, 70 * 640))
-def test_distances_are_the_packages_for_any_lengths_of_picture_and_sound(frames, samples):
-    pictures = np.random.default_rng(frames).integers(0, 30, (frames, 1, 1, 3), np.uint8)
-    comparison = syncnet.Comparison(corners, NOISE[:samples])
-    for picture in pictures:
-        comparison.show(picture)
+def test_distances_are_the_packages_for_any_lengths_of_video_and_audio(frames, samples):
+    images = np.random.default_rng(frames).integers(0, 30, (frames, 1, 1, 3), np.uint8)
+    comparison = syncnet.Comparison(fake_network, NOISE[:samples])
+    for image in images:
+        comparison.show(image)
     windows = min(frames, samples // 640) - 5
     if windows <= 15:
         assert comparison.distances() is None
         return
     cepstra = mfcc(NOISE[:samples])
-    faces = np.stack([np.moveaxis(pictures[i : i + 5], 0, -1) for i in range(windows)])
-    sounds = np.stack([cepstra[4 * i : 4 * i + 20].T for i in range(windows)])
-    rows = reference("SyncNetInstance").calc_pdist(*corners(torch.tensor(faces), torch.tensor(sounds)), 15)
+    faces = np.stack([np.moveaxis(images[i : i + 5], 0, -1) for i in range(windows)])
+    audio_windows = np.stack([cepstra[4 * i : 4 * i + 20].T for i in range(windows)])
+    rows = reference("SyncNetInstance").calc_pdist(
+        *fake_network(torch.tensor(faces), torch.tensor(audio_windows)), 15
+    )
     np.testing.assert_allclose(comparison.distances(), torch.stack(rows).mean(dim=0), rtol=1e-5)
 
 
 def test_frames_are_embedded_as_they_come():
     batches = []
 
-    def counting(faces, cepstra):
+    def counting_network(faces, cepstra):
         batches.append(len(faces))
-        return corners(faces, cepstra)
+        return fake_network(faces, cepstra)
 
-    comparison = syncnet.Comparison(counting, NOISE)
-    for shown in range(200):
+    comparison = syncnet.Comparison(counting_network, NOISE)
+    for index in range(200):
         comparison.show(np.zeros((1, 1, 3), np.uint8))
-        assert shown - sum(batches) < 25
+        assert index - sum(batches) < 25

@@ -1,14 +1,15 @@
-"""What the shipped lips model promises."""
+"""What the shipped lips model promises about level, silence, noise and closures."""
 
 import numpy as np
 import pytest
 
 from lipsync_models import visemes
-from lipsync_models.speech_encoder import HOP, RATE
+from lipsync_models.speech_encoder import HOP
+from lipsync_models.timing import SPEECH_RATE
 from pipelines.speech.tts.visemes import LABEL_RATE
 from pipelines.training.models.lips import acoustics
 
-RESTING = 0.012  # an opening, in head sizes; speech reaches 0.2
+RESTING_OPENING = 0.012  # in head sizes; speech reaches 0.2
 
 
 @pytest.mark.parametrize("gain", [0.003, 8])
@@ -17,21 +18,21 @@ def test_the_level_does_not_matter(listener, sentence, gain):
 
 
 def test_silence_round_a_sentence_is_rest_and_changes_nothing_in_it(listener, sentence):
-    alone, before = listener(sentence), 7 * RATE + 13
-    padded = listener(np.pad(sentence, (before * HOP, 20 * RATE * HOP)))
+    alone, before = listener(sentence), 7 * SPEECH_RATE + 13
+    padded = listener(np.pad(sentence, (before * HOP, 20 * SPEECH_RATE * HOP)))
     assert alone[:, 0].max() > 0.1
     assert padded[before:][: len(alone)] == pytest.approx(alone, abs=1e-3)
-    assert not padded[: before - RATE // 2].any()
-    assert not padded[before + len(alone) + RATE // 2 :].any()
+    assert not padded[: before - SPEECH_RATE // 2].any()
+    assert not padded[before + len(alone) + SPEECH_RATE // 2 :].any()
 
 
 def test_a_long_stretch_of_room_noise_is_rest_and_hardly_changes_the_sentence(listener, sentence):
-    alone, before = listener(sentence)[:, 0], 5 * RATE + 13
+    alone, before = listener(sentence)[:, 0], 5 * SPEECH_RATE + 13
     padded = np.pad(sentence, before * HOP)
     noise = np.random.default_rng(0).normal(0, sentence.std() / 100, len(padded)).astype(np.float32)
     opening = listener(padded + noise)[:, 0]
     assert np.corrcoef(opening[before:][: len(alone)], alone)[0, 1] > 0.95
-    assert max(opening[: before - RATE].max(), opening[RATE - before :].max()) < RESTING
+    assert max(opening[: before - SPEECH_RATE].max(), opening[SPEECH_RATE - before :].max()) < RESTING_OPENING
 
 
 @pytest.mark.parametrize("samples", [1, 319, 16_000])
@@ -41,17 +42,17 @@ def test_an_empty_track_is_rest(listener, samples):
 
 def test_noise_and_music_alone_are_rest(listener):
     tracks = [acoustics.no_speech(48_000, np.random.default_rng([9, seed])) for seed in range(6)]
-    assert np.mean([listener(track)[:, 0] < RESTING for track in tracks]) > 0.95
+    assert np.mean([listener(track)[:, 0] < RESTING_OPENING for track in tracks]) > 0.95
 
 
 def test_the_lips_shut_on_p_b_and_m(listener, voice):
     # The voice differs each time. The share of closures varies by 0.06 in one reading, and by 0.01 in forty.
     closures, readings = [], 40
     text = "A happy rabbit came about. Mama may abandon a paper map. Obama is a member. "
-    for said in voice.say(text * readings):
-        opening = listener(said.pcm / np.float32(32768))[:, 0]
-        edges = np.flatnonzero(np.diff(said.visemes == visemes.SHUT, prepend=False, append=False))
-        closures += [opening[a : b + 1].min() for a, b in edges.reshape(-1, 2) * RATE // LABEL_RATE]
-        assert opening.max() > 4 * RESTING
+    for utterance in voice.say(text * readings):
+        opening = listener(utterance.pcm / np.float32(32768))[:, 0]
+        edges = np.flatnonzero(np.diff(utterance.visemes == visemes.SHUT, prepend=False, append=False))
+        closures += [opening[a : b + 1].min() for a, b in edges.reshape(-1, 2) * SPEECH_RATE // LABEL_RATE]
+        assert opening.max() > 4 * RESTING_OPENING
     assert len(closures) >= 12 * readings
-    assert np.mean(np.array(closures) < RESTING) >= 0.75
+    assert np.mean(np.array(closures) < RESTING_OPENING) >= 0.75
