@@ -2,7 +2,7 @@
 
 python benchmarks/consonants.py RECORDING... [--model REF]
 
-The letters are model-labelled: wav2vec2 transcribes each recording, and says when it hears each letter.
+The letters are model-labelled: wav2vec2 transcribes each recording, and says when each letter is spoken.
 A letter counts as shown if some frame at 25 fps shows it within 80 ms of that moment.
 """
 
@@ -24,12 +24,13 @@ from pipelines.speech.track import SpeechTrack
 from pipelines.sync.lip_predictor import LipPredictor
 
 RECOGNISER = "facebook/wav2vec2-base-960h"
-SHUT, BITTEN = 0.012, 0.5
-REACH = 4  # in steps of 20 ms, which both models count in
+MAX_SHUT_OPENING = 0.012  # in head sizes
+MIN_BITE = 0.5
+TOLERANCE_STEPS = 4  # of 20 ms, which both models count in
 
 
-def letters_in(samples, recogniser, alphabet):
-    """Return each letter that is heard, with its step."""
+def recognise_letters(samples, recogniser, alphabet):
+    """Return each letter of the transcript, with the step at which it starts."""
     with torch.inference_mode():
         tokens = recogniser(torch.from_numpy(samples / samples.std())[None]).logits[0].argmax(dim=1).numpy()
     starts = np.flatnonzero(np.diff(tokens, prepend=0))
@@ -37,28 +38,29 @@ def letters_in(samples, recogniser, alphabet):
 
 
 def main():
+    """Print the share of each group of letters on which the lips shut, and on which they bite."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recordings", nargs="+", type=Path)
     parser.add_argument("--model", default=BUILT_IN)
     args = parser.parse_args()
-    listener = LipPredictor.of(load_model(args.model, Lips).network)
+    predictor = LipPredictor.of(load_model(args.model, Lips).network)
     recogniser = Wav2Vec2ForCTC.from_pretrained(RECOGNISER).eval()
     vocabulary = json.loads(downloads.hub_file(RECOGNISER, "vocab.json").read_bytes())
     alphabet = {token: letter for letter, token in vocabulary.items()}
     shown = {"p, b and m": [], "f and v": [], "vowels away from those": []}
     for path in args.recordings:
         with closing(SpeechTrack(AudioTrack.open(path))) as speech:
-            frames = listener.articulation(speech)[::2]
-            letters = letters_in(speech.recorded(0, len(speech)), recogniser, alphabet)
+            frames = predictor.articulation(speech)[::2]
+            letters = recognise_letters(speech.recorded(0, len(speech)), recogniser, alphabet)
         labials = np.array([step for letter, step in letters if letter in "PBMFV"])
         for letter, step in letters:
-            near = frames[max(step - REACH + 1, 0) // 2 : (step + REACH) // 2 + 1]
-            result = near[:, 0].min() < SHUT, near[:, BITE].max() > BITTEN
+            near = frames[max(step - TOLERANCE_STEPS + 1, 0) // 2 : (step + TOLERANCE_STEPS) // 2 + 1]
+            result = near[:, 0].min() < MAX_SHUT_OPENING, near[:, BITE].max() > MIN_BITE
             if letter in "PBM":
                 shown["p, b and m"].append(result)
             elif letter in "FV":
                 shown["f and v"].append(result)
-            elif letter in "AEIOU" and (abs(labials - step) > 3 * REACH).all():
+            elif letter in "AEIOU" and (abs(labials - step) > 3 * TOLERANCE_STEPS).all():
                 shown["vowels away from those"].append(result)
     for name, results in shown.items():
         shut, bitten = np.mean(results, axis=0)

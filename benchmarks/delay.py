@@ -1,4 +1,4 @@
-"""How far ahead ObamaNet's LSTM should hear: it is trained alone at several delays, on the same batches.
+"""How far ahead ObamaNet's LSTM should look. It is trained alone at several delays, on the same batches.
 
 python benchmarks/delay.py DATASET [--speaker NAME] [--steps N]
 """
@@ -9,8 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from lipsync_models.obamanet import COLUMNS_PER_STEP, STEP_RATE, WINDOW_SECONDS, Shaper
-from lipsync_models.obamanet_step import shape_error
+from lipsync_models.obamanet import COLUMNS_PER_STEP, STEP_RATE, WINDOW_SECONDS, Shaper, shape_error
 from pipelines.dataset.clips import held_out_clips
 from pipelines.dataset.selection import of_speaker
 from pipelines.dataset.store import Dataset
@@ -23,37 +22,39 @@ DELAY_STEPS = (0, 2, 4, 8, 16)
 
 
 def main():
+    """Train an LSTM for each delay, and print its validation metrics."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
     parser.add_argument("--speaker")
     parser.add_argument("--steps", type=int, default=2500)
     args = parser.parse_args()
     dataset = of_speaker(Dataset.open(args.dataset), args.speaker)
-    recipe, rng = presets.obamanet_recipe("small", dataset.crop), np.random.default_rng(0)
+    recipe = presets.obamanet_recipe("small", dataset.crop)
+    rng = np.random.default_rng(0)
     basis = fit_basis(held_out_clips(dataset, "train", 128, 160), recipe.network)
-    shapers = []
+    networks = []
     for delay in DELAY_STEPS:
         torch.manual_seed(0)
-        shapers.append(Shaper(replace(recipe.network, delay_steps=delay)))
-    adam = torch.optim.Adam(torch.nn.ModuleList(shapers).parameters(), betas=recipe.optimisation.betas)
+        networks.append(Shaper(replace(recipe.network, delay_steps=delay)))
+    adam = torch.optim.Adam(torch.nn.ModuleList(networks).parameters(), betas=recipe.optimisation.betas)
     pools = WorkerStream(dataset, columns=["audio", "landmarks"]).pools(Position(0), recipe.batch_size)
     for step in range(args.steps):
         windows = [
             heard(clip, basis, max(DELAY_STEPS), rng) for clip in next(pools)[0].draw(recipe.batch_size, rng)
         ]
         mels, shapes, known = (torch.from_numpy(np.stack(column)) for column in zip(*windows, strict=True))
-        for shaper in shapers:
-            columns = (WINDOW_SECONDS * STEP_RATE + shaper.delay) * COLUMNS_PER_STEP
-            shape_error(shaper(mels[:, :columns]), shapes, known).backward()
+        for network in networks:
+            columns = (WINDOW_SECONDS * STEP_RATE + network.delay) * COLUMNS_PER_STEP
+            shape_error(network(mels[:, :columns]), shapes, known).backward()
         adam.param_groups[0]["lr"] = recipe.optimisation.rate(step / args.steps)
         adam.step()
         adam.zero_grad()
     clips = held_out_clips(dataset, "val", 64, 100)
-    for shaper in shapers:
+    for network in networks:
         with torch.no_grad():
-            metrics = shape_metrics(shaper.eval(), basis, clips)
+            metrics = shape_metrics(network.eval(), basis, clips)
         print(
-            f"{1000 * shaper.delay // STEP_RATE:3} ms:",
+            f"{1000 * network.delay // STEP_RATE:3} ms:",
             *(f"{name} {value:.3f}" for name, value in metrics.items()),
         )
 

@@ -1,4 +1,4 @@
-"""How far from true the stored sound ends, for videos whose sound is shifted and for the videos as they are.
+"""How well sharding corrects audio offsets, in videos whose audio is shifted and in the videos as they are.
 
 python benchmarks/offsets.py VIDEO...
 """
@@ -27,29 +27,29 @@ from pipelines.media.video import Video
 from pipelines.sync.lip_predictor import load_lip_predictor
 from pipelines.utils.scratch import scratch_folder
 
-SHIFTS = [sign * frames for frames in range(6, 0, -1) for sign in (1, -1)]
+SHIFT_FRAMES = [sign * frames for frames in range(6, 0, -1) for sign in (1, -1)]
 
 
-def write_shifted(video: Video, sound: np.ndarray, frames: int, path: Path) -> Path:
-    """The same packets of video, with the samples so many frames later and nothing in the timestamps."""
+def write_shifted(video: Video, original: np.ndarray, frames: int, path: Path) -> Path:
+    """Copy a video with its audio `frames` later. The samples move, so no timestamp reveals the shift."""
     shift = frames * SAMPLES_PER_FRAME
-    samples = np.pad(sound, abs(shift))[abs(shift) - shift :][: len(sound)]
+    samples = np.pad(original, abs(shift))[abs(shift) - shift :][: len(original)]
     with av.open(str(video.path)) as source, av.open(str(path), "w") as target:
-        pictures = target.add_stream_from_template(source.streams.video[0], opaque=True)
-        track = target.add_stream("pcm_s16le", SAMPLE_RATE, layout="mono")
+        video_stream = target.add_stream_from_template(source.streams.video[0], opaque=True)
+        audio_stream = target.add_stream("pcm_s16le", SAMPLE_RATE, layout="mono")
         for packet in source.demux(video=0):
             if packet.size:
-                packet.stream = pictures
+                packet.stream = video_stream
                 target.mux(packet)
         block = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
         block.rate, block.time_base = SAMPLE_RATE, Fraction(1, SAMPLE_RATE)
         block.pts = round(video.start * SAMPLE_RATE)
-        target.mux(track.encode(block) + track.encode(None))
+        target.mux(audio_stream.encode(block) + audio_stream.encode(None))
     return path
 
 
 def frames_late(row: dict[str, Any], original: np.ndarray) -> float:
-    """Where a row's samples are, beside where the original has them."""
+    """Return how many frames later a dataset row has its audio than the original video has."""
     size = len(original) + len(row["audio"])
     matches = np.fft.irfft(np.fft.rfft(original, size) * np.fft.rfft(row["audio"], size).conj(), size)
     found = (matches.argmax() + len(row["audio"])) % size - len(row["audio"])
@@ -57,19 +57,20 @@ def frames_late(row: dict[str, Any], original: np.ndarray) -> float:
 
 
 def main() -> None:
+    """Extract each video and a shifted copy, and print how far from true the stored audio ends."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("videos", nargs="+", type=Path)
     videos = parser.parse_args().videos
-    listener = load_lip_predictor()
+    predictor = load_lip_predictor()
     extract = Extractor(
-        CropSpec(), CurationConfig(), FaceNetworks(load_face_models()), LipMesh(load_lip_mesh()), listener
+        CropSpec(), CurationConfig(), FaceNetworks(load_face_models()), LipMesh(load_lip_mesh()), predictor
     )
     errors: dict[str, list[float]] = {"shifted": [], "unshifted": []}
     frames: dict[str, Counter[str]] = {name: Counter() for name in errors}
     offsets: dict[str, list[int | None]] = {name: [] for name in errors}
     seconds = 0.0
     with scratch_folder() as folder:
-        for path, shift in zip(videos, cycle(SHIFTS)):
+        for path, shift in zip(videos, cycle(SHIFT_FRAMES)):
             video = Video.open(path)
             original = AudioTrack.open(path, video.start).mono(SAMPLE_RATE)
             name_for_copy = "shifted.nut" if path.suffix == ".flv" else "shifted.mkv"  # Matroska has no VP6
@@ -89,9 +90,9 @@ def main() -> None:
     for name, values in errors.items():
         within = sum(error <= 1 for error in values)
         print(f"{name}: {within} of {len(values)} end within a frame; frames: {dict(frames[name])}")
-    moved, own = (np.array(offsets[name], float) for name in errors)
-    print(f"the videos' own offsets, least, median and most: {np.nanpercentile(own, [0, 50, 100])} ms")
-    misread = abs(moved - own - np.resize(SHIFTS, len(own)) * 1000 / FPS)
+    shifted_ms, own_ms = (np.array(offsets[name], float) for name in errors)
+    print(f"the videos' own offsets, least, median and most: {np.nanpercentile(own_ms, [0, 50, 100])} ms")
+    misread = abs(shifted_ms - own_ms - np.resize(SHIFT_FRAMES, len(own_ms)) * 1000 / FPS)
     print(f"beside those, {(misread <= 1000 / FPS).sum()} shifts are measured to within a frame")
     print(f"{1000 * seconds / sum(count.total() for count in frames.values()):.1f} ms of CPU a frame")
 

@@ -1,4 +1,4 @@
-"""A dataset with an open vocabulary, and no pictures, to try `train voice` on.
+"""Make a dataset with an open vocabulary, and no video, to try `train voice` on.
 
 A Piper voice reads random words for train and val, and plain sentences for test.
 
@@ -45,7 +45,8 @@ SENTENCES = (
 )
 
 
-def row_of(voice, labels):
+def synthesise_row(voice, labels):
+    """Return a dataset row in which the voice says the labels' transcript."""
     samples = audio.stretched(voice.say(labels.transcript), audio.SAMPLE_RATE / voice.sample_rate)
     samples = np.pad(samples, (0, -len(samples) % audio.SAMPLES_PER_FRAME))
     frames = len(samples) // audio.SAMPLES_PER_FRAME
@@ -64,29 +65,35 @@ def row_of(voice, labels):
 
 
 def main():
+    """Write one shard for each split, and publish them as a dataset."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path)
     parser.add_argument("--minutes", type=float, default=60)
     args = parser.parse_args()
-    voice, rng, shards, ledger = load_voice("en_US-john-medium"), np.random.default_rng(0), [], {}
+    voice = load_voice("en_US-john-medium")
+    rng = np.random.default_rng(0)
+    shards, source_index = [], {}
     (args.dataset / SHELVED).mkdir(parents=True)
-    babble = iter(lambda: random_sentence(rng), None)
+    random_sentences = iter(lambda: random_sentence(rng), None)
     for split, texts, minutes in (
-        ("train", babble, args.minutes),
-        ("val", babble, 1),
+        ("train", random_sentences, args.minutes),
+        ("val", random_sentences, 1),
         ("test", SENTENCES, 10),
     ):
-        writer = ClipWriter(args.dataset / SHELVED / (name := f"{split}-{0:016}.parquet"))
+        name = f"{split}-{0:016}.parquet"
+        writer = ClipWriter(args.dataset / SHELVED / name)
         for number, text in enumerate(texts):
-            row = row_of(voice, labels := Labels(source := f"{split}-{number}", "piper", split, text))
+            source = f"{split}-{number}"
+            labels = Labels(source, "piper", split, text)
+            row = synthesise_row(voice, labels)
             writer.add(pa.Table.from_pylist([row], schema.CLIPS))
             footage = ExtractedVideo(source, "read", (RowRange(name, number, 1),), row["frames"])
-            ledger[source] = SourceEntry(source, "", labels, footage)
+            source_index[source] = SourceEntry(source, "", labels, footage)
             if writer.frames >= minutes * 60 * FPS:
                 break
         writer.finish()
         shards.append(Shard(name, split, writer.clips, writer.frames))
-    Dataset(str(args.dataset), CropSpec()).publish_next_version(shards, tables_of(ledger, []))
+    Dataset(str(args.dataset), CropSpec()).publish_next_version(shards, tables_of(source_index, []))
 
 
 if __name__ == "__main__":
