@@ -6,6 +6,7 @@ from jobs import command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `lipsync compact`."""
     parser.add_argument("dataset", metavar="DATASET")
     parser.add_argument(
         "--forget",
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Compact the dataset, print what changed, and return the exit status."""
     from pipelines.dataset.build.publishing import compact
 
     before, after = compact(args.dataset, args.forget, args.workers)

@@ -10,59 +10,65 @@ from pipelines.errors import LipsyncError, one_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments of `lipsync inspect`."""
     parser.add_argument("dataset", metavar="DATASET")
     parser.add_argument("--json", action="store_true", help="print JSON, and write a page only with --page")
     parser.add_argument("--page", metavar="FILE", help="the page to write (default: DATASET/report.html)")
 
 
 def run(args: argparse.Namespace) -> int:
-    from pipelines.dataset.overview import overview
+    """Print the dataset's statistics, write its page, and return the exit status."""
+    from pipelines.dataset.overview import summarise_dataset
     from pipelines.dataset.page import write_page
-    from pipelines.dataset.store import PAGE, Dataset
+    from pipelines.dataset.store import PAGE_FILE, Dataset
 
-    figures = overview(dataset := Dataset.open(args.dataset))
+    dataset = Dataset.open(args.dataset)
+    summary = summarise_dataset(dataset)
     if args.json:
         if args.page:
-            write_page(dataset, figures, args.page)
-        print(json.dumps(figures, indent=1))
+            write_page(dataset, summary, args.page)
+        print(json.dumps(summary, indent=1))
         return command.DONE
-    print_overview(figures)
+    print_summary(summary)
+    page = args.page or dataset.path(PAGE_FILE)
     try:
-        write_page(dataset, figures, page := args.page or dataset.path(PAGE))
+        write_page(dataset, summary, page)
         print(f"Samples: {page}")
     except (OSError, LipsyncError) as error:
-        if args.page:
+        if args.page:  # only the default page may fail, since a dataset can be read-only
             raise
         print(f"No page was written ({one_line(error)}); --page names another place", file=sys.stderr)
     return command.DONE
 
 
-def print_overview(figures: dict[str, Any]) -> None:
+def print_summary(summary: dict[str, Any]) -> None:
+    """Print the result of `summarise_dataset` as tables."""
     from lipsync_models.timing import FPS
 
-    print("Dataset {location}: {crop_size} px {geometry} crops, version {fingerprint}".format(**figures))
+    print("Dataset {location}: {crop_size} px {geometry} crops, version {fingerprint}".format(**summary))
     print("           hours    clips   videos speakers   shards")
-    for split, totals in figures["splits"].items():
-        needed = "  training needs some: add videos, or use --splits" * (
-            split != "test" and not totals["clips"]
-        )
+    for split, totals in summary["splits"].items():
         counts = "".join(f"{totals[name]:9}" for name in ("clips", "videos", "speakers", "shards"))
-        print(f"  {split:5}{totals['hours']:9.3f}{counts}{needed}")
-    offsets = figures["offsets"]
+        is_lacking = split != "test" and not totals["clips"]
+        advice = "  training needs some: add videos, or use --splits" if is_lacking else ""
+        print(f"  {split:5}{totals['hours']:9.3f}{counts}{advice}")
+    offsets = summary["offsets"]
     print(
         "Offsets: {in_step} videos in step, {corrected} corrected, {unsure} left alone as unsure, "
         "{unmeasured} not measured".format(**offsets)
     )
     if offsets["corrected"]:
         print("  sound late by " + ", ".join(f"{ms} ms: {count}" for ms, count in offsets["by_ms"].items()))
-    if any((transcripts := figures["transcripts"]).values()):
+    transcripts = summary["transcripts"]
+    if any(transcripts.values()):
         print("Transcripts: {timed} videos timed, in {cues} cues; {untimed} untimed".format(**transcripts))
-    if figures["rejects"]:
-        print(f"Dropped, as listed in {figures['rejects_table']}:")
+    if summary["rejects"]:
+        print(f"Dropped, as listed in {summary['rejects_table']}:")
         print("   videos   seconds")
-    for reason, count in figures["rejects"].items():
-        frames = figures["rejected_frames"][reason]
-        print(f"{count:9} {f'{frames / FPS:.1f}' if frames else '':>9}  {reason}")
+    for reason, count in summary["rejects"].items():
+        frames = summary["rejected_frames"][reason]
+        seconds = f"{frames / FPS:.1f}" if frames else ""
+        print(f"{count:9} {seconds:>9}  {reason}")
 
 
 if __name__ == "__main__":

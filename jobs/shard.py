@@ -6,17 +6,18 @@ import time
 from dataclasses import fields
 
 from jobs import command
-from jobs.inspect import print_overview
+from jobs.inspect import print_summary
 from lipsync_models.crops import GEOMETRIES
-from pipelines.dataset.curation.config import CHECKS, TIME_LIMIT, CurationConfig
+from pipelines.dataset.curation.config import CHECK_NAMES, TIME_LIMIT_SECONDS, CurationConfig
 from pipelines.errors import LipsyncError
 from pipelines.faces.detectors import DETECTORS
 
-_MOST_NAMED = 10
+_MAX_VIDEOS_NAMED = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    count, number, add = command.positive(int), command.positive(float), parser.add_argument
+    """Declare the arguments of `lipsync shard`."""
+    add = parser.add_argument
     add("videos", metavar="VIDEOS", help="a folder of videos, flat or laid out like LRS2")
     add("dataset", metavar="DATASET", help="the folder to write; a rerun does what is new or changed")
     add(
@@ -36,8 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="remove the rows of videos that are no longer in VIDEOS, or in the lists",
     )
     add("--retry", action="store_true", help="look again at the videos that gave no clip")
-    add("--workers", type=count, metavar="N", help="default: one for each CPU")
-    command.add_time_limit(add, TIME_LIMIT, "a video is rejected")
+    add("--workers", type=command.positive(int), metavar="N", help="default: one for each CPU")
+    command.add_time_limit(add, TIME_LIMIT_SECONDS, "a video is rejected")
     command.add_face_models(parser)
     add = parser.add_argument_group(
         "curation", "The dataset remembers these; giving one redoes VIDEOS."
@@ -49,53 +50,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--smallest-face",
-        type=count,
+        type=command.positive(int),
         metavar="PX",
         help=f"forehead to chin (default: {CurationConfig.smallest_face})",
     )
-    add("--furthest-turn", type=number, metavar="DEGREES", help=f"default: {CurationConfig.furthest_turn:g}")
+    add(
+        "--furthest-turn",
+        type=command.positive(float),
+        metavar="DEGREES",
+        help=f"default: {CurationConfig.furthest_turn:g}",
+    )
     add(
         "--unchecked",
         nargs="*",
-        choices=CHECKS,
+        choices=CHECK_NAMES,
         metavar="CHECK",
-        help=f"switch off any of: {', '.join(CHECKS)}",
+        help=f"switch off any of: {', '.join(CHECK_NAMES)}",
     )
 
 
 def run(args: argparse.Namespace) -> int:
+    """Shard the videos, print what was done and what the dataset now holds, and return the exit status."""
     from pipelines.dataset.build.sharding import ShardingConfig, shard
-    from pipelines.dataset.overview import overview
+    from pipelines.dataset.overview import summarise_dataset
 
     if args.unchecked is not None:
-        args.unchecked = tuple(sorted(set(args.unchecked)))
-    args.curation = {
-        each.name: value for each in fields(CurationConfig) if (value := getattr(args, each.name)) is not None
-    }
-    result = shard(ShardingConfig(**{each.name: getattr(args, each.name) for each in fields(ShardingConfig)}))
+        args.unchecked = tuple(sorted(set(args.unchecked)))  # their order must not change the fingerprint
+    # Each option has the name of a field. Only the curation options that were given change the settings.
+    curation = {field.name: getattr(args, field.name) for field in fields(CurationConfig)}
+    args.curation = {name: value for name, value in curation.items() if value is not None}
+    result = shard(
+        ShardingConfig(**{field.name: getattr(args, field.name) for field in fields(ShardingConfig)})
+    )
+
     seconds = time.time() - command.STARTED
     if result.new_videos:
-        rate = result.new_frames / seconds
         print(
             f"Sharded {result.new_videos} videos in {seconds:.0f} s: "
-            f"{result.new_frames} frames, {rate:.0f} frames/s"
+            f"{result.new_frames} frames, {result.new_frames / seconds:.0f} frames/s"
         )
     else:
         print("No new videos")
     if result.gone:
-        fate = "were removed" if args.prune else "stay, unless --prune is given"
-        print(f"{result.gone} videos are gone or no longer listed; their rows {fate}")
-    print_overview(overview(result.dataset))
-    for reject in result.transcript_faults[:_MOST_NAMED]:
+        outcome = "were removed" if args.prune else "stay, unless --prune is given"
+        print(f"{result.gone} videos are gone or no longer listed; their rows {outcome}")
+    print_summary(summarise_dataset(result.dataset))
+    for reject in result.transcript_faults[:_MAX_VIDEOS_NAMED]:
         print(f"{reject.source}: {reject.reason} ({reject.detail})", file=sys.stderr)
-    for reject in result.unread[:_MOST_NAMED]:
-        print(
-            f"{reject.source} is left for the next run: {reject.detail}",
-            file=sys.stderr,
-        )
-    if not result.dataset.shards and not args.prune and not result.unread:
+    for reject in result.deferred[:_MAX_VIDEOS_NAMED]:
+        print(f"{reject.source} is left for the next run: {reject.detail}", file=sys.stderr)
+    if not result.dataset.shards and not args.prune and not result.deferred:
         raise LipsyncError(f"{args.videos}: none of its videos is usable")
-    return command.SOME_FAILED if result.unread else command.DONE
+    return command.SOME_FAILED if result.deferred else command.DONE
 
 
 if __name__ == "__main__":

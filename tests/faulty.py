@@ -1,6 +1,8 @@
-"""Stands in for what examines a video in sharding's isolated process."""
+"""A stand-in for sharding's processor. It has a module of its own so that a worker can unpickle it."""
 
 
-class FaultyExaminer:
-    def examine(self, video, spool):
+class FaultyProcessor:
+    """Meets a bug on the video `bbaf2n`, and runs out of memory on any other."""
+
+    def extract(self, video, rows_file):
         return {}["a bug"] if video.stem == "bbaf2n" else bytes(2**60)

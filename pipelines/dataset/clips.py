@@ -1,4 +1,4 @@
-"""A dataset's rows as training sees them."""
+"""Reading a dataset's rows as `Clip`s, which decode them into the arrays that training uses."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -19,16 +19,20 @@ from pipelines.media.crop_clips import decode_crops
 from pipelines.speech.track import normalise_loudness
 from pipelines.utils.threads import map_in_threads
 
-COLUMNS = ("crops", "mel", "audio", "landmarks")
+DEFAULT_COLUMNS = ("crops", "mel", "audio", "landmarks")
 
 
 class Clip:
-    """One row, of which each part is decoded when it is first used."""
+    """One row of a dataset, whose length is its number of frames.
 
-    def __init__(self, row: pa.Table, crop_size: int, most_frames: int | None = None) -> None:
-        """With `most_frames` it is its first frames, and all of its sound."""
+    Each column is decoded when it is first used, and must be among those that were read.
+    """
+
+    def __init__(self, row: pa.Table, crop_size: int, max_frames: int | None = None) -> None:
+        """`max_frames` keeps only the first frames. The audio and the mel are never shortened."""
         self._row, self._crop_size = row, crop_size
-        self._frames = min(frames := row["frames"][0].as_py(), most_frames or frames)
+        frames = row["frames"][0].as_py()
+        self._frames = min(frames, max_frames or frames)
         self._crops: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -36,83 +40,96 @@ class Clip:
 
     @property
     def crops(self) -> np.ndarray:
+        """The aligned face crops, as (frames, size, size, 3) uint8 RGB."""
         if self._crops is None:  # `cached_property` would let only one thread decode at a time
             self._crops = decode_crops(self._row["crops"][0].as_py(), len(self))
         return self._crops
 
     @cached_property
     def mel(self) -> np.ndarray:
-        return unpack_mel(self._values("mel"))
+        """The (steps, 80) float32 mel spectrogram, at the source's own loudness."""
+        return unpack_mel(self._array("mel"))
 
     @cached_property
     def pcm(self) -> np.ndarray:
-        return self._values("audio")
+        """The audio, as int16 mono samples at 16 kHz: 640 for each frame."""
+        return self._array("audio")
 
     @cached_property
     def source(self) -> str:
+        """The name of the video that the clip was cut from."""
         return self._row["source"][0].as_py()
 
     @cached_property
     def speaker(self) -> str:
+        """The speaker label of its video."""
         return self._row["speaker"][0].as_py()
 
     @property
     def transcript(self) -> str:
+        """The row's text, or "". In a shard, that is the text of the whole source video."""
         return self._row["transcript"][0].as_py() or ""
 
     @cached_property
     def levelled_mel(self) -> np.ndarray:
-        """At the loudness that a dub gives every track."""
+        """The mel spectrogram at the loudness to which dubbing normalises every audio track."""
         return audio.mel_spectrogram(normalise_loudness(self.pcm / np.float32(32768)))
 
     @cached_property
     def keypoints(self) -> Keypoints:
+        """The mouth keypoints that ObamaNet learns from."""
         return Keypoints(StabilisedFace(LandmarkSequence(np.arange(len(self)) / FPS, self.landmarks)))
 
     @cached_property
     def opening(self) -> np.ndarray:
-        """How far the mouth is open in each frame."""
+        """How far the mouth is open in each frame, in head sizes."""
         return mouth_opening(self.landmarks)
 
     @cached_property
     def shapes(self) -> np.ndarray:
+        """The (frames, 4) measures of the mouth's shape that `faces.mouths` defines."""
         return mouths.shapes_of(self.landmarks)
 
     @cached_property
     def aperture(self) -> np.ndarray:
-        """(frames, 2, 11, 2): the inner edges of the upper and the lower lip, in the crop."""
+        """The inner edges of the upper and the lower lip, as (frames, 2, 11, 2) points in crop pixels."""
         return self.landmarks[:, mouths.OUTLINE[[mouths.UPPER_EDGE, mouths.LOWER_EDGE]], :2]
 
     @property
     def landmarks(self) -> np.ndarray:
-        """(frames, 468, 3), in the crop. They are large, so they are unpacked each time."""
-        return unpack_landmarks(self._values("landmarks"), self._crop_size)[: len(self)]
+        """The (frames, 468, 3) float32 landmarks in crop pixels. They are large, so they are not cached."""
+        return unpack_landmarks(self._array("landmarks"), self._crop_size)[: len(self)]
 
-    def _values(self, column: str) -> np.ndarray:
+    def _array(self, column: str) -> np.ndarray:
         return self._row[column][0].values.to_numpy()
 
 
-def read_clips(dataset: Dataset, shard: Shard, rows: range, columns: Sequence[str] = COLUMNS) -> list[Clip]:
+def read_clips(
+    dataset: Dataset, shard: Shard, rows: range, columns: Sequence[str] = DEFAULT_COLUMNS
+) -> list[Clip]:
+    """Read some rows of a shard as clips. `rows` may have a step."""
     table = dataset.read(shard.name, range(rows[0], rows[-1] + 1), ["frames", *columns])
     if rows.step > 1:
         table = table.take(np.arange(0, len(table), rows.step))  # a copy, which frees the other rows
     return [Clip(table.slice(row, 1), dataset.crop.size) for row in range(len(table))]
 
 
-def spread_rows(dataset: Dataset, split: str, most: int) -> list[pa.Table]:
-    """The same rows every time, from all over a split."""
+def spread_rows(dataset: Dataset, split: str, max_rows: int) -> list[pa.Table]:
+    """Read evenly spaced rows of a split, each as a table of its own. They are the same every time."""
     shards = dataset.split(split)
-    firsts = np.cumsum([0] + [shard.clips for shard in shards])
+    shard_starts = np.cumsum([0] + [shard.clips for shard in shards])
 
-    def row(number: int) -> pa.Table:
-        index = int(np.searchsorted(firsts, number, "right")) - 1
-        place = int(number - firsts[index])
-        return dataset.read(shards[index].name, range(place, place + 1)).take([0])  # frees its group
+    def read_row(row_in_split: int) -> pa.Table:
+        shard_index = int(np.searchsorted(shard_starts, row_in_split, "right")) - 1
+        row = int(row_in_split - shard_starts[shard_index])
+        # `take` copies the row, which frees the rest of its row group.
+        return dataset.read(shards[shard_index].name, range(row, row + 1)).take([0])
 
-    return map_in_threads(
-        row, np.linspace(0, firsts[-1] - 1, min(most, firsts[-1])).round().astype(int).tolist(), 4
-    )
+    total = shard_starts[-1]
+    chosen = np.linspace(0, total - 1, min(max_rows, total)).round().astype(int)
+    return map_in_threads(read_row, chosen.tolist(), 4)
 
 
-def held_out_clips(dataset: Dataset, split: str, most: int, most_frames: int) -> list[Clip]:
-    return [Clip(row, dataset.crop.size, most_frames) for row in spread_rows(dataset, split, most)]
+def held_out_clips(dataset: Dataset, split: str, max_clips: int, max_frames: int) -> list[Clip]:
+    """Return a fixed sample of clips from all over a split, each cut to at most `max_frames`."""
+    return [Clip(row, dataset.crop.size, max_frames) for row in spread_rows(dataset, split, max_clips)]

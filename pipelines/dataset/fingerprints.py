@@ -5,7 +5,6 @@ again. So everything that is hashed is spelled out here, and nothing depends on 
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol
 
 from lipsync_models.crops import CropSpec
 from pipelines import storage
@@ -13,23 +12,9 @@ from pipelines.dataset.curation.config import CurationConfig
 from pipelines.media.cues import SubtitleLine
 
 
-class _HasLabels(Protocol):
-    @property
-    def source(self) -> str: ...
-    @property
-    def speaker(self) -> str: ...
-    @property
-    def split(self) -> str: ...
-    @property
-    def transcript(self) -> str | None: ...
-
-
-def labels_text(labels: _HasLabels) -> str:
+def labels_text(source: str, speaker: str, split: str, transcript: str | None) -> str:
     """Return the text that stands for a video's labels in the name of a shard."""
-    return (
-        f"Labels(source={labels.source!r}, speaker={labels.speaker!r}, "
-        f"split={labels.split!r}, transcript={labels.transcript!r})"
-    )
+    return f"Labels(source={source!r}, speaker={speaker!r}, split={split!r}, transcript={transcript!r})"
 
 
 def shard_name(split: str, crop: CropSpec, contents: Sequence[tuple[str, str, str, int, float]]) -> str:

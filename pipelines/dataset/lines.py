@@ -1,4 +1,8 @@
-"""One speaker's transcribed lines, each with its sound."""
+"""A view of one speaker in which each row is a line of text with its audio, to train a voice on.
+
+A line may span several clips. Subtitle times are rough, so each end of a line moves to a quiet moment nearby
+when its audio is read.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -10,110 +14,144 @@ import pyarrow as pa
 
 from lipsync_models.audio import SAMPLES_PER_FRAME
 from pipelines.dataset import passages, schema
-from pipelines.dataset.passages import Passage, PassageFinder
-from pipelines.dataset.selection import videos_of
+from pipelines.dataset.passages import LineFinder, TimedText
 from pipelines.dataset.store import Dataset
-from pipelines.dataset.subsets import StoredClip, Subset, clips_of, gathered, with_val
+from pipelines.dataset.subsets import (
+    StoredClip,
+    Subset,
+    ensure_val_split,
+    find_speaker_videos,
+    gather_rows,
+    read_stored_clips,
+)
 from pipelines.errors import LipsyncError
 
 _COLUMNS = pa.schema([schema.CLIPS.field(name) for name in ("frames", "audio", "transcript")])
-_REACH = 8  # frames by which a cut may move
-_DB_PER_FRAME = 1.5  # how much quieter it must be there, or a cut would jump a word for a deeper silence
-_FLOOR = 0.02  # of a line's amplitude: all below is equally quiet
-_SUBTITLE = "put NAME.srt or NAME.vtt beside each video, and run `lipsync shard` again"
-_REMEDIES = {
-    passages.NO_TRANSCRIPT: f"{_SUBTITLE} (NAME.txt will do for a video of one sentence)",
-    passages.UNTIMED: f"long videos need timed words: {_SUBTITLE}",
-    passages.UNREAD_TRANSCRIPT: "mend the files that `lipsync shard` names, and run it again",
-    passages.INCOMPLETE: "`lipsync inspect` shows what curation cut out; check the subtitles' times too",
+_MAX_CUT_SHIFT_FRAMES = 8
+_SHIFT_COST_DB_PER_FRAME = 1.5  # without it, a cut would jump over a word to reach a deeper silence
+_QUIET_AMPLITUDE = 0.02  # relative to the line's own; everything below it is equally quiet
+_ADD_SUBTITLES = "put NAME.srt or NAME.vtt beside each video, and run `lipsync shard` again"
+_ADVICE_BY_REASON = {
+    passages.NO_TRANSCRIPT: f"{_ADD_SUBTITLES} (NAME.txt will do for a video of one sentence)",
+    passages.UNTIMED: f"long videos need timed words: {_ADD_SUBTITLES}",
+    passages.UNREADABLE_TRANSCRIPT: "mend the files that `lipsync shard` names, and run it again",
+    passages.AUDIO_MISSING: "`lipsync inspect` shows what curation cut out; check the subtitles' times too",
 }
 
 
 class _Line(NamedTuple):
+    """A line before its audio is read. `start` and `frames` are as its cues have them."""
+
     text: str
-    cuts: tuple[range, range]
-    """The frames at which it may start, and stop."""
     start: int
     frames: int
-    """As its cues have it."""
+    possible_starts: range
+    possible_stops: range
     clips: list[StoredClip]
+    """The clips that hold its audio."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpokenLines(Subset):
-    """The frames of its shards are those of the cues. A row's own may differ a little."""
+    """One speaker's lines, as rows with the columns `frames`, `audio` and `transcript`.
+
+    Its shards count frames as the cues have them. The length of a row that is read may differ a little.
+    """
 
     rows: Mapping[str, Sequence[_Line]] = field(repr=False)
     left_out: Counter[str]
-    """Cues, and videos without any, by reason."""
+    """The number of cues, and of videos without cues, that were left out for each reason."""
     first_complaint: str
-    """Of `spell`, with the text."""
+    """The first error met in spelling a line, with the text that caused it, or ""."""
 
     def texts(self, split: str) -> list[str]:
+        """Return the spelled text of each line in a split, without reading any audio."""
         return [line.text for line in self.rows[split]]
 
     def read(self, name: str, rows: range, columns: Sequence[str] | None = None) -> pa.Table:
+        """Read consecutive lines of the split called `name`."""
         lines = self.rows[name][rows.start : rows.stop]
         clips = sorted({clip for line in lines for clip in line.clips})
-        stored = gathered(self.whole, [(clip.file, clip.row) for clip in clips], ["audio"])["audio"]
-        sounds = {clip: pcm.values.to_numpy() for clip, pcm in zip(clips, stored, strict=True)}
-        spoken = [_sound_of(line, sounds) for line in lines]
-        values = [list(map(len, spoken)), [pcm.ravel() for pcm in spoken], [line.text for line in lines]]
+        stored = gather_rows(self.whole, [(clip.file, clip.row) for clip in clips], ["audio"])["audio"]
+        clip_audio = {clip: pcm.values.to_numpy() for clip, pcm in zip(clips, stored, strict=True)}
+        line_audio = [_cut_audio(line, clip_audio) for line in lines]
+        values = {
+            "frames": [len(pcm) for pcm in line_audio],
+            "audio": [pcm.ravel() for pcm in line_audio],
+            "transcript": [line.text for line in lines],
+        }
         return pa.table(values, _COLUMNS).select(list(dict.fromkeys(columns or _COLUMNS.names)))
 
 
 def as_lines(dataset: Dataset, speaker: str | None, spell: Callable[[str], str]) -> SpokenLines:
-    """A line is left out if `spell` raises a `LipsyncError` for its text."""
-    speaker, videos = videos_of(dataset, speaker)
-    find, rows = PassageFinder(spell), {split: list[_Line]() for split in schema.SPLITS}
-    for video, clips in zip(videos, clips_of(dataset, videos), strict=True):
-        reach = _REACH if video.lines else 0
-        rows[video.labels.split] += [_line(passage, clips, reach) for passage in find(video, clips)]
+    """Return a view of one speaker's lines.
+
+    `spell` turns text into the form that the voice learns from. If it raises `LipsyncError`, the line is
+    left out.
+    """
+    speaker, videos = find_speaker_videos(dataset, speaker)
+    finder = LineFinder(spell)
+    rows = {split: list[_Line]() for split in schema.SPLITS}
+    for video, clips in zip(videos, read_stored_clips(dataset, videos), strict=True):
+        max_shift = _MAX_CUT_SHIFT_FRAMES if video.lines else 0  # an untimed transcript spans its video
+        rows[video.labels.split] += [_plan_line(text, clips, max_shift) for text in finder.find(video, clips)]
     if not rows["train"]:
-        raise LipsyncError(f"{speaker} has no line to train on: {_why_none(find, any(rows.values()))}")
-    return SpokenLines.of(
+        message = f"{speaker} has no line to train on: {_explain_left_out(finder)}"
+        if any(rows.values()):
+            message += ". The videos that have lines are held out; --splits can move them to train"
+        raise LipsyncError(message)
+    return SpokenLines.from_rows(
         dataset,
         speaker,
-        with_val(rows, f"usable line of {speaker}"),
-        left_out=find.left_out,
-        first_complaint=find.first_complaint,
+        ensure_val_split(rows, f"usable line of {speaker}"),
+        left_out=finder.left_out,
+        first_complaint=finder.first_complaint,
     )
 
 
-def _line(passage: Passage, clips: Sequence[StoredClip], reach: int) -> _Line:
-    start, stop, text, heard = passage
-    inward = min(reach, (stop - start) // 3)
-    first, last = max(start - reach, heard.start), min(stop + reach, heard.stop)
-    own = [clip for clip in clips if first - clip.frames < clip.first_frame < last]
+def _plan_line(timed: TimedText, clips: Sequence[StoredClip], max_shift: int) -> _Line:
+    start, stop, text, audio_run = timed
+    max_inward_shift = min(max_shift, (stop - start) // 3)
+    earliest = max(start - max_shift, audio_run.start)
+    latest = min(stop + max_shift, audio_run.stop)
     return _Line(
-        text, (range(first, start + inward + 1), range(stop - inward, last + 1)), start, stop - start, own
+        text,
+        start,
+        frames=stop - start,
+        possible_starts=range(earliest, start + max_inward_shift + 1),
+        possible_stops=range(stop - max_inward_shift, latest + 1),
+        clips=[clip for clip in clips if earliest - clip.frames < clip.first_frame < latest],
     )
 
 
-def _sound_of(line: _Line, sounds: Mapping[StoredClip, np.ndarray]) -> np.ndarray:
-    """(frames, 640), with each end moved to a quiet moment nearby."""
-    first, last = line.cuts[0][0], line.cuts[1][-1]
-    sound = np.zeros((last - first, SAMPLES_PER_FRAME), np.int16)
+def _cut_audio(line: _Line, clip_audio: Mapping[StoredClip, np.ndarray]) -> np.ndarray:
+    """Return a line's (frames, 640) int16 samples, with each end moved to a quiet moment nearby."""
+    earliest, latest = line.possible_starts[0], line.possible_stops[-1]
+    pcm = np.zeros((latest - earliest, SAMPLES_PER_FRAME), np.int16)
     for clip in line.clips:
-        start, stop = max(clip.first_frame, first), min(clip.first_frame + clip.frames, last)
-        frames = sounds[clip].reshape(-1, SAMPLES_PER_FRAME)
-        sound[start - first : stop - first] = frames[start - clip.first_frame : stop - clip.first_frame]
-    power = np.square(sound, dtype=float).mean(axis=1)
-    # Two frames to each side of a cut: the hush before a "p" or a "t" is shorter.
-    round_cuts = np.convolve(np.pad(power, 2, "edge"), np.ones(4) / 4, "valid")
-    levels = 10 * np.log10(round_cuts + _FLOOR**2 * power.mean() + 1)
+        start, stop = max(clip.first_frame, earliest), min(clip.first_frame + clip.frames, latest)
+        clip_pcm = clip_audio[clip].reshape(-1, SAMPLES_PER_FRAME)
+        pcm[start - earliest : stop - earliest] = clip_pcm[start - clip.first_frame : stop - clip.first_frame]
+    power = np.square(pcm, dtype=float).mean(axis=1)
+    # Average two frames to each side of a cut, since the hush before a "p" or a "t" is shorter than that.
+    power_at_cuts = np.convolve(np.pad(power, 2, "edge"), np.ones(4) / 4, "valid")
+    levels_db = 10 * np.log10(power_at_cuts + _QUIET_AMPLITUDE**2 * power.mean() + 1)
 
-    def quietest(cuts: range, timed: int) -> int:
-        return min(cuts, key=lambda cut: levels[cut - first] + _DB_PER_FRAME * abs(cut - timed)) - first
+    def best_cut(cuts: range, cued: int) -> int:
+        return min(
+            cuts, key=lambda cut: levels_db[cut - earliest] + _SHIFT_COST_DB_PER_FRAME * abs(cut - cued)
+        )
 
-    return sound[quietest(line.cuts[0], line.start) : quietest(line.cuts[1], line.start + line.frames)]
+    start = best_cut(line.possible_starts, line.start)
+    stop = best_cut(line.possible_stops, line.start + line.frames)
+    return pcm[start - earliest : stop - earliest]
 
 
-def _why_none(find: PassageFinder, some_are_held_out: bool) -> str:
-    reasons = find.left_out.most_common()
-    remedies = _REMEDIES | {passages.UNSPELLABLE: find.first_complaint or "no cue has words"}
-    why = ", ".join(f"{reason} ({count})" for reason, count in reasons)
-    why += "; " + remedies.get(reasons[0][0], "give each sentence a cue of its own, one at a time")
-    return (
-        why + ". The videos that have lines are held out; --splits can move them to train" * some_are_held_out
-    )
+def _explain_left_out(finder: LineFinder) -> str:
+    """List the reasons for which lines were left out, with advice on the commonest."""
+    reasons = finder.left_out.most_common()
+    advice_by_reason = _ADVICE_BY_REASON | {
+        passages.UNSPELLABLE: finder.first_complaint or "no cue has words"
+    }
+    advice = advice_by_reason.get(reasons[0][0], "give each sentence a cue of its own, one at a time")
+    return ", ".join(f"{reason} ({count})" for reason, count in reasons) + f"; {advice}"

@@ -1,4 +1,7 @@
-"""The columns of a dataset, and a row as arrays. `docs/dataset.md` describes them."""
+"""The columns of shards and of `rejects.parquet`, and how arrays are packed into them.
+
+`docs/dataset.md` describes each column.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +14,7 @@ from pipelines.faces.landmarks import POINTS
 
 SPLITS = ("train", "val", "test")
 LANDMARK_STEPS = 512
-"""Stored landmarks count in this many steps across the crop."""
+"""Landmarks are stored as integers, in units of the crop's side divided by this number."""
 
 CLIPS = pa.schema(
     [
@@ -43,9 +46,15 @@ PARQUET_OPTIONS: dict[str, Any] = {
     },
 }
 
+REJECT_SCHEMA = pa.schema(
+    {"source": pa.string(), "reason": pa.string(), "detail": pa.string(), "frames": pa.int32()}
+)
+
 
 @dataclass(frozen=True)
 class Reject:
+    """A row of `rejects.parquet`: why some or all of a video was left out. The field names are stored."""
+
     source: str
     reason: str
     detail: str = ""
@@ -53,22 +62,21 @@ class Reject:
     """How many frames of a face were lost, where that is known."""
 
 
-REJECTS = pa.schema(
-    {"source": pa.string(), "reason": pa.string(), "detail": pa.string(), "frames": pa.int32()}
-)
-
-
 def pack_landmarks(landmarks: np.ndarray, crop_size: int) -> np.ndarray:
-    """(frames, 468, 3) in crop pixels, as each frame's change from the last: that packs small."""
+    """Encode (frames, 468, 3) landmarks, in crop pixels, as a flat int16 array.
+
+    Each frame is stored as its change from the one before, which compresses well.
+    """
     steps = np.rint(landmarks * (LANDMARK_STEPS / crop_size))
     return np.diff(steps, axis=0, prepend=0).astype(np.int16).ravel()
 
 
 def unpack_landmarks(packed: np.ndarray, crop_size: int) -> np.ndarray:
-    return packed.reshape(-1, POINTS, 3).cumsum(axis=0, dtype=np.float32) * np.float32(
-        crop_size / LANDMARK_STEPS
-    )
+    """Decode a `landmarks` cell into (frames, 468, 3) float32 points, in crop pixels."""
+    steps = packed.reshape(-1, POINTS, 3).cumsum(axis=0, dtype=np.float32)
+    return steps * np.float32(crop_size / LANDMARK_STEPS)
 
 
 def unpack_mel(packed: np.ndarray) -> np.ndarray:
+    """Decode a `mel` cell into a (steps, 80) float32 spectrogram."""
     return packed.reshape(-1, audio.BANDS).astype(np.float32)

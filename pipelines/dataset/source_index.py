@@ -1,23 +1,28 @@
-"""What a dataset knows of each video: `sources.parquet`."""
+"""The source index, `sources.parquet`: what a dataset knows about each video that it has seen.
+
+The field names of the classes here are stored, as the columns of that file and in the footers of parts.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
+from itertools import chain
 
 import pyarrow as pa
 from pydantic import TypeAdapter
 
 from pipelines.dataset import schema, store, tables
-from pipelines.dataset.curation.config import Drop
+from pipelines.dataset.curation.config import DroppedFrames
 from pipelines.dataset.schema import Reject
 from pipelines.dataset.store import Dataset
 from pipelines.media.cues import SubtitleLine
 
-TRANSCRIPT_FAULT = "transcript: "
+TRANSCRIPT_FAULT_PREFIX = "transcript: "
+"""The start of a reject's reason when the video keeps its clips, and only its transcript is at fault."""
 
 
 @dataclass(frozen=True, slots=True)
 class RowRange:
-    """Consecutive rows of a shard or a part."""
+    """Consecutive rows of a shard or a part: its file name, the first row and the number of rows."""
 
     file: str
     first: int
@@ -26,26 +31,30 @@ class RowRange:
 
 @dataclass(frozen=True, slots=True)
 class ExtractedVideo:
-    """What came of a file's content, wherever the file lies and whatever it is called."""
+    """The clips and losses that came of a video's content. Copies of a file share one of these."""
 
     digest: str
     curation: str
-    """A fingerprint of the settings. It is empty for footage of format version 1, which had none."""
+    """The fingerprint of the curation settings. It is empty for clips of format 1, which had no curation."""
     rows: tuple[RowRange, ...] = ()
+    """Where its clips are, in order."""
     frames: int = 0
-    drops: tuple[Drop, ...] = ()
+    """The total length of its clips."""
+    # The rest are those of `CurationResult`.
+    drops: tuple[DroppedFrames, ...] = ()
     offset_ms: int | None = None
     offset_confidence: float = 0.0
     corrected_ms: int = 0
 
     @property
     def clips(self) -> int:
+        """The number of clips, over all shards."""
         return sum(rows.clips for rows in self.rows)
 
 
 @dataclass(frozen=True, slots=True)
 class Labels:
-    """The columns that all rows of a video share."""
+    """The columns that all clips of a video share. `source` is the video's unique name in the dataset."""
 
     source: str
     speaker: str
@@ -55,76 +64,94 @@ class Labels:
 
 @dataclass(frozen=True, slots=True)
 class SourceEntry:
+    """One video file in the source index."""
+
     location: str
     stamp: str
+    """The `SourceVideo.stamp` that it had when it was read."""
     labels: Labels
     footage: ExtractedVideo
     transcript_fault: str | None = None
-    """A reason, and perhaps a colon and a detail."""
+    """Why its transcript could not be read: a reason, and perhaps a colon and a detail."""
     copy_of: str | None = None
-    """The source whose rows it would repeat."""
+    """The name of another video with the same content, under which the clips are stored."""
     lines: tuple[SubtitleLine, ...] = ()
-    """Of its subtitles, on the clock of the source's sound."""
+    """Its subtitles, timed against the source's audio before any offset was corrected."""
 
     @property
     def has_rows(self) -> bool:
+        """Whether the dataset has clips under this video's own name."""
         return bool(self.footage.rows) and not self.copy_of
 
 
 SourceIndex = dict[str, SourceEntry]
-"""By location."""
+"""The entries by location."""
 
-_ENTRY = TypeAdapter(SourceEntry)
-_TEXT, _NUMBER = pa.string(), pa.int32()
+_ENTRY_ADAPTER = TypeAdapter(SourceEntry)
+# The fields of an entry's `labels` and `footage` are stored flat, beside its own.
 _COLUMNS = pa.schema(
     {
-        **dict.fromkeys(("source", "speaker", "split", "transcript", "location", "copy_of"), _TEXT),
-        **dict.fromkeys(("frames", "offset_ms", "corrected_ms"), _NUMBER),
+        "source": pa.string(),
+        "speaker": pa.string(),
+        "split": pa.string(),
+        "transcript": pa.string(),
+        "location": pa.string(),
+        "copy_of": pa.string(),
+        "frames": pa.int32(),
+        "offset_ms": pa.int32(),
+        "corrected_ms": pa.int32(),
         "offset_confidence": pa.float64(),
-        "drops": pa.list_(pa.struct({"reason": _TEXT, "detail": _TEXT, "frames": _NUMBER})),
-        "rows": pa.list_(pa.struct({"file": _TEXT, "first": _NUMBER, "clips": _NUMBER})),
-        **dict.fromkeys(("transcript_fault", "stamp", "digest", "curation"), _TEXT),
+        "drops": pa.list_(pa.struct({"reason": pa.string(), "detail": pa.string(), "frames": pa.int32()})),
+        "rows": pa.list_(pa.struct({"file": pa.string(), "first": pa.int32(), "clips": pa.int32()})),
+        "transcript_fault": pa.string(),
+        "stamp": pa.string(),
+        "digest": pa.string(),
+        "curation": pa.string(),
     }
 )
-_TIMED_COLUMNS = _COLUMNS.append(
-    pa.field("lines", pa.list_(pa.struct({"start": pa.float64(), "end": pa.float64(), "text": _TEXT})))
+_COLUMNS_WITH_SUBTITLES = _COLUMNS.append(
+    pa.field("lines", pa.list_(pa.struct({"start": pa.float64(), "end": pa.float64(), "text": pa.string()})))
 )
 
 
 def read_source_index(dataset: Dataset) -> SourceIndex:
-    rows = tables.rows_of(dataset.table(store.SOURCES))
-    return {row["location"]: _ENTRY.validate_python({**row, "labels": row, "footage": row}) for row in rows}
+    """Read the source index of a version. Format 1 has none; `migration.read_contents` takes any format."""
+    return {
+        row["location"]: _ENTRY_ADAPTER.validate_python({**row, "labels": row, "footage": row})
+        for row in tables.read_rows(dataset.version_path(store.SOURCES_FILE))
+    }
 
 
 def is_source_index(location: str) -> bool:
     """Return whether a Parquet file has the columns of a source index."""
-    return tables.columns_of(location) in (_COLUMNS.names, _TIMED_COLUMNS.names)
+    return tables.read_column_names(location) in (_COLUMNS.names, _COLUMNS_WITH_SUBTITLES.names)
 
 
-def rejects_beside(dataset: Dataset, ledger: SourceIndex) -> list[Reject]:
-    """Those that have no entry."""
-    named = {entry.labels.source for entry in ledger.values()}
-    return [reject for reject in dataset.rejects() if reject.source not in named]
+def read_unindexed_rejects(dataset: Dataset, index: SourceIndex) -> list[Reject]:
+    """Read the rejects whose video has no entry in `index`, such as one that was listed but not found."""
+    indexed = {entry.labels.source for entry in index.values()}
+    return [reject for reject in dataset.rejects() if reject.source not in indexed]
 
 
-def tables_of(ledger: SourceIndex, others: Iterable[Reject]) -> dict[str, bytes]:
-    """By file name. `others` are rejects that have no entry."""
-    entries = sorted(ledger.values(), key=lambda entry: entry.labels.source)
-    nested = map(_ENTRY.dump_python, entries)
-    rejects = (reject for group in (*map(_rejects, entries), others) for reject in group)
-    columns = _TIMED_COLUMNS if any(entry.lines for entry in entries) else _COLUMNS
+def tables_of(index: SourceIndex, unindexed_rejects: Iterable[Reject]) -> dict[str, bytes]:
+    """Return the contents of `rejects.parquet` and `sources.parquet`, by file name."""
+    entries = sorted(index.values(), key=lambda entry: entry.labels.source)
+    rejects = chain(*map(_rejects_of, entries), unindexed_rejects)
+    rows = (row | row["labels"] | row["footage"] for row in map(_ENTRY_ADAPTER.dump_python, entries))
+    columns = _COLUMNS_WITH_SUBTITLES if any(entry.lines for entry in entries) else _COLUMNS
     return {
-        store.REJECTS: tables.as_parquet(map(asdict, rejects), schema.REJECTS),
-        store.SOURCES: tables.as_parquet((row | row["labels"] | row["footage"] for row in nested), columns),
+        store.REJECTS_FILE: tables.to_parquet(map(asdict, rejects), schema.REJECT_SCHEMA),
+        store.SOURCES_FILE: tables.to_parquet(rows, columns),
     }
 
 
-def _rejects(entry: SourceEntry) -> Iterator[Reject]:
+def _rejects_of(entry: SourceEntry) -> Iterator[Reject]:
+    name = entry.labels.source
     if entry.transcript_fault:
         reason, _, detail = entry.transcript_fault.partition(": ")
-        yield Reject(entry.labels.source, TRANSCRIPT_FAULT + reason, detail or "the clips have none")
+        yield Reject(name, TRANSCRIPT_FAULT_PREFIX + reason, detail or "the clips have none")
     if entry.copy_of:
-        yield Reject(entry.labels.source, "copy of another video", entry.copy_of, entry.footage.frames)
-        return
-    for drop in entry.footage.drops:
-        yield Reject(entry.labels.source, drop.reason, drop.detail, drop.frames)
+        yield Reject(name, "copy of another video", entry.copy_of, entry.footage.frames)
+    else:
+        for drop in entry.footage.drops:
+            yield Reject(name, drop.reason, drop.detail, drop.frames)

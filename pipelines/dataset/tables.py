@@ -14,29 +14,36 @@ from pipelines.errors import UnusableFile
 from pipelines.utils.threads import batched
 
 CLIPS_PER_GROUP = 16
-"""A row group is what one request fetches, and what training shuffles."""
+"""The size of a row group, which is what one request fetches and what training shuffles."""
 
-_ROWS_AT_ONCE = 8192
-_BYTES_PER_REQUEST = 2**22
-_BYTES_PER_GLANCE = 2**14  # or reading the small columns would fetch all the crops between them
+_BATCH_ROWS = 8192
+_BLOCK_BYTES = 2**22
+_SMALL_BLOCK_BYTES = 2**14  # with large blocks, reading the small columns would fetch the crops between them
 _SMALL_COLUMNS = {"first_frame", "frames", "source_frames"}
 
 
 class ClipWriter:
+    """Writes clips to a local Parquet file, and counts its `clips` and `frames`.
+
+    Every row group but the last is full, so a reader can tell a row's group from its number.
+    """
+
     def __init__(self, file: Path) -> None:
         self._writer = pq.ParquetWriter(file, schema.CLIPS, **schema.PARQUET_OPTIONS)
         self._pending = schema.CLIPS.empty_table()
         self.clips = self.frames = 0
 
     def add(self, rows: pa.Table) -> None:
+        """Append rows. They are written as soon as they fill a row group."""
         self.clips += len(rows)
         self.frames += sum(rows["frames"].to_pylist())
         self._pending = pa.concat_tables([self._pending, rows.cast(schema.CLIPS)])
-        if whole := len(self._pending) // CLIPS_PER_GROUP * CLIPS_PER_GROUP:
-            self._writer.write_table(self._pending[:whole], CLIPS_PER_GROUP)
-            self._pending = self._pending[whole:]
+        if ready := len(self._pending) // CLIPS_PER_GROUP * CLIPS_PER_GROUP:
+            self._writer.write_table(self._pending[:ready], CLIPS_PER_GROUP)
+            self._pending = self._pending[ready:]
 
     def finish(self, **footer: bytes) -> None:
+        """Write the remaining rows and close the file. `read_footer` gives back the `footer` values."""
         if len(self._pending):
             self._writer.write_table(self._pending)
         self._writer.add_key_value_metadata(footer)
@@ -44,45 +51,50 @@ class ClipWriter:
 
 
 @storage.with_retries
-def read_clips(location: str, rows: range, columns: Sequence[str] | None = None) -> pa.Table:
+def read_clip_rows(location: str, rows: range, columns: Sequence[str] | None = None) -> pa.Table:
+    """Read consecutive rows of a file that a `ClipWriter` wrote, fetching only their row groups."""
     is_small = columns is not None and _SMALL_COLUMNS.issuperset(columns)
-    with _opened(location, _BYTES_PER_GLANCE if is_small else _BYTES_PER_REQUEST) as file:
+    with _open_parquet(location, _SMALL_BLOCK_BYTES if is_small else _BLOCK_BYTES) as file:
         groups = range(rows.start // CLIPS_PER_GROUP, rows[-1] // CLIPS_PER_GROUP + 1)
         table = file.read_row_groups(groups, columns, use_threads=False)
         return table.slice(rows.start % CLIPS_PER_GROUP, len(rows))
 
 
 @storage.with_retries
-def footer_of(location: str, key: str) -> bytes | None:
-    with _opened(location) as file:
+def read_footer(location: str, key: str) -> bytes | None:
+    """Return a value from a Parquet file's metadata, or None if it has no such key."""
+    with _open_parquet(location) as file:
         return (file.metadata.metadata or {}).get(key.encode())
 
 
 @storage.with_retries
-def columns_of(location: str) -> list[str]:
-    with _opened(location) as file:
+def read_column_names(location: str) -> list[str]:
+    """Return the names of a Parquet file's columns, without reading any rows."""
+    with _open_parquet(location) as file:
         return file.schema_arrow.names
 
 
-def rows_of(location: str, columns: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
-    with _opened(location) as file:
-        for batch in file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False):
+def read_rows(location: str, columns: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
+    """Yield each row of a Parquet file as a dictionary, holding only one batch of rows in memory."""
+    with _open_parquet(location) as file:
+        for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
             yield from batch.to_pylist()
 
 
-def as_parquet(rows: Iterable[dict[str, Any]], columns: pa.Schema) -> bytes:
-    rows, content = iter(rows), pa.BufferOutputStream()
+def to_parquet(rows: Iterable[dict[str, Any]], columns: pa.Schema) -> bytes:
+    """Return the content of a Parquet file of these rows. Keys that are not among `columns` are ignored."""
+    content = pa.BufferOutputStream()
     with pq.ParquetWriter(content, columns, compression="zstd") as writer:
-        for some in batched(rows, _ROWS_AT_ONCE):
-            writer.write_table(pa.Table.from_pylist(some, columns))
+        for batch in batched(iter(rows), _BATCH_ROWS):
+            writer.write_table(pa.Table.from_pylist(batch, columns))
     return content.getvalue().to_pybytes()
 
 
 @contextmanager
-def _opened(location: str, block_size: int = _BYTES_PER_REQUEST) -> Iterator[pq.ParquetFile]:
+def _open_parquet(location: str, block_size: int = _BLOCK_BYTES) -> Iterator[pq.ParquetFile]:
     with storage.open_file(location, block_size) as file:
         try:
-            # An Arrow thread that still holds a Python file aborts the process as it exits.
+            # No pre-buffering: an Arrow thread that still holds a Python file aborts the process as it exits.
             yield pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
         except (pa.ArrowInvalid, OSError) as error:
             if type(error) not in (pa.ArrowInvalid, OSError) or getattr(error, "errno", None):

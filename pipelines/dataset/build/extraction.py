@@ -1,4 +1,4 @@
-"""Turning one video into rows, and an account of what was left out."""
+"""Turning one video into clips: track its faces, curate them, then crop what is left."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -11,10 +11,10 @@ import numpy as np
 from lipsync_models import audio
 from lipsync_models.crops import CropSpec
 from lipsync_models.timing import FPS
-from pipelines.dataset.curation.audio_checks import SoundChecks
+from pipelines.dataset.curation.audio_checks import check_audio
 from pipelines.dataset.curation.config import CurationConfig, CurationResult
-from pipelines.dataset.curation.frame_checks import VIDEO_DAMAGED, FrameMeasurements, check_pictures
-from pipelines.dataset.curation.segments import DropLog, Segment
+from pipelines.dataset.curation.frame_checks import FRAME_CHECKS, VIDEO_DAMAGED, FrameMeasurements
+from pipelines.dataset.curation.segments import CurationCheck, DropLog, Segment
 from pipelines.dataset.schema import pack_landmarks
 from pipelines.errors import UnusableFile
 from pipelines.faces.alignment import crop_transforms, landmarks_in_crops
@@ -35,144 +35,147 @@ from pipelines.utils.progress import format_time, heartbeat
 from pipelines.utils.scratch import scratch_folder
 
 SHORTEST_CLIP = 15
-_TOO_SHORT = "too short"
-_KEPT_BYTES = 64 * 2**20
+"""The fewest frames that a stored clip has."""
+
+_TOO_SHORT = CurationCheck[object](None, "too short", lambda segment, _: len(segment) < SHORTEST_CLIP)
+_MAX_CACHED_BYTES = 64 * 2**20
 
 
-class Extractor:
-    """One pass over a video measures its faces, and a second crops those that passed the checks."""
-
-    def __init__(
-        self,
-        crop: CropSpec,
-        curation: CurationConfig,
-        networks: FaceNetworks,
-        lip_mesh: LipMesh,
-        listener: LipPredictor,
-        detector: Detector | None = None,
-    ) -> None:
-        self._crop, self._curation, self._networks, self._listener = crop, curation, networks, listener
-        self._lip_mesh, self._detector = lip_mesh, detector
-
-    def __call__(self, path: Path, keep: Callable[[dict[str, Any]], None]) -> CurationResult:
-        """Give `keep` the columns that come from the footage, for each clip."""
-        video, losses = Video.open(path), DropLog()
-        sound_faults: list[float] = []
-        sound = AudioTrack.open(path, video.start, lambda at: sound_faults.append(max(at - video.start, 0)))
-        pictures = _Replayable(video)
-        with scratch_folder() as folder:
-            tracks, stretches = self._faces(path, pictures, folder / "tracks.npz", losses)
-            if not (stretches := _long_enough(check_pictures(stretches, self._curation, losses), losses)):
-                return CurationResult(losses.drops())
-            with closing(SpeechTrack(sound)) as speech:
-                checks = SoundChecks(speech, sound_faults, self._listener, self._curation, losses)
-                clips, findings = checks(stretches)
-                kept = _long_enough(clips, losses)
-                for clip in _cropped(kept, pictures, tracks, self._crop, self._lip_mesh):
-                    columns = _columns(clip, speech, findings.corrected_ms, self._crop)
-                    keep({**columns, "source_frames": len(tracks.times)})
-        return replace(findings, drops=losses.drops())
-
-    def _faces(
-        self, path: Path, pictures: "_Replayable", spool: Path, losses: DropLog
-    ) -> tuple[FaceTracks, list[Segment]]:
-        gauge = FrameMeasurements()
-        write_tracks(spool, gauge.measuring(follow_faces(pictures, self._networks, self._detector)), None)
-        if pictures.first_fault is not None:
-            losses.note(VIDEO_DAMAGED, detail := f"first at {format_time(pictures.first_fault)}")
-            if not gauge.sightings:
-                raise UnusableFile(str(path), VIDEO_DAMAGED, detail)
-        if not gauge.sightings:
-            raise UnusableFile(str(path), "no face found")
-        tracks = FaceTracks.open(spool)
-        stretches = [stretch for person in people_in(tracks) for stretch in gauge.stretches(person)]
-        if glimpses := gauge.sightings - sum(map(len, stretches)):
-            losses.note(_TOO_SHORT, "glimpses of a face", glimpses)
-        return tracks, stretches
-
-
-class _Replayable:
-    """A video at the dataset's rate. A short one is decoded only the first time it is gone through."""
+class _VideoFrames:
+    """A video's frames at 25 fps, to iterate more than once. A short video is decoded only once."""
 
     def __init__(self, video: Video) -> None:
-        self.first_fault: float | None = None
+        self.first_fault_seconds: float | None = None
         self._video = video
-        self._kept: list[Frame] = []
+        self._cache: list[Frame] = []
 
     def __iter__(self) -> Iterator[Frame]:
-        if self._kept:
-            yield from self._kept
+        if self._cache:
+            yield from self._cache
             return
-        kept, size = [], 0
-        for picture in at_frame_rate(self._video.frames(self._note), FPS):
+        frames, total_bytes = [], 0
+        for frame in at_frame_rate(self._video.frames(self._record_fault), FPS):
             heartbeat()
-            size += picture.nbytes
-            if size <= _KEPT_BYTES:
-                kept.append(picture)
-            yield picture
-        self._kept = kept if size <= _KEPT_BYTES else []
+            total_bytes += frame.nbytes
+            if total_bytes <= _MAX_CACHED_BYTES:
+                frames.append(frame)
+            yield frame
+        self._cache = frames if total_bytes <= _MAX_CACHED_BYTES else []
 
-    def _note(self, at: float) -> None:
-        if self.first_fault is None:
-            self.first_fault = max(at - self._video.start, 0)
+    def _record_fault(self, time: float) -> None:
+        if self.first_fault_seconds is None:
+            self.first_fault_seconds = max(time - self._video.start, 0)
 
 
 @dataclass
-class _Clip:
+class _CroppedClip:
+    """A clip whose crops are being collected. Its landmarks are in pixels of the source."""
+
     frames: range
     landmarks: np.ndarray
     transforms: np.ndarray
     crops: list[np.ndarray] = field(default_factory=list)
 
-    @classmethod
-    def of(cls, stretch: Segment, tracks: FaceTracks, crop: CropSpec) -> "_Clip":
-        seen = np.concatenate(
-            [piece[piece["track"] == stretch.track] for piece in tracks.pieces(stretch.frames)]
+
+@dataclass(frozen=True)
+class Extractor:
+    """Extracts a video's clips in two passes: one tracks and measures its faces, and one crops them."""
+
+    crop: CropSpec
+    curation: CurationConfig
+    networks: FaceNetworks
+    lip_mesh: LipMesh
+    lip_predictor: LipPredictor
+    detector: Detector | None = None
+
+    def __call__(self, path: Path, write_row: Callable[[dict[str, Any]], None]) -> CurationResult:
+        """Call `write_row` with each clip's columns, all but its labels, and return what curation found.
+
+        Raise `UnusableFile` if the file cannot be decoded or shows no face.
+        """
+        video = Video.open(path)
+        audio_faults: list[float] = []
+        audio_track = AudioTrack.open(
+            path, video.start, lambda time: audio_faults.append(max(time - video.start, 0))
         )
-        landmarks = landmarks_of(seen[np.isin(seen["frame"], stretch.frames)])
-        return cls(
-            stretch.frames, landmarks, crop_transforms(LandmarkSequence(stretch.times, landmarks), crop)
+        frames = _VideoFrames(video)
+        drop_log = DropLog(self.curation)
+        with scratch_folder() as folder:
+            tracks, segments = self._track_faces(path, frames, folder / "tracks.npz", drop_log)
+            segments = drop_log.run_checks(FRAME_CHECKS, segments, self.curation)
+            segments = drop_log.run_checks([_TOO_SHORT], segments, None)
+            if not segments:
+                return CurationResult(drop_log.drops())
+            with closing(SpeechTrack(audio_track)) as speech:
+                segments, result = check_audio(
+                    segments, speech, audio_faults, self.lip_predictor, self.curation, drop_log
+                )
+                segments = drop_log.run_checks([_TOO_SHORT], segments, None)
+                for clip in self._crop_clips(segments, frames, tracks):
+                    write_row(self._encode_row(clip, speech, result.corrected_ms, len(tracks.times)))
+        return replace(result, drops=drop_log.drops())
+
+    def _track_faces(
+        self, path: Path, frames: _VideoFrames, tracks_file: Path, drop_log: DropLog
+    ) -> tuple[FaceTracks, list[Segment]]:
+        """Make the first pass. The landmarks go to `tracks_file`, and the measurements into the segments."""
+        measurements = FrameMeasurements()
+        write_tracks(
+            tracks_file, measurements.measure(follow_faces(frames, self.networks, self.detector)), None
         )
+        if frames.first_fault_seconds is not None:
+            detail = f"first at {format_time(frames.first_fault_seconds)}"
+            if not measurements.face_frames:
+                raise UnusableFile(str(path), VIDEO_DAMAGED, detail)
+            drop_log.record(VIDEO_DAMAGED, detail)
+        if not measurements.face_frames:
+            raise UnusableFile(str(path), "no face found")
+        tracks = FaceTracks.open(tracks_file)
+        segments = [segment for person in people_in(tracks) for segment in measurements.segments(person)]
+        if glimpsed_frames := measurements.face_frames - sum(map(len, segments)):
+            drop_log.record(_TOO_SHORT.reason, "glimpses of a face", glimpsed_frames)
+        return tracks, segments
 
+    def _crop_clips(
+        self, segments: list[Segment], frames: Iterable[Frame], tracks: FaceTracks
+    ) -> Iterator[_CroppedClip]:
+        """Make the second pass: crop each segment and refine its lip landmarks. Yield clips as they end."""
+        waiting = sorted(segments, key=lambda segment: (segment.frames.start, segment.track), reverse=True)
+        active: list[_CroppedClip] = []
+        for frame_index, frame in enumerate(frames):
+            while waiting and waiting[-1].frames.start == frame_index:
+                active.append(self._start_clip(waiting.pop(), tracks))
+            for clip in active:
+                position = len(clip.crops)
+                clip.crops.append(frame.sample(clip.transforms[position], self.crop.size))
+                clip.landmarks[position] = self.lip_mesh.refine(frame, clip.landmarks[position])
+                if frame_index == clip.frames[-1]:
+                    yield clip
+            active = [clip for clip in active if frame_index < clip.frames[-1]]
+            if not waiting and not active:
+                return
 
-def _long_enough(stretches: list[Segment], losses: DropLog) -> list[Segment]:
-    return losses.cut_out(stretches, _TOO_SHORT, lambda stretch: len(stretch) < SHORTEST_CLIP)
+    def _start_clip(self, segment: Segment, tracks: FaceTracks) -> _CroppedClip:
+        records = np.concatenate(
+            [piece[piece["track"] == segment.track] for piece in tracks.pieces(segment.frames)]
+        )
+        landmarks = landmarks_of(records[np.isin(records["frame"], segment.frames)])
+        transforms = crop_transforms(LandmarkSequence(segment.times, landmarks), self.crop)
+        return _CroppedClip(segment.frames, landmarks, transforms)
 
-
-def _cropped(
-    stretches: list[Segment],
-    pictures: Iterable[Frame],
-    tracks: FaceTracks,
-    crop: CropSpec,
-    lip_mesh: LipMesh,
-) -> Iterator[_Clip]:
-    """Crop each stretch and refine its lip landmarks. Clips are yielded in the order in which they end."""
-    waiting = sorted(stretches, key=lambda stretch: (stretch.frames.start, stretch.track), reverse=True)
-    active: list[_Clip] = []
-    for index, picture in enumerate(pictures):
-        while waiting and waiting[-1].frames.start == index:
-            active.append(_Clip.of(waiting.pop(), tracks, crop))
-        for clip in active:
-            position = len(clip.crops)
-            clip.crops.append(picture.sample(clip.transforms[position], crop.size))
-            clip.landmarks[position] = lip_mesh.refine(picture, clip.landmarks[position])
-            if index == clip.frames[-1]:
-                yield clip
-        active = [clip for clip in active if index < clip.frames[-1]]
-        if not waiting and not active:
-            return
-
-
-def _columns(clip: _Clip, speech: SpeechTrack, late_ms: int, crop: CropSpec) -> dict[str, Any]:
-    start = clip.frames.start * audio.SAMPLES_PER_FRAME + late_ms * audio.SAMPLE_RATE // 1000
-    part = speech.recorded(start, start + len(clip.frames) * audio.SAMPLES_PER_FRAME)
-    pcm = np.rint(part * 32768).clip(-32768, 32767).astype(np.int16)
-    return {
-        "first_frame": clip.frames.start,
-        "frames": len(clip.frames),
-        "crops": encode_crops(np.stack(clip.crops)),
-        "audio": pcm,
-        "mel": audio.mel_spectrogram(pcm / np.float32(32768)).astype(np.float16).ravel(),
-        "landmarks": pack_landmarks(landmarks_in_crops(clip.landmarks, clip.transforms), crop.size),
-        "transforms": clip.transforms.astype(np.float32).ravel(),
-    }
+    def _encode_row(
+        self, clip: _CroppedClip, speech: SpeechTrack, corrected_ms: int, source_frames: int
+    ) -> dict[str, Any]:
+        start = clip.frames.start * audio.SAMPLES_PER_FRAME + corrected_ms * audio.SAMPLE_RATE // 1000
+        samples = speech.recorded(start, start + len(clip.frames) * audio.SAMPLES_PER_FRAME)
+        pcm = np.rint(samples * 32768).clip(-32768, 32767).astype(np.int16)
+        return {
+            "first_frame": clip.frames.start,
+            "frames": len(clip.frames),
+            "source_frames": source_frames,
+            "crops": encode_crops(np.stack(clip.crops)),
+            "audio": pcm,
+            "mel": audio.mel_spectrogram(pcm / np.float32(32768)).astype(np.float16).ravel(),
+            "landmarks": pack_landmarks(landmarks_in_crops(clip.landmarks, clip.transforms), self.crop.size),
+            "transforms": clip.transforms.astype(np.float32).ravel(),
+        }

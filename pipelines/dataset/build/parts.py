@@ -1,26 +1,27 @@
-"""The workers' side of sharding: a few videos become a part, which no version lists yet.
+"""The workers' side of sharding: a few videos become a part, a file of clips that no version lists yet.
 
-A part's footer says what went into it, so the work and the record of it appear together.
+A part's footer says which videos went into it, so the work and the record of it appear together. A worker
+decodes in a separate process, its processor, so that a file which hangs or crashes it costs nothing else.
 """
 
 import pickle
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from lipsync_models.crops import CropSpec
 from pipelines import storage
 from pipelines.dataset import fingerprints, schema, store, tables
-from pipelines.dataset.build.transcripts import words_of
-from pipelines.dataset.curation.config import CurationConfig, CurationResult, Drop
+from pipelines.dataset.build.transcripts import read_video_text
+from pipelines.dataset.curation.config import CurationConfig, CurationResult, DroppedFrames
 from pipelines.dataset.schema import Reject
 from pipelines.dataset.source_index import ExtractedVideo, RowRange
-from pipelines.dataset.sources import Source
+from pipelines.dataset.sources import SourceVideo
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError, LostResource, UnusableFile, one_line
 from pipelines.faces.detectors import Detector, load_detector
@@ -30,140 +31,143 @@ from pipelines.storage.workspace import Workspace, temporary_workspace
 from pipelines.utils.scratch import scratch_folder
 from pipelines.utils.threads import map_in_threads
 
-BROKE_THE_DECODER, UNREAD = "hung or crashed its decoder", "could not be read"
-BLAMED_FOR_A_BUG = "cannot be processed"
-"""Datasets of 0.7.0 give this reason for videos that met a bug or a shortage of memory."""
-_UNLABELLED = dict.fromkeys(("id", "source", "speaker", "split"), "")  # packing fills these in
+DEFERRED_REASON = "could not be read"
+"""The reason given for a video that failed through no fault of its own, and is left for the next run."""
+
+_BLANK_LABELS = dict.fromkeys(("id", "source", "speaker", "split"), "")  # packing fills these in
 
 
 @dataclass(frozen=True, slots=True)
 class VideoResult:
+    """What a worker found in one video and its text files. The field names are stored in parts' footers."""
+
     location: str
     stamp: str
     transcript: str | None
     transcript_fault: str | None
     digest: str
     footage: ExtractedVideo | None = None
-    """None if the dataset already has this content."""
+    """None if the video was not decoded, because the dataset already has the same content."""
     lines: tuple[SubtitleLine, ...] = ()
 
 
 @dataclass(frozen=True)
 class Part:
+    """The footer of a part. Its stored keys are the field names, or their aliases where they have one."""
+
     name: str
     crop: CropSpec
-    visits: list[VideoResult] = field(default_factory=list)
-    unread: list[Reject] = field(default_factory=list)
-    """No fault of their content, so the next run tries them again."""
+    results: Annotated[list[VideoResult], Field(alias="visits")]
+    deferred: Annotated[list[Reject], Field(alias="unread")]
+    """The videos that failed through no fault of their own. The next run tries them again."""
 
 
-_PART = TypeAdapter(Part)
+_PART_ADAPTER = TypeAdapter(Part)
 
 
 def read_parts(dataset: Dataset) -> list[Part]:
-    """What an interrupted run left. One that cannot be read is as good as not made."""
+    """Return the parts that an interrupted run left. One that cannot be read counts as never made."""
 
     def read(name: str) -> Part | None:
         try:
-            return _PART.validate_json(tables.footer_of(dataset.path(store.PARTS, name), "part") or b"")
+            footer = tables.read_footer(dataset.path(store.PARTS_FOLDER, name), "part")
+            return _PART_ADAPTER.validate_json(footer or b"")
         except (UnusableFile, ValueError):
             return None
 
-    return [
-        part
-        for part in map_in_threads(read, dataset.files_in(store.PARTS))
-        if part and part.crop == dataset.crop
-    ]
+    parts = map_in_threads(read, dataset.files_in(store.PARTS_FOLDER))
+    return [part for part in parts if part and part.crop == dataset.crop]
 
 
 def pickled_examiner(crop: CropSpec, curation: CurationConfig, face_models: str | None) -> bytes:
-    """With the models in it, so that no worker needs a network."""
+    """Return a pickled maker of the processor. It holds the models, so no worker has to download them."""
     from pipelines.faces.model_files import load_face_models, load_lip_mesh
     from pipelines.sync.lip_predictor import load_lip_predictor
 
     detector = load_detector(curation.detector, face_models)
-    models = (
-        load_face_models(face_models),
-        load_lip_mesh(face_models),
-        load_lip_predictor(face_models),
-        detector,
-    )
-    return pickle.dumps(partial(_Examiner, crop, curation, *models))
+    models = (load_face_models(face_models), load_lip_mesh(face_models), load_lip_predictor(face_models))
+    return pickle.dumps(partial(_ShardingProcessor, crop, curation, *models, detector))
 
 
-class PartMaker:
-    def __init__(self, dataset: Dataset, known: frozenset[str], examiner: bytes, time_limit: float) -> None:
-        """Content whose digest is `known` is not examined again."""
-        self._dataset, self._known = dataset, known
-        self._curation = fingerprints.curation_fingerprint(dataset.curation)
-        self._examiner = IsolatedProcess(examiner, time_limit)
+class ShardingWorker:
+    """Runs in a Ray worker, and writes one part for each batch of videos that it is given."""
 
-    def __call__(self, sources: Sequence[Source]) -> tuple[Part, dict[str, LipsyncError]]:
-        """Return the stored part, and the failures that were no fault of their videos, by name."""
+    def __init__(
+        self, dataset: Dataset, known_digests: frozenset[str], processor_maker: bytes, time_limit: float
+    ) -> None:
+        """Videos with one of the `known_digests` are not decoded again. Only their text is read."""
+        self._dataset, self._known_digests = dataset, known_digests
+        self._curation_fingerprint = fingerprints.curation_fingerprint(dataset.curation)
+        self._processor = IsolatedProcess(processor_maker, time_limit)
+
+    def __call__(self, sources: Sequence[SourceVideo]) -> tuple[Part, dict[str, LipsyncError]]:
+        """Store a part of these videos. Return its footer, and the error of each deferred video by name."""
         stamps = [(source.location, source.stamp) for source in sources]
-        name = fingerprints.part_name(self._dataset.crop, self._curation, stamps)
-        part, failures = Part(name, self._dataset.crop), {}
+        name = fingerprints.part_name(self._dataset.crop, self._curation_fingerprint, stamps)
+        results, failures = [], {}
         with scratch_folder() as scratch:
             writer = tables.ClipWriter(scratch / name)
             for source in sources:
-                with temporary_workspace() as desk:
-                    spool = desk.local_path_for("rows.arrow")
+                with temporary_workspace() as workspace:
+                    # Rows wait in this file, so that a video that fails halfway leaves none in the part.
+                    rows_file = workspace.local_path_for("rows.arrow")
                     try:
-                        visit = self._visit(source, desk, spool)
+                        result = self._process(source, workspace, rows_file)
                     except Exception as error:
-                        failures[source.name] = desk.failure(error)
-                        part.unread.append(Reject(source.name, UNREAD, str(failures[source.name])))
+                        failures[source.name] = workspace.failure(error)
                     else:
-                        part.visits.append(_with_rows(visit, spool, writer, name))
-            writer.finish(part=_PART.dump_json(part))
-            storage.upload(scratch / name, self._dataset.path(store.PARTS, name))
+                        results.append(_copy_rows_into_part(result, rows_file, writer, name))
+            deferred = [Reject(video, DEFERRED_REASON, str(error)) for video, error in failures.items()]
+            part = Part(name, self._dataset.crop, results, deferred)
+            writer.finish(part=_PART_ADAPTER.dump_json(part, by_alias=True))
+            storage.upload(scratch / name, self._dataset.path(store.PARTS_FOLDER, name))
         return part, failures
 
-    def _visit(self, source: Source, desk: Workspace, spool: Path) -> VideoResult:
-        """Rows wait in `spool` until the whole video has been got through."""
-        digest = desk.digest(source.location)
-        transcript, lines, fault = words_of(source)
-        visit = VideoResult(source.location, source.stamp, transcript, fault, digest, lines=lines)
-        if digest in self._known:
-            return visit
-        findings = self._examine(desk.fetch(source.location), spool)
-        desk.require_unchanged()
-        return replace(visit, footage=ExtractedVideo(digest, self._curation, **vars(findings)))
+    def _process(self, source: SourceVideo, workspace: Workspace, rows_file: Path) -> VideoResult:
+        digest = workspace.digest(source.location)
+        text = read_video_text(source)
+        footage = None
+        if digest not in self._known_digests:
+            curated = self._extract(workspace.fetch(source.location), rows_file)
+            workspace.require_unchanged()
+            footage = ExtractedVideo(digest, self._curation_fingerprint, **vars(curated))
+        return VideoResult(
+            source.location, source.stamp, text.transcript, text.fault, digest, footage, text.lines
+        )
 
-    def _examine(self, video: Path, spool: Path) -> CurationResult:
-        """Only these two errors are the video's own fault, and so reject it for good."""
+    def _extract(self, video: Path, rows_file: Path) -> CurationResult:
+        """Run the processor. Only the two errors caught here are the video's fault, and so reject it."""
         try:
-            return self._examiner.call("examine", video, spool)
+            return self._processor.call("extract", video, rows_file)
         except UnusableFile as error:
-            drop = Drop(error.reason, error.detail, 0)
+            drop = DroppedFrames(error.reason, error.detail, 0)
         except ProcessCrashed as error:
             # If the disk is what hangs, this hangs too, and the worker is replaced.
             storage.digest(str(video))
-            drop = Drop(BROKE_THE_DECODER, str(error), 0)
-        spool.unlink(missing_ok=True)
+            drop = DroppedFrames("hung or crashed its decoder", str(error), 0)
+        rows_file.unlink(missing_ok=True)
         return CurationResult((drop,))
 
 
-def _with_rows(visit: VideoResult, spool: Path, writer: tables.ClipWriter, part: str) -> VideoResult:
-    """Move a video's rows from its spool into the part."""
-    first, frames_before = writer.clips, writer.frames
-    for rows in _spooled(spool) if spool.exists() else ():
-        writer.add(rows)
-    if not visit.footage or writer.clips == first:
-        return visit
-    stored = RowRange(part, first, writer.clips - first)
+def _copy_rows_into_part(
+    result: VideoResult, rows_file: Path, writer: tables.ClipWriter, part_name: str
+) -> VideoResult:
+    """Append a video's rows to the part, and return its result with their place and length filled in."""
+    clips_before, frames_before = writer.clips, writer.frames
+    if rows_file.exists():
+        with pa.OSFile(str(rows_file)) as file:
+            for batch in pa.ipc.open_stream(file):
+                writer.add(pa.Table.from_batches([batch]))
+    if not result.footage or writer.clips == clips_before:
+        return result
+    rows = RowRange(part_name, clips_before, writer.clips - clips_before)
     return replace(
-        visit, footage=replace(visit.footage, rows=(stored,), frames=writer.frames - frames_before)
+        result, footage=replace(result.footage, rows=(rows,), frames=writer.frames - frames_before)
     )
 
 
-def _spooled(path: Path) -> Iterator[pa.Table]:
-    with pa.OSFile(str(path)) as file:
-        yield from (pa.Table.from_batches([batch]) for batch in pa.ipc.open_stream(file))
-
-
-class _Examiner:
-    """Runs in a process of its own."""
+class _ShardingProcessor:
+    """The isolated part of a worker. Only this process imports the networks and decodes users' files."""
 
     def __init__(
         self,
@@ -171,7 +175,7 @@ class _Examiner:
         curation: CurationConfig,
         face_models: Any,
         lip_mesh: bytes,
-        listener: Any,
+        lip_predictor: Any,
         detector: Detector | None,
     ) -> None:
         from pipelines.dataset.build.extraction import Extractor
@@ -179,15 +183,16 @@ class _Examiner:
         from pipelines.faces.networks import FaceNetworks
 
         networks = FaceNetworks(face_models)
-        self._extract = Extractor(crop, curation, networks, LipMesh(lip_mesh), listener, detector)
+        self._extractor = Extractor(crop, curation, networks, LipMesh(lip_mesh), lip_predictor, detector)
 
-    def examine(self, video: Path, spool: Path) -> CurationResult:
+    def extract(self, video: Path, rows_file: Path) -> CurationResult:
+        """Write a video's clips to `rows_file`, as an Arrow stream, and return what curation found."""
         import torch
 
         try:
-            with pa.ipc.new_stream(str(spool), schema.CLIPS) as rows:
-                return self._extract(
-                    video, lambda row: rows.write(pa.Table.from_pylist([_UNLABELLED | row], schema.CLIPS))
+            with pa.ipc.new_stream(str(rows_file), schema.CLIPS) as stream:
+                return self._extractor(
+                    video, lambda row: stream.write(pa.Table.from_pylist([_BLANK_LABELS | row], schema.CLIPS))
                 )
         except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
             raise LostResource(

@@ -1,45 +1,64 @@
-"""What a user asks of curation, and what it reports. `docs/curation.md` describes the checks."""
+"""The settings of curation, and what it reports. The command-line parser imports this, so it stays light."""
 
 from dataclasses import dataclass
 
 from pipelines.faces.detectors import DEFAULT_DETECTOR
 
-CHECKS = ("corrupt", "dissolve", "small", "turned", "blurred", "covered", "silent", "not-speaking", "offset")
-SURE_OFFSET = 0.15
-"""The confidence from which an offset is believed."""
-TIME_LIMIT = 120
-"""The seconds for which a video may make no progress."""
+CHECK_NAMES = (
+    "corrupt",
+    "dissolve",
+    "small",
+    "turned",
+    "blurred",
+    "covered",
+    "silent",
+    "not-speaking",
+    "offset",
+)
+"""The names that `--unchecked` takes."""
+MIN_OFFSET_CONFIDENCE = 0.15
+"""The confidence from which a measured audio offset is believed."""
+TIME_LIMIT_SECONDS = 120
+"""How long a video may make no progress before it is rejected, by default."""
 
 
 @dataclass(frozen=True)
 class CurationConfig:
+    """The curation options of `lipsync shard`. The field names are stored in `dataset.json`.
+
+    A new field must also go into `fingerprints.curation_fingerprint`.
+    """
+
     smallest_face: int = 64
-    """From the top of the forehead to the chin, in pixels of the source."""
+    """The least height of a face, from the top of the forehead to the chin, in pixels of the source."""
     furthest_turn: float = 45.0
-    """To either side, up or down, in degrees."""
+    """The largest turn of the head to either side, up or down, in degrees."""
     unchecked: tuple[str, ...] = ()
-    """Those of `CHECKS` that are switched off."""
+    """Those of `CHECK_NAMES` that are switched off."""
     detector: str = DEFAULT_DETECTOR
 
     def checks(self, name: str) -> bool:
+        """Return whether the checks with this name are switched on."""
         return name not in self.unchecked
 
 
 @dataclass(frozen=True)
-class Drop:
-    """All that one video lost for one reason."""
+class DroppedFrames:
+    """All that one video lost for one reason. The field names are stored in the source index."""
 
     reason: str
     detail: str
     frames: int
-    """At 25 fps, once for each face. A lost frame has exactly one reason."""
+    """Counted at 25 fps, once for each face. It is 0 when a whole file is refused."""
 
 
 @dataclass(frozen=True)
 class CurationResult:
-    drops: tuple[Drop, ...] = ()
+    """What curation dropped from one video, and the offset that it found between its audio and its lips."""
+
+    drops: tuple[DroppedFrames, ...] = ()
     offset_ms: int | None = None
-    """As measured; positive when the sound is late. None if nothing could be measured."""
+    """The measured offset, positive when the audio is late. It is None if nothing could be measured."""
     offset_confidence: float = 0.0
     corrected_ms: int = 0
-    """How much earlier the stored sound is than the source's; 0 if unsure, or already in step."""
+    """How much earlier the stored audio is than the source's. It is 0 if unsure, or already in sync."""

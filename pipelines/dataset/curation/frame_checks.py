@@ -1,4 +1,4 @@
-"""Measuring each face as it is tracked, and cutting out the frames that are not fit to learn from."""
+"""The checks that look at the face, and the measurements that they need from the pixels."""
 
 from array import array
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from pipelines.dataset.curation.config import CurationConfig
-from pipelines.dataset.curation.segments import DropLog, Fault, Segment
+from pipelines.dataset.curation.segments import CurationCheck, Segment
 from pipelines.faces import landmarks as mesh
 from pipelines.faces.networks import MARGIN, Region
 from pipelines.faces.people import Person
@@ -18,112 +18,151 @@ from pipelines.utils.spans import dilate, sustained_runs
 
 VIDEO_DAMAGED = "video is damaged"
 
-_MEASURES = ("damaged", "held", "height", "degrees", "contrast", "streaks", "sharpness")
-_VIEW_SIZE = 64
-_FEATURES, _MOUTH = np.s_[8:60, 14:50], np.s_[38:60, 18:46]  # of the view
-_GREY, _FAINT = 0.06, 0.09
-_SMEARED, _STREAKY = 1.7, 1.3
-_BLURRED = 0.7
-# In frames.
-_SHOWN_EARLIER = 4  # than the faulty frame that they are predicted from
-_LONGEST_HELD = 5
-_MOMENT = 5
+_MAX_REORDERED_FRAMES = 4
+_MAX_REPEATS = 5
+_MIN_FAULT_FRAMES = 5
+_GREY_CONTRAST = 0.06
+_FAINT_CONTRAST = 0.09
+_SMEARED_STREAKS = 1.7
+_SUSPECT_STREAKS = 1.3
+_MIN_SHARPNESS = 0.7
+
+_PIXEL_MEASURES = ("damaged", "repeats", "height", "degrees", "contrast", "streaks", "sharpness")
+_TRACKING_MEASURES = ("shape", "covered", "blended")
+# Texture is measured on a small upright grey patch of the face.
+_PATCH_SIZE = 64
+_INNER_FACE = np.s_[8:60, 14:50]
+_MOUTH = np.s_[38:60, 18:46]
+
+
+def _is_damaged(segment: Segment, _: CurationConfig) -> np.ndarray:
+    """Find the frames that the decoder reports, and those shown earlier but perhaps predicted from them."""
+    return dilate(segment.measures["damaged"] > 0, _MAX_REORDERED_FRAMES, 0)
+
+
+def _is_frozen(segment: Segment, _: CurationConfig) -> np.ndarray:
+    """Find every showing of a frame that is repeated for too long, as across a gap in the stream."""
+    return dilate(segment.measures["repeats"] > _MAX_REPEATS, _MAX_REPEATS + 1, 0)
+
+
+def _is_grey(segment: Segment, _: CurationConfig) -> np.ndarray:
+    """Find what follows a lost key frame: only the changes, on grey. The mesh finds a face even in those."""
+    contrast = segment.measures["contrast"]
+    return sustained_runs(contrast < _FAINT_CONTRAST, contrast < _GREY_CONTRAST)
+
+
+def _is_smeared(segment: Segment, _: CurationConfig) -> np.ndarray:
+    """Find vertical streaks, where a decoder filled lost rows from above. A real mouth's edges are level."""
+    streaks = segment.measures["streaks"]
+    return sustained_runs(streaks > _SUSPECT_STREAKS, streaks > _SMEARED_STREAKS)
+
+
+def _is_between_shots(segment: Segment, _: CurationConfig) -> np.ndarray:
+    """Find the frames that tracking marked as part of a dissolve."""
+    return segment.measures["blended"]
+
+
+def _is_too_small(segment: Segment, config: CurationConfig) -> np.ndarray:
+    """Find where the face stays under `--smallest-face`."""
+    return _lasting_faults(segment.measures["height"] < config.smallest_face)
+
+
+def _is_too_turned(segment: Segment, config: CurationConfig) -> np.ndarray:
+    """Find where the head stays turned beyond `--furthest-turn`."""
+    return _lasting_faults(segment.measures["degrees"] > config.furthest_turn)
+
+
+def _is_blurred(segment: Segment, _: CurationConfig) -> np.ndarray:
+    """Find where the face stays out of focus, or blurred by motion."""
+    return _lasting_faults(segment.measures["sharpness"] < _MIN_SHARPNESS)
+
+
+def _is_occluded(segment: Segment, _: CurationConfig) -> np.ndarray:
+    """Find the frames in which tracking saw something in front of the mouth."""
+    return segment.measures["covered"]
+
+
+FRAME_CHECKS: tuple[CurationCheck[CurationConfig], ...] = (
+    CurationCheck("corrupt", VIDEO_DAMAGED, _is_damaged),
+    CurationCheck("corrupt", "picture is frozen", _is_frozen),
+    CurationCheck("corrupt", "picture is grey", _is_grey, measure="contrast"),
+    CurationCheck("corrupt", "picture is smeared", _is_smeared, measure="streaks"),
+    CurationCheck("dissolve", "between shots", _is_between_shots),
+    CurationCheck("small", "face too small", _is_too_small, measure="height"),
+    CurationCheck("turned", "face too turned", _is_too_turned, measure="degrees"),
+    CurationCheck("blurred", "face is blurred", _is_blurred, measure="sharpness"),
+    CurationCheck("covered", "mouth is covered", _is_occluded),
+)
+"""The checks in the order in which they run. A frame is dropped for the first reason that applies."""
+
+
+def _lasting_faults(bad: np.ndarray) -> np.ndarray:
+    """Ignore brief faults, and widen the others by a frame to each side, which joins those that flicker."""
+    return sustained_runs(dilate(bad, 1, 1), bad, min(_MIN_FAULT_FRAMES, len(bad)))
 
 
 class FrameMeasurements:
-    """Takes the measures that need the picture. It keeps a few numbers for each sighting."""
+    """Measures each face while the video is being tracked, so that the checks need no pixels.
+
+    Its segments have these `measures` for each frame:
+
+    - `damaged`: 1 if the decoder reported a fault.
+    - `repeats`: how often the same decoded frame has been shown just before.
+    - `height` and `degrees`: the face's height in source pixels, and how far it is turned.
+    - `contrast`, `streaks` and `sharpness`: see `_measure_texture`.
+    - `shape`, `covered` and `blended`, from tracking: the mouth's shape, whether it is occluded, and whether
+      the frame is in a dissolve.
+    """
 
     def __init__(self) -> None:
-        self.sightings = 0
-        self._tracks: dict[int, tuple[int, array[float]]] = {}
+        self.face_frames = 0
+        """How many frames have been measured, once for each face."""
+        self._tracks: dict[int, tuple[int, array[float]]] = {}  # each track's first frame, and its values
 
-    def measuring(self, moments: Iterable[TrackedFrame]) -> Iterator[TrackedFrame]:
-        planes, held = None, 0
-        for frame, moment in enumerate(moments):
-            picture = moment.frame
-            planes, held = picture.planes, held + 1 if picture.planes is planes else 0
-            for track, landmarks in moment.faces.items():
-                values = (picture.damaged, held, *_pose(landmarks), *_texture(picture, landmarks))
-                self._tracks.setdefault(track, (frame, array("f")))[1].extend(values)
-                self.sightings += 1
-            yield moment
+    def measure(self, tracked_frames: Iterable[TrackedFrame]) -> Iterator[TrackedFrame]:
+        """Yield the tracked frames unchanged, measuring their faces on the way."""
+        previous_planes, repeats = None, 0
+        for frame_index, tracked in enumerate(tracked_frames):
+            frame = tracked.frame
+            repeats = repeats + 1 if frame.planes is previous_planes else 0
+            previous_planes = frame.planes
+            for track, landmarks in tracked.faces.items():
+                height, degrees = float(mesh.face_height(landmarks)), float(mesh.turn(landmarks))
+                _, values = self._tracks.setdefault(track, (frame_index, array("f")))
+                # In the order of `_PIXEL_MEASURES`.
+                values.extend((frame.damaged, repeats, height, degrees, *_measure_texture(frame, landmarks)))
+                self.face_frames += 1
+            yield tracked
 
-    def stretches(self, person: Person) -> Iterator[Segment]:
-        edges = np.flatnonzero(np.diff(person.seen["track"], prepend=-1, append=-1))
-        for seen in (person.seen[start:stop] for start, stop in pairwise(edges)):
-            track, frames = int(seen["track"][0]), range(seen["frame"][0], seen["frame"][-1] + 1)
-            first, values = self._tracks[track]
-            rows = np.frombuffer(values, np.float32).reshape(-1, len(_MEASURES))[seen["frame"] - first]
-            measures = dict(zip(_MEASURES, rows.T, strict=True))
-            yield Segment(
-                track, frames, measures | {name: seen[name] for name in ("shape", "covered", "blended")}
-            )
-
-
-def check_pictures(stretches: list[Segment], curation: CurationConfig, losses: DropLog) -> list[Segment]:
-    checks: list[tuple[str, str, Fault, str | None]] = [
-        ("corrupt", VIDEO_DAMAGED, lambda s: dilate(s.measures["damaged"] > 0, _SHOWN_EARLIER, 0), None),
-        ("corrupt", "picture is frozen", _frozen, None),
-        ("corrupt", "picture is grey", _grey, "contrast"),
-        ("corrupt", "picture is smeared", _smeared, "streaks"),
-        ("dissolve", "between shots", lambda s: s.measures["blended"], None),
-        (
-            "small",
-            "face too small",
-            lambda s: _lasting(s.measures["height"] < curation.smallest_face),
-            "height",
-        ),
-        (
-            "turned",
-            "face too turned",
-            lambda s: _lasting(s.measures["degrees"] > curation.furthest_turn),
-            "degrees",
-        ),
-        ("blurred", "face is blurred", lambda s: _lasting(s.measures["sharpness"] < _BLURRED), "sharpness"),
-        ("covered", "mouth is covered", lambda s: s.measures["covered"], None),
-    ]
-    for check, reason, fault, measure in checks:
-        if curation.checks(check):
-            stretches = losses.cut_out(stretches, reason, fault, measure)
-    return stretches
+    def segments(self, person: Person) -> Iterator[Segment]:
+        """Yield a segment for each of a person's tracks, once the whole video has been measured."""
+        track_edges = np.flatnonzero(np.diff(person.seen["track"], prepend=-1, append=-1))
+        for records in (person.seen[start:stop] for start, stop in pairwise(track_edges)):
+            track = int(records["track"][0])
+            first_frame, values = self._tracks[track]
+            rows = np.frombuffer(values, np.float32).reshape(-1, len(_PIXEL_MEASURES))
+            measures = dict(zip(_PIXEL_MEASURES, rows[records["frame"] - first_frame].T, strict=True))
+            measures |= {name: records[name] for name in _TRACKING_MEASURES}
+            yield Segment(track, range(records["frame"][0], records["frame"][-1] + 1), measures)
 
 
-def _pose(landmarks: np.ndarray) -> tuple[float, float]:
-    return float(mesh.face_height(landmarks)), float(mesh.turn(landmarks))
+def _measure_texture(frame: Frame, landmarks: np.ndarray) -> tuple[float, float, float]:
+    """Return a face's contrast, streaks and sharpness: ratios that neither the light nor its size changes.
+
+    Contrast is the spread of its brightness over the mean. Streaks are the mouth's vertical edges over its
+    horizontal ones. Sharpness is fine detail over coarse detail.
+    """
+    region = Region.around(landmarks)
+    to_patch = Region(region.centre, region.side / MARGIN, region.angle).to_input(_PATCH_SIZE)
+    patch = frame.brightness(to_patch, _PATCH_SIZE)
+    blurred = cv2.GaussianBlur(patch, (0, 0), 1)
+    contrast = _spread(patch) / max(cv2.mean(patch[_INNER_FACE])[0], 1)
+    horizontal, vertical = (cv2.norm(np.diff(blurred, 2, axis)[_MOUTH], cv2.NORM_L1) + 1 for axis in (0, 1))
+    # Motion blurs in one direction only, so the worse direction counts.
+    sharpness = min(_spread(np.diff(patch, 2, axis)) / _spread(np.diff(blurred, 1, axis)) for axis in (0, 1))
+    return contrast, vertical / horizontal, sharpness
 
 
-def _texture(picture: Frame, landmarks: np.ndarray) -> tuple[float, float, float]:
-    """Contrast, streaks and sharpness. They are ratios, which neither light nor the face's size changes."""
-    around = Region.around(landmarks)
-    to_view = Region(around.centre, around.side / MARGIN, around.angle).to_input(_VIEW_SIZE)
-    view = picture.brightness(to_view, _VIEW_SIZE)
-    soft = cv2.GaussianBlur(view, (0, 0), 1)
-    down, across = (cv2.norm(np.diff(soft, 2, axis)[_MOUTH], cv2.NORM_L1) + 1 for axis in (0, 1))
-    # Movement blurs in one direction only.
-    sharpness = min(_spread(np.diff(view, 2, axis)) / _spread(np.diff(soft, 1, axis)) for axis in (0, 1))
-    return _spread(view) / max(cv2.mean(view[_FEATURES])[0], 1), across / down, sharpness
-
-
-def _spread(view: np.ndarray) -> float:
-    return float(cv2.meanStdDev(view[_FEATURES])[1].item()) + 1e-3
-
-
-def _frozen(stretch: Segment) -> np.ndarray:
-    return dilate(stretch.measures["held"] > _LONGEST_HELD, _LONGEST_HELD + 1, 0)
-
-
-def _grey(stretch: Segment) -> np.ndarray:
-    """A lost key frame leaves only the changes, on grey. The mesh finds a face even in those."""
-    contrast = stretch.measures["contrast"]
-    return sustained_runs(contrast < _FAINT, contrast < _GREY)
-
-
-def _smeared(stretch: Segment) -> np.ndarray:
-    """Decoders fill lost rows from those above. The edges of a real mouth run across the face."""
-    streaks = stretch.measures["streaks"]
-    return sustained_runs(streaks > _STREAKY, streaks > _SMEARED)
-
-
-def _lasting(bad: np.ndarray) -> np.ndarray:
-    """Faults that last more than a moment, with a frame to each side, which also joins those that flicker."""
-    return sustained_runs(dilate(bad, 1, 1), bad, min(_MOMENT, len(bad)))
+def _spread(patch: np.ndarray) -> float:
+    """Return the standard deviation over the inner face, kept above zero."""
+    return float(cv2.meanStdDev(patch[_INNER_FACE])[1].item()) + 1e-3

@@ -1,81 +1,111 @@
-"""Stretches of footage, cutting them up, and keeping account of what is cut out."""
+"""Segments of a face's track: checking them, recording what is dropped, and cutting them into clips."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from lipsync_models.timing import FPS
-from pipelines.dataset.curation.config import Drop
+from pipelines.dataset.curation.config import CurationConfig, DroppedFrames
 from pipelines.media.timing import smooth_rows
 from pipelines.utils.progress import format_time, heartbeat
 from pipelines.utils.spans import true_runs
 
-LONGEST_CLIP = 160  # LRS2's sentences stay whole
-_SHORTEST_PIECE = 2 * FPS
-_PAUSE_FRAMES = 3
+MAX_CLIP_FRAMES = 160  # LRS2's sentences stay whole
+_MIN_PIECE_FRAMES = 2 * FPS  # when a longer segment is cut up
+_LOUDNESS_SMOOTHING_FRAMES = 3
+
+Context = TypeVar("Context")
 
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """One face in consecutive frames of one shot."""
+    """One face in consecutive frames of one shot. Slicing it gives a shorter segment."""
 
     track: int
     frames: range
+    """The indices of its frames in the video, at 25 fps."""
     measures: dict[str, np.ndarray]
-    """A few numbers for each frame, by name."""
+    """Arrays with one row for each frame, by name. `frame_checks.FrameMeasurements` lists them."""
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def __getitem__(self, span: slice) -> "Segment":
-        return Segment(self.track, self.frames[span], {name: v[span] for name, v in self.measures.items()})
+        measures = {name: values[span] for name, values in self.measures.items()}
+        return Segment(self.track, self.frames[span], measures)
 
     @property
     def times(self) -> np.ndarray:
+        """The time of each frame in the video, in seconds."""
         return np.array(self.frames) / FPS
 
 
-Fault = Callable[[Segment], np.ndarray | bool]
-"""Says which frames of a stretch must go, or whether all must."""
+@dataclass(frozen=True)
+class CurationCheck(Generic[Context]):
+    """One row of a table of checks. The package's docstring says how to add one."""
+
+    name: str | None
+    """The name with which `--unchecked` switches it off, or None if it always runs."""
+    reason: str
+    """The reason that users see for the frames that it drops. It is stored."""
+    find_bad_frames: Callable[[Segment, Context], np.ndarray | bool]
+    """Returns whether to drop each frame of a segment, or one answer for all of them."""
+    measure: str | None = None
+    """The one of the segment's `measures` whose value is quoted in the detail."""
 
 
 class DropLog:
-    """What a video loses. A frame that is cut out is not seen again, and so has one reason."""
+    """Cuts frames out of one video's segments, and records how many were lost for each reason."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: CurationConfig) -> None:
+        self._config = config
         self._frames: Counter[str] = Counter()
         self._details: dict[str, str] = {}
 
-    def note(self, reason: str, detail: str, frames: int = 0) -> None:
+    def record(self, reason: str, detail: str, frames: int = 0) -> None:
+        """Count lost frames. Only the first detail of each reason is kept."""
         self._frames[reason] += frames
         self._details.setdefault(reason, detail)
 
-    def cut_out(
-        self, stretches: Iterable[Segment], reason: str, fault: Fault, measure: str | None = None
+    def run_checks(
+        self, checks: Iterable[CurationCheck[Context]], segments: list[Segment], context: Context
     ) -> list[Segment]:
-        """What is left. The first loss is described, with its usual value of the `measure`."""
-        left = []
-        for stretch in stretches:
-            heartbeat()
-            bad = np.broadcast_to(fault(stretch), len(stretch))
-            for lost in (stretch[span] for span in true_runs(bad)):
-                value = f", {measure} {np.median(lost.measures[measure]):.3g}" if measure else ""
-                self.note(reason, f"first at {format_time(lost.frames.start / FPS)}{value}", len(lost))
-            left += [stretch[span] for span in true_runs(~bad)]
-        return left
+        """Run those of the checks that are switched on, in order, and return the segments that are left."""
+        for check in checks:
+            if check.name is None or self._config.checks(check.name):
+                segments = [piece for segment in segments for piece in self._cut(check, segment, context)]
+        return segments
 
-    def drops(self) -> tuple[Drop, ...]:
-        return tuple(Drop(reason, detail, self._frames[reason]) for reason, detail in self._details.items())
+    def drops(self) -> tuple[DroppedFrames, ...]:
+        """Return the total for each reason, in the order in which the reasons first came up."""
+        return tuple(
+            DroppedFrames(reason, detail, self._frames[reason]) for reason, detail in self._details.items()
+        )
+
+    def _cut(self, check: CurationCheck[Context], segment: Segment, context: Context) -> list[Segment]:
+        heartbeat()
+        bad = np.broadcast_to(check.find_bad_frames(segment, context), len(segment))
+        for lost in (segment[span] for span in true_runs(bad)):
+            detail = f"first at {format_time(lost.frames.start / FPS)}"
+            if check.measure:
+                detail += f", {check.measure} {np.median(lost.measures[check.measure]):.3g}"
+            self.record(check.reason, detail, len(lost))
+        return [segment[span] for span in true_runs(~bad)]
 
 
-def cut_at_pauses(stretch: Segment, loudness: np.ndarray) -> Iterator[Segment]:
-    """Pieces of a few seconds that together are the whole, each cut made where the speech is faintest."""
-    edges, loudness = [0], smooth_rows(loudness, _PAUSE_FRAMES)
-    while len(stretch) - edges[-1] > LONGEST_CLIP:
-        earliest = edges[-1] + _SHORTEST_PIECE
-        latest = min(edges[-1] + LONGEST_CLIP, len(stretch) - _SHORTEST_PIECE)
-        edges.append(latest - int(loudness[earliest : latest + 1][::-1].argmin()))
-    return (stretch[start:stop] for start, stop in pairwise([*edges, len(stretch)]))
+def cut_at_pauses(segment: Segment, loudness: np.ndarray) -> Iterator[Segment]:
+    """Cut a segment into clips of a few seconds, where the speech is faintest. No frame is lost.
+
+    `loudness` has one value for each frame of the segment. Of equally faint frames, the last is chosen.
+    """
+    loudness = smooth_rows(loudness, _LOUDNESS_SMOOTHING_FRAMES)
+    cuts = [0]
+    while len(segment) - cuts[-1] > MAX_CLIP_FRAMES:
+        earliest = cuts[-1] + _MIN_PIECE_FRAMES
+        latest = min(cuts[-1] + MAX_CLIP_FRAMES, len(segment) - _MIN_PIECE_FRAMES)
+        cuts.append(latest - int(loudness[earliest : latest + 1][::-1].argmin()))
+    return (segment[start:stop] for start, stop in pairwise([*cuts, len(segment)]))

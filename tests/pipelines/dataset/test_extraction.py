@@ -9,7 +9,7 @@ from lipsync_models.crops import CropSpec
 from pipelines.dataset.build import extraction
 from pipelines.dataset.build.extraction import Extractor
 from pipelines.dataset.curation import segments
-from pipelines.dataset.curation.config import CHECKS, CurationConfig
+from pipelines.dataset.curation.config import CHECK_NAMES, CurationConfig
 from pipelines.dataset.schema import unpack_landmarks
 from pipelines.errors import UnusableFile
 from pipelines.faces.landmarks import OUTER_EYE_CORNERS
@@ -18,12 +18,12 @@ from pipelines.faces.model_files import load_lip_mesh
 from pipelines.media.crop_clips import decode_crops
 from tests.support import music, read_sound, tone, write_media
 
-SOUND_CHECKS = ("silent", "not-speaking", "offset")
+AUDIO_CHECK_NAMES = ("silent", "not-speaking", "offset")
 
 
 @pytest.fixture(scope="module")
-def said(footage):
-    """The sound of `talker`, who speaks from frame 16 to frame 50."""
+def talker_audio(footage):
+    """The audio of `talker`, who speaks from frame 16 to frame 50."""
     return np.pad(read_sound(footage / "grid/s1/swio1s.mp4")[1][0], (0, 640))[:48_000]
 
 
@@ -33,41 +33,41 @@ def extract(networks, listener):
 
     def extract(path, size=96, **curation):
         rows = []
-        found = Extractor(CropSpec(size), CurationConfig(**curation), networks, lip_mesh, listener)(
+        result = Extractor(CropSpec(size), CurationConfig(**curation), networks, lip_mesh, listener)(
             path, rows.append
         )
-        return rows, found
+        return rows, result
 
     return extract
 
 
 @pytest.fixture
 def curate(extract, tmp_path):
-    return lambda frames, sound, **curation: extract(
-        write_media(tmp_path / "v.mkv", frames, sound[None]), **curation
+    return lambda frames, audio, **curation: extract(
+        write_media(tmp_path / "v.mkv", frames, audio[None]), **curation
     )
 
 
-def places(rows):
+def clip_spans(rows):
     return [(row["first_frame"], row["frames"]) for row in rows]
 
 
-def losses(findings):
-    return {drop.reason: drop.frames for drop in findings.drops}
+def dropped(result):
+    return {drop.reason: drop.frames for drop in result.drops}
 
 
-def delayed(sound, frames):
-    return np.roll(sound, 640 * frames)
+def delayed(audio, frames):
+    return np.roll(audio, 640 * frames)
 
 
 @pytest.mark.parametrize("fps", [Fraction(25, 2), Fraction(30_000, 1001), 50])
-def test_any_rate_becomes_25_fps_with_sound_and_picture_together(tmp_path, extract, talker, fps):
+def test_any_rate_becomes_25_fps_with_audio_and_frames_together(tmp_path, extract, talker, fps):
     frames = [talker[0].copy() for _ in range(round(1.6 * fps))]
     for frame in frames[round(1.2 * fps) :]:
         frame[235:250, 150:190] = 0  # on the throat, from 1.2 s on
-    sound = np.hstack([np.zeros((1, 57_600)), tone(0.4, 48_000)])
+    audio = np.hstack([np.zeros((1, 57_600)), tone(0.4, 48_000)])
     (row,), _ = extract(
-        write_media(tmp_path / "v.mkv", frames, sound, fps=fps, rate=48_000), unchecked=CHECKS
+        write_media(tmp_path / "v.mkv", frames, audio, fps=fps, rate=48_000), unchecked=CHECK_NAMES
     )
     darkness = (decode_crops(row["crops"])[:, 70:].max(axis=3) < 20).sum(axis=(1, 2))
     assert row["frames"] == len(darkness) == 40
@@ -76,74 +76,79 @@ def test_any_rate_becomes_25_fps_with_sound_and_picture_together(tmp_path, extra
     assert (len(row["audio"]), len(row["mel"])) == (40 * 640, 129 * 80)
 
 
-def test_a_long_track_is_cut_in_its_pause_without_losing_a_frame(curate, talker, said, monkeypatch):
-    monkeypatch.setattr(segments, "LONGEST_CLIP", 100)
-    monkeypatch.setattr(extraction, "_KEPT_BYTES", 0)
-    frames, sound = np.vstack([talker[:62], talker[61::-1]]), np.tile(said[: 62 * 640], 2)
-    (first, second), found = curate(frames, sound, size=192, unchecked=("not-speaking", "offset"))
+def test_a_long_track_is_cut_in_its_pause_without_losing_a_frame(curate, talker, talker_audio, monkeypatch):
+    monkeypatch.setattr(segments, "MAX_CLIP_FRAMES", 100)
+    monkeypatch.setattr(extraction, "_MAX_CACHED_BYTES", 0)
+    frames, audio = np.vstack([talker[:62], talker[61::-1]]), np.tile(talker_audio[: 62 * 640], 2)
+    (first, second), result = curate(frames, audio, size=192, unchecked=("not-speaking", "offset"))
     assert 52 < first["frames"] == second["first_frame"] == 124 - second["frames"] < 78
-    assert not found.drops
+    assert not result.drops
     assert decode_crops(second["crops"]).shape == (second["frames"], 192, 192, 3)
     eyes = unpack_landmarks(second["landmarks"], 192)[:, OUTER_EYE_CORNERS, :2].mean(axis=1) / 192
     assert np.abs(eyes - (0.5, 0.2)).max() < 0.04
 
 
 @pytest.mark.parametrize("shift", [0, -2, 15])
-def test_the_sound_is_put_in_step_at_its_own_level(curate, talker, said, shift):
-    (row,), found = curate(talker, delayed(said, shift))
-    assert found.offset_ms == pytest.approx(40 * shift, abs=30)
-    assert found.corrected_ms == (int(found.offset_ms / 40) * 40 if shift else 0)
-    assert losses(found) == ({"beyond the sound": 75 - row["frames"]} if shift else {})
+def test_the_audio_is_put_in_sync_at_its_own_level(curate, talker, talker_audio, shift):
+    (row,), result = curate(talker, delayed(talker_audio, shift))
+    assert result.offset_ms == pytest.approx(40 * shift, abs=30)
+    assert result.corrected_ms == (int(result.offset_ms / 40) * 40 if shift else 0)
+    assert dropped(result) == ({"beyond the sound": 75 - row["frames"]} if shift else {})
     assert row["frames"] == pytest.approx(75 - abs(shift), abs=1)
-    start = 640 * row["first_frame"] + 16 * found.corrected_ms
+    start = 640 * row["first_frame"] + 16 * result.corrected_ms
     assert (
         abs(
-            row["audio"][320:-320] / 32768 - delayed(said, shift)[start + 320 :][: 640 * row["frames"] - 640]
+            row["audio"][320:-320] / 32768
+            - delayed(talker_audio, shift)[start + 320 :][: 640 * row["frames"] - 640]
         ).max()
         < 1e-3
     )
 
 
-def test_an_unchecked_offset_is_neither_corrected_nor_held_against_the_speaker(curate, talker, said):
-    rows, found = curate(talker, delayed(said, 6), unchecked=("offset",))
-    assert (places(rows), found.corrected_ms, found.drops) == ([(0, 75)], 0, ())
+def test_an_unchecked_offset_is_neither_corrected_nor_held_against_the_speaker(curate, talker, talker_audio):
+    rows, result = curate(talker, delayed(talker_audio, 6), unchecked=("offset",))
+    assert (clip_spans(rows), result.corrected_ms, result.drops) == ([(0, 75)], 0, ())
 
 
-def test_a_shot_with_an_offset_of_its_own_is_dropped(curate, talker, said):
+def test_a_shot_with_an_offset_of_its_own_is_dropped(curate, talker, talker_audio):
     frames = np.vstack([talker[5:60], talker[5:60, :, ::-1], talker[5:60]])
-    sound = np.hstack([delayed(said, shift)[5 * 640 : 60 * 640] for shift in (0, 5, 0)])
-    rows, found = curate(frames, sound)
-    assert (places(rows), losses(found), found.corrected_ms) == ([(0, 55), (110, 55)], {"out of step": 55}, 0)
+    audio = np.hstack([delayed(talker_audio, shift)[5 * 640 : 60 * 640] for shift in (0, 5, 0)])
+    rows, result = curate(frames, audio)
+    assert (clip_spans(rows), dropped(result), result.corrected_ms) == (
+        [(0, 55), (110, 55)],
+        {"out of step": 55},
+        0,
+    )
 
 
-def test_a_listener_beside_the_speaker_is_dropped(curate, talker, other_talker, said):
+def test_a_listener_beside_the_speaker_is_dropped(curate, talker, other_talker, talker_audio):
     listening = other_talker[abs(np.arange(75) % 10 - 5)]
-    (row,), found = curate(np.concatenate([listening, talker], axis=2), said)
-    assert (row["frames"], losses(found)) == (75, {"not speaking": 75})
+    (row,), result = curate(np.concatenate([listening, talker], axis=2), talker_audio)
+    assert (row["frames"], dropped(result)) == (75, {"not speaking": 75})
     assert row["transforms"][2] < -360 * row["transforms"][0]  # the crop begins in the right half
 
 
-def test_a_portrait_under_a_voice_is_dropped(curate, talker, said):
-    rows, found = curate([talker[20]] * 30, said[20 * 640 :])
-    assert (rows, losses(found)) == ([], {"not speaking": 30})
+def test_a_portrait_under_a_voice_is_dropped(curate, talker, talker_audio):
+    rows, result = curate([talker[20]] * 30, talker_audio[20 * 640 :])
+    assert (rows, dropped(result)) == ([], {"not speaking": 30})
 
 
 def test_a_face_that_talks_under_another_voice_is_dropped(curate, talker, sentence):
     frames = np.vstack([talker[10:55], talker[54:9:-1]])
-    rows, found = curate(frames, np.tile(sentence[8000:36_800], 2))
-    assert (rows, losses(found)) == ([], {"not speaking": 90})
+    rows, result = curate(frames, np.tile(sentence[8000:36_800], 2))
+    assert (rows, dropped(result)) == ([], {"not speaking": 90})
 
 
-@pytest.mark.parametrize("sound", [np.zeros(32_000), music(2)], ids=["silence", "music"])
-def test_a_clip_without_speech_is_silent(curate, talker, sound):
-    rows, found = curate(talker[20:40], sound)
-    assert (rows, losses(found), found.offset_ms) == ([], {"silent": 20}, None)
+@pytest.mark.parametrize("audio", [np.zeros(32_000), music(2)], ids=["silence", "music"])
+def test_a_clip_without_speech_is_silent(curate, talker, audio):
+    rows, result = curate(talker[20:40], audio)
+    assert (rows, dropped(result), result.offset_ms) == ([], {"silent": 20}, None)
 
 
-def test_a_long_pause_is_cut_out(curate, talker, said):
-    (row,), found = curate([*talker, *[talker[-1]] * 50], np.pad(said, (0, 32_000)))
+def test_a_long_pause_is_cut_out(curate, talker, talker_audio):
+    (row,), result = curate([*talker, *[talker[-1]] * 50], np.pad(talker_audio, (0, 32_000)))
     assert row["frames"] == pytest.approx(64, abs=4)
-    assert losses(found) == {"silent": 125 - row["frames"]}
+    assert dropped(result) == {"silent": 125 - row["frames"]}
 
 
 def blur(frame):
@@ -158,7 +163,7 @@ def smear(frame):
     return frame[np.minimum(np.arange(288), 185)]
 
 
-def cover(frame):
+def occlude(frame):
     return cv2.rectangle(frame.copy(), (125, 195), (195, 235), (70, 110, 160), -1)
 
 
@@ -168,59 +173,62 @@ def cover(frame):
         (blur, "face is blurred"),
         (shake, "face is blurred"),
         (smear, "picture is smeared"),
-        (cover, "mouth is covered"),
+        (occlude, "mouth is covered"),
     ],
 )
-def test_a_bad_stretch_is_cut_out_and_the_rest_kept(curate, talker, said, spoil, reason):
+def test_a_bad_segment_is_cut_out_and_the_rest_kept(curate, talker, talker_audio, spoil, reason):
     frames = [*talker[:18], *map(spoil, talker[18:26]), *talker[26:44]]
-    rows, found = curate(frames, said, unchecked=SOUND_CHECKS)
-    kept = [frame for first, count in places(rows) for frame in range(first, first + count)]
+    rows, result = curate(frames, talker_audio, unchecked=AUDIO_CHECK_NAMES)
+    kept = [frame for first, count in clip_spans(rows) for frame in range(first, first + count)]
     assert len(rows) == 2
     assert not set(kept) & set(range(18, 26))
-    assert losses(found) == {reason: 44 - len(kept)}
+    assert dropped(result) == {reason: 44 - len(kept)}
 
 
-def test_one_soft_frame_does_not_split_a_clip(curate, talker, said):
+def test_one_soft_frame_does_not_split_a_clip(curate, talker, talker_audio):
     frames = [*talker[:10], cv2.GaussianBlur(talker[10], (0, 0), 3), *talker[11:20]]
-    assert places(curate(frames, said, unchecked=SOUND_CHECKS)[0]) == [(0, 20)]
+    assert clip_spans(curate(frames, talker_audio, unchecked=AUDIO_CHECK_NAMES)[0]) == [(0, 20)]
 
 
-def test_a_small_face_is_dropped_unless_the_limit_is_lowered(curate, talker, said):
+def test_a_small_face_is_dropped_unless_the_limit_is_lowered(curate, talker, talker_audio):
     frames = [cv2.resize(frame, (144, 116), interpolation=cv2.INTER_AREA) for frame in talker[:16]]
-    (drop,) = curate(frames, said)[1].drops
+    (drop,) = curate(frames, talker_audio)[1].drops
     assert (drop.reason, drop.frames) == ("face too small", 16)
     assert float(drop.detail.removeprefix("first at 0:00.0, height ")) == pytest.approx(54, abs=4)
-    assert places(curate(frames, said, smallest_face=40, unchecked=SOUND_CHECKS)[0]) == [(0, 16)]
+    assert clip_spans(curate(frames, talker_audio, smallest_face=40, unchecked=AUDIO_CHECK_NAMES)[0]) == [
+        (0, 16)
+    ]
 
 
-def test_a_face_turned_past_the_limit_is_dropped(curate, talker, said):
-    assert losses(curate(talker[:16], said, furthest_turn=0.1)[1]) == {"face too turned": 16}
+def test_a_face_turned_past_the_limit_is_dropped(curate, talker, talker_audio):
+    assert dropped(curate(talker[:16], talker_audio, furthest_turn=0.1)[1]) == {"face too turned": 16}
 
 
-def test_glimpses_are_counted_and_a_video_without_a_face_is_refused(curate, talker, said):
+def test_glimpses_are_counted_and_a_video_without_a_face_is_refused(curate, talker, talker_audio):
     for count in (3, 14):
-        assert losses(curate(talker[:count], said)[1]) == {"too short": count}
+        assert dropped(curate(talker[:count], talker_audio)[1]) == {"too short": count}
     with pytest.raises(UnusableFile, match="no face found"):
-        curate(np.zeros((5, 64, 64, 3), np.uint8), said)
+        curate(np.zeros((5, 64, 64, 3), np.uint8), talker_audio)
 
 
-def test_a_dissolve_is_in_no_clip(curate, talker, other_talker, said):
+def test_a_dissolve_is_in_no_clip(curate, talker, other_talker, talker_audio):
     shares = np.interp(np.arange(75), (32, 43), (0, 1))
     frames = [
         cv2.addWeighted(a, 1 - x, b, x, 0) for a, b, x in zip(talker, other_talker, shares, strict=True)
     ]
-    (before, after), found = curate(frames, said, unchecked=SOUND_CHECKS)
+    (before, after), result = curate(frames, talker_audio, unchecked=AUDIO_CHECK_NAMES)
     assert before["frames"] <= 34 < 42 <= after["first_frame"]
-    assert "between shots" in losses(found)
+    assert "between shots" in dropped(result)
 
 
-def test_frames_that_a_gap_repeats_are_dropped(extract, tmp_path, talker, said):
+def test_frames_that_a_gap_repeats_are_dropped(extract, tmp_path, talker, talker_audio):
     times = [frame / 25 for frame in (*range(20), *range(40, 60))]
-    rows, found = extract(
-        write_media(tmp_path / "v.mkv", talker[:40], said[None], times=times), unchecked=SOUND_CHECKS
+    rows, result = extract(
+        write_media(tmp_path / "v.mkv", talker[:40], talker_audio[None], times=times),
+        unchecked=AUDIO_CHECK_NAMES,
     )
-    assert losses(found) == {"picture is frozen": 22}
-    assert places(rows) == [(0, 19), (41, 19)]
+    assert dropped(result) == {"picture is frozen": 22}
+    assert clip_spans(rows) == [(0, 19), (41, 19)]
 
 
 @pytest.mark.parametrize(
@@ -232,34 +240,34 @@ def test_frames_that_a_gap_repeats_are_dropped(extract, tmp_path, talker, said):
     ],
 )
 def test_damaged_originals_give_only_their_good_frames(extract, footage, name, spoiled, reason, kept):
-    rows, found = extract(footage / f"damaged/{name}.mpg", unchecked=SOUND_CHECKS)
-    frames = {frame for first, count in places(rows) for frame in range(first, first + count)}
+    rows, result = extract(footage / f"damaged/{name}.mpg", unchecked=AUDIO_CHECK_NAMES)
+    frames = {frame for first, count in clip_spans(rows) for frame in range(first, first + count)}
     assert not frames & set(spoiled)
     assert len(frames) == kept
-    assert reason in losses(found)
+    assert reason in dropped(result)
 
 
-def test_a_broken_file_gives_its_good_parts(extract, tmp_path, talker, said):
-    path = write_media(tmp_path / "v.mp4", talker, said[None], options={"g": "15"})
+def test_a_broken_file_gives_its_good_parts(extract, tmp_path, talker, talker_audio):
+    path = write_media(tmp_path / "v.mp4", talker, talker_audio[None], options={"g": "15"})
     with av.open(str(path)) as container:
         starts = [packet.pos for packet in container.demux(video=0)]
     content = bytearray(path.read_bytes()[: starts[65] + 9])
     content[starts[22] : starts[22] + 20] = b"\xff" * 20
     path.write_bytes(content)
-    rows, found = extract(path, unchecked=SOUND_CHECKS)
-    (first, count), (second, rest) = places(rows)
+    rows, result = extract(path, unchecked=AUDIO_CHECK_NAMES)
+    (first, count), (second, rest) = clip_spans(rows)
     assert (first, second) == (0, 30)
     assert 15 <= count <= 22
     assert 55 <= second + rest <= 65
-    assert (found.drops[0].reason, found.drops[0].detail) == ("video is damaged", "first at 0:00.9")
+    assert (result.drops[0].reason, result.drops[0].detail) == ("video is damaged", "first at 0:00.9")
 
 
-def test_sound_that_cannot_be_decoded_is_cut_out(extract, tmp_path, talker, said):
-    path = write_media(tmp_path / "v.mp4", talker[:50], said[None])
+def test_audio_that_cannot_be_decoded_is_cut_out(extract, tmp_path, talker, talker_audio):
+    path = write_media(tmp_path / "v.mp4", talker[:50], talker_audio[None])
     with av.open(str(path)) as container:
         packet = next(packet for packet in container.demux(audio=0) if packet.pts >= 16_000)
     content = bytearray(path.read_bytes())
     content[packet.pos : packet.pos + packet.size] = b"\x21" * packet.size
     path.write_bytes(content)
-    rows, found = extract(path, unchecked=SOUND_CHECKS)
-    assert (places(rows), losses(found)) == ([(0, 20), (31, 19)], {"sound is damaged": 11})
+    rows, result = extract(path, unchecked=AUDIO_CHECK_NAMES)
+    assert (clip_spans(rows), dropped(result)) == ([(0, 20), (31, 19)], {"sound is damaged": 11})

@@ -2,7 +2,7 @@
 
 from lipsync_models.crops import CropSpec
 from pipelines.dataset import fingerprints
-from pipelines.dataset.build.packing import plan_packs
+from pipelines.dataset.build.packing import plan_shards
 from pipelines.dataset.curation.config import CurationConfig
 from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry
 from pipelines.media.cues import SubtitleLine
@@ -19,7 +19,7 @@ def test_curation_settings_keep_their_fingerprints():
 def test_shards_and_parts_keep_their_names():
     labels = Labels("Zoë's/a.mp4", "Zoë's", "train", 'say "hi"\n')
     footage = ExtractedVideo("d1", "c1", (RowRange("part-0.parquet", 0, 2),), 150)
-    (shard,) = plan_packs({"/v/a.mp4": SourceEntry("/v/a.mp4", "1:2", labels, footage)}, (), CROP)
+    (shard,) = plan_shards({"/v/a.mp4": SourceEntry("/v/a.mp4", "1:2", labels, footage)}, (), CROP)
     assert shard.name == "train-3dbff469abd29474.parquet"
     assert fingerprints.part_name(CROP, "c1", [("/v/a.mp4", "1:2")]) == "part-4af8a7a0651c23b3.parquet"
 

@@ -11,11 +11,10 @@ import pytest
 from jobs.cli import main
 from pipelines import storage
 from pipelines.dataset import schema
-from pipelines.dataset.build import parts
 from pipelines.dataset.build.sharding import ShardingConfig, ShardingRun, shard
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
-from tests.faulty import FaultyExaminer
+from tests.faulty import FaultyProcessor
 from tests.support import BIN, kill_tree, tone, write_media
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("s3", "embedded_ray")]
@@ -39,9 +38,9 @@ def test_good_videos_become_rows_bad_ones_rejects_and_a_rerun_does_only_what_cha
     # FFmpeg follows this list to a pipe that nobody writes to.
     os.mkfifo(videos / "pipe")
     (videos / "hang.mp4").write_text("ffconcat version 1.0\nfile pipe\n")
-    request = ShardingConfig(str(videos), str(data), workers=1, time_limit=4)
+    config = ShardingConfig(str(videos), str(data), workers=1, time_limit=4)
 
-    first = shard(request)
+    first = shard(config)
 
     table = pq.read_table(data / "clips")
     assert table.schema.equals(schema.CLIPS)
@@ -55,7 +54,7 @@ def test_good_videos_become_rows_bad_ones_rejects_and_a_rerun_does_only_what_cha
         "mute.mp4": "has no sound",
         "page.mp4": "not readable as video or sound",
     }
-    assert shard(request).dataset == first.dataset
+    assert shard(config).dataset == first.dataset
     assert len(ShardingRun(ShardingConfig(str(videos), str(data), retry=True)).todo) == 5
     assert len(ShardingRun(ShardingConfig(str(videos), str(data), curation={"smallest_face": 50})).todo) == 6
     with pytest.raises(LipsyncError, match="holds 96 px"):
@@ -64,7 +63,7 @@ def test_good_videos_become_rows_bad_ones_rejects_and_a_rerun_does_only_what_cha
     before = storage.list_files(str(data / "clips"))
     shutil.copy(footage / "grid/s1/bbaf3s.mp4", videos / "page.mp4")
     shutil.copy(footage / "grid/s1/bbaf2n.mp4", videos / "twin.mp4")
-    mended = shard(request)
+    mended = shard(config)
     assert (mended.new_videos, mended.new_frames, len(pq.read_table(data / "clips"))) == (2, 75, 2)
     assert before.items() < storage.list_files(str(data / "clips")).items()
     assert rejects(mended.dataset)["twin.mp4"] == "copy of another video"
@@ -109,7 +108,9 @@ def test_our_bugs_and_a_lack_of_memory_are_not_blamed_on_the_videos(tmp_path, fo
         storage.upload(footage / "grid/s1" / name, str(tmp_path / "videos" / name))
     arguments = ["shard", str(tmp_path / "videos"), str(tmp_path / "data"), "--workers", "1"]
     with monkeypatch.context() as patch:
-        patch.setattr(parts, "pickled_examiner", lambda *_: pickle.dumps(FaultyExaminer))
+        patch.setattr(
+            "pipelines.dataset.build.parts.pickled_examiner", lambda *_: pickle.dumps(FaultyProcessor)
+        )
         assert main(arguments) == 1
     printed = capfd.readouterr().err
     assert "bbaf2n.mp4 is left for the next run: a bug in lipsync: KeyError" in printed

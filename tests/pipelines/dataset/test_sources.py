@@ -23,7 +23,7 @@ def find(tmp_path):
 def test_lrs2_lists_name_clips_under_main_and_pretrain(find, tmp_path):
     videos = ["main/7/1.mp4", "main/7/1.txt", "main/8/1.mp4", "main/8/unlisted.mp4", "pretrain/8/1.mp4"]
     sources, missing = find(videos, train="7/1\n9/9\n", test="8/1 NF\n", pretrain="8/1\n")
-    assert [(s.name, s.split, speaker_of(s.name), s.transcript) for s in sources] == [
+    assert [(s.name, s.split, speaker_of(s.name), s.transcript_location) for s in sources] == [
         ("main/7/1.mp4", "train", "7", str(tmp_path / "videos/main/7/1.txt")),
         ("main/8/1.mp4", "test", "8", None),
         ("pretrain/8/1.mp4", "train", "8", None),

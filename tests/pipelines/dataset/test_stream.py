@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from lipsync_models.crops import CropSpec
 from pipelines.dataset import schema
 from pipelines.dataset.store import Dataset, Shard
-from pipelines.dataset.stream import USES_OF_A_FRAME, Position, WorkerStream, starting_positions
+from pipelines.dataset.stream import USES_PER_FRAME, Position, WorkerStream, starting_positions
 from pipelines.dataset.tables import ClipWriter
 
 SIZES, FRAMES = (160, 16, 48, 32, 128), 20
@@ -18,7 +18,7 @@ CLIPS, CLIP_BYTES = sum(SIZES), FRAMES * 7000  # no crops are read
 
 @pytest.fixture(scope="module")
 def uneven(tmp_path_factory):
-    """Each clip's sound is its number."""
+    """Each clip's audio is its number."""
     folder, shards, numbers = tmp_path_factory.mktemp("uneven"), [], iter(range(CLIPS))
     (folder / "clips").mkdir()
     row = dict.fromkeys(schema.CLIPS.names, "") | dict.fromkeys(schema.CLIPS.names[-4:], ())
@@ -31,7 +31,7 @@ def uneven(tmp_path_factory):
     return Dataset(str(folder), CropSpec(), "uneven", shards)
 
 
-def pools(dataset, start, count, clips=40, frames=FRAMES * USES_OF_A_FRAME, **share):
+def pools(dataset, start, count, clips=40, frames=FRAMES * USES_PER_FRAME, **share):
     """By default one clip leaves the pool after each batch."""
     stream = WorkerStream(dataset, columns=["audio"], pool_bytes=clips * CLIP_BYTES, **share).pools(
         start, frames

@@ -18,49 +18,54 @@ from jobs.cli import main
 from lipsync_models.crops import CropSpec
 from pipelines import storage
 from pipelines.dataset.build import packing
-from pipelines.dataset.build.parts import PartMaker
+from pipelines.dataset.build.parts import ShardingWorker
 from pipelines.dataset.build.publishing import compact
 from pipelines.dataset.build.sharding import ShardingConfig, ShardingRun
 from pipelines.dataset.clips import read_clips
-from pipelines.dataset.curation.config import CurationResult, Drop
-from pipelines.dataset.overview import overview
+from pipelines.dataset.curation.config import CurationResult, DroppedFrames
+from pipelines.dataset.overview import summarise_dataset
 from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry, read_source_index
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
 from tests.support import spool_rows
 
 
-class WordsAsClips(PartMaker):
-    def _examine(self, video, spool):
+class WordsAsClips(ShardingWorker):
+    """A worker that decodes nothing: each word of a file becomes the `crops` of one clip."""
+
+    def _extract(self, video, rows_file):
         lengths = {"first_frame": 0, "frames": 100, "source_frames": 100}
-        spool_rows(spool, [lengths | {"crops": word} for word in video.read_bytes().split()])
+        spool_rows(rows_file, [lengths | {"crops": word} for word in video.read_bytes().split()])
         return CurationResult()
 
 
 class Project:
+    """A folder that holds folders of videos and the dataset `data`."""
+
     def __init__(self, folder):
         self.folder, self.data = folder, str(folder / "data")
 
     def write(self, **files):
+        """Write text files. In a name, `__` stands for a slash and `_` for a dot."""
         for name, text in files.items():
             path = self.folder / name.replace("__", "/").replace("_", ".")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
 
     def plan(self, videos="a", **settings):
-        """The new videos' parts are made, and then the run is 'killed'."""
-        request = ShardingConfig(str(self.folder / videos), self.data, **settings)
-        plan = ShardingRun(request)
+        """Make the new videos' parts, as a killed run would have, and return the run that resumes it."""
+        config = ShardingConfig(str(self.folder / videos), self.data, **settings)
+        plan = ShardingRun(config)
         self.done = [source.name for source in plan.todo]
         for source in plan.todo:
-            WordsAsClips(plan._dataset, plan._known, b"", 1)([source])
-        return ShardingRun(request)
+            WordsAsClips(plan._dataset, plan._known_digests, b"", 1)([source])
+        return ShardingRun(config)
 
     def shard(self, videos="a", **settings):
         return self.plan(videos, **settings).run().dataset
 
     def rows(self, column="crops"):
-        """As a program sees them that reads the whole folder."""
+        """Return one column by clip id, as a program that reads the whole of `clips/` sees it."""
         rows = pq.read_table(f"{self.data}/clips").to_pylist()
         assert len({row["id"] for row in rows}) == len(rows)
         return {row["id"]: row[column].decode() if column == "crops" else row[column] for row in rows}
@@ -166,7 +171,7 @@ def test_a_kill_at_any_write_leaves_a_whole_version_and_the_rerun_ends_as_an_unb
         project.write(a__1_mp4="newer", a__4_mp4="four")
         plan, writes = project.plan(), []
 
-        def mortal(write):
+        def killable(write):
             def counted(*arguments):
                 writes.append(write)
                 if len(writes) > allowed:
@@ -177,7 +182,7 @@ def test_a_kill_at_any_write_leaves_a_whole_version_and_the_rerun_ends_as_an_unb
 
         with monkeypatch.context() as patch:
             for name in ("upload", "move", "write_bytes", "remove_file"):
-                patch.setattr(storage, name, mortal(getattr(storage, name)))
+                patch.setattr(storage, name, killable(getattr(storage, name)))
             try:
                 plan.run()
             except Killed:
@@ -186,8 +191,10 @@ def test_a_kill_at_any_write_leaves_a_whole_version_and_the_rerun_ends_as_an_unb
         shards = project.shard().shards
         assert project.done == []
         files = {name for name in storage.list_files(project.data) if not name.startswith("versions")}
-        tops = [pq.read_table(f"{project.data}/{name}.parquet")["source"] for name in ("sources", "rejects")]
-        return len(writes), (shards, project.rows(), files, tops)
+        top_level_tables = [
+            pq.read_table(f"{project.data}/{name}.parquet")["source"] for name in ("sources", "rejects")
+        ]
+        return len(writes), (shards, project.rows(), files, top_level_tables)
 
     writes, unbroken = run(1000)
     assert writes >= 10
@@ -226,11 +233,13 @@ def test_a_video_that_0_7_0_rejected_for_a_bug_is_tried_again(project, monkeypat
     project.write(a__1_mp4="one")
     with monkeypatch.context() as patch:
         patch.setattr(
-            WordsAsClips, "_examine", lambda *_: CurationResult((Drop("cannot be processed", "KeyError", 0),))
+            WordsAsClips,
+            "_extract",
+            lambda *_: CurationResult((DroppedFrames("cannot be processed", "KeyError", 0),)),
         )
         plan = ShardingRun(ShardingConfig(str(project.folder / "a"), project.data))
-        WordsAsClips(plan._dataset, plan._known, b"", 1)(plan.todo)
-        ShardingRun(plan._request).run()
+        WordsAsClips(plan._dataset, plan._known_digests, b"", 1)(plan.todo)
+        ShardingRun(plan._config).run()
     assert words(project.shard()) == ["one"]
 
 
@@ -279,8 +288,8 @@ def test_a_file_that_cannot_be_read_keeps_its_rows_and_is_tried_again(project):
     project.write(a__1_mp4="edited", a__3_mp4="three")
     plan = ShardingRun(ShardingConfig(str(project.folder / "a"), project.data))
     (project.folder / "a/1.mp4").unlink()
-    part, _ = WordsAsClips(plan._dataset, plan._known, b"", 1)(plan.todo)
-    assert ([each.source for each in part.unread], len(part.visits)) == (["1.mp4"], 1)
+    part, _ = WordsAsClips(plan._dataset, plan._known_digests, b"", 1)(plan.todo)
+    assert ([each.source for each in part.deferred], len(part.results)) == (["1.mp4"], 1)
     assert words(project.shard()) == ["one", "three", "two"]
     project.write(a__1_mp4="edited")
     assert words(project.shard()) == ["edited", "three", "two"]
@@ -306,21 +315,21 @@ def test_a_damaged_shard_is_named_and_made_again(project):
 
 @given(st.lists(st.tuples(st.integers(1, 2000), st.integers(15, 160)), min_size=1, max_size=12))
 def test_shards_are_of_a_sensible_size_whatever_the_lengths_of_the_videos(videos):
-    ledger = {}
+    index = {}
     for number, (clips, frames) in enumerate(videos):
         footage = ExtractedVideo(
             name := str(number), "", (RowRange(f"part-{number}", 0, clips),), clips * frames
         )
-        ledger[name] = SourceEntry(name, "", Labels(name, name, "train", None), footage)
-    packs, most = packing.plan_packs(ledger, (), CropSpec()), packing.frames_per_shard(CropSpec())
-    sizes = [sum(run.frames for run in pack.runs) for pack in packs]
-    assert max(sizes) <= most + 160 and (len(packs) == 1 or min(sizes) >= most / 2 - 160)
-    placed = packing.after_packing(ledger, (), packs)
+        index[name] = SourceEntry(name, "", Labels(name, name, "train", None), footage)
+    plans, max_frames = packing.plan_shards(index, (), CropSpec()), packing.frames_per_shard(CropSpec())
+    sizes = [sum(clips.frames for clips in plan.ranges) for plan in plans]
+    assert max(sizes) <= max_frames + 160 and (len(plans) == 1 or min(sizes) >= max_frames / 2 - 160)
+    placed = packing.index_after_packing(index, (), plans)
     assert [entry.footage.clips for entry in placed.values()] == [clips for clips, _ in videos]
 
 
 @pytest.fixture
-def released(project):
+def old_dataset(project):
     """A dataset that 0.3.0 made of a portrait, and stand-ins for its videos with their sizes and times."""
     shutil.copytree(Path(__file__).with_name("dataset-1"), project.data)
     sizes = {"ann__a_mp4": 73171, "ann__b_mp4": 72560, "c_mp4": 73268, "page_mp4": 6, "ann__a_txt": 11}
@@ -330,34 +339,34 @@ def released(project):
     return Dataset.open(project.data)
 
 
-def test_a_dataset_of_version_1_opens_and_grows_without_a_shard_being_rewritten(project, released):
-    figures = overview(released)
-    assert (figures["splits"]["train"]["speakers"], figures["offsets"]["unmeasured"]) == (1, 3)
-    assert read_clips(released, released.split("val")[0], range(1))[0].crops.shape == (15, 96, 96, 3)
+def test_a_dataset_of_version_1_opens_and_grows_without_a_shard_being_rewritten(project, old_dataset):
+    summary = summarise_dataset(old_dataset)
+    assert (summary["splits"]["train"]["speakers"], summary["offsets"]["unmeasured"]) == (1, 3)
+    assert read_clips(old_dataset, old_dataset.split("val")[0], range(1))[0].crops.shape == (15, 96, 96, 3)
     old = project.rows("transcript")
     project.write(a__d_mp4="new")
     grown = project.shard()
     assert project.done == ["d.mp4", "page.mp4"]
     assert project.rows("transcript").items() > old.items() and old["ann/a.mp4#0"] == "hello there"
-    assert {shard for shard in released.shards if shard.clips} < set(grown.shards)
+    assert {shard for shard in old_dataset.shards if shard.clips} < set(grown.shards)
     assert json.loads(storage.read_text(grown.path("dataset.json")))["version"] == 2
     compact(project.data)
     (project.folder / "a/ann/b.mp4").unlink()
     project.shard(prune=True)
     assert "ann/b.mp4#0" not in project.rows("split")
-    earlier = Dataset.open(project.data, released.fingerprint)
-    assert earlier.shards == released.shards
+    earlier = Dataset.open(project.data, old_dataset.fingerprint)
+    assert earlier.shards == old_dataset.shards
     assert [len(earlier.read(shard.name, range(1))) for shard in earlier.split("train")] == [1, 1]
 
 
-def test_an_interrupted_run_of_version_1_is_carried_on(project, released):
-    os.remove(released.path("dataset.json"))
+def test_an_interrupted_run_of_version_1_is_carried_on(project, old_dataset):
+    os.remove(old_dataset.path("dataset.json"))
     project.shard()
     assert project.done == ["page.mp4"]
     assert project.rows("split").keys() > {"ann/a.mp4#0", "ann/b.mp4#0", "c.mp4#0"}
 
 
-def test_a_namesake_from_another_folder_does_not_replace_a_video_of_version_1(project, released):
+def test_a_namesake_from_another_folder_does_not_replace_a_video_of_version_1(project, old_dataset):
     project.write(b__c_mp4="another")
     with pytest.raises(LipsyncError, match=r"has a c.mp4 of another size or time"):
         project.shard("b")
@@ -377,23 +386,23 @@ def lines_in(dataset):
 def test_a_dataset_of_version_2_keeps_its_fingerprint_until_it_gains_lines(project):
     shutil.copytree(Path(__file__).with_name("dataset-2"), project.data)  # as 0.4.0 made it of these files
     project.write(a__1_mp4="one more", a__1_txt="hello", a__2_mp4="two")
-    released = Dataset.open(project.data)
-    columns = pq.read_schema(released.path("sources.parquet"))
+    old_dataset = Dataset.open(project.data)
+    columns = pq.read_schema(old_dataset.path("sources.parquet"))
     same = project.shard()
-    assert (same.fingerprint, same.version, same.shards) == (released.fingerprint, 2, released.shards)
+    assert (same.fingerprint, same.version, same.shards) == (old_dataset.fingerprint, 2, old_dataset.shards)
     assert pq.read_schema(same.path("sources.parquet")) == columns  # so 0.4.0 can still add to it
     project.write(a__3_mp4="three", a__3_srt=subrip("Hi"))
     grown = project.shard()
     assert (grown.version, words(grown)) == (3, ["more", "one", "three", "two"])
-    assert words(Dataset.open(project.data, released.fingerprint)) == ["more", "one", "two"]
+    assert words(Dataset.open(project.data, old_dataset.fingerprint)) == ["more", "one", "two"]
     assert lines_in(compact(project.data)[1]) == {"3.mp4": ((1, 2, "Hi"),)}
 
 
 def test_subtitles_come_change_and_go_with_a_new_version_each_time_and_no_decoding(project, monkeypatch):
     project.write(a__1_mp4="one", a__1_txt="untimed")
     untimed = project.shard()
-    monkeypatch.delattr(WordsAsClips, "_examine")
-    monkeypatch.delattr(PartMaker, "_examine")
+    monkeypatch.delattr(WordsAsClips, "_extract")
+    monkeypatch.delattr(ShardingWorker, "_extract")
     project.write(a__1_en_srt=subrip("<i>Timed</i>"))
     timed = project.shard()
     assert project.rows("transcript") == {"1.mp4#0": "Timed"}
@@ -407,7 +416,7 @@ def test_subtitles_come_change_and_go_with_a_new_version_each_time_and_no_decodi
     assert project.shard().fingerprint == untimed.fingerprint
 
 
-def test_subtitles_beside_a_video_of_version_1_are_read_without_decoding_it(project, released):
+def test_subtitles_beside_a_video_of_version_1_are_read_without_decoding_it(project, old_dataset):
     project.write(a__c_srt=subrip("Hi"))
     assert lines_in(project.shard()) == {"c.mp4": ((1, 2, "Hi"),)}
     assert project.rows("frames")["c.mp4#0"] == 15
