@@ -1,4 +1,4 @@
-"""What one search for faces costs with each detector. It needs the retinaface extra.
+"""Time one search for faces with each detector. It needs the retinaface extra.
 
 python benchmarks/detectors.py VIDEO [--face-models FOLDER]
 """
@@ -18,20 +18,23 @@ from pipelines.media.video import Video
 
 
 def main() -> None:
+    """Print the median time per frame of each kind of search, on the first 16 frames of a video."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("video", type=Path)
     parser.add_argument("--face-models")
     args = parser.parse_args()
-    batch = first, *_ = list(islice(Video.open(args.video).frames(), 16))
-    default, retinaface = FaceNetworks(load_face_models()), load_retinaface(args.face_models)
+    batch = list(islice(Video.open(args.video).frames(), 16))
+    first = batch[0]
+    mediapipe = FaceNetworks(load_face_models())
+    retinaface = load_retinaface(args.face_models)
     size = np.array([first.width, first.height])
-    ways = {
-        "MediaPipe": (1, lambda: default.detect(first, Region(size / 2, size.max()))),
+    searches = {
+        "MediaPipe": (1, lambda: mediapipe.detect(first, Region(size / 2, size.max()))),
         "RetinaFace": (1, lambda: retinaface.detect([first])),
         f"RetinaFace, {len(batch)} at once": (len(batch), lambda: retinaface.detect(batch)),
         "RetinaFace, for small faces": (1, lambda: retinaface.detect_small(first)),
     }
-    for name, (frames, search) in ways.items():
+    for name, (frames, search) in searches.items():
         print(f"{name:30}{1000 * median(repeat(search, number=1, repeat=5)) / frames:7.0f} ms a frame")
 
 

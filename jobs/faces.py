@@ -9,6 +9,7 @@ from pipelines.utils.progress import format_time
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options of `lipsync faces`."""
     parser.add_argument("video", metavar="VIDEO")
     command.add_tracks(parser.add_argument)
     dub_options.add_detector(parser.add_argument)
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Track the video, print its faces, and return the exit status."""
     from pipelines.api import load_dubber
 
     options = dub_options.options_from(args)
@@ -28,8 +30,8 @@ def run(args: argparse.Namespace) -> int:
     for face in faces:
         left, top, right, bottom = face.box
         where = f"{right - left} x {bottom - top} at ({left}, {top})"
-        fate = f"dubbed in {face.frames_dubbed} frames" if face.frames_dubbed else "left alone"
-        print(f"Face {face.number}: {where}, {format_time(face.start)} to {format_time(face.end)}, {fate}")
+        status = f"dubbed in {face.frames_dubbed} frames" if face.frames_dubbed else "left alone"
+        print(f"Face {face.number}: {where}, {format_time(face.start)} to {format_time(face.end)}, {status}")
     return command.DONE
 
 

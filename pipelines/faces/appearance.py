@@ -1,4 +1,10 @@
-"""The colours at a face's landmarks. They move with the head, so they change only when its look does."""
+"""Comparing faces by the colours at 86 of their landmarks.
+
+The sample points move with the head, so their colours change only when the face's appearance does. They are
+compared as tones, which are logarithms of colours: a change of light multiplies colours, and so only adds to
+tones. That is enough to recognise a face that returns, to notice a dissolve into another face, and to see
+that a mouth is talking, without a face recognition model.
+"""
 
 from typing import NamedTuple
 
@@ -11,85 +17,101 @@ from pipelines.media.timing import smooth_rows
 from pipelines.utils import affine
 from pipelines.utils.spans import true_runs
 
-# Face tracks store the colours at these points, in this order.
-_PARTS = {
+# The landmarks that are sampled in each part of the face. Track files store their colours in this order.
+_LANDMARKS_BY_PART = {
     "skin": [6, 197, 195, 9, 151, 108, 337, 117, 346, 118, 347, 101, 330],
     "eyes": [159, 145, 386, 374, 33, 263, 133, 362, 105, 334, 107, 336, 70, 300],
     "hairline": [10, 67, 297, 54, 284, 21, 251],
-    "beyond": [206, 426, 216, 436, 212, 432, 202, 422, 204, 424, 194, 418, 201, 421, 200],
-    "beside": [164, 167, 393, 165, 391, 92, 322, 186, 410, 57, 287, 43, 273, 106, 335, 182, 406, 83, 313, 18],
+    "far": [206, 426, 216, 436, 212, 432, 202, 422, 204, 424, 194, 418, 201, 421, 200],
+    "near": [164, 167, 393, 165, 391, 92, 322, 186, 410, 57, 287, 43, 273, 106, 335, 182, 406, 83, 313, 18],
     "lips": [73, 72, 11, 302, 303, 180, 85, 16, 315, 404],
     "seam": [78, 191, 81, 13, 311, 415, 308],
 }
-# How far each of them lies from the middle of an average face, in tenths of a head size.
-_ACROSS = {
+# How far each of them lies to the right of the middle of an average face, in tenths of a head size.
+_X_BY_PART = {
     "skin": [0, 0, 0, 0, 0, -4, 4, -13, 13, -11, 11, -9, 9],
     "eyes": [-8, -8, 8, 8, -11, 11, -4, 5, -10, 10, -4, 4, -14, 14],
     "hairline": [0, -9, 9, -15, 15, -16, 16],
-    "beyond": [-8, 8, -9, 9, -9, 10, -8, 8, -7, 7, -5, 5, -2, 3, 0],
-    "beside": [0, -2, 2, -5, 5, -6, 6, -7, 7, -8, 8, -7, 7, -6, 6, -4, 4, -2, 2, 0],
+    "far": [-8, 8, -9, 9, -9, 10, -8, 8, -7, 7, -5, 5, -2, 3, 0],
+    "near": [0, -2, 2, -5, 5, -6, 6, -7, 7, -8, 8, -7, 7, -6, 6, -4, 4, -2, 2, 0],
     "lips": [-3, -2, 0, 2, 3, -3, -2, 0, 2, 3],
     "seam": [-5, -5, -3, 0, 3, 5, 6],
 }
-_LANDMARKS = [point for points in _PARTS.values() for point in points]
-POINTS = len(_LANDMARKS)
-SKIN, _EYES, _HAIRLINE, BEYOND, BESIDE, LIPS, SEAM = np.split(
-    np.arange(POINTS), np.cumsum([len(points) for points in _PARTS.values()])[:-1]
+_SAMPLED_LANDMARKS = [point for points in _LANDMARKS_BY_PART.values() for point in points]
+SAMPLE_COUNT = len(_SAMPLED_LANDMARKS)
+
+# Each part's indices among the samples. The two rings are skin round the mouth; the seam is where lips meet.
+SKIN, _EYES, _HAIRLINE, FAR_RING, NEAR_RING, LIPS, SEAM = np.split(
+    np.arange(SAMPLE_COUNT), np.cumsum([len(points) for points in _LANDMARKS_BY_PART.values()])[:-1]
 )
-UPPER_FACE, MOUTH = np.r_[SKIN, _EYES, _HAIRLINE], np.r_[BESIDE, LIPS, SEAM]
+UPPER_FACE = np.r_[SKIN, _EYES, _HAIRLINE]
+MOUTH = np.r_[NEAR_RING, LIPS, SEAM]
 
 # A change of light adds a mixture of these curves to the tones. The third is the edge of the nose's shadow.
-_X = np.concatenate(list(_ACROSS.values())) / 10
-_LIGHT_CURVES = np.column_stack([np.ones(POINTS), _X, np.tanh(2.5 * _X), _X**2])
-_LIGHT_FROM_UPPER_FACE = (_LIGHT_CURVES @ np.linalg.pinv(_LIGHT_CURVES[UPPER_FACE])).astype(np.float32)
+_X = np.concatenate(list(_X_BY_PART.values())) / 10
+_LIGHT_BASIS = np.column_stack([np.ones(SAMPLE_COUNT), _X, np.tanh(2.5 * _X), _X**2])
+_LIGHT_FROM_UPPER_FACE = (_LIGHT_BASIS @ np.linalg.pinv(_LIGHT_BASIS[UPPER_FACE])).astype(np.float32)
+
+_SAMPLING_VIEW_PIXELS = 64
+_BLACK_OFFSET = np.float32(16)  # in 8-bit levels; keeps the logarithms of dark colours from being all noise
+
+# Widths of Gaussians. Smoothing by the first and subtracting the second leaves the pace of syllables.
+JITTER_SECONDS = 0.03
+TREND_SECONDS = 0.2
+PHRASE_SECONDS = 0.3
+
+# The largest mean difference of tones between two views of one face.
+_SAME_FACE_TOLERANCES = (0.06, 0.1)  # when they are no time apart, and half a second or more
+_SAME_FACE_TOLERANCE_WITHOUT_LIGHT = 0.055
 
 DISSOLVE_SECONDS = 0.4
-"""From its middle to either end."""
-
-_VIEW_SIZE, _BLACK = 64, 16.0
-_STEADY_SECONDS, _LATER_SECONDS, _STEP_SECONDS = 1.5, 0.5, 0.12
-_JITTER_SECONDS, _TREND_SECONDS, _PHRASE_SECONDS = 0.03, 0.2, 0.3
-# Mean differences of tones.
-_ALIKE_AT_ONCE, _ALIKE_LATER, _TURNED, _CHANGED = 0.06, 0.1, 0.15, 0.21
-_ALIKE_IN_OTHER_LIGHT = 0.055
-_CHANGED_ALL_OVER = 0.12  # a median, which the brim of a cap or a fringe does not move
-_SAME_FEATURES, _OTHER_FEATURES = 0.88, 0.7  # their correlation
+"""The time from the middle of a dissolve to either end."""
+_COMPARED_SECONDS = 1.5  # how far the footage that is compared reaches, on each side of a possible change
+_CHANGE_STEP_SECONDS = 0.12
+_MIN_DIFFERENCE_TO_CORRELATE = 0.15  # a mean difference of tones
+_CHANGE_DIFFERENCE = 0.21  # also a mean
+_CHANGE_CORRELATION = 0.7
+_OTHER_FACE_CORRELATION = 0.88
+_OTHER_FACE_DIFFERENCE = 0.12  # a median, which the brim of a cap or a fringe does not move
 
 
-class Change(NamedTuple):
+class AppearanceChange(NamedTuple):
+    """A lasting change in how a tracked face looks."""
+
     position: int
+    """The index of the frame in the middle of the change, among those that were examined."""
     another_face: bool
-    """Or else the same one in another light."""
+    """True if it is now someone else's face, and False if it is the same one in another light."""
 
 
-def colours_at(picture: Frame, landmarks: np.ndarray) -> np.ndarray:
-    """(POINTS, 3) bytes."""
-    to_view = Region.around(landmarks).to_input(_VIEW_SIZE)
-    points = affine.apply(to_view, landmarks[None, _LANDMARKS, :2]).astype(np.float32)
-    view = picture.sample(to_view, _VIEW_SIZE, sharp=False)
+def sample_colours(frame: Frame, landmarks: np.ndarray) -> np.ndarray:
+    """Return the (`SAMPLE_COUNT`, 3) uint8 RGB colours of the face with these (468, 3) landmarks."""
+    to_view = Region.around(landmarks).to_input(_SAMPLING_VIEW_PIXELS)
+    points = affine.apply(to_view, landmarks[None, _SAMPLED_LANDMARKS, :2]).astype(np.float32)
+    view = frame.sample(to_view, _SAMPLING_VIEW_PIXELS, sharp=False)
     return cv2.remap(view, points, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)[0]
 
 
-def tones_of(colours: np.ndarray) -> np.ndarray:
-    """Logarithms, to which a change of light only adds."""
-    return np.log(colours + np.float32(_BLACK))
+def to_tones(colours: np.ndarray) -> np.ndarray:
+    """Return the float32 logarithms of colours that run from 0 to 255."""
+    return np.log(colours + _BLACK_OFFSET)
 
 
-def light_in(tones: np.ndarray) -> np.ndarray:
-    """Return the part of (..., POINTS, 3) tones that varies smoothly across the face, as lighting does.
+def fit_lighting(tones: np.ndarray) -> np.ndarray:
+    """Return the part of (..., `SAMPLE_COUNT`, 3) tones that varies smoothly across the face, as light does.
 
-    It is fitted to the upper face, so neither speech nor a covered mouth changes it.
+    It is fitted to the upper face, so neither speech nor an occluded mouth changes it.
     """
     return _LIGHT_FROM_UPPER_FACE @ tones[..., UPPER_FACE, :]
 
 
-def look_alike(first: np.ndarray, second: np.ndarray, seconds_apart: float) -> bool:
-    """Tell whether two sets of colours are of one face, in any light. Their mouths do not count."""
-    change = tones_of(first) - tones_of(second)
-    tolerance = np.interp(seconds_apart, (0, _LATER_SECONDS), (_ALIKE_AT_ONCE, _ALIKE_LATER))
+def is_same_face(first: np.ndarray, second: np.ndarray, seconds_apart: float) -> bool:
+    """Return whether two sets of sampled colours are of one face, in any light. Mouths are ignored."""
+    change = to_tones(first) - to_tones(second)
+    tolerance = np.interp(seconds_apart, (0, 0.5), _SAME_FACE_TOLERANCES)
     return bool(
         abs(change)[UPPER_FACE].mean() < tolerance
-        or abs(change - light_in(change))[UPPER_FACE].mean() < _ALIKE_IN_OTHER_LIGHT
+        or abs(change - fit_lighting(change))[UPPER_FACE].mean() < _SAME_FACE_TOLERANCE_WITHOUT_LIGHT
     )
 
 
@@ -98,32 +120,50 @@ def lip_activity(colours: np.ndarray, times: np.ndarray) -> np.ndarray:
 
     Teeth and shadow come and go in a talking mouth even where a moustache hides its outline from the mesh.
     """
-    rate = (len(times) - 1) / max(times[-1] - times[0], 1e-3) or 1
-    brightness = tones_of(colours).mean(axis=2)
+    fps = (len(times) - 1) / max(times[-1] - times[0], 1e-3) if len(times) > 1 else 1
+    brightness = to_tones(colours).mean(axis=2)
     power = (
-        smooth_rows(brightness, _JITTER_SECONDS * rate) - smooth_rows(brightness, _TREND_SECONDS * rate)
+        smooth_rows(brightness, JITTER_SECONDS * fps) - smooth_rows(brightness, TREND_SECONDS * fps)
     ) ** 2
-    excess = power[:, np.r_[LIPS, SEAM]].mean(axis=1) - power[:, BEYOND].mean(axis=1)
-    return np.sqrt(smooth_rows(excess, _PHRASE_SECONDS * rate).clip(min=0))
+    excess = power[:, np.r_[LIPS, SEAM]].mean(axis=1) - power[:, FAR_RING].mean(axis=1)
+    return np.sqrt(smooth_rows(excess, PHRASE_SECONDS * fps).clip(min=0))
 
 
-def changes(colours: np.ndarray, times: np.ndarray) -> list[Change]:
-    """Where a face takes on a lasting new look. The tracker follows one through a dissolve into another."""
-    tones = tones_of(colours)
-    middles = np.unique(np.searchsorted(times[:-1], np.arange(times[0], times[-1], _STEP_SECONDS)))
-    reach = [-_STEADY_SECONDS, -DISSOLVE_SECONDS, DISSOLVE_SECONDS, _STEADY_SECONDS]
-    (differences, medians), likenesses = np.zeros((2, len(middles))), np.ones(len(middles))
-    for index, (a, b, c, d) in enumerate(np.searchsorted(times, times[middles, None] + reach)):
-        if min(b - a, d - c) >= 3:
-            sides = np.array([np.median(tones[a:b], axis=0), np.median(tones[c:d], axis=0)])
-            at_points = np.abs(sides[0] - sides[1])[UPPER_FACE].mean(axis=1)
-            differences[index], medians[index] = at_points.mean(), np.median(at_points)
-            if differences[index] > _TURNED:
-                features = (sides - light_in(sides))[:, UPPER_FACE].mean(axis=2)
-                likenesses[index] = np.nan_to_num(np.corrcoef(features)[0, 1], nan=1)
-    excess, found = np.maximum(differences / _CHANGED, (1 - likenesses) / (1 - _OTHER_FEATURES)) - 1, []
-    for span in true_runs(excess > 0):
-        middle = round(np.average(range(span.start, span.stop), weights=excess[span]))
-        another_face = likenesses[middle] < _SAME_FEATURES and medians[middle] > _CHANGED_ALL_OVER
-        found.append(Change(int(middles[middle]), bool(another_face)))
-    return found
+def find_changes(colours: np.ndarray, times: np.ndarray) -> list[AppearanceChange]:
+    """Find the lasting changes in the (frames, `SAMPLE_COUNT`, 3) colours of one tracked face.
+
+    The tracker follows a face through a dissolve into another, so this is how that is noticed. At regular
+    steps, the median tones before and after a would-be dissolve are compared. A change is a run of steps at
+    which they differ widely, or correlate poorly once the lighting is removed.
+    """
+    tones = to_tones(colours)
+    steps = np.unique(np.searchsorted(times[:-1], np.arange(times[0], times[-1], _CHANGE_STEP_SECONDS)))
+    offsets = [-_COMPARED_SECONDS, -DISSOLVE_SECONDS, DISSOLVE_SECONDS, _COMPARED_SECONDS]
+    windows = np.searchsorted(times, times[steps, None] + offsets)
+    comparisons = [_compare(tones[first:before], tones[after:last]) for first, before, after, last in windows]
+    means, medians, correlations = np.array(comparisons, float).reshape(-1, 3).T
+    excess = np.maximum(means / _CHANGE_DIFFERENCE, (1 - correlations) / (1 - _CHANGE_CORRELATION)) - 1
+    changes = []
+    for run in true_runs(excess > 0):
+        middle = round(np.average(range(run.start, run.stop), weights=excess[run]))
+        another_face = (
+            correlations[middle] < _OTHER_FACE_CORRELATION and medians[middle] > _OTHER_FACE_DIFFERENCE
+        )
+        changes.append(AppearanceChange(int(steps[middle]), bool(another_face)))
+    return changes
+
+
+def _compare(before: np.ndarray, after: np.ndarray) -> tuple[float, float, float]:
+    """Return the mean difference, median difference and correlation of the upper face in two runs of tones.
+
+    Runs that are too short to tell count as the same. So does the correlation, where the difference is small.
+    """
+    if min(len(before), len(after)) < 3:
+        return 0, 0, 1
+    sides = np.array([np.median(before, axis=0), np.median(after, axis=0)])
+    differences = np.abs(sides[0] - sides[1])[UPPER_FACE].mean(axis=1)
+    correlation = 1.0
+    if float(differences.mean()) > _MIN_DIFFERENCE_TO_CORRELATE:
+        features = (sides - fit_lighting(sides))[:, UPPER_FACE].mean(axis=2)
+        correlation = np.nan_to_num(np.corrcoef(features)[0, 1], nan=1)
+    return differences.mean(), np.median(differences), correlation

@@ -7,36 +7,41 @@ import numpy as np
 from pipelines.errors import LipsyncError
 from pipelines.utils import affine
 
-# Detectors that learnt from the same data as S3FD, WIDER FACE, end their boxes at the chin as the mesh does,
-# but begin higher by this share of the mesh's height. Stored datasets and weights depend on it.
-FOREHEAD = 0.15
+FOREHEAD_FRACTION = 0.15
+"""How far a detector's box begins above the mesh, as a fraction of the mesh's height.
+
+Detectors that learnt from the same data as S3FD (WIDER FACE) end their boxes at the chin as the mesh does,
+but begin higher. Stored datasets and weights depend on this value.
+"""
 SMALLEST_SIDE = 8
+"""The shortest side, in pixels, of a box that a user may give."""
 
 Edges = tuple[float, float, float, float]
-"""Left, top, right and bottom, counted from the corner of the first pixel."""
+"""Left, top, right and bottom, in pixels counted from the corner of the first pixel."""
 
 
 @dataclass(frozen=True)
 class BoxOptions:
-    """What a user asks of the boxes that crops are cut from."""
+    """A user's choices for the boxes that crops are cut from."""
 
     pads: Edges | None = None
-    """How far each edge is moved outwards. By default, as the model states."""
+    """How far each edge is moved outwards. None leaves that to the model."""
     smooth: bool = True
+    """Whether the boxes are smoothed over time."""
     fixed: Edges | None = None
-    """Stands in for the face, which then has no landmarks."""
+    """One box for every frame, in place of a tracked face. There are then no landmarks."""
 
 
 def face_boxes(landmarks: np.ndarray) -> np.ndarray:
-    """The edges in each frame."""
-    points = landmarks[..., :2]
-    low, high = (ends.astype(float) + 0.5 for ends in (points.min(axis=1), points.max(axis=1)))
-    low[:, 1] -= FOREHEAD * (high - low)[:, 1]
-    return np.hstack([low, high])
+    """Return the (frames, 4) `Edges` of the face with these (frames, 468, 3) landmarks."""
+    top_left = landmarks[..., :2].min(axis=1).astype(float) + 0.5
+    bottom_right = landmarks[..., :2].max(axis=1).astype(float) + 0.5
+    top_left[:, 1] -= FOREHEAD_FRACTION * (bottom_right - top_left)[:, 1]
+    return np.hstack([top_left, bottom_right])
 
 
-def stretching(boxes: np.ndarray, size: int) -> np.ndarray:
-    """For each box, the (2, 3) map from the picture onto the square that it is stretched to."""
+def box_transforms(boxes: np.ndarray, size: int) -> np.ndarray:
+    """Return the (frames, 2, 3) affine maps that stretch each box onto a square of `size` pixels."""
     sides = boxes[:, 2:] - boxes[:, :2]
     if sides.min() < SMALLEST_SIDE / 2:
         raise LipsyncError("the pads leave nothing of the face's box")

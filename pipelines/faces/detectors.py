@@ -14,21 +14,27 @@ DEFAULT_DETECTOR = "mediapipe"
 
 
 class Detector(Protocol):
-    """Searches in place of MediaPipe's. It pickles with its weights, and picks its device on first use."""
+    """A face detector that replaces MediaPipe's.
+
+    It is sent to workers, so it must pickle with its weights and choose its device on first use.
+    """
 
     @property
     def batch_size(self) -> int:
-        """The most pictures that are worth searching together on this machine."""
+        """The largest number of frames that are worth searching together on this machine."""
 
-    def detect(self, pictures: Sequence["Frame"]) -> list[list["Region"]]:
-        """For each picture, where the mesh should look, surest first."""
+    def detect(self, frames: Sequence["Frame"]) -> list[list["Region"]]:
+        """Return, for each frame, the regions in which to run the face mesh, most confident first."""
 
-    def detect_small(self, picture: "Frame") -> list["Region"]:
-        """A costlier search, for faces that are too small for `detect`."""
+    def detect_small(self, frame: "Frame") -> list["Region"]:
+        """Search one frame at greater cost, for faces that are too small for `detect`."""
 
 
 def load_detector(name: str, folder: str | None = None) -> Detector | None:
-    """None for MediaPipe's, which `FaceNetworks` has. `folder` is that of the other face models."""
+    """Load a detector by name, from the folder of the other face models or else from the cache.
+
+    The result is None for MediaPipe's detector, which is part of `FaceNetworks`.
+    """
     if name not in DETECTORS:
         raise LipsyncError(f"there is no face detector {name!r}; choose {' or '.join(DETECTORS)}")
     if name == DEFAULT_DETECTOR:

@@ -1,7 +1,8 @@
-"""A close look at the lips. The face mesh takes teeth for lip, and often parts lips that are shut.
+"""More exact lip contours than the face mesh gives, which takes teeth for lip and often parts shut lips.
 
 MediaPipe's attention mesh has a branch for the lips, which is fed a window of its trunk's features. LiteRT
-lacks the operators that cut that window, so trunk and branch are run apart and it is cut here.
+lacks the operators that cut that window, so the trunk and the branch are extracted as two models, and the
+window is cut here.
 """
 
 from copy import copy
@@ -12,72 +13,85 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from pipelines.faces.mouths import JAW, OUTLINE
-from pipelines.faces.networks import INPUT_SIZE, Network, Region
+from pipelines.faces.networks import INPUT_PIXELS, LiteModel, Region
 from pipelines.media.frame import Frame
 from pipelines.utils import affine
 
-# Tensors of the model file, whose digest is checked.
-_IMAGE, _FEATURES, _WINDOW, _POINTS = 0, 35, 199, 697
-_STRIDE, _WINDOW_SIZE, _MARGIN = 4, 16, 1.5
-_BIAS = np.array([0, 1])  # it draws shut lips a pixel of its input above their seam
+# The indices of each part's input and output tensors. The model file's digest is checked, so they are fixed.
+_TRUNK_TENSORS = (0, 35)
+_BRANCH_TENSORS = (199, 697)
+
+_FEATURE_STRIDE = 4  # input pixels for each cell of the trunk's features
+_WINDOW_CELLS = 16
+_WINDOW_MARGIN = 1.5  # times the box round the lips
+_BIAS_PIXELS = np.array([0, 1])  # the branch places shut lips one input pixel above their seam
+
 # The branch gives contours from the outside in, each as its lower curve and then the rest of its upper one.
-_LOWER, _UPPER = np.arange(11), np.array([0, *range(11, 20), 10])
-_CURVES = np.array([_UPPER, _UPPER + 20, _LOWER + 20, _LOWER])
+_LOWER = np.arange(11)
+_UPPER = np.array([0, *range(11, 20), 10])
+_LIP_CURVES = np.array([_UPPER, _UPPER + 20, _LOWER + 20, _LOWER])
 
 
 class LipMesh:
+    """The lip branch of MediaPipe's attention mesh, built from the bytes of that model's file."""
+
     def __init__(self, model: bytes) -> None:
         whole = schema.ModelT.InitFromPackedBuf(model, 0)
-        self._trunk = Network(_part(whole, _IMAGE, _FEATURES))
-        self._branch = Network(_part(whole, _WINDOW, _POINTS))
+        self._trunk = LiteModel(_extract_submodel(whole, *_TRUNK_TENSORS))
+        self._branch = LiteModel(_extract_submodel(whole, *_BRANCH_TENSORS))
 
-    def lips(self, picture: Frame, landmarks: np.ndarray) -> np.ndarray:
-        """The four (11, 2) lip curves of a face's outline, in picture coordinates."""
+    def lips(self, frame: Frame, landmarks: np.ndarray) -> np.ndarray:
+        """Return the (4, 11, 2) lip curves, in frame pixels, of the face with these (468, 3) landmarks."""
         to_input = Region.around(landmarks).to_input()
-        (features,) = self._trunk.look(picture.sample(to_input, INPUT_SIZE), low=0)
-        to_features = affine.compose(affine.translation(0.5, 0.5) / _STRIDE, to_input)
-        from_window = _window(affine.apply(to_features, landmarks[OUTLINE[:JAW], :2]))
+        (features,) = self._trunk.run_on_image(frame.sample(to_input, INPUT_PIXELS), black=0)
+        to_features = affine.compose(affine.translation(0.5, 0.5) / _FEATURE_STRIDE, to_input)
+        from_window = _window_transform(affine.apply(to_features, landmarks[OUTLINE[:JAW], :2]))
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         window = [
-            cv2.warpAffine(plane, from_window, (_WINDOW_SIZE,) * 2, flags=flags)
-            for plane in cv2.split(features[0])
+            cv2.warpAffine(channel, from_window, (_WINDOW_CELLS, _WINDOW_CELLS), flags=flags)
+            for channel in cv2.split(features[0])
         ]
-        (points,) = self._branch(cv2.merge(window))
-        in_features = affine.apply(from_window, points[0, _CURVES] / _STRIDE) + _BIAS / _STRIDE
-        return affine.apply(affine.invert(to_features), in_features)
+        (points,) = self._branch.run(cv2.merge(window))
+        in_features = affine.apply(from_window, points[0, _LIP_CURVES] / _FEATURE_STRIDE)
+        return affine.apply(affine.invert(to_features), in_features + _BIAS_PIXELS / _FEATURE_STRIDE)
 
-    def refine(self, picture: Frame, landmarks: np.ndarray) -> np.ndarray:
+    def refine(self, frame: Frame, landmarks: np.ndarray) -> np.ndarray:
         """Return a copy of a face's (468, 3) landmarks in which this mesh has placed the lip curves."""
         refined = landmarks.copy()
-        refined[OUTLINE[:JAW], :2] = self.lips(picture, landmarks)
+        refined[OUTLINE[:JAW], :2] = self.lips(frame, landmarks)
         return refined
 
 
-def _window(lips: np.ndarray) -> np.ndarray:
-    """The map from a window onto the box round some lips, level with their corners."""
+def _window_transform(lips: np.ndarray) -> np.ndarray:
+    """Return the affine map from the window onto a box round some lips that is level with their corners."""
     across = (lips[0, -1] - lips[0, 0]) / np.linalg.norm(lips[0, -1] - lips[0, 0])
     axes = np.array([across, (-across[1], across[0])])
     level = lips.reshape(-1, 2) @ axes.T
-    centre, size = (level.max(axis=0) + level.min(axis=0)) / 2, np.ptp(level, axis=0) * _MARGIN
-    return axes.T @ np.column_stack([np.diag(size / _WINDOW_SIZE), centre - size / 2])
+    centre = (level.max(axis=0) + level.min(axis=0)) / 2
+    size = np.ptp(level, axis=0) * _WINDOW_MARGIN
+    return axes.T @ np.column_stack([np.diag(size / _WINDOW_CELLS), centre - size / 2])
 
 
-def _part(whole: schema.ModelT, source: int, result: int) -> bytes:
-    """A model of just the operators that lead from one tensor to another."""
-    graph, needed = copy(whole.subgraphs[0]), {result}
+def _extract_submodel(whole: schema.ModelT, input_tensor: int, output_tensor: int) -> bytes:
+    """Return a model file with only the operators that lead from one tensor to another."""
+    graph = copy(whole.subgraphs[0])
+    needed = {output_tensor}
     operators: list[schema.OperatorT] = []
     for operator in reversed(graph.operators):
-        if needed.intersection(operator.outputs) - {source}:
+        if needed.intersection(operator.outputs) - {input_tensor}:
             needed.update(operator.inputs)
             operators.insert(0, copy(operator))
-    renumbered = {old: new for new, old in enumerate(sorted(needed))}
+
+    new_indices = {old: new for new, old in enumerate(sorted(needed))}
     for operator in operators:
-        operator.inputs, operator.outputs = (
-            [renumbered[i] for i in ends] for ends in (operator.inputs, operator.outputs)
-        )
-    graph.tensors, graph.operators = [graph.tensors[old] for old in renumbered], operators
-    graph.inputs, graph.outputs = [renumbered[source]], [renumbered[result]]
-    model, builder = copy(whole), flatbuffers.Builder()
+        operator.inputs = [new_indices[old] for old in operator.inputs]
+        operator.outputs = [new_indices[old] for old in operator.outputs]
+    graph.tensors = [graph.tensors[old] for old in new_indices]
+    graph.operators = operators
+    graph.inputs, graph.outputs = [new_indices[input_tensor]], [new_indices[output_tensor]]
+
+    model = copy(whole)
     model.subgraphs = [graph]
+    builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())

@@ -1,4 +1,4 @@
-"""The face detector and the 468-point mesh, run on regions of a picture."""
+"""MediaPipe's face detector and 468-point face mesh, run with LiteRT on square regions of a frame."""
 
 import math
 from dataclasses import dataclass
@@ -13,14 +13,16 @@ from pipelines.media.frame import Frame
 from pipelines.runtime import logs
 from pipelines.utils import affine
 
-INPUT_SIZE = 192
-_DETECTOR_STRIDE = 4
-MARGIN = 1.5  # the mesh was trained on faces that fill two thirds of its input
+INPUT_PIXELS = 192
+"""The side of every network's input."""
+MARGIN = 1.5
+"""A region's side as a multiple of its face's. The mesh was trained on faces that fill two thirds of it."""
+_DETECTOR_STRIDE = 4  # input pixels between the detector's anchors
 
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """A turned square of a picture."""
+    """A rotated square of a frame. Its centre and side are in pixels, and its angle is in radians."""
 
     centre: np.ndarray
     side: float
@@ -28,62 +30,68 @@ class Region:
 
     @classmethod
     def around(cls, landmarks: np.ndarray) -> "Region":
-        """Where the mesh should look for a face that was last seen at these landmarks."""
+        """Return the region in which to run the mesh for a face that was last seen at these landmarks."""
         left, right = OUTER_EYE_CORNERS
-        angle = _direction(landmarks[right] - landmarks[left])
-        level = affine.square_view(np.zeros(2), 1, angle, 1)[:, :2]
-        points = level @ landmarks[:, :2].T
+        angle = _angle(landmarks[right] - landmarks[left])
+        levelling = affine.square_view(np.zeros(2), 1, angle, 1)[:, :2]
+        points = levelling @ landmarks[:, :2].T
         low, high = points.min(axis=1), points.max(axis=1)
-        centre = (low + high) / 2 @ level
-        return cls(centre, float((high - low).max()) * MARGIN, angle)
+        return cls((low + high) / 2 @ levelling, float((high - low).max()) * MARGIN, angle)
 
     def distance(self, other: "Region") -> float:
-        """Between the centres, in sides of the larger."""
+        """Return the distance between two regions' centres, as a fraction of the larger one's side."""
         return math.dist(self.centre, other.centre) / max(self.side, other.side)
 
     def holds_same_face(self, other: "Region") -> bool:
+        """Return whether two regions are too close together to be of different faces."""
         return self.distance(other) < 0.25
 
-    def to_input(self, size: int = INPUT_SIZE) -> np.ndarray:
+    def to_input(self, size: int = INPUT_PIXELS) -> np.ndarray:
+        """Return the (2, 3) affine map from the frame onto `size` x `size` pixels that show this region."""
         return affine.square_view(self.centre, self.side, self.angle, size)
 
 
 class FaceNetworks:
-    def __init__(self, models: FaceModels) -> None:
-        self._detector = Network(models.detector)
-        self._mesh = Network(models.mesh)
+    """The detector and the face mesh, loaded and ready to run on one CPU thread."""
 
-    def detect(self, picture: Frame, region: Region) -> list[Region]:
-        """Faces in a region, surest first. They must span about a fifteenth of it."""
+    def __init__(self, models: FaceModels) -> None:
+        self._detector = LiteModel(models.detector)
+        self._mesh = LiteModel(models.mesh)
+
+    def detect(self, frame: Frame, region: Region) -> list[Region]:
+        """Return the faces in a region, most confident first. A face must span about a fifteenth of it."""
         to_input = region.to_input()
-        boxes, logits = self._detector.look(picture.sample(to_input, INPUT_SIZE, sharp=False), low=-1)
-        found = np.flatnonzero(logits.ravel() > 0)
-        boxes = boxes.reshape(-1, 8, 2)[found]  # centre, size, then six points: the eyes first
-        row, column = np.divmod(found, INPUT_SIZE // _DETECTOR_STRIDE)
+        image = frame.sample(to_input, INPUT_PIXELS, sharp=False)
+        boxes, logits = self._detector.run_on_image(image, black=-1)
+        anchors = np.flatnonzero(logits.ravel() > 0)
+        boxes = boxes.reshape(-1, 8, 2)[anchors]  # centre, size, then six points: the eyes first
+        row, column = np.divmod(anchors, INPUT_PIXELS // _DETECTOR_STRIDE)
         centres = boxes[:, 0] + (np.column_stack([column, row]) + 0.5) * _DETECTOR_STRIDE - 0.5
         rectangles = np.hstack([centres - boxes[:, 1] / 2, boxes[:, 1]])
-        kept = cv2.dnn.NMSBoxes(rectangles.tolist(), logits.ravel()[found].tolist(), 0.0, 0.3)
+        kept = cv2.dnn.NMSBoxes(rectangles.tolist(), logits.ravel()[anchors].tolist(), 0.0, 0.3)
         return [
             Region(
                 affine.apply(affine.invert(to_input), centres[i]),
-                float(boxes[i, 1].max()) * MARGIN * region.side / INPUT_SIZE,
-                region.angle + _direction(boxes[i, 3] - boxes[i, 2]),
+                float(boxes[i, 1].max()) * MARGIN * region.side / INPUT_PIXELS,
+                region.angle + _angle(boxes[i, 3] - boxes[i, 2]),
             )
             for i in kept
         ]
 
-    def landmarks(self, picture: Frame, region: Region, least_presence: float = 0) -> np.ndarray | None:
-        """The (468, 3) mesh of the face in a region, in picture coordinates, if there is one."""
+    def landmarks(self, frame: Frame, region: Region, min_presence_logit: float = 0) -> np.ndarray | None:
+        """Return the (468, 3) landmarks of the face in a region, in frame pixels, or None if it has none."""
         to_input = region.to_input()
-        points, presence = self._mesh.look(picture.sample(to_input, INPUT_SIZE, sharp=False), low=0)
-        if presence.item() < least_presence:
+        points, presence = self._mesh.run_on_image(frame.sample(to_input, INPUT_PIXELS, sharp=False), black=0)
+        if presence.item() < min_presence_logit:
             return None
         # The mesh counts from the corner of the first pixel, not from its centre.
-        to_picture = affine.compose(affine.invert(to_input), affine.translation(-0.5, -0.5))
-        return affine.apply(to_picture, points.reshape(-1, 3))
+        to_frame = affine.compose(affine.invert(to_input), affine.translation(-0.5, -0.5))
+        return affine.apply(to_frame, points.reshape(-1, 3))
 
 
-class Network:
+class LiteModel:
+    """A LiteRT (TensorFlow Lite) model with one input, run with a batch of one."""
+
     def __init__(self, model: bytes) -> None:
         with logs.mute_native_stderr():
             self._interpreter = Interpreter(model_content=model, num_threads=1)
@@ -91,19 +99,21 @@ class Network:
         self._input = self._interpreter.tensor(self._interpreter.get_input_details()[0]["index"])
         self._outputs = [output["index"] for output in self._interpreter.get_output_details()]
 
-    def __call__(self, tensor: np.ndarray) -> list[np.ndarray]:
+    def run(self, tensor: np.ndarray) -> list[np.ndarray]:
+        """Return the outputs for an input that has no batch axis."""
         self._input()[0] = tensor
-        return self._run()
+        return self._invoke()
 
-    def look(self, image: np.ndarray, low: int) -> list[np.ndarray]:
-        """The outputs for an RGB image, which is scaled to run from `low` to 1."""
-        cv2.addWeighted(image, (1 - low) / 255, image, 0, low, self._input()[0], cv2.CV_32F)
-        return self._run()
+    def run_on_image(self, image: np.ndarray, black: int) -> list[np.ndarray]:
+        """Return the outputs for a uint8 RGB image, which is scaled to run from `black` to 1."""
+        # This scales and converts straight into the input tensor, without a copy.
+        cv2.addWeighted(image, (1 - black) / 255, image, 0, black, self._input()[0], cv2.CV_32F)
+        return self._invoke()
 
-    def _run(self) -> list[np.ndarray]:
+    def _invoke(self) -> list[np.ndarray]:
         self._interpreter.invoke()
         return [self._interpreter.get_tensor(index) for index in self._outputs]
 
 
-def _direction(vector: np.ndarray) -> float:
+def _angle(vector: np.ndarray) -> float:
     return math.atan2(vector[1], vector[0])

@@ -1,4 +1,4 @@
-"""Running the occlusion model on a tracked face."""
+"""Running the shipped occlusion model on a tracked face."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -17,35 +17,34 @@ from pipelines.model_store.references import BUILT_IN_OCCLUSION, load_model
 from pipelines.utils import affine
 
 FindOcclusions = Callable[[Sequence[Frame], Sequence[int]], list[Occlusion | None]]
-"""Takes pictures and their positions among a face's sightings."""
+"""Takes frames and their positions in a face's landmark sequence, and returns what hides the face in each."""
 
 
 class OcclusionFinder:
-    """It runs on the CPU, because the network is too small for a GPU to matter."""
+    """The occlusion model. It runs on the CPU, because the network is too small for a GPU to matter."""
 
     def __init__(self) -> None:
         network = load_model(BUILT_IN_OCCLUSION, OcclusionNet).network
-        self._type = fastest_type(torch.device("cpu"))
-        self._network, self._config = folded(network).to(self._type), network.config
+        self._dtype = fastest_type(torch.device("cpu"))
+        self._network = folded(network).to(self._dtype)
+        self._config = network.config
 
     def for_face(self, face: LandmarkSequence) -> FindOcclusions:
-        if not len(face.landmarks):  # the user has drawn a box, and the face may lie anywhere in it
-            return lambda pictures, _: [None] * len(pictures)
+        """Return a function that finds the occlusions of this face, a batch of frames at a time."""
+        if not len(face.landmarks):  # the user gave a fixed box, and the face may lie anywhere in it
+            return lambda frames, _: [None] * len(frames)
         return partial(self._find, face.landmarks, crop_transforms(face, self._config.crop))
 
     @torch.inference_mode()
     def _find(
-        self,
-        landmarks: np.ndarray,
-        to_crops: np.ndarray,
-        pictures: Sequence[Frame],
-        positions: Sequence[int],
+        self, landmarks: np.ndarray, to_crops: np.ndarray, frames: Sequence[Frame], positions: Sequence[int]
     ) -> list[Occlusion | None]:
         size, top = self._config.crop.size, self._config.top
-        transforms = to_crops[list(positions)]
-        crops = [each.sample(to_crop, size)[top:] for each, to_crop in zip(pictures, transforms, strict=True)]
-        logits = self._network(to_faces(torch.from_numpy(np.stack(crops))).to(self._type)).float().numpy()
+        crops = [frame.sample(to_crops[i], size)[top:] for frame, i in zip(frames, positions, strict=True)]
+        batch = self._network(to_faces(torch.from_numpy(np.stack(crops))).to(self._dtype)).float().numpy()
         return [
-            Occlusion.of(each, affine.compose(affine.translation(0, -top), to_crop), landmarks[position])
-            for each, to_crop, position in zip(logits, transforms, positions, strict=True)
+            Occlusion.from_logits(
+                logits, affine.compose(affine.translation(0, -top), to_crops[i]), landmarks[i]
+            )
+            for logits, i in zip(batch, positions, strict=True)
         ]

@@ -1,4 +1,4 @@
-"""RetinaFace as a `Detector`: from pictures to the regions in which the mesh finds a face."""
+"""RetinaFace as a `Detector`. Importing this module needs the `retinaface` extra."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from pipelines.errors import LipsyncError, one_line
-from pipelines.faces.boxes import FOREHEAD
+from pipelines.faces.boxes import FOREHEAD_FRACTION
 from pipelines.faces.networks import MARGIN, Region
-from pipelines.faces.retinaface_file import WeightFile, load_weight_file
+from pipelines.faces.retinaface_weights import RetinaFaceWeights, load_retinaface_weights
 from pipelines.media.frame import Frame
 from pipelines.utils import affine
 from pipelines.utils.progress import heartbeat
 
-try:  # here, so that a worker that lacks the extra says the same when it is handed a detector
+try:  # at import, so that a worker that lacks the extra gives this message when it unpickles a detector
     from lipsync_models.retinaface import find_faces, network_with
 except (ImportError, RuntimeError) as error:  # the latter from a torchvision built for another torch
     raise LipsyncError(
@@ -26,51 +26,58 @@ except (ImportError, RuntimeError) as error:  # the latter from a torchvision bu
         f"run `pip install '.[retinaface]'` in a clone, as docs/retinaface.md says ({one_line(error)})"
     ) from error
 
-# The longer side of what the network sees, at most. A face needs about 24 px of that.
-_VIEW, _CLOSE_VIEW = 480, 1920
-_MOST_PIXELS_AT_ONCE = _CLOSE_VIEW**2
+# Frames are shrunk until their longer side is at most this. A face then needs about 24 pixels.
+_MAX_SIDE = 480
+_MAX_SIDE_FOR_SMALL_FACES = 1920
+_MAX_BATCH_PIXELS = _MAX_SIDE_FOR_SMALL_FACES**2
 
 
 class RetinaFace:
+    """The ResNet-50 RetinaFace, on the GPU if there is one. See `Detector` for its methods."""
+
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         self._weights = weights
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the network, which may be on a GPU."""
+        """Pickle the weights without the network, which may be on a GPU."""
         return RetinaFace, (self._weights,)
 
     @property
     def batch_size(self) -> int:
-        """A CPU gains nothing from a batch, and would pay for the pictures after the one with a face."""
+        """A CPU gains nothing from a batch, and would pay for the frames after the one with a face."""
         return 16 if torch.cuda.is_available() else 1
 
-    def detect(self, pictures: Sequence[Frame]) -> list[list[Region]]:
-        found = []
-        for _, alike in groupby(pictures, lambda picture: (picture.width, picture.height)):
-            found += self._search(list(alike), _VIEW)
-        return found
+    def detect(self, frames: Sequence[Frame]) -> list[list[Region]]:
+        """Return the faces in each frame. The frames may differ in size."""
+        regions = []
+        for _, same_size in groupby(frames, lambda frame: (frame.width, frame.height)):
+            regions += self._detect_at_size(list(same_size), _MAX_SIDE)
+        return regions
 
-    def detect_small(self, picture: Frame) -> list[Region]:
-        return self._search([picture], _CLOSE_VIEW)[0] if max(picture.width, picture.height) > _VIEW else []
+    def detect_small(self, frame: Frame) -> list[Region]:
+        """Search a frame at a higher resolution, unless `detect` already saw all its pixels."""
+        if max(frame.width, frame.height) <= _MAX_SIDE:
+            return []
+        return self._detect_at_size([frame], _MAX_SIDE_FOR_SMALL_FACES)[0]
 
-    def _search(self, pictures: list[Frame], view: int) -> list[list[Region]]:
-        """They are all of one size."""
-        size = pictures[0].width, pictures[0].height
-        scale = min(view / max(size), 1)
+    def _detect_at_size(self, frames: list[Frame], max_side: int) -> list[list[Region]]:
+        """Search frames that are all of one size, shrunk to at most `max_side` pixels."""
+        size = frames[0].width, frames[0].height
+        scale = min(max_side / max(size), 1)
         width, height = (max(round(side * scale), 1) for side in size)
-        to_view, at_once = affine.resizing(scale, scale), _MOST_PIXELS_AT_ONCE // (width * height)
-        found = []
-        for start in range(0, len(pictures), at_once):
-            views = [
-                picture.sample(to_view, max(width, height), sharp=False)[:height, :width]
-                for picture in pictures[start : start + at_once]
+        batch_size = _MAX_BATCH_PIXELS // (width * height)
+        regions = []
+        for start in range(0, len(frames), batch_size):
+            images = [
+                frame.sample(affine.resizing(scale, scale), max(width, height), sharp=False)[:height, :width]
+                for frame in frames[start : start + batch_size]
             ]
-            for faces in find_faces(self._network, torch.from_numpy(np.stack(views))):
+            for faces in find_faces(self._network, torch.from_numpy(np.stack(images))):
                 # The network counts from the corner of the first pixel, not from its centre.
                 boxes, points = (each.double().numpy() / scale - 0.5 for each in (faces.boxes, faces.points))
-                found.append(list(map(_region, boxes, points)))
+                regions.append(list(map(_mesh_region, boxes, points)))
             heartbeat()
-        return found
+        return regions
 
     @cached_property
     def _network(self) -> nn.Module:
@@ -79,27 +86,32 @@ class RetinaFace:
 
 
 def load_retinaface(folder: str | None = None) -> RetinaFace:
-    return _detector_in(load_weight_file(folder))
+    """Load the detector from a folder of saved face models, or else from the cache."""
+    return _build_detector(load_retinaface_weights(folder))
 
 
 def save_retinaface(folder: str) -> None:
-    _detector_in(file := load_weight_file())
+    """Check the weights and save them in a folder, for machines that have no network."""
+    file = load_retinaface_weights()
+    _build_detector(file)
     file.save(folder)
 
 
-def _detector_in(file: WeightFile) -> RetinaFace:
+def _build_detector(file: RetinaFaceWeights) -> RetinaFace:
+    """Return a detector with these weights, or refuse them now if they do not fit the network."""
     weights = file.tensors()
     try:
         network_with(weights)
     except RuntimeError as error:
-        raise file.refusal("its tensors are not those of the ResNet-50 model") from error
+        raise file.unusable("its tensors are not those of the ResNet-50 model") from error
     return RetinaFace(weights)
 
 
-def _region(box: np.ndarray, points: np.ndarray) -> Region:
-    # The eyes alone give no angle for a face that is turned aside.
+def _mesh_region(box: np.ndarray, points: np.ndarray) -> Region:
+    """Return the region for the face mesh, given a detection's (2, 2) corners and (5, 2) points."""
+    # The angle is from the eyes to the mouth, because the eyes alone give none for a face turned aside.
     x, y = points[3:].mean(axis=0) - points[:2].mean(axis=0)
     angle = math.atan2(-x, y)
-    height = float((box[1] - box[0]).max()) / (1 + FOREHEAD)  # the mesh's
+    mesh_height = float((box[1] - box[0]).max()) / (1 + FOREHEAD_FRACTION)
     down = np.array([-math.sin(angle), math.cos(angle)])
-    return Region(box.mean(axis=0) + down * height * FOREHEAD / 2, height * MARGIN, angle)
+    return Region(box.mean(axis=0) + down * mesh_height * FOREHEAD_FRACTION / 2, mesh_height * MARGIN, angle)

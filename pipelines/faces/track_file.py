@@ -1,4 +1,9 @@
-"""A video's face tracks on disk. They are written and read in pieces, so that no length fills memory."""
+"""A video's face tracks on disk, written and read in pieces so that no length of video fills memory.
+
+The file is a NumPy `.npz` without pickles. It holds `index.json`, the frames' `times`, and a piece called
+`sightings-N` for each 250 frames, with one row for each face in each frame. These names, the keys of the
+index and the fields of `ROW_DTYPE` are a stored format: docs/faces.md describes it.
+"""
 
 import json
 import zipfile
@@ -15,37 +20,44 @@ from pipelines.faces import appearance
 from pipelines.faces import landmarks as mesh
 from pipelines.faces.tracking import TrackedFrame
 
-FORMAT, VERSION = "lipsync-face-tracks", 1
+_FORMAT = "lipsync-face-tracks"
+_VERSION = 1
+_FRAMES_PER_PIECE = 250
 
-SIGHTING = np.dtype(
+ROW_DTYPE = np.dtype(
     [
         ("frame", "<i4"),
         ("track", "<i4"),
-        ("centre", "<f4", 3),
-        ("offsets", "<f2", (mesh.POINTS, 3)),
-        ("colours", "u1", (appearance.POINTS, 3)),
+        ("centre", "<f4", 3),  # the landmark under the nose, in pixels
+        ("offsets", "<f2", (mesh.POINTS, 3)),  # from the centre, which makes half precision enough
+        ("colours", "u1", (appearance.SAMPLE_COUNT, 3)),
     ]
 )
-_FRAMES_IN_A_PIECE = 250
+"""One face in one frame."""
 
 
 @dataclass(frozen=True, eq=False)
 class FaceTracks:
+    """The index of a file of face tracks. Landmarks are read from the file when they are asked for."""
+
     path: Path
     video: str | None
-    """The SHA-256 of the file that they are of. Tracks that are not kept need none."""
+    """The SHA-256 of the video. It is None for temporary tracks, which need not be matched to one."""
     times: np.ndarray
+    """When each frame starts, in seconds."""
     seconds: float
     """When the last frame ends."""
     shot_starts: list[int]
+    """The index of the first frame of each shot."""
     settings: str = ""
-    """The options that they depend on, where those are not the defaults."""
+    """The options that the tracks depend on, where those are not the defaults."""
 
     @classmethod
     def open(cls, path: Path) -> "FaceTracks":
-        with _reading(path) as archive:
+        """Read a file's index. Raise `UnusableFile` if it is not face tracks of a known version."""
+        with _open_archive(path) as archive:
             index = json.loads(bytes(archive["index.json"]))
-            if (index["format"], index["version"]) != (FORMAT, VERSION):
+            if (index["format"], index["version"]) != (_FORMAT, _VERSION):
                 raise UnusableFile(str(path), f"holds version {index['version']} tracks", "upgrade lipsync")
             video, _, settings = (index["video"] or "").partition(" ")
             return cls(
@@ -53,61 +65,72 @@ class FaceTracks:
             )
 
     def pieces(self, frames: range | None = None) -> Iterator[np.ndarray]:
-        """Sightings in order of frame: at least those of these frames."""
+        """Yield arrays of `ROW_DTYPE` in order of frame: all of them, or those that overlap some frames."""
         frames = frames or range(len(self.times))
-        with _reading(self.path) as archive:
-            for number in range(frames[0] // _FRAMES_IN_A_PIECE, frames[-1] // _FRAMES_IN_A_PIECE + 1):
+        with _open_archive(self.path) as archive:
+            for number in range(frames[0] // _FRAMES_PER_PIECE, frames[-1] // _FRAMES_PER_PIECE + 1):
                 yield archive[f"sightings-{number}"]
 
     def landmarks(self, track: int, frames: np.ndarray) -> np.ndarray:
-        """Of one track, in some of its frames, which must ascend."""
-        pieces = self.pieces(range(frames[0], frames[-1] + 1))
+        """Return the (frames, 468, 3) landmarks of one track, at some of its frame indices, which ascend."""
         return np.concatenate(
             [
                 landmarks_of(piece[(piece["track"] == track) & np.isin(piece["frame"], frames)])
-                for piece in pieces
+                for piece in self.pieces(range(frames[0], frames[-1] + 1))
             ]
         )
 
 
-def landmarks_of(sightings: np.ndarray) -> np.ndarray:
-    return sightings["offsets"] + sightings["centre"][..., None, :]
+def landmarks_of(rows: np.ndarray) -> np.ndarray:
+    """Return the (..., 468, 3) float32 landmarks in one row of `ROW_DTYPE`, or in an array of them."""
+    return rows["offsets"] + rows["centre"][..., None, :]
 
 
-def write_tracks(path: Path, moments: Iterable[TrackedFrame], video: str | None, settings: str = "") -> None:
-    times, shot_starts, seconds = array("d"), [], 0.0
+def write_tracks(
+    path: Path, tracked_frames: Iterable[TrackedFrame], video: str | None, settings: str = ""
+) -> None:
+    """Write tracks as the tracker yields them. `video` and `settings` are as in `FaceTracks`."""
+    times = array("d")
+    shot_starts = []
+    seconds = 0.0
     rows: list[tuple[object, ...]] = []
     with zipfile.ZipFile(path, "w") as archive:
 
-        def store(name: str, values: np.ndarray) -> None:
+        def write_array(name: str, values: np.ndarray) -> None:
             with archive.open(f"{name}.npy", "w") as member:
                 np.save(member, values)
 
-        for frame, (picture, starts_shot, faces) in enumerate(moments):
-            if frame and frame % _FRAMES_IN_A_PIECE == 0:
-                store(f"sightings-{frame // _FRAMES_IN_A_PIECE - 1}", np.array(rows, SIGHTING))
-                rows.clear()
-            times.append(float(picture.time))
-            seconds = float(picture.time + picture.duration)
-            shot_starts += [frame] * starts_shot
+        def write_piece() -> None:
+            write_array(f"sightings-{(len(times) - 1) // _FRAMES_PER_PIECE}", np.array(rows, ROW_DTYPE))
+            rows.clear()
+
+        for index, (frame, starts_shot, faces) in enumerate(tracked_frames):
+            if index and index % _FRAMES_PER_PIECE == 0:
+                write_piece()
+            times.append(float(frame.time))
+            seconds = float(frame.time + frame.duration)
+            if starts_shot:
+                shot_starts.append(index)
             for track, landmarks in faces.items():
                 centre = landmarks[mesh.UNDER_NOSE]
-                rows.append(
-                    (frame, track, centre, landmarks - centre, appearance.colours_at(picture, landmarks))
-                )
-        store(f"sightings-{(len(times) - 1) // _FRAMES_IN_A_PIECE}", np.array(rows, SIGHTING))
-        store("times", np.array(times))
-        # In one key, so that a release that knows of no settings refuses such tracks.
-        index = {
+                colours = appearance.sample_colours(frame, landmarks)
+                rows.append((index, track, centre, landmarks - centre, colours))
+        write_piece()
+        write_array("times", np.array(times))
+        contents = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            # The settings share this key, so that a release that knows of none refuses such tracks.
             "video": f"{video or ''} {settings}" if settings else video,
             "seconds": seconds,
             "shot_starts": shot_starts,
         }
-        archive.writestr("index.json", json.dumps({"format": FORMAT, "version": VERSION, **index}))
+        archive.writestr("index.json", json.dumps(contents))
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
+def _open_archive(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
+    """Open a track file, and report any damage that is met while reading it as `UnusableFile`."""
     try:
         with path.open("rb") as file:
             yield np.lib.npyio.NpzFile(file)

@@ -1,32 +1,42 @@
-"""Following faces through a video: the one face pipeline behind sharding and dubbing."""
+"""Following faces through the shots of a video.
 
+Detection is costly and the face mesh is cheap, so a face is followed by running the mesh where it was in the
+frame before. The detector runs only at a cut, when a face is lost, while no face is in view, and once a
+second for newcomers. A track ends when the mesh loses its face, and at every cut.
+"""
+
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from pipelines.faces.batching import BatchedSearch
 from pipelines.faces.detectors import Detector
 from pipelines.faces.landmarks import mouth_opening
 from pipelines.faces.networks import FaceNetworks, Region
-from pipelines.faces.shots import CutDetector
-from pipelines.faces.stillness import Snapshot
+from pipelines.faces.search import BatchedSearch, Snapshot, search_in_tiles
 from pipelines.media.frame import Frame
 
-_SECONDS_BETWEEN_SEARCHES = 1.0  # for newcomers, while some face is being followed
-_CLOSE_LOOK_HEIGHT = 300  # a picture taller than this may hold faces too small to see whole
-_LEAST_PRESENCE_ONCE_FOUND = -3.0  # a logit; a blink behind a caption takes it just under zero
-_TALKING_RANGE = 0.04  # how much a mouth's opening varies between two searches, in head sizes
+_SEARCH_INTERVAL_SECONDS = 1.0
+_MIN_TRACKED_PRESENCE_LOGIT = -3.0  # a blink behind a caption takes the logit just under zero
+_MIN_TALKING_RANGE = 0.04  # how much a mouth's opening varies between two searches, in head sizes
+
+_THUMBNAIL_SIZE = (32, 24)
+_MIN_CUT_CHANGE = 4.0  # the mean change of a thumbnail, in 8-bit levels
+_MIN_CUT_RATIO = 3.0  # times the recent changes
+_MAX_BRIGHTNESS_GAIN = 2.5
 
 
 @dataclass(frozen=True, eq=False)
 class LandmarkSequence:
-    """One face at some moments of one shot."""
+    """The landmarks of one face, in some frames of one shot."""
 
     times: np.ndarray
+    """The time of each frame, in seconds."""
     landmarks: np.ndarray
-    """(frames, 468, 3), in picture coordinates, not smoothed."""
+    """(frames, 468, 3), in frame pixels, not smoothed."""
 
     def __len__(self) -> int:
         return len(self.times)
@@ -34,123 +44,190 @@ class LandmarkSequence:
 
 @dataclass(frozen=True, eq=False)
 class FaceTrack(LandmarkSequence):
-    """Sightings in consecutive frames."""
+    """The landmarks of one face in consecutive frames."""
 
     first: int
+    """The index of its first frame in the video."""
 
     @property
     def frames(self) -> range:
+        """The indices of its frames in the video."""
         return range(self.first, self.first + len(self))
 
 
 @dataclass(frozen=True)
 class TrackedVideo:
+    """All the face tracks of a video, in memory."""
+
     frames: int
+    """The number of frames in the video."""
     shot_starts: list[int]
+    """The index of the first frame of each shot."""
     tracks: list[FaceTrack]
     """In order of first frame."""
 
 
 class TrackedFrame(NamedTuple):
+    """A frame, and what the tracker found in it."""
+
     frame: Frame
     starts_shot: bool
     faces: dict[int, np.ndarray]
-    """Landmarks by the number of their track. Tracks are numbered as they begin."""
-
-
-@dataclass
-class _Following:
-    number: int
-    region: Region
-    landmarks: np.ndarray = field(init=False)
-    last_meshed: Snapshot | None = None
-    openings: list[float] = field(default_factory=list)
-    """The mouth's, in the frames since the last search."""
-
-    def talks_in_close_up(self, picture: Frame) -> bool:
-        return self.region.side > picture.height / 3 and np.ptp(self.openings or [0]) > _TALKING_RANGE
-
-    def advance(self, picture: Frame, networks: FaceNetworks) -> bool:
-        if self.last_meshed and self.last_meshed.matches(picture):
-            return True
-        least_presence = _LEAST_PRESENCE_ONCE_FOUND if self.last_meshed else 0
-        points = networks.landmarks(picture, self.region, least_presence)
-        if points is None or not (region := Region.around(points)).holds_same_face(self.region):
-            return False
-        # The mesh is biased on a face that is off its centre, as after a detection or a jerk.
-        if not self.last_meshed or region.distance(self.region) > 0.04:
-            if (points := networks.landmarks(picture, region, least_presence)) is None:
-                return False
-            region = Region.around(points)
-        self.region, self.landmarks, self.last_meshed = region, points, Snapshot(picture, points)
-        self.openings.append(float(mouth_opening(points)))
-        return True
+    """Each face's (468, 3) landmarks, by the number of its track. Tracks are numbered as they begin."""
 
 
 def follow_faces(
-    pictures: Iterable[Frame],
+    frames: Iterable[Frame],
     networks: FaceNetworks,
     detector: Detector | None = None,
     batch_size: int | None = None,
 ) -> Iterator[TrackedFrame]:
-    """The faces in each picture. Nothing is kept of earlier ones.
+    """Yield each frame with the faces in it, keeping nothing of earlier frames.
 
-    A `detector` searches in place of that in `networks`, reading up to `batch_size` pictures at a time.
+    A `detector` replaces the one in `networks`, and searches up to `batch_size` frames at a time.
     """
-    cuts = CutDetector()
-    search = BatchedSearch(pictures, detector, batch_size) if detector else None
-    active: list[_Following] = []
-    begun, next_search = 0, 0.0
-    for picture in search or pictures:
-        if starts_shot := cuts.starts_shot(picture):
-            active, next_search = [], 0.0
-        followed, active = active, []
-        for face in followed:
-            if _is_new(face.region, active) and face.advance(picture, networks):
-                active.append(face)
-        if due := picture.time >= next_search or len(active) < len(followed):
-            next_search = float(picture.time) + _SECONDS_BETWEEN_SEARCHES
-        looks = search.looks(picture, afresh=due) if search else _looks(picture, networks)
-        for regions in looks if due or not active else ():
-            for region in regions:
-                face = _Following(begun, region)
-                if _is_new(region, active) and face.advance(picture, networks):
-                    active.append(face)
-                    begun += 1
-            # Closer looks cost several detections, so they are for when no large face is talking.
-            if not due or any(face.talks_in_close_up(picture) for face in active):
-                break
-        for face in active if due else ():
-            face.openings.clear()
-        yield TrackedFrame(picture, starts_shot, {face.number: face.landmarks for face in active})
+    batched = BatchedSearch(frames, detector, batch_size) if detector else None
+    yield from map(_Tracker(networks, batched).track, batched or frames)
 
 
-def track_faces(pictures: Iterable[Frame], networks: FaceNetworks) -> TrackedVideo:
-    """All tracks at once, in memory."""
+def track_faces(frames: Iterable[Frame], networks: FaceNetworks) -> TrackedVideo:
+    """Track a whole video with MediaPipe's detector, and return all its tracks at once."""
     times: list[float] = []
     shot_starts: list[int] = []
-    seen: dict[int, tuple[int, list[np.ndarray]]] = {}
-    for index, (picture, starts_shot, faces) in enumerate(follow_faces(pictures, networks)):
-        times.append(float(picture.time))
-        shot_starts += [index] * starts_shot
+    first_and_landmarks: dict[int, tuple[int, list[np.ndarray]]] = {}
+    for index, (frame, starts_shot, faces) in enumerate(follow_faces(frames, networks)):
+        times.append(float(frame.time))
+        if starts_shot:
+            shot_starts.append(index)
         for number, landmarks in faces.items():
-            seen.setdefault(number, (index, []))[1].append(landmarks)
+            first_and_landmarks.setdefault(number, (index, []))[1].append(landmarks)
     tracks = [
         FaceTrack(np.array(times[first : first + len(landmarks)]), np.stack(landmarks), first)
-        for first, landmarks in seen.values()
+        for first, landmarks in first_and_landmarks.values()
     ]
     return TrackedVideo(len(times), shot_starts, tracks)
 
 
-def _is_new(region: Region, faces: list[_Following]) -> bool:
-    return not any(region.holds_same_face(face.region) for face in faces)
+@dataclass
+class _ActiveTrack:
+    """A face that is being followed."""
+
+    number: int
+    region: Region
+    landmarks: np.ndarray = field(init=False)
+    snapshot: Snapshot | None = None
+    """The face when the mesh last ran on it. It is None for a detection that the mesh has not confirmed."""
+    openings: list[float] = field(default_factory=list)
+    """The mouth's openings since the last search that was due."""
+
+    def talks_in_close_up(self, frame: Frame) -> bool:
+        return self.region.side > frame.height / 3 and np.ptp(self.openings or [0]) > _MIN_TALKING_RANGE
+
+    def advance(self, frame: Frame, networks: FaceNetworks) -> bool:
+        """Find the face's landmarks in the next frame, and return whether it is still there."""
+        if self.snapshot and self.snapshot.matches(frame):
+            return True
+        min_presence = _MIN_TRACKED_PRESENCE_LOGIT if self.snapshot else 0
+        landmarks = networks.landmarks(frame, self.region, min_presence)
+        if landmarks is None:
+            return False
+        region = Region.around(landmarks)
+        if not region.holds_same_face(self.region):
+            return False
+        # The mesh is biased on an off-centre face, as after a detection or a jerk, so run it again.
+        if not self.snapshot or region.distance(self.region) > 0.04:
+            landmarks = networks.landmarks(frame, region, min_presence)
+            if landmarks is None:
+                return False
+            region = Region.around(landmarks)
+        self.region = region
+        self.landmarks = landmarks
+        self.snapshot = Snapshot(frame, landmarks)
+        self.openings.append(float(mouth_opening(landmarks)))
+        return True
 
 
-def _looks(picture: Frame, networks: FaceNetworks) -> Iterator[list[Region]]:
-    """The faces in the whole picture, then in overlapping closer looks."""
-    size = np.array([picture.width, picture.height])
-    yield networks.detect(picture, Region(size / 2, size.max()))
-    if size.min() > _CLOSE_LOOK_HEIGHT:
-        side = size.min() * 0.6
-        xs, ys = (np.linspace(side / 2, end - side / 2, int(np.ceil(end / side / 0.85))) for end in size)
-        yield from (networks.detect(picture, Region(np.array([x, y]), side)) for y in ys for x in xs)
+class _Tracker:
+    """The state that `follow_faces` carries from one frame to the next."""
+
+    def __init__(self, networks: FaceNetworks, batched: BatchedSearch | None) -> None:
+        self._networks = networks
+        self._batched = batched
+        self._cuts = CutDetector()
+        self._active: list[_ActiveTrack] = []
+        self._track_count = 0
+        self._next_search_time = 0.0
+
+    def track(self, frame: Frame) -> TrackedFrame:
+        starts_shot = self._cuts.starts_shot(frame)
+        if starts_shot:
+            self._active = []
+            self._next_search_time = 0.0
+        previous, self._active = self._active, []
+        for face in previous:
+            self._keep_if_present(face, frame)
+
+        search_is_due = frame.time >= self._next_search_time or len(self._active) < len(previous)
+        if search_is_due or not self._active:
+            self._search(frame, search_is_due)
+        if search_is_due:
+            self._next_search_time = float(frame.time) + _SEARCH_INTERVAL_SECONDS
+            for face in self._active:
+                face.openings.clear()
+        return TrackedFrame(frame, starts_shot, {face.number: face.landmarks for face in self._active})
+
+    def _search(self, frame: Frame, is_due: bool) -> None:
+        """Start a track for each new face in a frame."""
+        searches = (
+            self._batched.search(frame, is_due) if self._batched else search_in_tiles(frame, self._networks)
+        )
+        for regions in searches:
+            for region in regions:
+                if self._keep_if_present(_ActiveTrack(self._track_count, region), frame):
+                    self._track_count += 1
+            # Looking for small faces costs several detections, so it is for when no large face is talking.
+            if not is_due or any(face.talks_in_close_up(frame) for face in self._active):
+                break
+
+    def _keep_if_present(self, face: _ActiveTrack, frame: Frame) -> bool:
+        """Make a face active if no other track has it and the mesh finds it. Return whether that was so."""
+        is_taken = any(face.region.holds_same_face(other.region) for other in self._active)
+        if is_taken or not face.advance(frame, self._networks):
+            return False
+        self._active.append(face)
+        return True
+
+
+class CutDetector:
+    """Finds cuts: changes between two frames' thumbnails that are large, and far above the recent ones."""
+
+    def __init__(self) -> None:
+        self._thumbnail: np.ndarray | None = None
+        self._recent_changes: deque[float] = deque(maxlen=6)
+
+    def starts_shot(self, frame: Frame) -> bool:
+        """Return whether a frame is the first of a shot. Call it once for every frame, in order."""
+        current = _make_thumbnail(frame)
+        previous, self._thumbnail = self._thumbnail, current
+        if previous is None:
+            return True
+        # A flash or a lamp changes how bright a scene is, and is no cut.
+        gain = current[0].mean() / max(previous[0].mean(), 1)
+        gain = np.clip(gain, 1 / _MAX_BRIGHTNESS_GAIN, _MAX_BRIGHTNESS_GAIN)
+        change = min(abs(current - scale * previous).sum() for scale in (1, gain)) / previous[0].size
+        # The second largest: repeated frames do not lower it, and one earlier cut does not raise it.
+        recent = sorted(self._recent_changes)[-2] if len(self._recent_changes) > 1 else _MIN_CUT_CHANGE
+        self._recent_changes.append(change)
+        return bool(change > max(_MIN_CUT_CHANGE, _MIN_CUT_RATIO * recent))
+
+
+def _make_thumbnail(frame: Frame) -> np.ndarray:
+    """Return small (3, rows, columns) YUV planes in 8-bit levels, in which black is zero."""
+    width, height = _THUMBNAIL_SIZE
+    # Averaging a grid of samples is as steady as averaging all, at a fraction of the cost.
+    grids = (
+        cv2.resize(plane, (4 * width, 4 * height), interpolation=cv2.INTER_NEAREST) for plane in frame.planes
+    )
+    planes = [cv2.resize(grid, _THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA) for grid in grids]
+    black = np.array([0 if frame.colour.full_range else 16, 128, 128], np.float32)
+    return np.array(planes, np.float32) / 2 ** (frame.colour.bits - 8) - black[:, None, None]

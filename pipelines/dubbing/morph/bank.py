@@ -1,90 +1,144 @@
-"""Collecting donors: the mouths, cut from a person's own frames, that a dub can show."""
+"""Collecting the donors of a take.
 
-from itertools import compress
+1. Describe each frame by its mouth's shape and its head's pose, from the tracked landmarks alone.
+2. Among the frames with nothing near the mouth, pick a bounded number that between them have every shape and
+   pose. Only these frames are decoded.
+3. Cut a donor from each, with its lips outlined by the lip mesh, which is more exact than the tracker's.
+4. Drop the donors that leave the frame or are occluded, and correct the rest for a moustache.
+"""
+
+from dataclasses import replace
+from itertools import compress, product
 
 import numpy as np
 
-from pipelines.dubbing.engine import LookAhead
-from pipelines.dubbing.morph.donor import Donor
-from pipelines.dubbing.morph.moustache import without_moustache_errors
+from pipelines.dubbing.engine import LookAhead, TakeFrame
+from pipelines.dubbing.morph.corrections import correct_for_moustache, seam_shifts
+from pipelines.dubbing.morph.donor import Donor, MouthAppearance
+from pipelines.dubbing.morph.selection import squared_distances
+from pipelines.dubbing.morph.warp import mouth_box
 from pipelines.faces.face import StabilisedFace
 from pipelines.faces.lip_mesh import LipMesh
+from pipelines.faces.mouths import JAW, OPENING, measure_outlines
 from pipelines.media.colour import LUMA
+from pipelines.media.patch import Patch
+from pipelines.utils import affine
 
-MOST_DONORS, MOST_BYTES = 128, 96 * 2**20
-_DONORS_PER_LOOK_AT_THE_EYES = 16
-_CUT_OFF_TOLERATED = 0.05
-_HIDDEN_TOLERATED = 0.03  # a share of a donor's pixels
-_ENOUGH_CLEAR, _LEAST_SHARE_KEPT = 0.6, 0.25  # shares of the donors
+_MAX_DONORS = 128
+_MAX_BANK_BYTES = 96 * 2**20
+_DONORS_PER_EYE_SAMPLE = 16
 
-# Differences that count the same between two mouths: opening, width, jaw, fullness, yaw and pitch.
-_TOLERANCES = np.array([0.03, 0.08, 0.2, 0.08, 0.12, 0.1])
-_MOST_CANDIDATES = 4096
+# Differences that count the same between two frames: of opening, width, jaw drop, fullness, yaw and pitch.
+_FEATURE_SCALES = np.array([0.03, 0.08, 0.2, 0.08, 0.12, 0.1])
+_MAX_CANDIDATES = 4096
 _CLUSTERING_ROUNDS = 3
 
+# In head sizes.
+_PATCH_PADDING = 0.15  # round the mouth, for warps to take pixels from
+_NEARLY_SHUT_OPENING = 0.03
+_CUT_OFF_TOLERANCE = 0.05
 
-class Bank:
-    """A face's mouths: as varied as they come, and bounded in number and bytes however long it is seen."""
+_LIP_MESH_WEIGHT = 0.8  # under 1, because it takes a slit for shut where the face mesh still sees one
+_HIDDEN_TOLERANCE = 0.03  # a fraction of a donor's pixels, or of its lips
+_ENOUGH_CLEAR_FRACTION = 0.6  # of the donors
+_MIN_KEPT_FRACTION = 0.25  # of the donors
+
+
+class DonorBank:
+    """The donors of one take: as varied as it allows, and bounded in number and bytes however long it is."""
 
     def __init__(
         self, face: StabilisedFace, clear: np.ndarray, look_ahead: LookAhead, lip_mesh: LipMesh
     ) -> None:
-        rough = _traits(face.shapes, face.turns)
-        most = int(np.clip(MOST_BYTES / Donor.most_bytes(face), 2, MOST_DONORS))
-        positions = clear[representatives(rough[clear], most)]
-        self.donors: list[Donor] = []
-        brightnesses = []
-        for cue in look_ahead(positions.tolist()):
-            self.donors.append(donor := Donor.cut(cue, face, lip_mesh))
-            if len(self.donors) % _DONORS_PER_LOOK_AT_THE_EYES == 1:
-                skin = donor.appearance.skin @ LUMA
-                brightnesses.append(face.whites_of_eyes(cue.frame, cue.position) / max(skin, 1))
-        self.eye_brightness = float(np.median(brightnesses))
-        """Of their whites, as a multiple of the skin's."""
-        # A mouth that has left the picture would wipe out those that it is pasted over.
-        cut_offs = np.array([donor.cut_off for donor in self.donors])
-        whole = cut_offs <= cut_offs.min() + _CUT_OFF_TOLERATED
-        whole[whole] = _least_hidden(list(compress(self.donors, whole)))
-        self.donors = without_moustache_errors(list(compress(self.donors, whole)))
-        positions = positions[whole]
-        shapes = np.stack([donor.shape for donor in self.donors])
-        self.shapes = shapes[squared_distances(rough, rough[positions]).argmin(axis=1)]
-        """For each frame of the face, the shape of the donor that stands for it."""
+        """Cut donors from the frames at some of the `clear` positions, which `look_ahead` decodes."""
+        features = np.hstack([face.shapes, face.yaw_and_pitch]) / _FEATURE_SCALES
+        max_donors = int(np.clip(_MAX_BANK_BYTES / _max_donor_bytes(face), 2, _MAX_DONORS))
+        positions = clear[pick_representatives(features[clear], max_donors)]
+        donors = []
+        eye_brightnesses = []
+        for index, source in enumerate(look_ahead(positions.tolist())):
+            donors.append(_cut_donor(source, face, lip_mesh))
+            if index % _DONORS_PER_EYE_SAMPLE == 0:
+                skin_luma = donors[-1].appearance.skin @ LUMA
+                eye_brightnesses.append(
+                    face.eye_white_luma(source.frame, source.position) / max(skin_luma, 1)
+                )
+        self.eye_brightness = float(np.median(eye_brightnesses))
+        """The brightness of the whites of the eyes, as a multiple of the skin's."""
+
+        # A mouth that has left the frame would wipe out those that it is pasted over.
+        cut_offs = np.array([donor.cut_off for donor in donors])
+        kept = cut_offs <= cut_offs.min() + _CUT_OFF_TOLERANCE
+        kept[kept] = _flag_least_occluded(list(compress(donors, kept)))
+        self.donors = correct_for_moustache(list(compress(donors, kept)))
+
+        nearest = squared_distances(features, features[positions[kept]]).argmin(axis=1)
+        self.shapes = np.stack([donor.shape for donor in self.donors])[nearest]
+        """For each frame of the take, the shape of the nearest donor, which is measured more exactly."""
 
 
-def _least_hidden(donors: list[Donor]) -> np.ndarray:
-    """Tell which donors to keep. An object that is always there must not cost the bank its variety."""
-    clear = np.array([donor.hidden_share for donor in donors]) <= _HIDDEN_TOLERATED
-    if clear.mean() >= _ENOUGH_CLEAR:  # a mask may miss the edge of a hand, so the others are not risked
-        return clear
-    hidden_lips = np.array([donor.hidden_lips for donor in donors])  # such lips are outlined wrongly
-    return hidden_lips <= np.quantile(hidden_lips, _LEAST_SHARE_KEPT) + _HIDDEN_TOLERATED
+def pick_representatives(features: np.ndarray, max_count: int) -> np.ndarray:
+    """Return the ascending indices of at most `max_count` rows that span all of (frames, n) features.
 
-
-def _traits(shapes: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    """Mouths as points whose squared distances are the cost of showing one for another."""
-    return np.hstack([shapes, turns]) / _TOLERANCES
-
-
-def representatives(frames: np.ndarray, most: int) -> np.ndarray:
-    """The ascending positions of at most so many frames, which between them have every shape and pose."""
-    if len(frames) <= most:
-        return np.arange(len(frames))
-    stride = -(-len(frames) // _MOST_CANDIDATES)
-    points = frames[::stride]
-    chosen, gaps = [int(points[:, 0].argmin())], np.full(len(points), np.inf)
-    while len(chosen) < most:
-        gaps = np.minimum(gaps, squared_distances(points, points[chosen[-1:]])[:, 0])
-        chosen.append(int(gaps.argmax()))
-    # The furthest points reach every corner, but are often oddities: settle on their typical neighbours.
-    positions = np.unique(chosen)
+    Farthest-point sampling, starting from the most closed mouth, reaches every corner of the space. The rows
+    that it finds are often oddities, so a few rounds of k-means move each to a typical neighbour.
+    """
+    if len(features) <= max_count:
+        return np.arange(len(features))
+    stride = -(-len(features) // _MAX_CANDIDATES)
+    points = features[::stride]
+    farthest = [int(points[:, OPENING].argmin())]
+    gaps = np.full(len(points), np.inf)
+    while len(farthest) < max_count:
+        gaps = np.minimum(gaps, squared_distances(points, points[farthest[-1:]])[:, 0])
+        farthest.append(int(gaps.argmax()))
+    chosen = np.unique(farthest)
     for _ in range(_CLUSTERING_ROUNDS):
-        nearest = squared_distances(points, points[positions]).argmin(axis=1)
-        centres = np.stack([points[nearest == group].mean(axis=0) for group in np.unique(nearest)])
-        positions = np.unique(squared_distances(points, centres).argmin(axis=0))
-    return positions * stride
+        clusters = squared_distances(points, points[chosen]).argmin(axis=1)
+        centres = np.stack([points[clusters == cluster].mean(axis=0) for cluster in np.unique(clusters)])
+        chosen = np.unique(squared_distances(points, centres).argmin(axis=0))
+    return chosen * stride
 
 
-def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return the squared distance from each of the first points to each of the second."""
-    return (first**2).sum(axis=1)[:, None] - 2 * first @ second.T + (second**2).sum(axis=1)
+def _cut_donor(source: TakeFrame, face: StabilisedFace, lip_mesh: LipMesh) -> Donor:
+    frame, position, occlusion = source
+    to_view, projection = face.to_views[position], face.projections[position]
+    tracked = face.outline_in_view(position)
+    patch = Patch.cut(frame, to_view, mouth_box(tracked, _PATCH_PADDING))
+
+    # Move the tracked lips towards the lip mesh's. Its points are 2D, so their depths stay as they are.
+    lips = affine.apply(to_view, lip_mesh.lips(frame, face.landmarks[position]))
+    outline = face.outlines[position].copy()
+    outline[:JAW, :, :2] += _LIP_MESH_WEIGHT * ((lips - tracked[:JAW]) @ np.linalg.pinv(projection[:2], 0.3))
+    if measure_outlines(outline)[OPENING] < _NEARLY_SHUT_OPENING:
+        outline[..., 1] += seam_shifts(patch, outline @ projection)
+
+    corners = affine.apply(affine.invert(to_view), np.array(list(product(*mouth_box(tracked).T))))
+    pixels_outside = np.maximum(-corners, corners - (frame.width, frame.height)).max()
+    cut_off = max(float(pixels_outside), 0) * affine.magnification(to_view)
+
+    visible = occlusion.visibility(patch.from_picture(to_view), patch.size) if occlusion else None
+    appearance = MouthAppearance.measure(patch, outline @ projection, visible)
+    donor = Donor(
+        position, patch.holding(patch.rgb.astype(np.float16)), outline, projection, appearance, cut_off
+    )
+    if not occlusion or visible is None or visible.min() == 1:
+        return donor
+    hidden_lips = occlusion.share_of_lips(face.landmarks[position])
+    return replace(donor, hidden_lips=hidden_lips, visible=visible.astype(np.float16))
+
+
+def _max_donor_bytes(face: StabilisedFace) -> float:
+    """Estimate the size of the largest donor: the most open mouth, at the face's largest scale."""
+    box = mouth_box(face.outline_in_view(int(face.shapes[:, OPENING].argmax())), _PATCH_PADDING)
+    pixels = np.ptp(box, axis=0).prod() / np.linalg.det(face.to_views[:, :, :2]).min()
+    return float(pixels * 3 * np.float16().nbytes)
+
+
+def _flag_least_occluded(donors: list[Donor]) -> np.ndarray:
+    """Flag the donors to keep. An object that is always there must not cost the bank its variety."""
+    clear = np.array([donor.hidden_fraction for donor in donors]) <= _HIDDEN_TOLERANCE
+    if clear.mean() >= _ENOUGH_CLEAR_FRACTION:
+        return clear  # a mask may miss the edge of a hand, so the others are not risked
+    hidden_lips = np.array([donor.hidden_lips for donor in donors])  # such lips are outlined wrongly
+    return hidden_lips <= np.quantile(hidden_lips, _MIN_KEPT_FRACTION) + _HIDDEN_TOLERANCE

@@ -1,7 +1,16 @@
-"""Choosing which donors each frame shows. All lengths are in head sizes.
+"""Choosing the two donors that each frame shows.
 
 The surface of the lips comes from a donor that seldom changes, so that its gloss and texture stay. The
 inside of the mouth comes from a donor of nearly the right shape, which may change in every frame.
+
+Each is chosen as in unit selection for speech synthesis, by the Viterbi algorithm over two kinds of cost:
+
+- A target cost for showing a donor in a frame: how far its shape, head pose and smile are from those wanted,
+  plus penalties for blur, odd-looking lips, occlusion, and teeth that do not suit the phoneme.
+- A transition cost for changing donor, which grows with how different the two look.
+
+The two paths differ in their weights. The surface is matched mostly by pose and smile, and pays heavily for a
+change. The inside is matched mostly by opening and width, and changes cheaply.
 """
 
 from typing import NamedTuple
@@ -10,100 +19,161 @@ import numpy as np
 
 from lipsync_models.lip_prediction import BITE
 from lipsync_models.timing import FPS
-from pipelines.dubbing.morph.bank import Bank, squared_distances
 from pipelines.dubbing.morph.donor import Donor
 from pipelines.dubbing.morph.style import Expressions, teeth_apart
-from pipelines.dubbing.morph.viterbi import cheapest_path
 from pipelines.faces.mouths import OPENING
 
-# Differences that each cost 1: of opening, width, jaw, fullness, yaw, pitch, and a smile's width and lift.
-_INSIDE_TOLERANCES = np.array([0.03, 0.06, 0.4, 0.2, 0.2, 0.16, 0.3, 0.2])
-_SURFACE_TOLERANCES = np.array([0.14, 0.12, 0.3, 0.1, 0.1, 0.09, 0.06, 0.03])
-# The costs of a change of donor: a fixed one, and one for the usual difference in appearance.
-_INSIDE_JUMP, _INSIDE_DIFFERENCE = 0.8, 2.5
-_SURFACE_JUMP, _SURFACE_DIFFERENCE = 25.0, 8.0
-_NEXT_FRAME_SHARE = 0.3  # the share of that cost which is paid for going to the next frame of the footage
-_BLUR_COST, _ODDNESS_COST = 6.0, 1.4
-_HIDDEN_COST = 40.0  # of a surface that is wholly behind something
-_HIDDEN_TEETH_COST, _BARED_TEETH_COST = 4.0, 6.0  # in an f, and in a vowel that parts them
+# Differences that each cost 1: of opening, width, jaw drop, fullness, yaw, pitch, smile width and smile lift.
+_INSIDE_SCALES = np.array([0.03, 0.06, 0.4, 0.2, 0.2, 0.16, 0.3, 0.2])
+_SURFACE_SCALES = np.array([0.14, 0.12, 0.3, 0.1, 0.1, 0.09, 0.06, 0.03])
+
+# A change of donor has a fixed cost, and another that is paid in full for an average change of appearance.
+_INSIDE_JUMP_COST = 0.8
+_INSIDE_DIFFERENCE_COST = 2.5
+_SURFACE_JUMP_COST = 25.0
+_SURFACE_DIFFERENCE_COST = 8.0
+_ADJACENT_FRAME_FACTOR = 0.3  # on the inside's cost, between donors that are neighbours in the footage
+
+_BLUR_COST = 6.0
+_ODDNESS_COST = 1.4
+_MAX_ODDNESS = 5.0  # in multiples of the median
+_OCCLUSION_COST = 40.0  # for a surface that is wholly occluded
+_HIDDEN_TEETH_COST = 4.0  # in an f or a v
+_BARED_TEETH_COST = 6.0  # in a vowel that parts the teeth
+
 # Where most frames of a take are alike, its few talking ones must not seem odd beside them.
-_LEAST_DIFFERENCE, _ODDEST = 0.05, 5.0  # in brightness, and in multiples of the median oddness
-_SHOWS_UPPER_TEETH = 0.08  # an opening
+_MIN_BRIGHTNESS_DIFFERENCE = 0.05
+_UPPER_TEETH_OPENING = 0.08  # the opening that shows them, in head sizes
 
 
-class Choice(NamedTuple):
+class DonorPair(NamedTuple):
+    """The donors of one frame: one for the lips and the skin round them, and one for the aperture."""
+
     surface: Donor
     inside: Donor
 
 
 class DonorSelector:
-    def __init__(self, bank: Bank, turns: np.ndarray, expressions: Expressions, rate: float) -> None:
-        """`turns` and `expressions` are given for each frame of a take that has `rate` frames a second."""
-        self._donors = bank.donors
-        self._contexts = np.column_stack([turns, *expressions])
-        positions = np.array([donor.position for donor in bank.donors])
-        shapes = np.stack([donor.shape for donor in bank.donors])
-        self._traits = np.hstack([shapes, self._contexts[positions]])
+    """Chooses donors for the frames of one take, batch after batch."""
 
-        looks = [donor.appearance for donor in bank.donors]
-        lips, insides = np.stack([each.lips for each in looks]), np.stack([each.inside for each in looks])
-        self._flaws = _blur_costs(np.array([each.detail for each in looks])) + _oddness_costs(lips)
-        self._hidden_costs = _HIDDEN_COST * np.array([donor.hidden_share for donor in bank.donors])
-        is_open = (shapes[:, OPENING] / _SHOWS_UPPER_TEETH).clip(0, 1)
-        teeth = is_open * np.array([each.upper_teeth for each in looks])
-        self._hidden_teeth_costs = _HIDDEN_TEETH_COST * (1 - teeth / max(teeth.max(), 1e-6))
-        brightness = insides.mean(axis=1) - insides.mean(axis=1).min()
-        self._bared_teeth_costs = _BARED_TEETH_COST * brightness / max(brightness.max(), _LEAST_DIFFERENCE)
+    def __init__(
+        self, donors: list[Donor], yaw_and_pitch: np.ndarray, expressions: Expressions, fps: float
+    ) -> None:
+        """`yaw_and_pitch` and `expressions` have a value for each frame of the take."""
+        self._donors = donors
+        self._pose_and_smile = np.column_stack([yaw_and_pitch, *expressions])
+        positions = np.array([donor.position for donor in donors])
+        shapes = np.stack([donor.shape for donor in donors])
+        self._features = np.hstack([shapes, self._pose_and_smile[positions]])
 
-        apart = abs(positions[:, None] - positions)
-        inside_changes = _INSIDE_JUMP + _INSIDE_DIFFERENCE * _relative_differences(insides)
-        inside_changes *= np.select([apart == 0, apart == 1], [0, _NEXT_FRAME_SHARE], 1)
-        surface_changes = (_SURFACE_JUMP + _SURFACE_DIFFERENCE * _relative_differences(lips)) * (apart > 0)
+        lips = np.stack([donor.appearance.lips for donor in donors])
+        insides = np.stack([donor.appearance.inside for donor in donors])
+        self._flaw_costs = _blur_costs(donors) + _oddness_costs(lips)
+        self._occlusion_costs = _OCCLUSION_COST * np.array([donor.hidden_fraction for donor in donors])
+        self._hidden_teeth_costs = _hidden_teeth_costs(donors, shapes[:, OPENING])
+        self._bared_teeth_costs = _bared_teeth_costs(insides)
+
+        frames_apart = abs(positions[:, None] - positions)
+        inside_transitions = _INSIDE_JUMP_COST + _INSIDE_DIFFERENCE_COST * _relative_differences(insides)
+        inside_transitions *= np.select(
+            [frames_apart == 0, frames_apart == 1], [0, _ADJACENT_FRAME_FACTOR], 1
+        )
+        surface_jumps = _SURFACE_JUMP_COST + _SURFACE_DIFFERENCE_COST * _relative_differences(lips)
         # A poor match is paid for in every frame, so a change must cost more where there are more frames.
-        self._inside, self._surface = _Path(inside_changes * rate / FPS), _Path(surface_changes * rate / FPS)
+        self._inside_path = _RunningPath(inside_transitions * fps / FPS)
+        self._surface_path = _RunningPath(surface_jumps * (frames_apart > 0) * fps / FPS)
 
     def choose(
         self, shapes: np.ndarray, articulation: np.ndarray, positions: np.ndarray, count: int
-    ) -> list[Choice]:
-        """Choose for the next `count` frames. The rows after those say what the mouth will do later."""
+    ) -> list[DonorPair]:
+        """Return the donors for the next `count` frames.
+
+        The (rows, 4) target shapes, (rows, 5) articulation and positions in the take go on beyond those
+        frames, so that the choice allows for what the mouth will do next.
+        """
         bites = articulation[:, BITE]
-        wanted = np.hstack([shapes, self._contexts[positions]])
-        surface_costs = self._costs(wanted, _SURFACE_TOLERANCES) + self._hidden_costs
-        # In an f or a v, the lower lip covers a mouth that is open enough to show its upper teeth.
-        wanted[:, OPENING] += bites * _SHOWS_UPPER_TEETH / 2
-        inside_costs = self._costs(wanted, _INSIDE_TOLERANCES) + bites[:, None] * self._hidden_teeth_costs
+        wanted = np.hstack([shapes, self._pose_and_smile[positions]])
+        surface_costs = self._target_costs(wanted, _SURFACE_SCALES) + self._occlusion_costs
+        # In an f or a v, the lower lip lies over a mouth that is open enough to show its upper teeth.
+        wanted[:, OPENING] += bites * _UPPER_TEETH_OPENING / 2
+        inside_costs = self._target_costs(wanted, _INSIDE_SCALES) + bites[:, None] * self._hidden_teeth_costs
         inside_costs += teeth_apart(articulation)[:, None] * self._bared_teeth_costs
-        paths = self._surface.advance(surface_costs, count), self._inside.advance(inside_costs, count)
-        return [Choice(self._donors[a], self._donors[b]) for a, b in zip(*paths, strict=True)]
+        paths = self._surface_path.extend(surface_costs, count), self._inside_path.extend(inside_costs, count)
+        return [
+            DonorPair(self._donors[surface], self._donors[inside])
+            for surface, inside in zip(*paths, strict=True)
+        ]
 
-    def _costs(self, wanted: np.ndarray, tolerances: np.ndarray) -> np.ndarray:
-        return squared_distances(wanted / tolerances, self._traits / tolerances) + self._flaws
+    def _target_costs(self, wanted: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        return squared_distances(wanted / scales, self._features / scales) + self._flaw_costs
 
 
-class _Path:
-    """A path through the donors that is continued batch by batch."""
+class _RunningPath:
+    """A Viterbi path through the donors, which each batch continues from where the last one ended."""
 
-    def __init__(self, changes: np.ndarray) -> None:
-        self._changes = changes
+    def __init__(self, transitions: np.ndarray) -> None:
+        self._transitions = transitions
         self._last: int | None = None
 
-    def advance(self, costs: np.ndarray, count: int) -> list[int]:
-        path = cheapest_path(costs, self._changes, self._last)[:count]
+    def extend(self, costs: np.ndarray, count: int) -> list[int]:
+        """Plan a path through all the rows of `costs`, and commit to its first `count` steps."""
+        path = cheapest_path(costs, self._transitions, self._last)[:count]
         self._last = path[-1]
         return path
 
 
-def _blur_costs(details: np.ndarray) -> np.ndarray:
+def cheapest_path(costs: np.ndarray, transitions: np.ndarray, previous: int | None = None) -> list[int]:
+    """Return the state at each step of the cheapest path, by the Viterbi algorithm.
+
+    `costs` is (steps, states), and going from state i to state j costs `transitions[i, j]` more. `previous`
+    is the state before the first step, if there is one.
+    """
+    totals = costs[0] + (0 if previous is None else transitions[previous])
+    states = np.arange(len(totals))
+    arrivals = np.ascontiguousarray(transitions.T)  # a minimum along a row is much faster than down a column
+    backpointers = []
+    for step_costs in costs[1:]:
+        routes = arrivals + totals
+        backpointers.append(routes.argmin(axis=1))
+        totals = routes[states, backpointers[-1]] + step_costs
+    path = [int(totals.argmin())]
+    for origins in reversed(backpointers):
+        path.append(int(origins[path[-1]]))
+    return path[::-1]
+
+
+def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the (m, n) squared distances between the rows of an (m, d) array and those of an (n, d) one."""
+    return (first**2).sum(axis=1)[:, None] - 2 * first @ second.T + (second**2).sum(axis=1)
+
+
+def _blur_costs(donors: list[Donor]) -> np.ndarray:
+    """Penalise the donors that have less detail than the sharpest quarter."""
+    details = np.array([donor.appearance.detail for donor in donors])
     return _BLUR_COST * (1 - details / max(np.quantile(details, 0.75), 1e-6)).clip(min=0)
 
 
 def _oddness_costs(lips: np.ndarray) -> np.ndarray:
-    """Lips that look unlike the others were mostly outlined wrongly, with teeth or skin in them."""
+    """Penalise lips that look unlike the others: most were outlined wrongly, with teeth or skin in them."""
     oddness = np.square(lips - np.median(lips, axis=0)).mean(axis=1)
-    return _ODDNESS_COST * (oddness / max(np.median(oddness), _LEAST_DIFFERENCE**2)).clip(max=_ODDEST)
+    usual = max(np.median(oddness), _MIN_BRIGHTNESS_DIFFERENCE**2)
+    return _ODDNESS_COST * (oddness / usual).clip(max=_MAX_ODDNESS)
 
 
-def _relative_differences(looks: np.ndarray) -> np.ndarray:
-    """Return the mean squared differences between all pairs of rows, as multiples of the usual one."""
-    differences = squared_distances(looks, looks).clip(min=0) / looks.shape[1]
-    return differences / max(differences.mean(), _LEAST_DIFFERENCE**2)
+def _hidden_teeth_costs(donors: list[Donor], openings: np.ndarray) -> np.ndarray:
+    """Penalise the donors that show less of their upper teeth than the best one does."""
+    is_open = (openings / _UPPER_TEETH_OPENING).clip(0, 1)
+    teeth = is_open * np.array([donor.appearance.upper_teeth for donor in donors])
+    return _HIDDEN_TEETH_COST * (1 - teeth / max(teeth.max(), 1e-6))
+
+
+def _bared_teeth_costs(insides: np.ndarray) -> np.ndarray:
+    """Penalise the donors whose apertures are brighter than the darkest one."""
+    brightness = insides.mean(axis=1) - insides.mean(axis=1).min()
+    return _BARED_TEETH_COST * brightness / max(brightness.max(), _MIN_BRIGHTNESS_DIFFERENCE)
+
+
+def _relative_differences(rows: np.ndarray) -> np.ndarray:
+    """Return the mean squared differences between all pairs of rows, as multiples of their average."""
+    differences = squared_distances(rows, rows).clip(min=0) / rows.shape[1]
+    return differences / max(differences.mean(), _MIN_BRIGHTNESS_DIFFERENCE**2)

@@ -1,4 +1,15 @@
-"""Fitting the movements that the lips model predicts to the way that one person speaks and smiles."""
+"""Scaling the movements that the lips model predicts to the way that one person speaks and smiles.
+
+The model predicts how a typical mouth moves from rest. A frame's target shape is this person's resting shape,
+plus those movements at this person's amplitude, plus the smile that the frame already has:
+
+1. `PredictedSpeech` measures the amplitude of the prediction, so that it can be divided out.
+2. `Expressions` averages speech out of the source's mouth, which leaves its smile.
+3. `SpeakingStyle` measures the resting shape and the amplitudes in the source. A mouth that does not move
+   there, as in a photograph, gets typical amplitudes.
+
+The amplitude of an opening is its `mouths.usual_opening` beyond rest. Lengths are in head sizes.
+"""
 
 from typing import NamedTuple
 
@@ -12,43 +23,56 @@ from pipelines.faces.face import StabilisedFace
 from pipelines.faces.mouths import DROP, FULLNESS, JAW, OPENING, WIDTH
 from pipelines.media.timing import smooth_rows
 
-# A mouth's reach is its usual opening in speech. All lengths are in head sizes.
-_USUAL_REACH, _LEAST_REACH, _MOST_REACH = 0.185, 0.06, 0.27
-_LEAST_PREDICTED_REACH = 0.045  # a murmur must not be blown up into a speech
-_SMILE_REACH = 0.85  # of the opening that a still mouth has
-_STILL, _TALKING = 0.01, 0.025  # standard deviations of the opening
-_WIDEST_SYLLABLE = 1.4  # times the median syllable; a mouth that opens further laughs, shouts or yawns
-_SYLLABLE_SECONDS, _FEWEST_SYLLABLES, _SMALLEST_SYLLABLE = 0.2, 3, 0.03
+_TYPICAL_AMPLITUDE = 0.185
+_AMPLITUDE_RANGE = (0.06, 0.27)
+_MIN_PREDICTED_AMPLITUDE = 0.045  # a murmur must not be blown up into a speech
+_SMILE_AMPLITUDE_FRACTION = 0.85  # of the opening that a still mouth has
+_STILL_TO_TALKING_STD = (0.01, 0.025)  # of the opening
+_TYPICAL_WIDTH_STD = 0.06
+_WIDTH_STD_RANGE = (0.06, 0.085)
+
+_MAX_SYLLABLE_RATIO = 1.4  # times the median syllable; a mouth that opens further laughs, shouts or yawns
+_SYLLABLE_SECONDS = 0.2
+_MIN_SYLLABLE_COUNT = 3
+_MIN_SYLLABLE_HEIGHT = 0.03
+
 # Predictions vary less than mouths do, so their smallest openings are shut and the rest are enlarged.
-_SHUT_BELOW, _OPENING_GAIN, _WIDTH_GAIN = 0.1, 1.16, 1.8
-_WIDTH_SPREADS, _USUAL_WIDTH_SPREAD = (0.06, 0.085), 0.06
-_BITE_OPENING, _BITE_FULLNESS = 0.06, -0.05
-_CORNER_POINTS = slice(None, None, 10)  # the first and the last of a curve's eleven points
+_SHUT_FRACTION = 0.1  # of the usual predicted opening
+_OPENING_GAIN = 1.16
+_WIDTH_GAIN = 1.8
+
+_BITE_OPENING = 0.06
+_BITE_FULLNESS_CHANGE = -0.05
 
 
-class PredictedTrack:
-    """A whole track's predicted (steps, 5) articulation, and how large its movements are."""
+class PredictedSpeech:
+    """The (steps, 5) articulation that is predicted for a whole audio track, and its amplitudes."""
 
     def __init__(self, articulation: np.ndarray) -> None:
         self.articulation = articulation
         opening = articulation[:, OPENING]
-        self.shut_below = _SHUT_BELOW * mouths.usual_opening(opening)
-        self.reach = max(mouths.usual_opening(opening - self.shut_below), _LEAST_PREDICTED_REACH)
-        usual = opening @ articulation / max(opening.sum(), 1e-9)
-        self.usual_drop = max(float(usual[DROP]), _LEAST_PREDICTED_REACH)
+        self.shut_below = _SHUT_FRACTION * mouths.usual_opening(opening)
+        """The predicted opening up to which the lips are shut."""
+        self.amplitude = max(mouths.usual_opening(opening - self.shut_below), _MIN_PREDICTED_AMPLITUDE)
+        mean_while_open = opening @ articulation / max(opening.sum(), 1e-9)
+        self.drop_amplitude = max(float(mean_while_open[DROP]), _MIN_PREDICTED_AMPLITUDE)
 
 
 class Expressions(NamedTuple):
-    """How a mouth is held in each frame once speech is averaged out, as differences from its usual way."""
+    """The smile in each frame of a take, as differences from the take's median."""
 
     width: np.ndarray
+    """How much wider the mouth is."""
     lift: np.ndarray
-    """How far the corners are raised."""
+    """How much higher its corners are."""
 
     @classmethod
-    def of(cls, face: StabilisedFace) -> "Expressions":
-        corners = face.outlines[:, :JAW, _CORNER_POINTS, 1].mean(axis=(1, 2))
-        lift = mouths.CORNER_SHARE * face.shapes[:, OPENING] - corners
+    def measure(cls, face: StabilisedFace) -> "Expressions":
+        """Smooth the mouth's width and the height of its corners until speech is averaged out."""
+        corner_heights = face.outlines[:, :JAW, ::10, 1].mean(
+            axis=(1, 2)
+        )  # each curve's first and last point
+        lift = mouths.CORNER_DROP_RATIO * face.shapes[:, OPENING] - corner_heights  # opening alone sinks them
         slow = smooth_rows(
             np.column_stack([face.shapes[:, WIDTH], lift]), mouths.EXPRESSION_SECONDS * face.rate
         )
@@ -56,38 +80,46 @@ class Expressions(NamedTuple):
 
 
 class SpeakingStyle:
-    """How far one person's mouth moves when they speak."""
+    """One person's resting mouth, and how far it moves when they speak."""
 
-    def __init__(self, shapes: np.ndarray, expressions: Expressions, rate: float) -> None:
-        """`shapes` has a row for each frame of a take, which has `rate` frames a second."""
+    def __init__(self, shapes: np.ndarray, expressions: Expressions, fps: float) -> None:
+        """Learn the style from the (frames, 4) shapes and the expressions of a take."""
         self._expressions = expressions
-        self.talks = float(np.interp(shapes[:, OPENING].std(), (_STILL, _TALKING), (0, 1)))
+        self.talking = float(np.interp(shapes[:, OPENING].std(), _STILL_TO_TALKING_STD, (0, 1)))
         """From 0 for a mouth that is still to 1 for one whose own movements can be learnt from."""
-        speaking = shapes[:, OPENING] <= _widest_in_speech(shapes[:, OPENING], rate)
-        spoken, widths = shapes[speaking], (shapes[:, WIDTH] - expressions.width)[speaking]
-        self._rest = mouths.resting_shape(spoken)
-        self._rest[WIDTH], self._rest[FULLNESS] = np.median(widths), np.median(spoken[:, FULLNESS])
-        own_reach = mouths.usual_opening(spoken[:, OPENING] - self._rest[OPENING])
-        own_reach = float(np.clip(own_reach, _LEAST_REACH, _MOST_REACH))
-        self._reach = self._own_or_usual(own_reach, max(_USUAL_REACH, _SMILE_REACH * own_reach))
-        self._usual_drop = self._reach * mouths.changes_with_opening(spoken)[DROP]
-        self._width_spread = self._own_or_usual(np.clip(widths.std(), *_WIDTH_SPREADS), _USUAL_WIDTH_SPREAD)
+        is_speech = shapes[:, OPENING] <= _max_speech_opening(shapes[:, OPENING], fps)
+        spoken = shapes[is_speech]
+        unsmiling_widths = (shapes[:, WIDTH] - expressions.width)[is_speech]
 
-    def shapes(self, articulation: np.ndarray, track: PredictedTrack, positions: np.ndarray) -> np.ndarray:
-        """Return the (frames, 4) shapes with which these frames of the take say some rows of a track."""
-        opening = (articulation[:, OPENING] - track.shut_below).clip(min=0) / track.reach
+        self._rest = mouths.resting_shape(spoken)
+        self._rest[WIDTH] = np.median(unsmiling_widths)
+        self._rest[FULLNESS] = np.median(spoken[:, FULLNESS])
+
+        own = float(
+            np.clip(mouths.usual_opening(spoken[:, OPENING] - self._rest[OPENING]), *_AMPLITUDE_RANGE)
+        )
+        self._amplitude = self._blend(own, max(_TYPICAL_AMPLITUDE, _SMILE_AMPLITUDE_FRACTION * own))
+        self._drop_amplitude = self._amplitude * mouths.slopes_against_opening(spoken)[DROP]
+        self._width_std = self._blend(np.clip(unsmiling_widths.std(), *_WIDTH_STD_RANGE), _TYPICAL_WIDTH_STD)
+
+    def target_shapes(
+        self, articulation: np.ndarray, speech: PredictedSpeech, positions: np.ndarray
+    ) -> np.ndarray:
+        """Return the (frames, 4) shapes with which these frames of the take say (frames, 5) articulation."""
+        opening = (articulation[:, OPENING] - speech.shut_below).clip(min=0) / speech.amplitude
         bite = articulation[:, BITE]
         moves = np.empty((len(articulation), 4))
-        moves[:, OPENING] = _OPENING_GAIN * self._reach * _limited(opening)
-        moves[:, OPENING] += bite * (min(_BITE_OPENING, self._reach / 2) - moves[:, OPENING])
-        moves[:, WIDTH] = _WIDTH_GAIN * self._width_spread * articulation[:, WIDTH] / SPREADS[WIDTH]
+        moves[:, OPENING] = _OPENING_GAIN * self._amplitude * _soft_limit(opening)
+        moves[:, OPENING] += bite * (min(_BITE_OPENING, self._amplitude / 2) - moves[:, OPENING])
+        moves[:, WIDTH] = _WIDTH_GAIN * self._width_std * articulation[:, WIDTH] / SPREADS[WIDTH]
         moves[:, WIDTH] += self._expressions.width[positions]
-        moves[:, DROP] = self._usual_drop * articulation[:, DROP] / track.usual_drop
-        moves[:, FULLNESS] = articulation[:, FULLNESS] + bite * _BITE_FULLNESS
+        moves[:, DROP] = self._drop_amplitude * articulation[:, DROP] / speech.drop_amplitude
+        moves[:, FULLNESS] = articulation[:, FULLNESS] + bite * _BITE_FULLNESS_CHANGE
         return self._rest + moves
 
-    def _own_or_usual(self, own: float, usual: float) -> float:
-        return self.talks * own + (1 - self.talks) * usual
+    def _blend(self, own: float, typical: float) -> float:
+        """Trust this person's own value as far as they talk in the source."""
+        return self.talking * own + (1 - self.talking) * typical
 
 
 def roundedness(articulation: np.ndarray) -> np.ndarray:
@@ -96,22 +128,23 @@ def roundedness(articulation: np.ndarray) -> np.ndarray:
 
 
 def teeth_apart(articulation: np.ndarray) -> np.ndarray:
-    """Return how far, from 0 to 1, each row is a sound like "oh" or "ah", in which the teeth are apart."""
+    """Return how far, from 0 to 1, each row is a vowel like "oh" or "ah", in which the teeth are apart."""
     wide_open = ((articulation[..., OPENING] - USUAL_OPENING) / SPREADS[OPENING]).clip(0, 1)
     return np.maximum(roundedness(articulation), wide_open)
 
 
-def _widest_in_speech(opening: np.ndarray, rate: float) -> float:
+def _max_speech_opening(opening: np.ndarray, fps: float) -> float:
     """Return the largest opening that still counts as speech, from the median height of the peaks.
 
     Peaks are counted, and not frames, because a laugh may last as long as a sentence but has few peaks.
     """
-    window = np.ones((round(_SYLLABLE_SECONDS * rate) | 1, 1), np.uint8)
-    highest, lowest = (extreme(opening[:, None], window)[:, 0] for extreme in (cv2.dilate, cv2.erode))
-    peaks = opening[(opening == highest) & (highest - lowest > _SMALLEST_SYLLABLE)]
-    return _WIDEST_SYLLABLE * float(np.median(peaks)) if len(peaks) >= _FEWEST_SYLLABLES else np.inf
+    window = np.ones((round(_SYLLABLE_SECONDS * fps) | 1, 1), np.uint8)  # of an odd length
+    running_max = cv2.dilate(opening[:, None], window)[:, 0]
+    running_min = cv2.erode(opening[:, None], window)[:, 0]
+    peaks = opening[(opening == running_max) & (running_max - running_min > _MIN_SYLLABLE_HEIGHT)]
+    return _MAX_SYLLABLE_RATIO * float(np.median(peaks)) if len(peaks) >= _MIN_SYLLABLE_COUNT else np.inf
 
 
-def _limited(opening: np.ndarray) -> np.ndarray:
+def _soft_limit(opening: np.ndarray) -> np.ndarray:
     """Flatten openings beyond the usual one, which is 1, so that none reaches twice that."""
     return np.minimum(opening, 1) + np.tanh((opening - 1).clip(min=0))

@@ -1,4 +1,4 @@
-"""What needs no extra: the choice of a detector, and how tracking spends one."""
+"""Choosing a detector, and search its searches. None of this needs the retinaface extra."""
 
 import sys
 from dataclasses import replace
@@ -11,62 +11,62 @@ from pipelines import storage
 from pipelines.dataset.curation.config import CurationConfig
 from pipelines.dataset.fingerprints import curation_fingerprint
 from pipelines.errors import LipsyncError
-from pipelines.faces import batching
+from pipelines.faces import search
 from pipelines.faces.detectors import load_detector
 from pipelines.faces.networks import Region
 from pipelines.faces.tracking import follow_faces
 from tests.support import picture
 
 
-class Counting:
+class CountingDetector:
     """MediaPipe's detector, behind the interface of the others."""
 
     batch_size = 4
 
     def __init__(self, networks):
-        self.networks, self.batches, self.close_looks = networks, [], 0
+        self.networks, self.batches, self.small_face_searches = networks, [], 0
 
-    def detect(self, pictures):
-        self.batches.append(len(pictures))
-        return [self.networks.detect(each, Region(np.array([180, 144]), 360)) for each in pictures]
+    def detect(self, frames):
+        self.batches.append(len(frames))
+        return [self.networks.detect(each, Region(np.array([180, 144]), 360)) for each in frames]
 
-    def detect_small(self, picture):
-        self.close_looks += 1
+    def detect_small(self, frame):
+        self.small_face_searches += 1
         return []
 
 
-def film(lumas):
+def to_frames(lumas):
     return [picture(luma, Fraction(index, 25)) for index, luma in enumerate(lumas)]
 
 
-def noise(frames):
-    """It is never still, and has no cuts."""
-    return np.random.default_rng(0).integers(0, 256, (frames, 288, 360), np.uint8)
+def noise(count):
+    """Return luma planes that are never still, and have no cuts."""
+    return np.random.default_rng(0).integers(0, 256, (count, 288, 360), np.uint8)
 
 
 def test_batches_grow_while_no_face_is_in_view_and_change_no_track(networks, talker):
-    pictures = film([*noise(20), *talker[:6, ..., 0], *noise(2), *talker[6:9, ..., 0]])
-    plain = list(follow_faces(pictures, networks))
-    assert [index for index, moment in enumerate(plain) if moment.faces] == [*range(20, 26), 28, 29, 30]
+    frames = to_frames([*noise(20), *talker[:6, ..., 0], *noise(2), *talker[6:9, ..., 0]])
+    plain = list(follow_faces(frames, networks))
+    assert [index for index, each in enumerate(plain) if each.faces] == [*range(20, 26), 28, 29, 30]
     for size, batches in {1: [1] * 24, None: [1, 2, 4, 4, 4, 4, 4, 1, 2], 99: [1, 2, 4, 8, 16]}.items():
-        detector = Counting(networks)
-        moments = list(follow_faces(iter(pictures), networks, detector, size))
+        detector = CountingDetector(networks)
+        tracked = list(follow_faces(iter(frames), networks, detector, size))
         assert detector.batches == batches
-        assert [moment.frame for moment in moments] == pictures
-        np.testing.assert_equal([moment.faces for moment in moments], [moment.faces for moment in plain])
+        assert [each.frame for each in tracked] == frames
+        np.testing.assert_equal([each.faces for each in tracked], [each.faces for each in plain])
 
 
-def test_large_pictures_are_not_read_far_ahead(networks, monkeypatch):
-    pictures, detector = film(noise(12)), Counting(networks)
-    monkeypatch.setattr(batching, "_MOST_BYTES_AHEAD", 2 * pictures[0].nbytes)
-    list(follow_faces(pictures, networks, detector, 99))
+def test_large_frames_are_not_read_far_ahead(networks, monkeypatch):
+    frames, detector = to_frames(noise(12)), CountingDetector(networks)
+    monkeypatch.setattr(search, "_MAX_READ_AHEAD_BYTES", 2 * frames[0].nbytes)
+    list(follow_faces(frames, networks, detector, 99))
     assert detector.batches == [1, 2, 3, 3, 3]
 
 
 def test_a_still_slide_is_searched_once_a_second(networks):
-    detector = Counting(networks)
-    list(follow_faces(film([noise(1)[0]] * 60), networks, detector))
-    assert (detector.batches, detector.close_looks) == ([1, 1, 1], 3)
+    detector = CountingDetector(networks)
+    list(follow_faces(to_frames([noise(1)[0]] * 60), networks, detector))
+    assert (detector.batches, detector.small_face_searches) == ([1, 1, 1], 3)
 
 
 def test_a_missing_extra_or_an_unknown_name_is_one_line_that_says_what_to_do(monkeypatch):

@@ -48,10 +48,8 @@ def test_five_components_hold_a_real_speakers_mouth(tracks_of, plain):
 
 @given(st.floats(1, 12), st.floats(0, 1))
 def test_the_blank_is_the_same_for_any_mouth_and_the_outline_moves_by_less_than_a_pixel(size, shift):
-    config, crops = (
-        ObamaNetConfig(CropSpec(96), (8,)),
-        np.random.default_rng(0).integers(1, 256, (2, 96, 96, 3), np.uint8),
-    )
+    config = ObamaNetConfig(CropSpec(96), (8,))
+    crops = np.random.default_rng(0).integers(1, 256, (2, 96, 96, 3), np.uint8)
     ring = np.exp(2j * np.pi * np.r_[np.arange(12) / 12, np.arange(8) / 8])
     points = np.c_[ring.real, ring.imag] * size + (48 + shift, 62)
     one, other = (sketched(crop, points, config) for crop in crops)
@@ -60,5 +58,5 @@ def test_the_blank_is_the_same_for_any_mouth_and_the_outline_moves_by_less_than_
     assert ((one[..., 2] == 0) == blank).all()
     assert (one[blank] == other[blank]).all()
     assert (one[~blank] == crops[0][~blank]).all()
-    ink = (one[..., :2].sum(axis=2) * blank).sum(axis=0)
-    assert ink @ np.arange(96) / ink.sum() == pytest.approx(48 + shift, abs=0.3)
+    column_sums = (one[..., :2].sum(axis=2) * blank).sum(axis=0)
+    assert column_sums @ np.arange(96) / column_sums.sum() == pytest.approx(48 + shift, abs=0.3)

@@ -1,4 +1,7 @@
-"""With random weights, or random features and fitted heads: not every machine can fetch the trained ones."""
+"""RetinaFace with random weights, or with heads fitted to one face.
+
+Not every machine can fetch the trained weights.
+"""
 
 import hashlib
 import math
@@ -20,10 +23,10 @@ from pipelines.dataset.build.sharding import ShardingConfig, ShardingRun
 from pipelines.dataset.curation.config import CurationConfig
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
-from pipelines.faces import retinaface_file
+from pipelines.faces import retinaface_weights
 from pipelines.faces.detectors import load_detector
 from pipelines.faces.networks import Region
-from pipelines.faces.retinaface_file import OWN, RELEASE
+from pipelines.faces.retinaface_weights import RELEASE_FILE, USER_FILE
 from pipelines.faces.tracking import follow_faces
 from pipelines.media.video import Video
 from pipelines.utils import affine
@@ -53,7 +56,7 @@ def predictor():
             if name.endswith("bn3"):  # or the least change of a pixel changes everything
                 torch.nn.init.constant_(layer.weight, 0.1)
     with torch.no_grad():
-        predictor.model(normalised(blotches(4)))
+        predictor.model(normalised(random_images(4)))
         for head in predictor.model.ClassHead:
             head.conv1x1.bias[1::2] -= 0.5  # tens of faces in an image, not thousands
     predictor.eval()
@@ -62,16 +65,16 @@ def predictor():
 
 @pytest.fixture(scope="module")
 def random_weights(predictor, tmp_path_factory):
-    return saved(predictor.model.state_dict(), tmp_path_factory.mktemp("random"))
+    return save_weights(predictor.model.state_dict(), tmp_path_factory.mktemp("random"))
 
 
-def saved(weights, folder):
+def save_weights(weights, folder):
     folder.mkdir(exist_ok=True)
-    torch.save(weights, folder / OWN, _use_new_zipfile_serialization=False)
+    torch.save(weights, folder / USER_FILE, _use_new_zipfile_serialization=False)
     return folder
 
 
-def blotches(count):
+def random_images(count):
     coarse = np.random.default_rng(0).integers(0, 256, (count, 16, 16, 3), np.uint8)
     return np.stack([cv2.resize(each, (SIDE, SIDE)) for each in coarse])
 
@@ -80,8 +83,8 @@ def normalised(images):
     return torch.tensor((images / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).float().movedim(3, 1)
 
 
-def fitted(network, image, landmarks):
-    """Weights that find this one face, with its box as the trained ones draw it."""
+def fit_weights(network, image, landmarks):
+    """Weights that find this one face, with its box where the trained ones put it."""
     from retinaface.box_utils import encode, encode_landm
 
     view = normalised(image[None])
@@ -107,15 +110,15 @@ def fitted(network, image, landmarks):
     return weights
 
 
-def only_face(moments):
-    (landmarks,) = next(moments).faces.values()
+def only_face(tracked_frames):
+    (landmarks,) = next(tracked_frames).faces.values()
     return landmarks
 
 
 def test_a_batch_gives_what_the_packages_predictor_gives_one_by_one(predictor):
     from lipsync_models.retinaface import find_faces, network_with
 
-    images = blotches(3)
+    images = random_images(3)
     batch = find_faces(network_with(predictor.model.state_dict()), torch.from_numpy(images))
     for image, ours in zip(images, batch, strict=True):
         theirs = predictor.predict_jsons(image, confidence_threshold=0.5)
@@ -126,20 +129,20 @@ def test_a_batch_gives_what_the_packages_predictor_gives_one_by_one(predictor):
             np.testing.assert_allclose(found, [face[name] for face in theirs], atol=1.001)
 
 
-def test_pictures_of_mixed_sizes_give_the_same_together_alone_and_after_pickling(random_weights, monkeypatch):
+def test_frames_of_mixed_sizes_give_the_same_together_alone_and_after_pickling(random_weights, monkeypatch):
     def flat(found):
         return [[*region.centre, region.side, region.angle] for regions in found for region in regions]
 
     detector = load_detector("retinaface", str(random_weights))
-    monkeypatch.setattr("pipelines.faces.retinaface._MOST_PIXELS_AT_ONCE", 2 * SIDE**2)
-    lumas = blotches(4)[..., 0].copy()
-    pictures = [*map(picture, lumas[:3]), picture(lumas[3, :150])]
-    together = detector.detect(pictures)
+    monkeypatch.setattr("pipelines.faces.retinaface._MAX_BATCH_PIXELS", 2 * SIDE**2)
+    lumas = random_images(4)[..., 0].copy()
+    frames = [*map(picture, lumas[:3]), picture(lumas[3, :150])]
+    together = detector.detect(frames)
     assert all(together)
     pickled = pickle.dumps(detector)
-    assert len(pickled) < 1.1 * (random_weights / OWN).stat().st_size
+    assert len(pickled) < 1.1 * (random_weights / USER_FILE).stat().st_size
     copy = pickle.loads(pickled)
-    alone = [copy.detect([each])[0] for each in pictures]
+    alone = [copy.detect([each])[0] for each in frames]
     assert list(map(len, together)) == list(map(len, alone))
     np.testing.assert_allclose(flat(together), flat(alone), atol=0.01)
 
@@ -166,7 +169,9 @@ def test_a_box_becomes_the_region_in_which_the_mesh_finds_the_face(
     landmarks = only_face(follow_faces([shown], networks))
     view = cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     in_view = affine.apply(affine.resizing(scale, scale), landmarks[:, :2]) + 0.5
-    detector = load_detector("retinaface", str(saved(fitted(predictor.model, view, in_view), tmp_path)))
+    detector = load_detector(
+        "retinaface", str(save_weights(fit_weights(predictor.model, view, in_view), tmp_path))
+    )
 
     (region,) = detector.detect_small(shown) if zoom < 1 else detector.detect([shown])[0]
 
@@ -180,30 +185,31 @@ def test_a_box_becomes_the_region_in_which_the_mesh_finds_the_face(
 @pytest.fixture
 def release(random_weights, tmp_path, monkeypatch):
     """A server on loopback in GitHub's place, an empty cache, and the archive that the server has."""
-    (served := tmp_path / "served").mkdir()
-    with zipfile.ZipFile(served / RELEASE, "w") as archive:
-        archive.write(random_weights / OWN, "retinaface_resnet50_2020-07-20.pth")
+    served = tmp_path / "served"
+    served.mkdir()
+    with zipfile.ZipFile(served / RELEASE_FILE, "w") as archive:
+        archive.write(random_weights / USER_FILE, "retinaface_resnet50_2020-07-20.pth")
     port = free_port()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("LIPSYNC_FACE_MODELS", raising=False)
-    monkeypatch.setattr(retinaface_file, "URL", f"http://127.0.0.1:{port}/{RELEASE}")
+    monkeypatch.setattr(retinaface_weights, "URL", f"http://127.0.0.1:{port}/{RELEASE_FILE}")
     monkeypatch.setattr(
-        retinaface_file, "_SHA256", hashlib.sha256((served / RELEASE).read_bytes()).hexdigest()
+        retinaface_weights, "_SHA256", hashlib.sha256((served / RELEASE_FILE).read_bytes()).hexdigest()
     )
     with server([sys.executable, "-m", "http.server", "--bind", "127.0.0.1", port], port, served):
-        yield served / RELEASE
+        yield served / RELEASE_FILE
 
 
 def test_the_weights_are_fetched_once_and_can_be_saved_to_a_folder(release, tmp_path):
     from pipelines.faces.retinaface import save_retinaface
 
-    assert load_detector("retinaface").detect([picture(blotches(1)[0, ..., 0].copy())])[0]
+    assert load_detector("retinaface").detect([picture(random_images(1)[0, ..., 0].copy())])[0]
     release.unlink()
     save_retinaface(str(tmp_path / "models"))
     shutil.rmtree(tmp_path / "cache")
     assert load_detector("retinaface", str(tmp_path / "models"))
-    (tmp_path / "models" / RELEASE).write_bytes(b"PK")
+    (tmp_path / "models" / RELEASE_FILE).write_bytes(b"PK")
     with pytest.raises(LipsyncError, match="SHA-256 differs"):
         load_detector("retinaface", str(tmp_path / "models"))
 
@@ -230,8 +236,8 @@ def test_a_folder_without_the_right_weights_is_refused_and_no_code_in_them_runs(
         ({"w": torch.zeros(1)}, "not those of the ResNet-50"),
         ({"w": Trap()}, "run code"),
     ):
-        with pytest.raises(LipsyncError, match=f"{OWN}: not RetinaFace's weights .*{cause}"):
-            load_detector("retinaface", str(saved(weights, tmp_path)))
+        with pytest.raises(LipsyncError, match=f"{USER_FILE}: not RetinaFace's weights .*{cause}"):
+            load_detector("retinaface", str(save_weights(weights, tmp_path)))
     assert not (tmp_path / "ran").exists()
 
 
@@ -241,7 +247,7 @@ def models(predictor, networks, footage, talker, tmp_path_factory):
     landmarks = only_face(follow_faces(Video.open(footage / "grid/s1/swio1s.mp4").frames(), networks))
     folder = tmp_path_factory.mktemp("models")
     run(BIN / "lipsync", "face-models", folder)
-    return saved(fitted(predictor.model, talker[0], landmarks[:, :2] + 0.5), folder)
+    return save_weights(fit_weights(predictor.model, talker[0], landmarks[:, :2] + 0.5), folder)
 
 
 def test_shard_uses_and_remembers_the_detector(models, footage, other_talker, tmp_path):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from pipelines.faces.landmarks import UNDER_NOSE
-from pipelines.faces.stillness import Snapshot
+from pipelines.faces.search import Snapshot
 from pipelines.faces.tracking import track_faces
 from pipelines.media.video import Video
 from tests.support import write_media

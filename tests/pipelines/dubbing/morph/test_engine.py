@@ -23,15 +23,15 @@ ABOVE_THE_NOSE, COLLAR = np.s_[:, :170], np.s_[:, 275:]
 
 @pytest.fixture
 def dub(morph, tmp_path):
-    def dub(face, sound):
+    def dub(face, audio):
         face = face if hasattr(face, "name") else write_media(tmp_path / "face.mp4", face)
-        morph.dub(face, write_media(tmp_path / "speech.wav", sound=sound[None]), tmp_path / "out.mp4")
+        morph.dub(face, write_media(tmp_path / "speech.wav", sound=audio[None]), tmp_path / "out.mp4")
         return tmp_path / "out.mp4"
 
     return dub
 
 
-def test_lips_and_jaw_follow_the_sound_and_nothing_else_changes(dub, talker, sentence, shapes, real):
+def test_lips_and_jaw_follow_the_audio_and_nothing_else_changes(dub, talker, sentence, shapes, real):
     out = dub(talker, sentence)
     dubbed, after = shapes(out), read_frames(out)[1]
     assert np.corrcoef(dubbed[:, 0], real[:, 0])[0, 1] > 0.7
@@ -39,7 +39,7 @@ def test_lips_and_jaw_follow_the_sound_and_nothing_else_changes(dub, talker, sen
     assert min(psnr(talker[part], after[part]) for part in (ABOVE_THE_NOSE, COLLAR)) > 39
 
 
-def test_a_borrowed_mouth_takes_the_light_of_its_frame(dub, talker, sentence):
+def test_a_donor_takes_the_light_of_its_frame(dub, talker, sentence):
     fading = (talker * np.linspace((1, 1, 1), (0.35, 0.45, 0.6), 75)[:, None, None]).astype(np.uint8)
     after = read_frames(dub(fading, sentence))[1]
     ratios = after[MOUTH].mean(axis=(1, 2)) / fading[MOUTH].mean(axis=(1, 2))
@@ -54,14 +54,14 @@ def test_a_photograph_opens_and_shuts_whether_it_smiles_or_not(dub, name, tmp_pa
     assert np.ptp(opening) > 0.08
 
 
-def test_a_mouth_drawn_into_a_grey_picture_is_grey(dub, talker, sentence):
+def test_a_mouth_rendered_into_a_grey_frame_is_grey(dub, talker, sentence):
     grey = cv2.cvtColor(cv2.cvtColor(talker[0], cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
     after = read_frames(dub([grey], sentence[:24_000]))[1]
     assert min(psnr(frame[MOUTH], grey[MOUTH]) for frame in after) < 30
     assert np.ptp(after, axis=3).max() <= 4
 
 
-def test_a_mouth_at_the_edge_of_an_odd_ten_bit_picture_is_dubbed(dub, talker, sentence, tmp_path):
+def test_a_mouth_at_the_edge_of_an_odd_ten_bit_frame_is_dubbed(dub, talker, sentence, tmp_path):
     frames = talker[:30, :229, :359]
     after = read_frames(
         dub(write_media(tmp_path / "v.mp4", frames, pix_fmt="yuv444p10le"), sentence[:19_000])
@@ -69,7 +69,7 @@ def test_a_mouth_at_the_edge_of_an_odd_ten_bit_picture_is_dubbed(dub, talker, se
     assert psnr(frames[ABOVE_THE_NOSE], after[ABOVE_THE_NOSE]) > 39 > psnr(frames[MOUTH], after[MOUTH])
 
 
-def test_a_mouth_that_leaves_the_picture_is_no_donor(dub, talker, sentence):
+def test_a_mouth_that_leaves_the_frame_is_no_donor(dub, talker, sentence):
     tops = np.interp(np.arange(75), [20, 35, 40, 55], [88, 0, 0, 88]).astype(int) // 2 * 2
     after = read_frames(
         dub([frame[top : top + 200] for frame, top in zip(talker, tops, strict=True)], sentence)
@@ -95,8 +95,8 @@ def test_rounding_spreading_and_an_f_are_seen_in_the_dub(
 
 def test_a_lips_model_of_0_7_0_predicts_what_it_did_and_dubs(talker, speech, plain, tmp_path):
     folder = Path(__file__).parents[3] / "lipsync_models" / "lips-0.7.0"
-    listener = LipPredictor.of(load_model(str(folder), Lips).network)
+    predictor = LipPredictor.of(load_model(str(folder), Lips).network)
     noise = torch.from_numpy(np.random.default_rng(0).normal(0, 0.1, (1, 8000)).astype(np.float32))
-    movements = listener.lips(listener.encoder(noise)).movements.detach().numpy()
+    movements = predictor.lips(predictor.encoder(noise)).movements.detach().numpy()
     assert movements == pytest.approx(np.load(folder / "movements.npy"), abs=1e-4)
     assert load_dubber(folder).dub(plain, speech, tmp_path / "out.mp4").frames_dubbed == len(talker)

@@ -1,16 +1,14 @@
-from itertools import product
+"""Bending outlines, finding their seams, and warping one onto another."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.dubbing.morph.bank import representatives
-from pipelines.dubbing.morph.seam import seam_shifts
-from pipelines.dubbing.morph.shaping import moved_jaw, with_lips
-from pipelines.dubbing.morph.viterbi import cheapest_path
-from pipelines.dubbing.morph.warp import Mesh, face_box
-from pipelines.faces.mouths import JAW, LOWER_EDGE, UPPER_EDGE, measure
+from pipelines.dubbing.morph.corrections import seam_shifts
+from pipelines.dubbing.morph.shaping import bend_lips, move_jaw
+from pipelines.dubbing.morph.warp import WarpGrid, lower_face_box
+from pipelines.faces.mouths import JAW, LOWER_EDGE, UPPER_EDGE, measure_outlines
 from pipelines.media.patch import Patch
 
 shapes = st.tuples(st.floats(0, 0.35), st.floats(0.8, 1.15), st.floats(1.3, 1.5), st.floats(0.2, 0.3)).map(
@@ -27,20 +25,21 @@ def outline(shape):
     plain = np.stack(
         [np.c_[across * reach, y, 0 * y] for reach, y in zip([0.5] * 4 + [1.2], heights, strict=True)]
     )
-    bent = with_lips(plain, shape)
-    bent[JAW] = moved_jaw(plain, shape)
+    bent = bend_lips(plain, shape)
+    bent[JAW] = move_jaw(plain, shape)
     return bent
 
 
 def displacements(source, target):
-    patch, mesh = Patch(np.zeros((300, 300, 3)), TO_VIEW, (0, 0)), Mesh(target, face_box(source, target), 100)
-    return mesh.onto(patch, mesh.displacements(source))
+    patch = Patch(np.zeros((300, 300, 3)), TO_VIEW, (0, 0))
+    grid = WarpGrid(target, lower_face_box(source, target), 100)
+    return grid.resample(patch, grid.displacements(source))
 
 
 @given(shapes)
 def test_an_outline_takes_the_shape_asked_of_it(shape):
     bent = outline(shape)
-    assert measure(bent) == pytest.approx(shape, abs=1e-3)
+    assert measure_outlines(bent) == pytest.approx(shape, abs=1e-3)
     assert (bent[LOWER_EDGE, :, 1] >= bent[UPPER_EDGE, :, 1] - 1e-9).all()
 
 
@@ -64,27 +63,3 @@ def test_the_seam_is_found_on_the_darkest_line(offset):
     shut = outline(np.array([0, 1, 1.4, 0.26]))[..., :2]
     shifts = seam_shifts(Patch(np.tile(grey[:, None, None], (1, 300, 3)), TO_VIEW, (0, 0)), shut)
     assert (shut[..., 1] + shifts)[UPPER_EDGE] == pytest.approx(0.4 + offset, abs=0.011)
-
-
-@given(st.integers(0, 999), st.sampled_from([None, 0, 2]))
-def test_no_path_is_cheaper(seed, previous):
-    rng = np.random.default_rng(seed)
-    costs, changes = rng.random((4, 3)), rng.random((3, 3))
-
-    def total(path):
-        entry = 0 if previous is None else changes[previous, path[0]]
-        return entry + costs[range(4), path].sum() + changes[path[:-1], path[1:]].sum()
-
-    assert total(cheapest_path(costs, changes, previous)) == min(
-        total(list(p)) for p in product(range(3), repeat=4)
-    )
-
-
-@pytest.mark.parametrize("spread", [1, 0])
-def test_a_long_take_gives_a_bounded_bank_that_has_its_rare_mouths(spread):
-    frames = spread * np.random.default_rng(0).normal(size=(50_000, 6))
-    frames[30_000:30_040, 0] = 20
-    chosen = representatives(frames, 16)
-    assert len(chosen) <= 16
-    assert (np.diff(chosen) > 0).all()
-    assert frames[chosen, 0].max() == 20
