@@ -1,4 +1,4 @@
-"""Decoding sound."""
+"""Decoding an audio track into samples that are aligned with the file's video."""
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
@@ -9,84 +9,92 @@ import av
 import numpy as np
 
 from pipelines.errors import UnusableFile
-from pipelines.media.audio_headers import Part, framing_of
+from pipelines.media.audio_headers import EmbeddedRecording, check_headers
 from pipelines.media.container import (
     OnDamage,
-    decoded_frames,
+    decode_frames,
     default_stream,
     moving_streams,
     open_media,
     stated_seconds,
 )
 
-# Timestamps are rounded, to a millisecond in some containers; only a larger jump is a gap.
-_SMALLEST_GAP_SECONDS = 0.02
-_LARGEST_OVERLAP_SECONDS = 0.5
-_CANCELLED = 0.1  # the share of the loudest channel's energy that a mean of channels in phase keeps
+# Timestamps are rounded, to a millisecond in some containers, so only a larger jump is a gap.
+_MIN_GAP_SECONDS = 0.02
+_MAX_OVERLAP_SECONDS = 0.5
+# Channels cancel each other if their mean has less than this share of the loudest one's energy.
+_MIN_MEAN_ENERGY_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class AudioTrack:
-    """The sound track of a file that a player would choose."""
+    """A description of one audio track in a file. Each method that returns samples decodes it anew."""
 
     path: Path
     rate: int
+    """Samples per second."""
     channels: int
     layout: str
+    """FFmpeg's name for the channel layout, such as `stereo`."""
     language: str | None
     start: float
-    """The time in the file that counts as zero: by default its first picture's, or else its own start."""
+    """The time on the file's clock that counts as zero, in seconds."""
     seconds: float
-    """As the file states it; zero if it does not."""
+    """The duration that the file states, or zero if it states none."""
     on_damage: OnDamage | None = None
-    """With this, a damaged track is salvaged rather than refused."""
+    """If this is given, a damaged track is salvaged rather than refused."""
     track: int = 0
-    """Which of the file's sound tracks it is, from 0."""
+    """Its index among the file's audio tracks."""
     languages: tuple[str | None, ...] = (None,)
-    """That of each sound track in the file."""
-    parts: tuple[Part, ...] = (Part(),)
+    """The language of every audio track in the file."""
+    parts: tuple[EmbeddedRecording, ...] = (EmbeddedRecording(),)
+    """There are several if WAV files were joined with `cat`."""
 
     @classmethod
     def open(cls, path: Path, start: float | None = None, on_damage: OnDamage | None = None) -> "AudioTrack":
+        """Describe the audio track that a player would choose.
+
+        By default, time zero is the start of the file's video, or of the track itself if there is no video.
+        """
         with open_media(path) as container:
-            if not container.streams.audio:
+            streams = container.streams.audio
+            if not streams:
                 raise UnusableFile(str(path), "has no sound")
-            stream = default_stream(tracks := container.streams.audio)
+            stream = default_stream(streams)
             if stream.codec_context is None or not stream.rate:
                 raise UnusableFile(str(path), "sound is damaged", "its format is unknown")
             if start is None:
-                first = [*moving_streams(container), stream][0]
-                start = float((first.start_time or 0) * (first.time_base or 0))
-            seconds, framing = stated_seconds(container, stream), framing_of(path, container.format.name)
-            sound = cls(
+                reference = [*moving_streams(container), stream][0]
+                start = float((reference.start_time or 0) * (reference.time_base or 0))
+            recordings, is_cut_off = check_headers(path, container.format.name)
+            audio = cls(
                 path,
                 stream.rate,
                 stream.channels,
                 stream.layout.name,
                 stream.language,
                 start,
-                seconds,
+                stated_seconds(container, stream),
                 on_damage,
-                tracks.index(stream),
-                tuple(each.language for each in tracks),
-                tuple(framing.parts),
+                streams.index(stream),
+                tuple(each.language for each in streams),
+                tuple(recordings),
             )
-        if framing.is_cut_off and not on_damage:
-            salvaged = replace(sound, on_damage=lambda _: None)
-            raise UnusableFile(
-                str(path), "sound is cut off", f"breaks at {salvaged.measured_seconds():.2f} s"
-            )
-        return sound
+        if is_cut_off and not on_damage:
+            readable_seconds = replace(audio, on_damage=lambda _: None).measured_seconds()
+            raise UnusableFile(str(path), "sound is cut off", f"breaks at {readable_seconds:.2f} s")
+        return audio
 
     def blocks(self, rate: int, layout: str | None = None) -> Generator[np.ndarray, None, None]:
-        """(channels, samples) floats from time zero on. Gaps in the track become silence."""
-        position, start = 0, self.start
-        for frame in self._resampled(rate, layout or self.layout):
+        """Yield (channels, samples) float32 blocks from time zero on. Gaps in the track become silence."""
+        position = 0
+        start = self.start
+        for frame in self._resampled_frames(rate, layout or self.layout):
             block: np.ndarray = frame.to_ndarray().reshape(frame.samples, -1).T
             gap = 0 if frame.time is None else round((frame.time - start) * rate) - position
-            if position and gap < -_LARGEST_OVERLAP_SECONDS * rate:
-                start += gap / rate  # recordings joined end to end: the clock starts again
-            elif position == 0 or abs(gap) > _SMALLEST_GAP_SECONDS * rate:
+            if position and gap < -_MAX_OVERLAP_SECONDS * rate:
+                start += gap / rate  # recordings were joined end to end, and the clock starts again
+            elif position == 0 or abs(gap) > _MIN_GAP_SECONDS * rate:
                 for filled in range(0, gap, rate):
                     yield np.zeros((len(block), min(rate, gap - filled)), np.float32)
                 position += max(gap, 0)
@@ -98,36 +106,44 @@ class AudioTrack:
             raise UnusableFile(str(self.path), "has no sound", "the track is empty")
 
     def measured_seconds(self) -> float:
+        """Decode the whole track, and return its true duration from time zero."""
         return sum(block.shape[1] for block in self.blocks(self.rate)) / self.rate
 
     def mono(self, rate: int) -> np.ndarray:
+        """Return the whole track as (samples,) float32, mixed down as `mono_blocks` does."""
         return np.concatenate(list(self.mono_blocks(rate)))
 
     def mono_blocks(self, rate: int) -> Iterator[np.ndarray]:
-        """The mean of the channels, or the loudest one where they cancel, as a miswired cable's do."""
-        # Surround is mixed down first: a plain mean would bury its dialogue.
-        surround = 2 < self.channels <= 8
-        energies, mean_energy = np.zeros(2 if surround else self.channels), 0.0
-        for block in self.blocks(rate, "stereo" if surround else None):
-            mean = block.mean(axis=0)
-            energies += np.square(block).sum(axis=1)
-            mean_energy += float(mean @ mean)
-            yield block[energies.argmax()] if mean_energy < _CANCELLED * energies.max() else mean
+        """Yield the mean of the channels as (samples,) float32 blocks.
 
-    def _resampled(self, rate: int, layout: str) -> Generator[av.AudioFrame, None, None]:
-        # A track may change its form midway, and a resampler takes only one.
-        for _, run in groupby(
-            self._frames(), lambda frame: (frame.format.name, frame.rate, frame.layout.name)
-        ):
+        If the channels cancel each other, as with a miswired cable, the loudest one is used instead.
+        """
+        # Surround is mixed down to stereo first, because a plain mean would bury its dialogue.
+        is_surround = 2 < self.channels <= 8
+        channel_energies = np.zeros(2 if is_surround else self.channels)
+        mean_energy = 0.0
+        for block in self.blocks(rate, "stereo" if is_surround else None):
+            mean = block.mean(axis=0)
+            channel_energies += np.square(block).sum(axis=1)
+            mean_energy += float(mean @ mean)
+            channels_cancel = mean_energy < _MIN_MEAN_ENERGY_SHARE * channel_energies.max()
+            yield block[channel_energies.argmax()] if channels_cancel else mean
+
+    def _resampled_frames(self, rate: int, layout: str) -> Generator[av.AudioFrame, None, None]:
+        # A track may change its format midway, and a resampler accepts only one.
+        runs = groupby(
+            self._decoded_frames(), lambda frame: (frame.format.name, frame.rate, frame.layout.name)
+        )
+        for _, frames in runs:
             resampler = av.AudioResampler("flt", layout, rate)
-            for frame in chain(run, [None]):
+            for frame in chain(frames, [None]):  # None flushes it
                 yield from resampler.resample(frame)
 
-    def _frames(self) -> Generator[av.AudioFrame, None, None]:
-        for part in self.parts:
-            with open_media(self.path, options=part.options) as container:
+    def _decoded_frames(self) -> Generator[av.AudioFrame, None, None]:
+        for recording in self.parts:
+            with open_media(self.path, options=recording.demuxer_options) as container:
                 stream = container.streams.audio[self.track]
-                for frame in decoded_frames(container, stream, self.path, self.on_damage):
-                    if len(self.parts) > 1:  # each has a clock of its own, and simply follows the last
+                for frame in decode_frames(container, stream, self.path, self.on_damage):
+                    if len(self.parts) > 1:  # each has its own clock, and simply follows the one before
                         frame.pts = None
                     yield frame

@@ -1,4 +1,4 @@
-"""Opening users' media files, and getting frames out of them."""
+"""Opening users' media files, choosing their streams, and decoding frames while watching for damage."""
 
 import errno
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -14,19 +14,20 @@ from av.stream import Disposition
 from pipelines.errors import UnusableFile
 from pipelines.utils.progress import heartbeat
 
-_BAD_PACKETS_TOLERATED = 25  # about a second
-# Containers misstate their length a little; a file that falls further short was cut off.
-_MISSING_SECONDS_TOLERATED, _MISSING_SOUND_TOLERATED = 1.0, 0.3
+_MAX_BAD_PACKETS = 25  # about a second
+# Containers misstate their duration a little. A file that falls further short was cut off.
+_MAX_MISSING_SECONDS_WITH_VIDEO = 1.0
+_MAX_MISSING_SECONDS_AUDIO_ONLY = 0.3
 
-_SHORTAGES = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ESTALE)
+_RESOURCE_ERRNOS = (errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ESTALE)
 
 Stream = TypeVar("Stream", av.VideoStream, av.AudioStream)
 OnDamage = Callable[[float], None]
-"""Is told the time, on the file's clock, of each fault."""
+"""Called for each fault in a file, with its time in seconds on the file's clock."""
 
 
-def thread_budget() -> int:
-    """Threads for a codec: all cores, or as many as a Ray worker has limited OpenCV to."""
+def codec_threads() -> int:
+    """Return how many threads a codec may use: as many as OpenCV, which a Ray worker limits to its share."""
     return min(cv2.getNumThreads(), 16)
 
 
@@ -34,15 +35,16 @@ def thread_budget() -> int:
 def open_media(
     path: Path, file: BinaryIO | None = None, options: Mapping[str, str] | None = None
 ) -> Iterator[InputContainer]:
+    """Open a user's file for reading, or raise `UnusableFile`. If `file` is given, `path` only names it."""
     # A playlist under a video's name must not make the decoder fetch addresses,
-    # and a `%d` in a picture's name is not a pattern.
+    # and a `%d` in an image's name is not a pattern.
     options = {"protocol_whitelist": "file", "pattern_type": "none", **(options or {})}
     try:
         container = av.open(
             file or str(path.absolute()), "r", container_options=options, metadata_errors="replace"
         )
     except (av.FFmpegError, OSError) as error:
-        _raise_if_not_the_files_fault(error)
+        _raise_if_resource_error(error)
         cause = "it is empty" if path.is_file() and not path.stat().st_size else error.strerror or ""
         raise UnusableFile(str(path), "not readable as video or sound", cause) from error
     with container:
@@ -50,12 +52,14 @@ def open_media(
 
 
 def moving_streams(container: InputContainer) -> list[av.VideoStream]:
-    """Video streams that are not cover art."""
+    """Return the video streams that are not cover art."""
     return [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
 
 
 def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
-    if not (streams := moving_streams(container)):
+    """Return the video stream that a player would show, or raise `UnusableFile`."""
+    streams = moving_streams(container)
+    if not streams:
         raise UnusableFile(str(path), "has no video")
     if streams[0].disposition & Disposition.dependent:
         raise UnusableFile(str(path), "is a picture in tiles, as phones save HEIC", "export it as JPEG")
@@ -63,77 +67,91 @@ def video_stream(container: InputContainer, path: Path) -> av.VideoStream:
 
 
 def default_stream(streams: Sequence[Stream]) -> Stream:
-    """Return the one that a player would choose: that which is marked as default, or else the first."""
+    """Return the stream that is marked as the default, or else the first, as a player would."""
     return next((stream for stream in streams if stream.disposition & Disposition.default), streams[0])
 
 
-def _raise_if_not_the_files_fault(error: av.FFmpegError | OSError) -> None:
-    if error.errno in _SHORTAGES:
-        raise OSError(error.errno, error.strerror) from error
-
-
 def stated_seconds(container: InputContainer, stream: Any) -> float:
-    """How long a stream is said to be; zero if nothing is said."""
+    """Return the duration that is stated for a stream, or else for its file, or else zero."""
     return float((stream.duration or 0) * (stream.time_base or 0)) or (container.duration or 0) / av.time_base
 
 
-def decoded_frames(
+def decode_frames(
     container: InputContainer, stream: Any, path: Path, on_damage: OnDamage | None = None
 ) -> Generator[Any, None, None]:
-    """A stream's frames. Like a player, this steps over a few bad packets, such as stray tags.
+    """Yield the PyAV frames of a video or audio stream.
 
-    With `on_damage`, no damage is an error: whatever can be decoded is.
+    Like a player, this skips a few bad packets, such as stray tags. Worse damage, or an early end, raises
+    `UnusableFile`. With `on_damage`, each fault is reported to it instead, and all that can be is decoded.
     """
     kind = "video" if stream.type == "video" else "sound"
-    reached, bad_packets, end, ends_in_a_bad_packet = None, 0, 0.0, False
+    last_frame_time = None
+    packets_end = 0.0
+    bad_packets = 0
+    ends_in_bad_packet = False
 
-    def damaged(at: float, fatal: bool = True, detail: str = "") -> None:
+    def report_damage(time: float, fatal: bool = True, detail: str = "") -> None:
         if on_damage:
-            on_damage(at)
+            on_damage(time)
         elif fatal:
-            raise UnusableFile(str(path), f"{kind} is damaged", f"breaks at {reached or 0:.2f} s{detail}")
+            raise UnusableFile(
+                str(path), f"{kind} is damaged", f"breaks at {last_frame_time or 0:.2f} s{detail}"
+            )
 
-    promised, witnesses = _promised_end(container, stream)
+    expected_end, watched_streams = _expected_end(container, stream)
     try:
-        for packet in container.demux(witnesses):
-            if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-                end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
+        for packet in container.demux(watched_streams):
+            timestamp = packet.dts if packet.pts is None else packet.pts
+            if timestamp is not None:
+                packets_end = max(packets_end, float((timestamp + (packet.duration or 0)) * packet.time_base))
             if packet.stream is not stream:
                 continue
             heartbeat()
-            at = end if stamp is None else float(stamp * packet.time_base)
+            packet_time = packets_end if timestamp is None else float(timestamp * packet.time_base)
             if packet.is_corrupt:
-                damaged(at, fatal=bool(stream.frames))  # the file ends before its index does
+                report_damage(packet_time, fatal=bool(stream.frames))  # the file ends before its index does
             try:
                 frames: list[Any] = packet.decode()
             except av.FFmpegError as error:
-                _raise_if_not_the_files_fault(error)
-                ends_in_a_bad_packet = True
-                bad_packets += reached is not None  # a capture may begin anywhere
-                damaged(
-                    at, bad_packets > _BAD_PACKETS_TOLERATED or not isinstance(error, av.InvalidDataError)
-                )
+                _raise_if_resource_error(error)
+                ends_in_bad_packet = True
+                if last_frame_time is not None:  # a capture may begin anywhere, so earlier ones do not count
+                    bad_packets += 1
+                fatal = bad_packets > _MAX_BAD_PACKETS or not isinstance(error, av.InvalidDataError)
+                report_damage(packet_time, fatal)
                 continue
             for frame in frames:
-                ends_in_a_bad_packet = False
-                reached = frame.time or reached or 0.0
+                ends_in_bad_packet = False
+                last_frame_time = frame.time or last_frame_time or 0.0
                 if frame.is_corrupt:
-                    damaged(reached, fatal=False)
+                    report_damage(last_frame_time, fatal=False)
                 yield frame
     except av.FFmpegError as error:
-        _raise_if_not_the_files_fault(error)
-        damaged(end)
-    if container.format.name == "flac" and ends_in_a_bad_packet:
-        promised = stated_seconds(container, stream)  # a copy that was trimmed states the old length too
-    tolerated = _MISSING_SECONDS_TOLERATED if container.streams.video else _MISSING_SOUND_TOLERATED
-    if promised - end > tolerated:
-        damaged(end, detail=f" of {promised:.2f} s")
+        _raise_if_resource_error(error)
+        report_damage(packets_end)
+    # A FLAC that was trimmed by copying still states its old duration, but it ends in a whole packet.
+    if container.format.name == "flac" and ends_in_bad_packet:
+        expected_end = stated_seconds(container, stream)
+    tolerance = (
+        _MAX_MISSING_SECONDS_WITH_VIDEO if container.streams.video else _MAX_MISSING_SECONDS_AUDIO_ONLY
+    )
+    if expected_end - packets_end > tolerance:
+        report_damage(packets_end, detail=f" of {expected_end:.2f} s")
 
 
-def _promised_end(container: InputContainer, stream: Any) -> tuple[float, list[Any]]:
-    """A time that one of these streams must reach. Many formats only guess it, and so promise nothing."""
+def _expected_end(container: InputContainer, stream: Any) -> tuple[float, list[Any]]:
+    """Return a time in seconds, and the streams of which at least one must reach it.
+
+    The time is zero for the many formats whose duration is only a guess.
+    """
     if container.format.name in ("matroska,webm", "flv"):
         return (container.duration or 0) / av.time_base, list(container.streams)
     if container.format.name == "avi" and stream.type == "video":
         return float(stream.frames * stream.time_base), [stream]
     return stated_seconds(container, stream) if stream.frames else 0.0, [stream]
+
+
+def _raise_if_resource_error(error: av.FFmpegError | OSError) -> None:
+    """Keep a lack of memory or of file handles from being blamed on the file."""
+    if error.errno in _RESOURCE_ERRNOS:
+        raise OSError(error.errno, error.strerror) from error

@@ -1,4 +1,4 @@
-"""Face crops as small H.264 clips in memory."""
+"""Face crops as small H.264 videos in memory, which is how a dataset stores them."""
 
 import io
 from itertools import islice
@@ -11,7 +11,7 @@ from lipsync_models.timing import FPS
 
 
 def encode_crops(crops: np.ndarray) -> bytes:
-    """(frames, size, size, 3) RGB as an MP4, with colour at full resolution."""
+    """Return an MP4 of (frames, size, size, 3) uint8 RGB crops, with chroma at full resolution."""
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp4") as container:
         stream = container.add_stream("libx264", FPS, options={"crf": "10", "preset": "veryfast"})
@@ -24,11 +24,12 @@ def encode_crops(crops: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
-def decode_crops(clip: bytes, most: int | None = None) -> np.ndarray:
+def decode_crops(clip: bytes, max_frames: int | None = None) -> np.ndarray:
+    """Return the (frames, size, size, 3) uint8 RGB crops in an MP4 that `encode_crops` made."""
     converter = VideoReformatter()  # one for all frames: setting it up costs more than converting
     with av.open(io.BytesIO(clip), "r", format="mp4") as container:
         container.streams.video[0].thread_count = 1
-        frames = islice(container.decode(video=0), most)
+        frames = islice(container.decode(video=0), max_frames)
         return np.stack(
             [converter.reformat(frame, format="rgb24", threads=1).to_ndarray() for frame in frames]
         )

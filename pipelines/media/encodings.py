@@ -1,13 +1,13 @@
-"""The containers and codecs that a dub can be written in, and what each can keep."""
+"""Choosing the container, codec and encoder options of an output, so that it keeps what its source has."""
 
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import PurePosixPath
 
+from pipelines import storage
 from pipelines.errors import UnusableFile
 from pipelines.media import DEFAULT_QUALITY
-from pipelines.media.container import thread_budget
-from pipelines.media.layout import Layout
+from pipelines.media.container import codec_threads
+from pipelines.media.layout import FrameLayout
 
 _FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
 
@@ -16,7 +16,7 @@ _FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
 class _Codec:
     encoder: str
     suffixes: tuple[str, ...]
-    most_bits: int
+    max_bits: int
     for_editing: bool = False
 
 
@@ -26,19 +26,24 @@ _CODECS = {
     "prores": _Codec("prores_ks", (".mov", ".mkv"), 10, for_editing=True),
     "ffv1": _Codec("ffv1", (".mkv",), 16, for_editing=True),
 }
-# A rate factor alone gives up on grain. The cap on the quantiser keeps it, and with it 40 dB.
-_COARSEST_QUANTISER = 17
+# A rate factor alone smooths film grain away. A cap on the quantiser keeps it, and with it 40 dB of PSNR.
+_MAX_QUANTISER = 17
 
 
 @dataclass(frozen=True)
 class Encoding:
+    """How the video of an output is encoded."""
+
     format: str
+    """FFmpeg's name for the container: `mp4`, `mov` or `matroska`."""
     encoder: str
     options: dict[str, str]
     chroma: str
+    """The chroma subsampling: `420`, `422` or `444`."""
     bits: int
     full_range: bool
     for_editing: bool
+    """Whether the codec is one for editing rather than for playing. The audio is then lossless."""
     size_multiple: tuple[int, int] = (1, 1)
     """The width and the height are padded to multiples of these."""
 
@@ -46,96 +51,100 @@ class Encoding:
     def choose(
         cls,
         name: str,
-        source: Layout,
+        source: FrameLayout,
         codec: str | None = None,
         quality: int | None = None,
         yuv420p: bool = False,
     ) -> "Encoding":
-        """Choose how to write a file of this name. With `yuv420p` it always has 8 bits and 4:2:0.
+        """Choose how to write a file of this name, or refuse a codec that would lose part of the source.
 
-        The default codec is H.264 for 8 bits. Phones and Windows play more bits only in HEVC.
+        `quality` is a CRF. With `yuv420p`, the output has 8 bits and 4:2:0 whatever the source has.
         """
-        format, bits = container_format(name), 8 if yuv420p else source.colour.bits
-        is_hdr10 = not yuv420p and bool(source.mastering_display or source.light_level)
-        codec = codec or (
-            "hevc" if bits > 10 or is_hdr10 or (bits > 8 and not source.first_field) else "h264"
-        )
-        chosen = _CODECS[codec]
-        if _suffix(name) not in chosen.suffixes:
-            raise UnusableFile(
-                name, f"cannot hold {codec}", f"end the name with {' or '.join(chosen.suffixes)}"
-            )
-        if bits > chosen.most_bits:
-            able = " or ".join(other for other in _CODECS if _CODECS[other].most_bits >= bits)
-            raise UnusableFile(
-                name, f"{codec} cannot keep the source's {bits} bits", f"choose the codec {able}"
-            )
-        if source.first_field and codec == "hevc":
-            raise UnusableFile(name, "hevc cannot keep the source's interlacing", "choose another codec")
-        if source.pixel_aspect != 1 and chosen.for_editing and format == "matroska":
-            raise UnusableFile(name, "would lose the source's pixel aspect", "write prores in a .mov")
+        format = container_format(name)
+        bits = 8 if yuv420p else source.colour.bits
+        if not codec:
+            # Phones and Windows play more than 8 bits only in HEVC, but that cannot keep interlacing.
+            is_hdr10 = not yuv420p and bool(source.mastering_display or source.light_level)
+            codec = "hevc" if bits > 10 or is_hdr10 or (bits > 8 and not source.first_field) else "h264"
+        _check_codec(codec, name, source, bits)
+        crf = quality or DEFAULT_QUALITY
         chroma, full_range = source.chroma, source.colour.full_range
         size_multiple = 1, 1
         if yuv420p:
-            chroma, full_range, size_multiple = "420", False, (2, 4 if source.first_field else 2)
+            chroma, full_range = "420", False
+            size_multiple = 2, (4 if source.first_field else 2)
         elif codec == "prores":
             chroma, bits, full_range = max(chroma, "422"), 10, False
-        elif (
-            (quality or DEFAULT_QUALITY) > DEFAULT_QUALITY
-            and not source.first_field
-            and not any(n % 2 for n in source.size)
-        ):
-            chroma = "420"  # a small file is for passing on, and this plays anywhere
+        elif crf > DEFAULT_QUALITY and not source.first_field and not any(side % 2 for side in source.size):
+            chroma = "420"  # a small file is meant for sharing, and this plays anywhere
         elif source.first_field and source.size[1] % 4 and codec == "h264":
-            chroma = max(chroma, "422")  # each field must have whole rows of colour
-        options = _options(codec, quality, source, chroma, bits)
+            chroma = max(chroma, "422")  # each field must have whole rows of chroma
+        options = _encoder_options(codec, crf, source, chroma, bits)
         if source.first_field and codec != "ffv1":
-            options["flags"] = "+ildct+ilme"
+            options["flags"] = "+ildct+ilme"  # interlaced encoding
+        chosen = _CODECS[codec]
         return cls(
             format, chosen.encoder, options, chroma, bits, full_range, chosen.for_editing, size_multiple
         )
 
 
 def container_format(name: str) -> str:
-    if _suffix(name) not in _FORMATS:
-        raise UnusableFile(name, "cannot be written", f"end the name with one of {', '.join(_FORMATS)}")
-    return _FORMATS[_suffix(name)]
+    """Return FFmpeg's name for the container that a file name asks for, or refuse the name."""
+    if format := _FORMATS.get(storage.suffix_of(name)):
+        return format
+    raise UnusableFile(name, "cannot be written", f"end the name with one of {', '.join(_FORMATS)}")
 
 
-def _suffix(name: str) -> str:
-    return PurePosixPath(name).suffix.lower()
+def _check_codec(codec: str, name: str, source: FrameLayout, bits: int) -> None:
+    """Refuse a codec that does not fit the file's container, or cannot keep a property of the source."""
+    chosen = _CODECS[codec]
+    if storage.suffix_of(name) not in chosen.suffixes:
+        raise UnusableFile(name, f"cannot hold {codec}", f"end the name with {' or '.join(chosen.suffixes)}")
+    if bits > chosen.max_bits:
+        able = " or ".join(other for other in _CODECS if _CODECS[other].max_bits >= bits)
+        raise UnusableFile(name, f"{codec} cannot keep the source's {bits} bits", f"choose the codec {able}")
+    if source.first_field and codec == "hevc":
+        raise UnusableFile(name, "hevc cannot keep the source's interlacing", "choose another codec")
+    if source.pixel_aspect != 1 and chosen.for_editing and container_format(name) == "matroska":
+        raise UnusableFile(name, "would lose the source's pixel aspect", "write prores in a .mov")
 
 
-def _options(codec: str, quality: int | None, source: Layout, chroma: str, bits: int) -> dict[str, str]:
+def _encoder_options(codec: str, crf: int, source: FrameLayout, chroma: str, bits: int) -> dict[str, str]:
     if codec == "prores":
         return {"profile": "4444" if chroma == "444" else "hq"}
     if codec == "ffv1":
         return {"level": "3", "g": "1"}
-    crf = quality or DEFAULT_QUALITY
-    # With so many bits to spend, searching harder gains little.
-    options = {"crf": str(crf), "preset": "superfast" if crf <= DEFAULT_QUALITY else "veryfast"}
     if codec == "h264":
-        coarsest = _COARSEST_QUANTISER + 6 * (bits - 8)  # x264's scale grows with the depth
-        coarsest -= 2 * (chroma == "444")  # sharp colour has more to lose
-        offset = -9 if chroma == "444" else -3  # x264 adds 6 to that of 4:4:4
-        faithful = [f"qpmax={coarsest}", f"chroma-qp-offset={offset}", "dct-decimate=0"]
-        key, parameters = "x264-params", _hdr_parameters(source, "mastering-display", "cll")
+        key = "x264-params"
+        parameters = _hdr_parameters(source, "mastering-display", "cll")
+        max_quantiser = _MAX_QUANTISER + 6 * (bits - 8)  # x264's scale grows with the bit depth
+        chroma_offset = -3
+        if chroma == "444":
+            max_quantiser -= 2  # sharp chroma has more to lose
+            chroma_offset -= 6  # x264 adds 6 for 4:4:4
+        keep_grain = [f"qpmax={max_quantiser}", f"chroma-qp-offset={chroma_offset}", "dct-decimate=0"]
     else:
-        faithful = [f"qpmax={_COARSEST_QUANTISER}", "cbqpoffs=-3", "crqpoffs=-3"]
-        key, parameters = "x265-params", _hdr_parameters(source, "master-display", "max-cll")
-        parameters += ["log-level=none", f"pools={thread_budget()}"]
-    return {**options, key: ":".join(parameters + (faithful if crf <= DEFAULT_QUALITY else []))}
+        key = "x265-params"
+        parameters = _hdr_parameters(source, "master-display", "max-cll")
+        parameters += ["log-level=none", f"pools={codec_threads()}"]
+        keep_grain = [f"qpmax={_MAX_QUANTISER}", "cbqpoffs=-3", "crqpoffs=-3"]
+    if crf > DEFAULT_QUALITY:
+        return {"crf": str(crf), "preset": "veryfast", key: ":".join(parameters)}
+    # With so many bits to spend, a slower preset gains little.
+    return {"crf": str(crf), "preset": "superfast", key: ":".join(parameters + keep_grain)}
 
 
-def _hdr_parameters(source: Layout, display_key: str, light_key: str) -> list[str]:
+def _hdr_parameters(source: FrameLayout, display_key: str, light_key: str) -> list[str]:
+    """Return the source's HDR10 metadata as parameters of x264 or x265, which differ only in their keys."""
     parameters = []
+    # FFmpeg stores ten fractions: x and y of red, green, blue and white, then the least and most luminance.
     if numbers := source.mastering_display[:20]:
-        *colours, darkest, brightest = (
-            Fraction(a, b or 1) for a, b in zip(numbers[::2], numbers[1::2], strict=True)
+        *chromaticities, darkest, brightest = (
+            Fraction(numerator, denominator or 1)
+            for numerator, denominator in zip(numbers[::2], numbers[1::2], strict=True)
         )
-        values = [round(50_000 * value) for value in colours] + [
-            round(10_000 * v) for v in (brightest, darkest)
-        ]
+        values = [round(50_000 * value) for value in chromaticities]
+        values += [round(10_000 * brightest), round(10_000 * darkest)]
         parameters.append(
             display_key + "=G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({8},{9})".format(*values)
         )

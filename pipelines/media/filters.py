@@ -1,4 +1,4 @@
-"""Frame properties that PyAV offers no access to, reached through FFmpeg's filters."""
+"""Reading and setting the properties of a frame that PyAV does not expose, by way of FFmpeg's filters."""
 
 from collections.abc import Callable
 from fractions import Fraction
@@ -8,8 +8,8 @@ import av
 import numpy as np
 
 
-def filtering(like: av.VideoFrame, name: str, arguments: str) -> Callable[[av.VideoFrame], av.VideoFrame]:
-    """One filter, for frames like this one."""
+def make_filter(like: av.VideoFrame, name: str, arguments: str) -> Callable[[av.VideoFrame], av.VideoFrame]:
+    """Return a function that applies one FFmpeg filter to frames of the same size and format as `like`."""
     graph = av.filter.Graph()
     source = graph.add_buffer(
         None, like.width, like.height, like.format, time_base=like.time_base or Fraction(1)
@@ -24,22 +24,27 @@ def filtering(like: av.VideoFrame, name: str, arguments: str) -> Callable[[av.Vi
 
 
 def side_data(frame: av.VideoFrame, name: str) -> tuple[int, ...]:
-    data = _without_profile(frame).side_data.get(name)
+    """Return one kind of a frame's side data as 32-bit integers, or `()` if the frame lacks it."""
+    data = _safe_side_data(frame).get(name)
     return tuple(np.frombuffer(data, np.int32).tolist()) if data else ()
 
 
 def side_data_names(frame: av.VideoFrame) -> list[str]:
-    kinds: Any = _without_profile(frame).side_data
-    return [kind.name for kind in kinds]
+    """Return FFmpeg's names for the kinds of side data that a frame has, apart from an ICC profile."""
+    return [kind.name for kind in _safe_side_data(frame)]
 
 
-def _without_profile(frame: av.VideoFrame) -> av.VideoFrame:
-    """PyAV frees the name of a PNG's profile twice, and crashes, if it gets to see it."""
-    return filtering(frame, "sidedata", "mode=delete:type=ICC_PROFILE")(frame)
+def _safe_side_data(frame: av.VideoFrame) -> Any:
+    # If PyAV gets to see the ICC profile of a PNG, it frees the profile's name twice and crashes.
+    return make_filter(frame, "sidedata", "mode=delete:type=ICC_PROFILE")(frame).side_data
 
 
-def chroma_siting(frame: av.VideoFrame) -> str:
-    """Where a 4:2:0 frame's colour samples lie, as told by how it is scaled. This overwrites the frame."""
+def detect_chroma_siting(frame: av.VideoFrame) -> str:
+    """Return where a 4:2:0 frame's chroma samples lie, such as `left`. This overwrites the frame's pixels.
+
+    The tag cannot be read, but it affects scaling. So the frame is filled with noise and scaled up, and the
+    result is compared with what each possible tag gives.
+    """
     if not frame.format.name.startswith(("yuv420", "yuvj420")):
         return "unspecified"
     frame.make_writable()
@@ -47,7 +52,7 @@ def chroma_siting(frame: av.VideoFrame) -> str:
         plane.update(np.random.default_rng(0).integers(0, 4, plane.buffer_size, np.uint8).tobytes())
     scaled = frame.to_ndarray(format="yuv444p16le")
     for siting in ("left", "center", "topleft"):
-        tagged = filtering(frame, "setparams", f"chroma_location={siting}")(frame)
+        tagged = make_filter(frame, "setparams", f"chroma_location={siting}")(frame)
         if np.array_equal(tagged.to_ndarray(format="yuv444p16le"), scaled):
             return siting
     return "unspecified"

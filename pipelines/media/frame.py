@@ -1,7 +1,10 @@
-"""One video frame, kept as the YUV planes it was decoded to.
+"""One video frame, kept as the YUV planes that it was decoded to.
 
-Only the regions that are looked at get converted to RGB, and only those painted get converted
-back, so everything else reaches the encoder untouched.
+Only the regions that a model reads are converted to RGB, and only those that are rendered are converted
+back, so every other pixel reaches the encoder untouched.
+
+A *view* is any other coordinate system on a frame, such as that of an upright face crop. It is given by
+`to_view`, a (2, 3) affine map from the frame's coordinates to the view's.
 """
 
 from dataclasses import dataclass, replace
@@ -16,103 +19,119 @@ from pipelines.utils import affine
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """An upright frame. Its coordinates are those of the screen: square pixels, luma rows."""
+    """An upright frame. Its coordinates are those of the screen: square pixels, one luma row high."""
 
     planes: tuple[np.ndarray, ...]
+    """Y, U and V, each (rows, columns), as uint8 or else uint16. U and V may be smaller than Y."""
     colour: Colour
     pixel_aspect: Fraction
+    """The width of a stored pixel divided by its height."""
     time: Fraction
+    """In seconds from the video's first frame."""
     duration: Fraction
     damaged: bool = False
-    """The decoder has met a fault since the last key frame. Only a salvaged video says so."""
+    """Whether the decoder has met a fault since the last key frame. It is set only when salvaging."""
     captions: bytes = b""
-    """Its share of the closed captions."""
+    """This frame's share of the closed captions."""
 
     @property
     def width(self) -> float:
+        """The width on the screen, which differs from the stored width if pixels are not square."""
         return self.planes[0].shape[1] * self.pixel_aspect.numerator / self.pixel_aspect.denominator
 
     @property
     def height(self) -> int:
+        """The number of luma rows."""
         return int(self.planes[0].shape[0])
 
     @property
     def nbytes(self) -> int:
+        """The memory that the planes take."""
         return sum(plane.nbytes for plane in self.planes)
 
     def sample(self, to_view: np.ndarray, size: int, sharp: bool = True) -> np.ndarray:
-        """The (size, size, 3) RGB view that `to_view` maps the picture onto. Edges repeat."""
+        """Return a view as (size, size, 3) uint8 RGB. Beyond the frame, its edge pixels repeat.
+
+        With `sharp`, luma is interpolated cubically rather than linearly.
+        """
         luma, *chroma = self.planes
-        from_chroma = self.from_plane(chroma[0], to_view)
-        views = [
-            _resample(
-                luma, self.from_plane(luma, to_view), size, cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR
-            ),
-            *(_resample(plane, from_chroma, size, cv2.INTER_LINEAR) for plane in chroma),
+        luma_interpolation = cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR
+        chroma_to_view = self.from_plane(chroma[0], to_view)
+        yuv = [
+            _resample(luma, self.from_plane(luma, to_view), size, luma_interpolation),
+            *(_resample(plane, chroma_to_view, size, cv2.INTER_LINEAR) for plane in chroma),
         ]
-        rgb = cv2.transform(cv2.merge(views), yuv_to_rgb(self.colour, self.height))
+        rgb = cv2.transform(cv2.merge(yuv), yuv_to_rgb(self.colour, self.height))
         return rgb if rgb.dtype == np.uint8 else rgb.clip(max=255).astype(np.uint8)
 
     def brightness(self, to_view: np.ndarray, size: int) -> np.ndarray:
-        """The luma of the same view, in 8-bit levels above black."""
+        """Return the luma of a view as (size, size) float32, in 8-bit levels above black."""
         luma = _resample(self.planes[0], self.from_plane(self.planes[0], to_view), size, cv2.INTER_CUBIC)
-        return luma.astype(np.float32) / 2 ** (self.colour.bits - 8) - (0 if self.colour.full_range else 16)
+        return luma.astype(np.float32) / self.colour.depth_scale - self.colour.black[0]
 
     def blend(self, rgb: np.ndarray, opacity: np.ndarray, to_view: np.ndarray) -> "Frame":
-        """A copy with a view painted back in, where its `opacity` is above zero."""
+        """Return a copy with a view blended in.
+
+        `rgb` is (size, size, 3) in 0..255, and `opacity` is (size, size) float32 in 0..1.
+        """
         yuv = cv2.split(cv2.transform(rgb.astype(np.float32), rgb_to_yuv(self.colour, self.height)))
         left, top, width, height = cv2.boundingRect((opacity > 0).astype(np.uint8))
         box = np.array([[left - 1, top - 1], [left + width, top + height]])
         planes = tuple(plane.copy() for plane in self.planes)
-        for plane, paint in zip(planes, yuv, strict=True):
+        for plane, channel in zip(planes, yuv, strict=True):
             to_plane = affine.invert(self.from_plane(plane, to_view))
-            x0, y0, x1, y1 = bounds(to_plane, box, plane.shape)
+            x0, y0, x1, y1 = pixel_bounds(to_plane, box, plane.shape)
             region = plane[y0:y1, x0:x1]
             to_region = affine.compose(affine.translation(-x0, -y0), to_plane)
             size = region.shape[::-1]
             weight = cv2.warpAffine(opacity, to_region, size)
-            new = cv2.warpAffine(
-                paint, to_region, size, flags=cv2.INTER_LANCZOS4, borderMode=cv2.BORDER_REPLICATE
+            warped = cv2.warpAffine(
+                channel, to_region, size, flags=cv2.INTER_LANCZOS4, borderMode=cv2.BORDER_REPLICATE
             )
-            region[:] = np.rint(region + weight * (new - region)).clip(0, 2**self.colour.bits - 1)
+            region[:] = np.rint(region + weight * (warped - region)).clip(0, self.colour.max_sample)
         return replace(self, planes=planes)
 
     def mixed(self, other: "Frame", share: float) -> "Frame":
-        """So far on the way from this picture to another."""
+        """Return a cross-fade with another frame: this frame at `share` 0, and the other's pixels at 1."""
         pairs = zip(self.planes, other.planes, strict=True)
         return replace(self, planes=tuple(cv2.addWeighted(a, 1 - share, b, share, 0) for a, b in pairs))
 
-    def steps(self, plane: np.ndarray) -> tuple[int, int]:
-        """How many pixels a sample of a plane spans, across and down."""
+    def subsampling(self, plane: np.ndarray) -> tuple[int, int]:
+        """Return how many luma pixels one sample of a plane spans, in x and in y."""
         rows, columns = self.planes[0].shape
         return columns // plane.shape[1], rows // plane.shape[0]
 
     def from_plane(self, plane: np.ndarray, to_view: np.ndarray) -> np.ndarray:
+        """Return the (2, 3) affine map from the samples of one of the planes to a view."""
         rows, columns = plane.shape
         return affine.compose(to_view, affine.resizing(self.width / columns, self.height / rows))
 
 
-def _resample(plane: np.ndarray, to_view: np.ndarray, size: int, interpolation: int) -> np.ndarray:
-    # Warping skips pixels when it shrinks by much, which shimmers; so average blocks first.
-    block = min(int(1 / affine.magnification(to_view)), *plane.shape)
-    if block > 1:
-        x0, y0, x1, y1 = bounds(affine.invert(to_view), np.array([[-3, -3], [size + 3] * 2]), plane.shape)
-        # Blocks lie on a grid fixed to the frame, so that they do not move with the view.
-        x0, y0 = (min(at // block, end // block - 1) * block for at, end in ((x0, x1), (y0, y1)))
-        x0, y0 = max(x0, 0), max(y0, 0)
-        columns, rows = max((x1 - x0) // block, 1), max((y1 - y0) // block, 1)
-        region = plane[y0 : y0 + rows * block, x0 : x0 + columns * block]
-        plane = cv2.resize(region, (columns, rows), interpolation=cv2.INTER_AREA)
-        from_blocks = affine.compose(affine.translation(x0, y0), affine.resizing(block, block))
-        to_view = affine.compose(to_view, from_blocks)
-    return cv2.warpAffine(plane, to_view, (size, size), flags=interpolation, borderMode=cv2.BORDER_REPLICATE)
+def pixel_bounds(to_plane: np.ndarray, box: np.ndarray, shape: tuple[int, ...]) -> tuple[int, int, int, int]:
+    """Return the left, top, right and bottom of the pixels under a box, within a plane of this shape.
 
-
-def bounds(to_plane: np.ndarray, box: np.ndarray, shape: tuple[int, ...]) -> tuple[int, int, int, int]:
-    """The part of a plane under a box, given by two corners, as left, top, right and bottom; never empty."""
+    `box` is (2, 2): two opposite corners, which `to_plane` maps onto the plane. The result is never empty.
+    """
     (left, top), (right, bottom) = box
     corners = affine.apply(to_plane, np.array([[x, y] for x in (left, right) for y in (top, bottom)]))
     limit = np.array(shape[::-1])
     low = np.floor(corners.min(axis=0)).clip(0, limit - 1)
     high = np.ceil(corners.max(axis=0) + 1).clip(low + 1, limit)
     return int(low[0]), int(low[1]), int(high[0]), int(high[1])
+
+
+def _resample(plane: np.ndarray, to_view: np.ndarray, size: int, interpolation: int) -> np.ndarray:
+    # A warp that shrinks by much skips pixels, which shimmers. So blocks of pixels are averaged first.
+    block = min(int(1 / affine.magnification(to_view)), *plane.shape)
+    if block > 1:
+        view_with_margin = np.array([[-3, -3], [size + 3, size + 3]])
+        x0, y0, x1, y1 = pixel_bounds(affine.invert(to_view), view_with_margin, plane.shape)
+        # The blocks lie on a grid that is fixed to the frame, so that they do not move with the view.
+        x0 = max(min(x0 // block, x1 // block - 1) * block, 0)
+        y0 = max(min(y0 // block, y1 // block - 1) * block, 0)
+        columns, rows = max((x1 - x0) // block, 1), max((y1 - y0) // block, 1)
+        region = plane[y0 : y0 + rows * block, x0 : x0 + columns * block]
+        plane = cv2.resize(region, (columns, rows), interpolation=cv2.INTER_AREA)
+        blocks_to_plane = affine.compose(affine.translation(x0, y0), affine.resizing(block, block))
+        to_view = affine.compose(to_view, blocks_to_plane)
+    return cv2.warpAffine(plane, to_view, (size, size), flags=interpolation, borderMode=cv2.BORDER_REPLICATE)

@@ -1,4 +1,8 @@
-"""A rectangle of a picture at its own resolution, as RGB, for painting on."""
+"""A rectangle of a frame as RGB, at the frame's own resolution, for an engine to render on.
+
+`Frame.sample` resamples a region, which blurs it. A patch keeps the frame's own pixels, along with the map
+from them to a view (see `media.frame`), so that whatever is not rendered on goes back unchanged.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -6,95 +10,103 @@ import cv2
 import numpy as np
 
 from pipelines.media.colour import LUMA, rgb_to_yuv, yuv_to_rgb
-from pipelines.media.frame import Frame, bounds
+from pipelines.media.frame import Frame, pixel_bounds
 from pipelines.utils import affine
 
 
 @dataclass(frozen=True, eq=False)
 class Patch:
+    """Some pixels of a frame, and where they lie in a view. A box is (2, 2): two corners in that view."""
+
     rgb: np.ndarray
-    """From 0 to 255, but neither rounded nor clipped: converting back loses nothing."""
+    """(rows, columns, 3) float32 in 0..255, neither rounded nor clipped, so converting back loses nothing."""
     to_view: np.ndarray
-    """From its pixels to whatever coordinates it was cut in."""
+    """The (2, 3) affine map from its pixels to the view that it was cut with."""
     corner: tuple[int, int]
-    """Where it lies in what it was cut from."""
+    """The x and y of its top left pixel, in the frame or the patch that it was cut from."""
 
     @classmethod
-    def cut(cls, picture: Frame, to_view: np.ndarray, box: np.ndarray) -> "Patch":
-        """The pixels under a box of a view, as far as the picture has them."""
-        luma, *chroma = picture.planes
-        to_view = picture.from_plane(luma, to_view)
-        across, down = picture.steps(chroma[0])
-        from_chroma = affine.compose(to_view, affine.resizing(across, down))
-        x0, y0, x1, y1 = bounds(affine.invert(from_chroma), box, chroma[0].shape)
-        size = (x1 - x0) * across, (y1 - y0) * down
+    def cut(cls, frame: Frame, to_view: np.ndarray, box: np.ndarray) -> "Patch":
+        """Copy the pixels under a box, as far as the frame has them, in whole chroma samples."""
+        luma, *chroma = frame.planes
+        luma_to_view = frame.from_plane(luma, to_view)
+        x_step, y_step = frame.subsampling(chroma[0])
+        chroma_to_view = affine.compose(luma_to_view, affine.resizing(x_step, y_step))
+        x0, y0, x1, y1 = pixel_bounds(affine.invert(chroma_to_view), box, chroma[0].shape)
+        size = (x1 - x0) * x_step, (y1 - y0) * y_step
         yuv = cv2.merge(
-            [luma[y0 * down : y1 * down, x0 * across : x1 * across]]
+            [luma[y0 * y_step : y1 * y_step, x0 * x_step : x1 * x_step]]
             + [cv2.resize(plane[y0:y1, x0:x1], size) for plane in chroma]
         )
-        rgb = cv2.transform(yuv.astype(np.float32), yuv_to_rgb(picture.colour, picture.height))
-        corner = x0 * across, y0 * down
-        return cls(rgb, affine.compose(to_view, affine.translation(*corner)), corner)
+        rgb = cv2.transform(yuv.astype(np.float32), yuv_to_rgb(frame.colour, frame.height))
+        corner = x0 * x_step, y0 * y_step
+        return cls(rgb, affine.compose(luma_to_view, affine.translation(*corner)), corner)
 
     @property
     def size(self) -> tuple[int, int]:
+        """The width and the height in pixels."""
         return self.rgb.shape[1], self.rgb.shape[0]
 
     @property
     def pixels_per_unit(self) -> float:
+        """How many of its pixels one unit of the view spans."""
         return 1 / affine.magnification(self.to_view)
 
     def holding(self, rgb: np.ndarray) -> "Patch":
+        """Return a patch in the same place with other pixels."""
         return replace(self, rgb=rgb)
 
     def part(self, box: np.ndarray) -> "Patch":
-        """The pixels under a box of the view. Painting on them paints on this patch."""
-        x0, y0, x1, y1 = bounds(affine.invert(self.to_view), box, self.rgb.shape[:2])
+        """Return the pixels under a box. They share memory with this patch, so changing them changes it."""
+        x0, y0, x1, y1 = pixel_bounds(affine.invert(self.to_view), box, self.rgb.shape[:2])
         to_view = affine.compose(self.to_view, affine.translation(x0, y0))
         return Patch(self.rgb[y0:y1, x0:x1], to_view, (x0, y0))
 
     def warped(self, onto: "Patch", displacements: np.ndarray, image: np.ndarray | None = None) -> np.ndarray:
-        """Sample this patch at the pixels of another, each of which looks so far off in the view.
+        """Sample this patch at each pixel of `onto`, and return float32 of that size.
 
-        With an `image` of this patch's size, that is sampled in place of its RGB.
+        `displacements` is (rows, columns, 2): for each pixel of `onto`, the offset in the view at which it is
+        sampled. If an `image` of this patch's size is given, that is sampled instead of its RGB.
         """
         from_view = affine.invert(self.to_view)
-        (a, b, x), (c, d, y) = affine.compose(from_view, onto.to_view).astype(np.float32)
+        (xx, xy, x_shift), (yx, yy, y_shift) = affine.compose(from_view, onto.to_view).astype(np.float32)
         columns, rows = (np.arange(count, dtype=np.float32) for count in onto.size)
-        across, down = cv2.split(cv2.transform(displacements, from_view[:, :2]))
-        across += a * columns + x
-        across += b * rows[:, None]
-        down += c * columns + y
-        down += d * rows[:, None]
+        map_x, map_y = cv2.split(cv2.transform(displacements, from_view[:, :2]))
+        map_x += xx * columns + x_shift
+        map_x += xy * rows[:, None]
+        map_y += yx * columns + y_shift
+        map_y += yy * rows[:, None]
         pixels = (self.rgb if image is None else image).astype(np.float32, copy=False)
-        return cv2.remap(pixels, across, down, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+        return cv2.remap(pixels, map_x, map_y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
     def from_picture(self, to_view: np.ndarray) -> np.ndarray:
-        """Return the map from the picture onto its pixels, given the map that it was cut with."""
+        """Return the affine map from the frame to this patch's pixels, given the map that it was cut with."""
         return affine.compose(affine.invert(self.to_view), to_view)
 
     def colours_at(self, points: np.ndarray) -> np.ndarray:
-        """Sample the RGB at (rows, columns, 2) points of the view."""
-        across, down = cv2.split(affine.apply(affine.invert(self.to_view), points).astype(np.float32))
+        """Return the (rows, columns, 3) float32 RGB at (rows, columns, 2) points of the view."""
+        map_x, map_y = cv2.split(affine.apply(affine.invert(self.to_view), points).astype(np.float32))
         rgb = self.rgb.astype(np.float32, copy=False)
-        return cv2.remap(rgb, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return cv2.remap(rgb, map_x, map_y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     def brightness_at(self, points: np.ndarray) -> np.ndarray:
+        """Return the (rows, columns) brightness in 0..255 at (rows, columns, 2) points of the view."""
         return self.colours_at(points) @ LUMA
 
     def paint(self, rgb: np.ndarray, opacity: np.ndarray) -> None:
+        """Blend an image or one colour into this patch in place. `opacity` is (rows, columns) in 0..1."""
         opacity = opacity.astype(np.float32, copy=False)
         self.rgb[:] += cv2.merge([opacity] * 3) * (rgb - self.rgb)
 
-    def pasted(self, picture: Frame, rgb: np.ndarray) -> Frame:
-        """A copy of the picture that this was cut from, in which it has become `rgb`."""
-        # Only the change is converted, so that pixels that were not painted stay as they were.
-        changes = cv2.split(cv2.transform(rgb - self.rgb, rgb_to_yuv(picture.colour, picture.height)[:, :3]))
-        planes = tuple(plane.copy() for plane in picture.planes)
+    def pasted(self, frame: Frame, rgb: np.ndarray) -> Frame:
+        """Return a copy of the frame that this patch was cut from, with `rgb` in the patch's place."""
+        # Only the difference is converted, so that unchanged pixels stay exactly as they were.
+        changes = cv2.split(cv2.transform(rgb - self.rgb, rgb_to_yuv(frame.colour, frame.height)[:, :3]))
+        planes = tuple(plane.copy() for plane in frame.planes)
         for plane, change in zip(planes, changes, strict=True):
-            (x, y), (width, height) = np.array([self.corner, self.size]) // picture.steps(plane)
+            (x, y), (width, height) = np.array([self.corner, self.size]) // frame.subsampling(plane)
             region = plane[y : y + height, x : x + width]
-            change = cv2.resize(change, (width, height), interpolation=cv2.INTER_AREA)
-            change += region
-            region[:] = np.rint(change.clip(0, 2**picture.colour.bits - 1, out=change), out=change)
-        return replace(picture, planes=planes)
+            samples = cv2.resize(change, (width, height), interpolation=cv2.INTER_AREA)
+            samples += region
+            region[:] = np.rint(samples.clip(0, frame.colour.max_sample, out=samples), out=samples)
+        return replace(frame, planes=planes)

@@ -48,7 +48,7 @@ LINES = [
     SubtitleLine(3, 4, "42"),
     SubtitleLine(3605, 3606, "[Music] 7"),
 ]
-SAVED = {
+WAYS_OF_SAVING = {
     "clean": str.encode,
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac": lambda text: text.replace("\n", "\r").encode(),
@@ -71,10 +71,10 @@ def webvtt(*cues):
     return "WEBVTT\n\n" + "".join(f"00:{a:06.3f} --> 00:{b:06.3f}\n{text}\n\n" for a, b, text in cues)
 
 
-@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("saved", WAYS_OF_SAVING)
 @pytest.mark.parametrize("text", [SUBRIP, WEBVTT], ids=["srt", "vtt"])
 def test_only_the_words_are_read_however_the_file_was_saved(read, text, saved):
-    assert read(SAVED[saved](text)) == LINES
+    assert read(WAYS_OF_SAVING[saved](text)) == LINES
 
 
 def test_rolling_captions_give_each_word_once_and_keep_what_was_said_twice(read):
@@ -112,7 +112,7 @@ def test_ordinary_repeats_and_overlaps_stay(read):
     assert lines == [(0, 1, "No."), (1, 2, "No."), (2, 4, "No. Never."), (3, 5, "Why?")]
 
 
-def test_two_voices_in_a_cue_are_two_lines(read):
+def test_two_speakers_in_a_cue_are_two_lines(read):
     assert read(webvtt((0, 1, "<v A>Yes.\n<v B>No."))) == [(0, 1, "Yes."), (0, 1, "No.")]
 
 

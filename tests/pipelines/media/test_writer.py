@@ -19,13 +19,13 @@ SRT = "1\n00:00:00,500 --> 00:00:00,900\nGrüße\n\n2\n00:00:01,200 --> 00:00:01
 
 @pytest.fixture
 def rewrite(tmp_path):
-    def rewrite(source, name="out.mp4", sound=None, codec=None, quality=None):
+    def rewrite(source, name="out.mp4", audio=None, codec=None, quality=None):
         video, out = Video.open(source), tmp_path / name
-        sounds = [AudioTrack.open(sound)] if sound else []
+        audio_tracks = [AudioTrack.open(audio)] if audio else []
         encoding = Encoding.choose(name, video.layout, codec, quality)
-        with video_writer(out, encoding, Contents(video, sounds, video.seconds, "")) as add:
-            for picture in video.frames():
-                add(picture)
+        with video_writer(out, encoding, Contents(video, audio_tracks, video.seconds, "")) as write_frame:
+            for frame in video.frames():
+                write_frame(frame)
         return out
 
     return rewrite
@@ -69,7 +69,7 @@ def test_a_lower_quality_gives_a_smaller_file(rewrite, tmp_path):
         },
     ],
 )
-def test_the_form_of_the_pictures_is_kept(stored, rewrite, tmp_path):
+def test_the_layout_of_the_frames_is_kept(stored, rewrite, tmp_path):
     before = Video.open(write_media(tmp_path / "v.mp4", GRAIN[:3], **stored))
     after = Video.open(rewrite(before.path))
     assert (after.layout, after.chroma_siting()) == (before.layout, before.chroma_siting())
@@ -103,18 +103,19 @@ def test_what_a_codec_cannot_keep_is_refused(stored, name, codec, message, rewri
         (8_000, 16, "a.mkv"),
     ],
 )
-def test_sound_keeps_its_rate_channels_level_and_time(rate, channels, name, rewrite, tmp_path):
+def test_audio_keeps_its_rate_channels_level_and_time(rate, channels, name, rewrite, tmp_path):
     samples = tone(1, rate) * np.hanning(rate) * np.linspace(1, 0, channels)[:, None]
-    samples[3:4] *= channels != 6  # the channel for low frequencies holds no such tone
-    sound = write_media(tmp_path / "sound.wav", sound=samples, rate=rate)
-    new_rate, written = read_sound(rewrite(write_media(tmp_path / "v.mp4", GRAIN), name, sound))
+    if channels == 6:
+        samples[3] = 0  # the channel for low frequencies holds no such tone
+    audio = write_media(tmp_path / "sound.wav", sound=samples, rate=rate)
+    new_rate, written = read_sound(rewrite(write_media(tmp_path / "v.mp4", GRAIN), name, audio))
     assert (new_rate, written.shape) == (rate, (channels, pytest.approx(2 * rate, abs=1024)))
     assert written[:, :rate].std(axis=1) == pytest.approx(samples.std(axis=1), abs=0.003)
     power = written[0] ** 2
     assert power @ np.arange(len(power)) / power.sum() / rate == pytest.approx(0.5, abs=0.002)
     if channels > 8:
         with pytest.raises(UnusableFile, match="more channels than an MP4"):
-            refuse_unkeepable_sound(AudioTrack.open(sound), "mp4")
+            refuse_unkeepable_sound(AudioTrack.open(audio), "mp4")
 
 
 def test_a_flash_and_a_beep_still_meet_after_ten_minutes_at_29_97(rewrite, tmp_path):
@@ -122,7 +123,7 @@ def test_a_flash_and_a_beep_still_meet_after_ten_minutes_at_29_97(rewrite, tmp_p
     frames, samples = np.zeros((17_982, 16, 16, 3), np.uint8), np.zeros((1, 600 * rate))
     frames[flash], samples[:, round(flash / fps * rate) :][:, :800] = 255, tone(0.1, rate)
     source = write_media(tmp_path / "v.mp4", frames, fps=fps)
-    out = rewrite(source, sound=write_media(tmp_path / "beep.wav", sound=samples, rate=rate))
+    out = rewrite(source, audio=write_media(tmp_path / "beep.wav", sound=samples, rate=rate))
     with av.open(str(out)) as container:
         (seen,) = (frame.time for frame in container.decode(video=0) if frame.to_ndarray()[0, 0] > 128)
     assert np.argmax(np.abs(read_sound(out)[1][0]) > 0.1) / rate == pytest.approx(seen, abs=0.005)
@@ -138,7 +139,7 @@ def test_interlaced_video_of_486_rows_stays_so_and_keeps_its_colour_to_the_last_
         assert abs(new / 2 ** (after.layout.colour.bits - 8) - old.mean()).max() < 3
 
 
-def cues(container):
+def read_cues(container):
     return [
         (
             float(packet.pts * packet.time_base),
@@ -146,7 +147,8 @@ def cues(container):
             line.dialogue.decode(),
         )
         for packet in container.demux(subtitles=0)
-        for line in (packet.decode() if packet.size > 2 else ())
+        if packet.size > 2
+        for line in packet.decode()
     ]
 
 
@@ -154,7 +156,7 @@ def test_subtitles_that_overlap_are_shown_together_in_an_mp4(rewrite, tmp_path):
     (tmp_path / "text.srt").write_text(SRT.replace("00,900", "01,500"))
     path = with_subtitles(write_media(tmp_path / "v.mp4", GRAIN), tmp_path / "v.mkv", tmp_path / "text.srt")
     with av.open(str(rewrite(path))) as container:
-        assert cues(container) == [
+        assert read_cues(container) == [
             (0.5, 0.7, "Grüße"),
             (1.2, 0.3, "Grüße\nund tschüs"),
             (1.5, 0.3, "und tschüs"),
@@ -170,7 +172,7 @@ def test_subtitles_and_chapters_pass_between_containers(rewrite, tmp_path):
     for name in ("a.mkv", "b.mp4", "c.mkv"):
         with av.open(str(path := rewrite(path, name))) as container:
             (stream,) = container.streams.subtitles
-            assert cues(container) == [(0.5, 0.4, "Grüße"), (1.2, 0.6, "und tschüs")]
+            assert read_cues(container) == [(0.5, 0.4, "Grüße"), (1.2, 0.6, "und tschüs")]
             assert (stream.language, container.metadata["title"]) == ("deu", "A talk")
             found = [
                 (each["start"] * each["time_base"], each["metadata"]["title"])
@@ -179,7 +181,7 @@ def test_subtitles_and_chapters_pass_between_containers(rewrite, tmp_path):
             assert found == [(0, "Anfang"), (1, "Schluß")]
 
 
-def test_subtitles_that_are_pictures_are_refused_where_they_do_not_fit(rewrite, tmp_path):
+def test_bitmap_subtitles_are_refused_where_they_do_not_fit(rewrite, tmp_path):
     (tmp_path / "pictures.sup").write_bytes(
         b"".join(b"PG" + (90_000 * n).to_bytes(4) + bytes(4) + b"\x80\0\0" for n in range(2))
     )
