@@ -20,20 +20,21 @@ from pipelines.dataset.lines import as_lines
 from pipelines.dataset.store import Dataset
 from pipelines.speech.text.spelling import spell_out
 
-MOST_LINES = 100
+MAX_LINES = 100
 
 
-def words(text):
-    """Whisper writes "F2" for "f two"."""
+def normalise_words(text):
+    """Return text as plain lower-case words, so that Whisper's "F2" equals a transcript's "f two"."""
     return " ".join(re.findall(r"[a-z']+", spell_out(re.sub(r"[^\w']", " ", text), "en")))
 
 
-def through_world(samples):
-    """At WORLD's full resolution, which the voice's frames lack."""
+def resynthesise(samples):
+    """Analyse and synthesise speech at WORLD's full resolution, which the voice's frames lack."""
     return pyworld.synthesize(*pyworld.wav2world(samples, SAMPLE_RATE), SAMPLE_RATE)
 
 
 def main():
+    """Print the word error rate of each of the three sources of audio."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
     parser.add_argument("voice")
@@ -42,26 +43,29 @@ def main():
     parser.add_argument("--whisper", default="openai/whisper-base")
     args = parser.parse_args()
     lines = as_lines(Dataset.open(args.dataset), args.speaker, partial(spell_out, language="en"))
-    clips, voice = held_out_clips(lines, args.split, MOST_LINES, 1), load_voice(args.voice)
+    clips = held_out_clips(lines, args.split, MAX_LINES, 1)
+    voice = load_voice(args.voice)
     # By default it may fetch compiled code from the Hub.
     whisper = WhisperForConditionalGeneration.from_pretrained(args.whisper, use_kernels=False)
     processor = WhisperProcessor.from_pretrained(args.whisper)
 
-    def heard(samples):
+    def transcribe(samples):
         features = processor(
             np.pad(samples, SAMPLE_RATE // 4), sampling_rate=SAMPLE_RATE, return_tensors="pt"
         )
         tokens = whisper.generate(features.input_features, language="en", max_length=64)
-        return words(processor.decode(tokens[0], skip_special_tokens=True))
+        return normalise_words(processor.decode(tokens[0], skip_special_tokens=True))
 
-    said = [words(clip.transcript) for clip in clips]
-    print(f"{len(clips)} lines, {len(' '.join(said).split())} words, heard by {args.whisper}")
-    for name, sound_of in {
+    references = [normalise_words(clip.transcript) for clip in clips]
+    print(f"{len(clips)} lines, {len(' '.join(references).split())} words, heard by {args.whisper}")
+    sources = {
         "recorded": lambda clip: clip.pcm / 32768,
-        "through WORLD": lambda clip: through_world(clip.pcm / 32768),
+        "through WORLD": lambda clip: resynthesise(clip.pcm / 32768),
         "the voice": lambda clip: voice.say(clip.transcript),
-    }.items():
-        print(f"{name}: {jiwer.wer(said, [heard(sound_of(clip)) for clip in clips]):.1%}", flush=True)
+    }
+    for name, audio_of in sources.items():
+        hypotheses = [transcribe(audio_of(clip)) for clip in clips]
+        print(f"{name}: {jiwer.wer(references, hypotheses):.1%}", flush=True)
 
 
 if __name__ == "__main__":

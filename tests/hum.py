@@ -1,4 +1,4 @@
-"""A voice whose timing is known."""
+"""A fake text-to-speech voice whose timing is known."""
 
 from dataclasses import dataclass
 
@@ -6,11 +6,13 @@ import numpy as np
 
 from pipelines.errors import LipsyncError
 
-SECONDS_A_CHARACTER = 0.05
+SECONDS_PER_CHARACTER = 0.05
 
 
 @dataclass(frozen=True)
 class Hum:
+    """A `Voice` that hums for a fixed time per character, and cannot speak "#"."""
+
     name: str = "hum sha256:0"
     sample_rate: int = 8000
     language: str = "en"
@@ -20,6 +22,6 @@ class Hum:
             raise LipsyncError("the voice cannot speak '#'")
 
     def say(self, sentence, pace=1.0):
-        """A square wave between two silences."""
-        length = round(len(sentence) * SECONDS_A_CHARACTER * self.sample_rate / pace)
+        """Return a square wave between two silences."""
+        length = round(len(sentence) * SECONDS_PER_CHARACTER * self.sample_rate / pace)
         return np.pad(np.arange(length) // 20 % 2 - 0.5, self.sample_rate // 2).astype(np.float32)

@@ -1,1 +1,1 @@
-"""Hearing speech, and making it."""
+"""Speech: the audio track that drives a dub, and text-to-speech for dubs that are given as text."""

@@ -1,4 +1,4 @@
-"""Speaking lines into a sound file, each at its time."""
+"""Speaking timed lines into a WAV file, each at its time and, where it must be, faster."""
 
 import math
 import wave
@@ -16,19 +16,20 @@ from pipelines.speech.text.sentences import sentences
 from pipelines.speech.tts.voices import Voice
 from pipelines.utils.progress import heartbeat
 
-FASTEST_PACE = 1.3
+MAX_PACE = 1.3
+"""A line is never spoken more than this many times faster than usual."""
 
-Advance = Callable[[], object]
-"""Called once for each sentence."""
+_BYTES_PER_SAMPLE = 2
+_COPY_BLOCK_BYTES = 2**20
+_SILENCE_THRESHOLD = 0.02  # a share of the sentence's peak
+_TRIM_MARGIN_SECONDS = 0.04
+_SENTENCE_PAUSE_SECONDS = 0.3
+_FINAL_SILENCE_SECONDS = 0.2
+_LATENESS_TOLERANCE_SECONDS = 0.1
 
-_SAMPLE_BYTES, _BLOCK_BYTES = 2, 2**20
-_QUIET = 0.02  # of a sentence's peak
-# In seconds.
-_FADING, _BETWEEN_SENTENCES, _CLOSING, _UNNOTICED = 0.04, 0.3, 0.2, 0.1
 
-
-class Spoken(NamedTuple):
-    """When a line is heard."""
+class NarratedLine(NamedTuple):
+    """A line, and the times in seconds at which it was really spoken."""
 
     line: SubtitleLine
     start: float
@@ -36,57 +37,74 @@ class Spoken(NamedTuple):
 
     @property
     def misfit(self) -> str | None:
-        late, over = self.start - self.line.start, self.end - self.line.end
-        faults = [f"starts {late:.1f} s late"] * (late > _UNNOTICED)
-        faults += [f"ends {over:.1f} s late"] * (over > _UNNOTICED)
-        return " and ".join(faults) or None
+        """Words for how late the line starts or ends, or None if it keeps to its times."""
+        delays = {"starts": self.start - self.line.start, "ends": self.end - self.line.end}
+        problems = [
+            f"{verb} {delay:.1f} s late"
+            for verb, delay in delays.items()
+            if delay > _LATENESS_TOLERANCE_SECONDS
+        ]
+        return " and ".join(problems) or None
 
 
-def narrate(lines: list[SubtitleLine], voice: Voice, path: Path, advance: Advance) -> list[Spoken]:
-    """Writes a WAV file as it goes. No word is lost: a line that runs over holds the next one up."""
-    rate, spoken = voice.sample_rate, []
+def narrate(
+    lines: list[SubtitleLine], voice: Voice, path: Path, on_sentence: Callable[[], object]
+) -> list[NarratedLine]:
+    """Speak lines into a 16-bit mono WAV file, and return when each was spoken.
+
+    No word is dropped: a line that runs over delays the next one. The file is written as it goes, and
+    `on_sentence` is called once for each sentence.
+    """
+    rate = voice.sample_rate
+    narrated = []
     with wave.open(str(path), "wb") as file:
-        file.setparams((1, _SAMPLE_BYTES, rate, 0, "NONE", ""))
+        file.setparams((1, _BYTES_PER_SAMPLE, rate, 0, "NONE", ""))
 
-        def rest_until(time: float) -> float:
+        def write_silence_until(time: float) -> None:
             while (missing := round(time * rate) - file.tell()) > 0:
-                file.writeframesraw(bytes(_SAMPLE_BYTES * min(missing, rate)))
-            return file.tell() / rate
+                file.writeframesraw(bytes(_BYTES_PER_SAMPLE * min(missing, rate)))
 
-        for line, following in zip(lines, [*(line.start for line in lines[1:]), math.inf], strict=True):
-            start = rest_until(line.start)
-            with _fitted(line.text, voice, min(line.end, following) - start, advance) as take:
-                while block := take.read(_BLOCK_BYTES):
+        next_starts = [*(line.start for line in lines[1:]), math.inf]
+        for line, next_start in zip(lines, next_starts, strict=True):
+            write_silence_until(line.start)
+            start = file.tell() / rate
+            with _speak_within(line.text, voice, min(line.end, next_start) - start, on_sentence) as pcm:
+                while block := pcm.read(_COPY_BLOCK_BYTES):
                     file.writeframesraw(block)
-            spoken.append(Spoken(line, start, file.tell() / rate))
-        rest_until(line.end if line.end < math.inf else spoken[-1].end + _CLOSING)
-    return spoken
+            narrated.append(NarratedLine(line, start, file.tell() / rate))
+        write_silence_until(line.end if line.end < math.inf else narrated[-1].end + _FINAL_SILENCE_SECONDS)
+    return narrated
 
 
 @contextmanager
-def _fitted(text: str, voice: Voice, seconds: float, advance: Advance) -> Iterator[IO[bytes]]:
-    """The samples at the slowest pace that fits, or else at the fastest."""
+def _speak_within(
+    text: str, voice: Voice, seconds: float, on_sentence: Callable[[], object]
+) -> Iterator[IO[bytes]]:
+    """Give a temporary file of the text's PCM, sped up until it fits in `seconds` or reaches `MAX_PACE`."""
     pace = 1.0
-    with TemporaryFile(prefix="lipsync-") as take:
+    with TemporaryFile(prefix="lipsync-") as pcm:
         while True:
-            take.writelines(_said(text, voice, pace, advance if pace == 1 else lambda: None))
-            took = take.tell() / _SAMPLE_BYTES / voice.sample_rate
-            take.seek(0)
-            if took <= seconds or pace == FASTEST_PACE:
+            pcm.writelines(_speak(text, voice, pace, on_sentence if pace == 1 else lambda: None))
+            duration = pcm.tell() / _BYTES_PER_SAMPLE / voice.sample_rate
+            pcm.seek(0)
+            if duration <= seconds or pace == MAX_PACE:
                 break
-            take.truncate()
-            pace = min(1.08 * pace * took / max(seconds, _FADING), FASTEST_PACE)  # not every sound shortens
-        yield take
+            pcm.truncate()
+            # Aim a little too fast, because not every phoneme gets shorter.
+            pace = min(1.08 * pace * duration / max(seconds, _TRIM_MARGIN_SECONDS), MAX_PACE)
+        yield pcm
 
 
-def _said(text: str, voice: Voice, pace: float, advance: Advance) -> Iterator[bytes]:
-    for number, sentence in enumerate(sentences(text)):
+def _speak(text: str, voice: Voice, pace: float, on_sentence: Callable[[], object]) -> Iterator[bytes]:
+    """Yield the PCM of each sentence with the silence at its ends trimmed, and of the pauses between them."""
+    margin = round(_TRIM_MARGIN_SECONDS * voice.sample_rate)
+    for index, sentence in enumerate(sentences(text)):
         samples = voice.say(sentence, pace)
-        if not len(loud := np.flatnonzero(abs(samples) > _QUIET * abs(samples).max(initial=0))):
+        audible = np.flatnonzero(abs(samples) > _SILENCE_THRESHOLD * abs(samples).max(initial=0))
+        if not len(audible):
             raise LipsyncError(f"the voice {voice.name} makes no sound for {sentence!r}")
-        if number:
-            yield bytes(_SAMPLE_BYTES * round(_BETWEEN_SENTENCES / pace * voice.sample_rate))
-        margin = round(_FADING * voice.sample_rate)
-        yield (samples[max(loud[0] - margin, 0) : loud[-1] + margin] * 32767).astype(np.int16).tobytes()
-        advance()
+        if index > 0:
+            yield bytes(_BYTES_PER_SAMPLE * round(_SENTENCE_PAUSE_SECONDS / pace * voice.sample_rate))
+        yield (samples[max(audible[0] - margin, 0) : audible[-1] + margin] * 32767).astype(np.int16).tobytes()
+        on_sentence()
         heartbeat()

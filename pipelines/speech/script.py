@@ -1,39 +1,41 @@
-"""What is to be spoken: text, a text file or a subtitle file."""
+"""The script of a dub that is given as text, as a text file or as a subtitle file."""
 
 import math
 import os
 import re
-import unicodedata
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile
-from pipelines.media import cues
-from pipelines.media.cues import SubtitleLine
+from pipelines.media.cues import SUFFIXES, SubtitleLine, read_lines
+from pipelines.speech.text.characters import clean_text as clean_text
 from pipelines.speech.text.sentences import sentences
 from pipelines.speech.tts.voices import Voice
 from pipelines.utils.progress import format_time
 
-_PLAIN = ".txt"
-_OPENING_SECONDS = 0.2  # the mouth moves before the sound starts
-# Round brackets within a sentence hold words as a rule.
+_TEXT_SUFFIX = ".txt"
+_LEAD_IN_SECONDS = 0.2  # the mouth moves before the audio starts
 _ANNOTATION = re.compile(
-    r"\[+[^\[\]]*\]+|(?:^|(?<=^-)|(?<=- ))\([^()]*\)|(?<=[.!?] )\([^()]*\)$|[♪♫]+[^♪♫]*[♪♫]*"
+    r"\[+[^\[\]]*\]+"  # [Music]
+    # (laughs), but only at the start or the end: round brackets within a sentence usually hold spoken words
+    r"|(?:^|(?<=^-)|(?<=- ))\([^()]*\)|(?<=[.!?] )\([^()]*\)$"
+    r"|[♪♫]+[^♪♫]*[♪♫]*"  # lyrics
 )
-_NEW_SPEAKER = re.compile(r">>+")
+_SPEAKER_CHANGE = re.compile(r">>+")
 
 
 @dataclass(frozen=True)
 class Script:
-    """It takes the place of a dub's sound file."""
+    """Words for a voice to speak, in place of a dub's audio file. Give either `text` or `file`."""
 
     text: str | None = None
-    """Always spoken as it is."""
+    """It is always spoken as it is, even if it looks like the name of a file."""
     _: KW_ONLY
     file: str | os.PathLike[str] | None = None
     """Text in a `.txt`, or subtitles in an `.srt`, `.vtt` or `.ass`."""
     voice: Voice | str | os.PathLike[str] | None = None
+    """A loaded voice, or anything that `load_voice` accepts."""
 
     def __post_init__(self) -> None:
         if (self.text is None) != bool(self.file) or not isinstance(self.text, str | None):
@@ -41,24 +43,31 @@ class Script:
 
     @property
     def locations(self) -> list[str | os.PathLike[str]]:
+        """The file and the voice, where they are given by name."""
         return [each for each in (self.file, self.voice) if isinstance(each, str | os.PathLike)]
 
 
 class ParsedScript(NamedTuple):
+    """The timed lines of a script."""
+
     lines: list[SubtitleLine]
-    """Text without times is one line that has no end."""
+    """What is spoken. Text without times is one line whose end is infinite."""
     annotations: list[SubtitleLine]
-    """Of sounds, such as [Music]. They are not spoken."""
+    """Descriptions such as [Music], which are not spoken."""
 
 
 def is_timed(location: str) -> bool:
-    return storage.name_of(location).lower().endswith(cues.SUFFIXES)
+    """Return whether a location has the name of a subtitle file."""
+    return storage.name_of(location).lower().endswith(SUFFIXES)
 
 
 def names_subtitles(text: str, file_option: str) -> bool:
-    """For text from a command or a manifest, where nobody wants to hear the name of a file."""
+    """Return whether the text in a command or a manifest is really the name of a subtitle file.
+
+    Nobody wants a file's name spoken, so that of a `.txt` is refused, with advice to use `file_option`.
+    """
     name = text.strip()
-    if "\n" not in name and name.lower().endswith(_PLAIN):
+    if "\n" not in name and name.lower().endswith(_TEXT_SUFFIX):
         raise LipsyncError(
             f"the text {name!r} looks like the name of a file; "
             f"give a file in {file_option}, or end the text with a full stop to have it spoken"
@@ -67,49 +76,41 @@ def names_subtitles(text: str, file_option: str) -> bool:
 
 
 def read_script(script: Script, voice: Voice) -> ParsedScript:
-    """All that the voice could not speak is refused now."""
+    """Read a script into lines. Anything that the voice cannot speak is refused now, before any work."""
     location = os.fspath(script.file or "")
     if is_timed(location):
-        reading = _without_annotations(cues.read_lines(location))
-    elif script.text is None and storage.suffix_of(location) != _PLAIN:
-        raise UnusableFile(
-            location,
-            "is not a script",
-            f"name a {_PLAIN}, {', '.join(cues.SUFFIXES[:-1])} or {cues.SUFFIXES[-1]} file",
-        )
+        lines, annotations = _separate_annotations(read_lines(location))
+    elif script.text is None and storage.suffix_of(location) != _TEXT_SUFFIX:
+        advice = f"name a {_TEXT_SUFFIX}, {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} file"
+        raise UnusableFile(location, "is not a script", advice)
     else:
         text = storage.read_text(location) if script.text is None else script.text
-        reading = ParsedScript([SubtitleLine(_OPENING_SECONDS, math.inf, clean_text(text))], [])
-    lines = [line for line in reading.lines if any(sentences(line.text))]
-    if problem := _unspeakable(reading.lines, voice) if lines else "has no words to speak":
+        lines, annotations = [SubtitleLine(_LEAD_IN_SECONDS, math.inf, clean_text(text))], []
+    lines_with_words = [line for line in lines if any(sentences(line.text))]
+    if not lines_with_words:
+        raise UnusableFile(location or "the text", "has no words to speak")
+    if problem := _voice_objection(lines, voice):
+        if lines[0].end < math.inf:
+            first = next((line for line in lines_with_words if _voice_objection([line], voice)), lines[0])
+            problem += f"; first in the line at {format_time(first.start)}"
         raise UnusableFile(location or "the text", problem)
-    return reading._replace(lines=lines)
+    return ParsedScript(lines_with_words, annotations)
 
 
-def clean_text(text: str) -> str:
-    rows = unicodedata.normalize("NFC", cues.UNSEEN.sub("", text)).splitlines()
-    return "\n".join(" ".join(row.split()) for row in rows)
-
-
-def _without_annotations(lines: list[SubtitleLine]) -> ParsedScript:
-    reading = ParsedScript([], [])
+def _separate_annotations(lines: list[SubtitleLine]) -> ParsedScript:
+    parsed = ParsedScript([], [])
     for line in lines:
-        text = _NEW_SPEAKER.sub("", clean_text(line.text)).strip()
-        reading.lines.append(line._replace(text=clean_text(_ANNOTATION.sub(" ", text))))
-        if found := _ANNOTATION.findall(text):
-            reading.annotations.append(line._replace(text=" ".join(found)))
-    return reading
+        text = _SPEAKER_CHANGE.sub("", clean_text(line.text)).strip()
+        parsed.lines.append(line._replace(text=clean_text(_ANNOTATION.sub(" ", text))))
+        if annotations := _ANNOTATION.findall(text):
+            parsed.annotations.append(line._replace(text=" ".join(annotations)))
+    return parsed
 
 
-def _unspeakable(lines: list[SubtitleLine], voice: Voice) -> str | None:
-    def objection(*some: SubtitleLine) -> str | None:
-        try:
-            voice.check(" ".join(word for line in some for word in line.text.split()))
-        except LipsyncError as error:
-            return str(error)
-        return None
-
-    if (problem := objection(*lines)) and lines[0].end < math.inf:
-        first = next((line for line in lines if any(sentences(line.text)) and objection(line)), lines[0])
-        return f"{problem}; first in the line at {format_time(first.start)}"
-    return problem
+def _voice_objection(lines: list[SubtitleLine], voice: Voice) -> str | None:
+    """Return why the voice cannot speak these lines, or None if it can."""
+    try:
+        voice.check(" ".join(word for line in lines for word in line.text.split()))
+    except LipsyncError as error:
+        return str(error)
+    return None

@@ -1,13 +1,14 @@
-"""Noticing that a text is in another language than its voice, which would read it as gibberish."""
+"""Detecting that a text is not in the language of its voice, which would read it as gibberish."""
 
 from functools import cache
 from typing import Any, NamedTuple
 
 
 class Language(NamedTuple):
+    """A language's English name, and the name of a Piper voice that speaks it."""
+
     name: str
     voice: str
-    """One of Piper's."""
 
 
 LANGUAGES = {
@@ -39,26 +40,31 @@ LANGUAGES = {
     "vi": Language("Vietnamese", "vi_VN-vais1000-medium"),
 }
 
-_CHARACTERS_READ = 4000
-_LEAST_PROBABILITY, _LEAST_ODDS = 0.6, 400  # of the other language, and of that against the voice's own
-_SURE = 0.99  # for a language that has no voice here; many rare ones resemble a few words of a common one
+_MAX_CHARACTERS = 4000
+_MIN_PROBABILITY = 0.6
+# For a language that has no voice above. Many rare ones resemble a few words of a common one.
+_MIN_RARE_PROBABILITY = 0.99
+_MIN_ODDS = 400  # of the detected language against the expected one
 
 
-def other_language(text: str, own: str) -> str | None:
-    """Return the code of a text's language, if that is surely not `own`. A few words are seldom enough."""
-    ranking = _identifier().rank(text[:_CHARACTERS_READ].lower())
-    (best, probability), probabilities = ranking[0], dict(ranking)
-    if own not in probabilities or probability < (_LEAST_PROBABILITY if best in LANGUAGES else _SURE):
+def other_language(text: str, expected: str) -> str | None:
+    """Return the code of a text's language if it is surely not `expected`. A few words are seldom enough."""
+    ranking = _load_identifier().rank(text[:_MAX_CHARACTERS].lower())
+    probabilities = dict(ranking)
+    best, probability = ranking[0]
+    min_probability = _MIN_PROBABILITY if best in LANGUAGES else _MIN_RARE_PROBABILITY
+    if expected not in probabilities or probability < min_probability:
         return None
-    return best if probability > _LEAST_ODDS * probabilities[own] else None
+    return best if probability > _MIN_ODDS * probabilities[expected] else None
 
 
 def name_of(code: str) -> str:
+    """Return what to call a language in a message."""
     return LANGUAGES[code].name if code in LANGUAGES else f"the language with the code {code!r}"
 
 
 @cache
-def _identifier() -> Any:
+def _load_identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

@@ -1,54 +1,60 @@
-"""Cutting text into the pieces that a voice says in one go."""
+"""Splitting text into sentences, which a voice speaks one at a time."""
 
 import re
 from collections.abc import Iterator
 
-LONGEST = 200  # characters; a voice's memory grows with them
+MAX_SENTENCE_LENGTH = 200
+"""Longer sentences are split, because the memory that a voice needs grows with their length."""
 
-_CLOSERS = "\"'\N{RIGHT SINGLE QUOTATION MARK}”»)]"
-_STOPS = tuple(".!?…।؟")
-_BEFORE_A_WORD = re.compile(
+_CLOSING_MARKS = "\"'\N{RIGHT SINGLE QUOTATION MARK}”»)]"
+_FINAL_MARKS = tuple(".!?…।؟")
+# Abbreviations of three kinds: those that never end a sentence (initials too), those that do not before a
+# number, and those that do not before a number or a lower-case word.
+_TITLE_ABBREVIATION = re.compile(
     r"(?i:mr|mrs|ms|dr|prof|st|mt|sr|jr|rev|gen|sen|gov|capt|lt|sgt|vs|cf|approx|e\.g|i\.e|z\.b|bzw)\.|[A-HJ-Z]\."
 )
-_BEFORE_A_NUMBER = re.compile(
+_NUMBER_ABBREVIATION = re.compile(
     r"(?i)(no|nr|figs?|eq|ch|vol|sec|pp?|ca|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec)\."
 )
-_MAY_END_A_SENTENCE = re.compile(r"(?i)(etc|inc|ltd|corp|co|al|dept|usw)\.|([^\W\d]{1,2}\.){2,}")
+_OTHER_ABBREVIATION = re.compile(r"(?i)(etc|inc|ltd|corp|co|al|dept|usw)\.|([^\W\d]{1,2}\.){2,}")
 _ONLY_PUNCTUATION = re.compile(r"[\s.,;:!?¡¿…\"'«»()\[\]{}\u2010-\u201f-]*")
 
 
 def sentences(text: str) -> Iterator[str]:
-    """An empty line ends a sentence, and a line break does not. Punctuation on its own is no sentence."""
+    """Yield the sentences of a text, each of at most `MAX_SENTENCE_LENGTH` characters.
+
+    An empty line ends a sentence, but a single line break does not. Punctuation on its own is dropped.
+    """
     for paragraph in re.split(r"\n\s*\n", text):
-        words, first = paragraph.split(), 0
-        for after, word in enumerate(words, start=1):
-            if after == len(words) or ends_sentence(word, words[after]):
-                yield from filter(_has_words, _shortened(" ".join(words[first:after])))
-                first = after
-
-
-def _has_words(text: str) -> bool:
-    return not _ONLY_PUNCTUATION.fullmatch(text)
+        words = paragraph.split()
+        start = 0
+        for end, word in enumerate(words, start=1):
+            if end == len(words) or ends_sentence(word, words[end]):
+                pieces = _split_long_sentence(" ".join(words[start:end]))
+                yield from (piece for piece in pieces if not _ONLY_PUNCTUATION.fullmatch(piece))
+                start = end
 
 
 def ends_sentence(word: str, following: str) -> bool:
+    """Return whether a sentence ends with `word`, given the word that follows it."""
     bare = word.lstrip("\"'\N{LEFT SINGLE QUOTATION MARK}“«([")
-    if not bare.rstrip(_CLOSERS).endswith(_STOPS) or _BEFORE_A_WORD.fullmatch(bare):
+    if not bare.rstrip(_CLOSING_MARKS).endswith(_FINAL_MARKS) or _TITLE_ABBREVIATION.fullmatch(bare):
         return False
-    if _BEFORE_A_NUMBER.fullmatch(bare):
+    if _NUMBER_ABBREVIATION.fullmatch(bare):
         return not following[0].isdigit()
-    if _MAY_END_A_SENTENCE.fullmatch(bare) or bare.endswith(("...", "…", *_CLOSERS)):
+    if _OTHER_ABBREVIATION.fullmatch(bare) or bare.endswith(("...", "…", *_CLOSING_MARKS)):
         return not (following[0].islower() or following[0].isdigit())
     return True
 
 
-def _shortened(sentence: str) -> Iterator[str]:
-    """At a pause if it has one, or else between words."""
+def _split_long_sentence(sentence: str) -> Iterator[str]:
+    """Split at punctuation if there is any, or else between words, or else anywhere."""
     start = 0
-    while len(sentence) - start > LONGEST:
-        window = sentence[start : start + LONGEST]
-        pause = max(window.rfind(mark, LONGEST // 4) for mark in (", ", "; ", ": ", ". ", "。"))
-        length = pause + 1 or window.rfind(" ") + 1 or LONGEST
+    while len(sentence) - start > MAX_SENTENCE_LENGTH:
+        window = sentence[start : start + MAX_SENTENCE_LENGTH]
+        pause = max(window.rfind(mark, MAX_SENTENCE_LENGTH // 4) for mark in (", ", "; ", ": ", ". ", "。"))
+        last_kept = pause if pause >= 0 else window.rfind(" ")
+        length = last_kept + 1 if last_kept >= 0 else MAX_SENTENCE_LENGTH
         yield window[:length].strip()
         start += length
     yield sentence[start:].strip()

@@ -1,16 +1,19 @@
-"""Keeping text clear of what eSpeak, which pronounces it for Piper, drops or garbles without a word.
+"""Working around eSpeak, which turns text into phonemes for Piper and silently drops or garbles some of it.
 
 It skips most symbols, reads other scripts as "Chinese letter" or as code points, and cuts long words off.
+Such text is rewritten where that is possible, and refused where it is not.
 """
 
 import re
 import unicodedata
 from collections.abc import Callable
+from itertools import filterfalse
 
-from pipelines.speech.text.quantities import in_english
-from pipelines.speech.tts.voices import refuse_characters
+from pipelines.speech.text.characters import refuse_characters
+from pipelines.speech.text.quantities import expand_english_quantities
 
-_SCRIPTS = {
+# The languages that use each script besides Latin, by the first word of its characters' Unicode names.
+_LANGUAGES_BY_SCRIPT = {
     "ARABIC": ("ar", "fa", "ur"),
     "ARMENIAN": ("hy",),
     "BENGALI": ("bn",),
@@ -25,10 +28,10 @@ _SCRIPTS = {
 }
 _PAUSES = ".,;:!?'\"¡¿。、\N{FULLWIDTH COMMA}\N{FULLWIDTH QUESTION MARK}\N{FULLWIDTH EXCLAMATION MARK}"
 _JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
-_QUOTES_AND_BRACKETS = ("Pi", "Pf", "Ps", "Pe")
-# A language may have a word for these.
+_PUNCTUATION_CATEGORIES = ("Pd", "Pi", "Pf", "Ps", "Pe")  # Unicode's dashes, quotation marks and brackets
+# A language may have a word for each of these, so eSpeak is asked.
 _SYMBOLS = "#$%&*+/=@\\~¢£¥€₹§©®™°±÷µºª¼½¾≈≠≤≥\N{MINUS SIGN}\N{MULTIPLICATION SIGN}"
-_LONGEST_SYLLABLES = 18  # phonemes; a letter that is read as its code point takes more
+_MAX_PROBE_PHONEMES = 18  # for a letter between two vowels; one that is read as its code point takes more
 
 _REWRITES = [
     (r"[\[{]", "("),  # double brackets would hold phonemes
@@ -39,32 +42,38 @@ _REWRITES = [
     (r"…", "."),
     (r"(?<![\w.])\.(?=\d)", "0."),
     (r"(?<=\w[?!])(?=\w)", " "),
-    (r"(\d{15}|\w{30})(?=\w)", r"\1 "),
+    (r"(\d{15}|\w{30})(?=\w)", r"\1 "),  # or the end of a long word would be lost
 ]
 
 
-def prepared(text: str, language: str) -> str:
+def prepare_text(text: str, language: str) -> str:
+    """Rewrite what eSpeak would misread. `language` is the name of an eSpeak voice, such as `en-us`."""
     text = unicodedata.normalize("NFC", text)
     if language.partition("-")[0] == "en":
-        text = in_english(text)  # it would say "dollar five em"
+        text = expand_english_quantities(text)  # eSpeak would say "dollar five em"
     for pattern, replacement in _REWRITES:
         text = re.sub(pattern, replacement, text)
     return " ".join(text.split())
 
 
-def refuse_unspoken(text: str, language: str, phonemes: Callable[[str], list[str]]) -> None:
-    own = tuple(script for script, languages in _SCRIPTS.items() if language.partition("-")[0] in languages)
+def check_text(text: str, language: str, phonemize: Callable[[str], list[str]]) -> None:
+    """Refuse, by name, every character that eSpeak would drop or garble. `phonemize` runs eSpeak."""
+    own_scripts = tuple(
+        script
+        for script, languages in _LANGUAGES_BY_SCRIPT.items()
+        if language.partition("-")[0] in languages
+    )
 
     def is_spoken(character: str) -> bool:
         name, category = unicodedata.name(character, ""), unicodedata.category(character)
         if character in _SYMBOLS:
-            return phonemes(f"1 {character} 1") != phonemes("1 1")
+            return phonemize(f"1 {character} 1") != phonemize("1 1")
         if name.startswith("LATIN") and category.startswith("L"):
-            return character.isascii() or len(phonemes(f"a{character}a")) <= _LONGEST_SYLLABLES
+            return character.isascii() or len(phonemize(f"a{character}a")) <= _MAX_PROBE_PHONEMES
         return (
             character in f" 0123456789{_PAUSES}{_JOINERS}"
-            or category in ("Pd", *_QUOTES_AND_BRACKETS)
-            or (name.startswith(own) and not category.startswith("S"))
+            or category in _PUNCTUATION_CATEGORIES
+            or (name.startswith(own_scripts) and not category.startswith("S"))
         )
 
-    refuse_characters(each for each in dict.fromkeys(prepared(text, language)) if not is_spoken(each))
+    refuse_characters(filterfalse(is_spoken, dict.fromkeys(prepare_text(text, language))))

@@ -1,4 +1,4 @@
-"""Piper's voices, for speaking text. They need the `speech` extra."""
+"""Downloading and running Piper's pretrained text-to-speech voices. They need the `speech` extra."""
 
 import hashlib
 import json
@@ -19,10 +19,11 @@ EXTRA = "the speech extra: run `pip install '.[speech]'` in a clone"
 
 _REPOSITORY = "rhasspy/piper-voices"
 _PEAK = 0.8
-_MOST_PHONEMES = 300
+_MAX_CHUNK_PHONEMES = 300
 
 
 def import_piper() -> ModuleType:
+    """Return the `piper` package, or raise an error that says how to install it."""
     try:
         import piper
     except ImportError as error:
@@ -31,18 +32,19 @@ def import_piper() -> ModuleType:
 
 
 def fetch_files(name: str, advice: str = "") -> str:
-    """`name` is a path in Piper's repository. Gives the model's file, which has its settings beside it."""
+    """Download a voice by its path in Piper's repository, and return the local path of its `.onnx` file.
+
+    Its settings are put beside that file. `advice` is added to the message if the download fails.
+    """
     import_piper()  # before 60 MB are fetched for nothing
     downloads.hub_file(_REPOSITORY, f"{name}.onnx.json", advice)
     return str(downloads.hub_file(_REPOSITORY, f"{name}.onnx", advice))
 
 
-def fetch_voice(name: str) -> "PiperVoice":
-    return read_voice(fetch_files(name, "; check the name, or give a local .onnx file as the voice"))
-
-
-def read_voice(location: str) -> "PiperVoice":
-    piper, model = import_piper(), storage.read_bytes(location)
+def load_piper_voice(location: str) -> "PiperVoice":
+    """Load a voice from its `.onnx` file and the `.onnx.json` beside it."""
+    piper = import_piper()
+    model = storage.read_bytes(location)
     try:
         settings = json.loads(storage.read_text(f"{location}.json"))
         config = piper.PiperConfig.from_dict(settings)
@@ -56,43 +58,56 @@ def read_voice(location: str) -> "PiperVoice":
 
 
 class PiperVoice:
+    """A `Voice` that speaks with the bytes of a Piper ONNX model and its settings."""
+
     def __init__(self, name: str, model: bytes, settings: dict[str, Any]) -> None:
-        self.name, self.sample_rate = name, int(settings["audio"]["sample_rate"])
-        self._model, self._settings = model, settings
+        self.name = name
+        self.sample_rate = int(settings["audio"]["sample_rate"])
+        self._model = model
+        self._settings = settings
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return PiperVoice, (self.name, self._model, self._settings)  # a session cannot be pickled
+        return PiperVoice, (self.name, self._model, self._settings)  # an ONNX session cannot be pickled
 
     @property
     def language(self) -> str:
+        """The code of its language, as `text.language` spells it."""
         code = self._config.espeak_voice.partition("-")[0]
         return {"cmn": "zh", "nb": "no"}.get(code, code)
 
     def check(self, text: str) -> None:
-        espeak.refuse_unspoken(text, self._config.espeak_voice, self._phonemes)
+        """Refuse the characters that eSpeak would drop or garble."""
+        espeak.check_text(text, self._config.espeak_voice, self._phonemize)
 
     def say(self, sentence: str, pace: float = 1.0) -> np.ndarray:
-        pieces = self._pieces(espeak.prepared(sentence, self._config.espeak_voice))
-        shortening = pace**1.5  # lengths are rounded up, which takes some of it back
+        """Return (samples,) float32 of the sentence, scaled to a fixed peak."""
+        chunks = self._phoneme_chunks(espeak.prepare_text(sentence, self._config.espeak_voice))
+        speed_up = pace**1.5  # Piper rounds lengths up, which undoes some of the speed-up
         # The model's noise cannot be seeded for each sentence, so it gets none.
         settings = import_piper().SynthesisConfig(
-            length_scale=self._config.length_scale / shortening, noise_scale=0.0, noise_w_scale=0.0
+            length_scale=self._config.length_scale / speed_up, noise_scale=0.0, noise_w_scale=0.0
         )
-        ids = map(self._piper.phonemes_to_ids, pieces)
-        samples = np.concatenate([self._piper.phoneme_ids_to_audio(each, settings) for each in ids])
+        id_chunks = map(self._piper.phonemes_to_ids, chunks)
+        samples = np.concatenate([self._piper.phoneme_ids_to_audio(ids, settings) for ids in id_chunks])
         return (samples * (_PEAK / max(np.abs(samples).max(), 0.01))).astype(np.float32)
 
-    def _pieces(self, text: str) -> list[list[str]]:
-        """Numbers make few characters long, and eSpeak drops the end of a long clause."""
-        if len(phonemes := self._phonemes(text)) <= _MOST_PHONEMES:
-            return [phonemes]
-        middle = text.rfind(" ", 0, len(text) // 2) + 1 or text.find(" ") + 1 or len(text) // 2
-        return self._pieces(text[:middle].strip()) + self._pieces(text[middle:])
+    def _phoneme_chunks(self, text: str) -> list[list[str]]:
+        """Return the phonemes of a text in chunks that are short enough, by halving it between words.
 
-    def _phonemes(self, sentence: str) -> list[str]:
-        """As one sentence, although eSpeak ends one after the "Dr." of "Dr. Smith"."""
-        *parts, last = import_piper().PiperVoice(None, self._config).phonemize(sentence) or [[]]
-        joined = (phoneme for part in parts for phoneme in (*part, " ") if phoneme != ".")
+        eSpeak drops the end of a long clause, and even a short text is long if it is full of numbers.
+        """
+        phonemes = self._phonemize(text)
+        if len(phonemes) <= _MAX_CHUNK_PHONEMES:
+            return [phonemes]
+        # The last space in the first half is best, and failing that the first in the second half.
+        space = max(text.rfind(" ", 0, len(text) // 2), text.find(" "))
+        middle = space + 1 if space >= 0 else len(text) // 2
+        return self._phoneme_chunks(text[:middle].strip()) + self._phoneme_chunks(text[middle:])
+
+    def _phonemize(self, sentence: str) -> list[str]:
+        """Return the phonemes as one sentence, although eSpeak ends one after the "Dr." of "Dr. Smith"."""
+        *earlier, last = import_piper().PiperVoice(None, self._config).phonemize(sentence) or [[]]
+        joined = (phoneme for phonemes in earlier for phoneme in (*phonemes, " ") if phoneme != ".")
         return [*joined, *last]
 
     @cached_property
@@ -107,6 +122,6 @@ class PiperVoice:
         options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or 0)  # a worker's share
         try:
             session = onnxruntime.InferenceSession(self._model, options, ["CPUExecutionProvider"])
-        except Exception as error:  # its errors have no common class
+        except Exception as error:  # its errors have no common base class
             raise LipsyncError(f"the voice {self.name} is damaged ({one_line(error)})") from error
         return import_piper().PiperVoice(session, self._config)

@@ -1,4 +1,4 @@
-"""Synthetic speech from Piper's voices, with the viseme at each moment. Needs the `speech` extra."""
+"""Synthetic speech from Piper's voices, labelled with the viseme at each moment. Needs the `speech` extra."""
 
 from dataclasses import dataclass
 
@@ -8,31 +8,41 @@ import numpy as np
 from lipsync_models import audio, visemes
 from pipelines.speech.tts.piper_voice import fetch_files, import_piper
 
-WOMAN, MAN = "en/en_US/ljspeech/medium/en_US-ljspeech-medium", "en/en_US/john/medium/en_US-john-medium"
+# Paths in Piper's repository of voices.
+WOMAN = "en/en_US/ljspeech/medium/en_US-ljspeech-medium"
+MAN = "en/en_US/john/medium/en_US-john-medium"
 LABEL_RATE = 100
+"""Viseme labels per second."""
 
-_PROLONGING = "\N{MODIFIER LETTER TRIANGULAR COLON},.?!$"
-_QUIET, _SHORTEST_PAUSE_SECONDS, _LONGEST_CLOSURE_SECONDS = 0.04, 0.15, 0.08
+# These have no viseme, and prolong the one before them: the length mark, punctuation and the end token.
+_PROLONGING_SYMBOLS = "\N{MODIFIER LETTER TRIANGULAR COLON},.?!$"
+_SILENCE_THRESHOLD = 0.04  # a share of the utterance's loudness
+_MIN_PAUSE_SECONDS = 0.15
+_MAX_CLOSURE_SECONDS = 0.08  # the lips close in silence before a "p" or a "b"
 
 
 @dataclass(frozen=True, eq=False)
 class Utterance:
+    """Speech with its visemes. The names of the fields are stored, as columns of cached synthetic speech."""
+
     pcm: np.ndarray
-    """16-bit, at 16 kHz."""
+    """(samples,) int16 at 16 kHz."""
     visemes: np.ndarray
-    """`LABEL_RATE` to the second."""
+    """(labels,) viseme indices, at `LABEL_RATE`."""
 
 
 class VisemeVoice:
+    """A Piper voice that also tells when it speaks each phoneme. `name` is its path in Piper's repository."""
+
     def __init__(self, name: str) -> None:
-        piper = import_piper()
-        self._voice = piper.PiperVoice.load(fetch_files(name), include_alignments=True)
-        self._settings = piper.SynthesisConfig
+        self._voice = import_piper().PiperVoice.load(fetch_files(name), include_alignments=True)
 
     def say(self, text: str, slowness: float = 1.0) -> list[Utterance]:
-        """One utterance for each sentence."""
+        """Return one utterance for each sentence. `slowness` multiplies the length of every phoneme."""
         utterances = []
-        for chunk in self._voice.synthesize(text, self._settings(length_scale=slowness), True):
+        for chunk in self._voice.synthesize(
+            text, import_piper().SynthesisConfig(length_scale=slowness), True
+        ):
             samples = audio.stretched(chunk.audio_float_array, audio.SAMPLE_RATE / chunk.sample_rate)
             symbols = [alignment.phoneme for alignment in chunk.phoneme_alignments]
             labels = viseme_labels(samples, symbols, chunk.phoneme_id_samples / chunk.sample_rate)
@@ -41,25 +51,28 @@ class VisemeVoice:
 
 
 def viseme_labels(samples: np.ndarray, symbols: list[str], token_seconds: np.ndarray) -> np.ndarray:
-    """Label speech from the lengths of Piper's tokens, which are each symbol and then a blank.
+    """Return (labels,) uint8 visemes at `LABEL_RATE` for 16 kHz speech, from the lengths of Piper's tokens.
 
-    A symbol's token lies at the end of its sound, and a pause counts into the symbol after it.
+    Piper has two tokens for each symbol: the symbol and then a blank. A symbol's token lies at the end of
+    its phoneme, and a pause is counted into the symbol after it, so pauses are found from the audio's level.
     """
     hop = audio.SAMPLE_RATE // LABEL_RATE
     levels = samples[: len(samples) // hop * hop].reshape(-1, hop).std(axis=1)
     ends = np.ceil((token_seconds.cumsum() - token_seconds / 2)[::2] * LABEL_RATE).astype(int)
-    labels, spoken = np.full(len(levels), visemes.REST, np.uint8), np.zeros(len(levels), bool)
-    start, viseme = 0, visemes.REST
+    labels = np.full(len(levels), visemes.REST, np.uint8)
+    is_articulating = np.zeros(len(levels), bool)
+    start = 0
+    viseme = visemes.REST
     for symbol, end in zip(symbols, ends, strict=True):
         if symbol in visemes.OF_SYMBOL:
             viseme = visemes.OF_SYMBOL[symbol]
-            spoken[max(start, end - round(_LONGEST_CLOSURE_SECONDS * LABEL_RATE)) : end] = True
-        elif symbol not in _PROLONGING:
+            is_articulating[max(start, end - round(_MAX_CLOSURE_SECONDS * LABEL_RATE)) : end] = True
+        elif symbol not in _PROLONGING_SYMBOLS:
             continue
-        labels[start:end], start = viseme, end
-    quiet = (levels * levels.sum() < _QUIET * (levels**2).sum()).astype(np.uint8)
-    pauses = cv2.morphologyEx(
-        quiet, cv2.MORPH_OPEN, np.ones((round(_SHORTEST_PAUSE_SECONDS * LABEL_RATE), 1))
-    )
-    labels[(pauses.ravel() > 0) & ~spoken] = visemes.REST
+        labels[start:end] = viseme
+        start = end
+    is_quiet = (levels * levels.sum() < _SILENCE_THRESHOLD * (levels**2).sum()).astype(np.uint8)
+    # A morphological opening keeps only the runs that are long enough to be pauses.
+    pauses = cv2.morphologyEx(is_quiet, cv2.MORPH_OPEN, np.ones((round(_MIN_PAUSE_SECONDS * LABEL_RATE), 1)))
+    labels[(pauses.ravel() > 0) & ~is_articulating] = visemes.REST
     return labels

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.speech.text.sentences import LONGEST, sentences
+from pipelines.speech.text.sentences import MAX_SENTENCE_LENGTH, sentences
 
 
 @pytest.mark.parametrize(
@@ -27,5 +27,5 @@ def test_an_empty_line_ends_a_sentence_and_punctuation_is_none():
 def test_any_text_comes_in_short_pieces_with_nothing_lost(runs):
     text = "".join(word * count for word, count in runs)
     pieces = list(sentences(text))
-    assert all(0 < len(piece) <= LONGEST for piece in pieces)
+    assert all(0 < len(piece) <= MAX_SENTENCE_LENGTH for piece in pieces)
     assert [*filter(str.isalnum, "".join(pieces))] == [*filter(str.isalnum, text)]

@@ -15,10 +15,12 @@ def piper():
 
 def phonemes(voice, text):
     voice.check(text)
-    return "".join(phoneme for piece in voice._pieces(espeak.prepared(text, "en")) for phoneme in piece)
+    return "".join(
+        phoneme for chunk in voice._phoneme_chunks(espeak.prepare_text(text, "en")) for phoneme in chunk
+    )
 
 
-def test_a_sentence_sounds_the_same_each_time_and_the_voice_can_travel(piper):
+def test_a_sentence_sounds_the_same_each_time_and_the_voice_can_be_pickled(piper):
     usual, fast = piper.say("Many more words"), piper.say("Many more words", 1.3)
     assert (usual.dtype, 0.5 < abs(usual).max() <= 1) == (np.float32, True)
     assert np.array_equal(usual, piper.say("Many more words"))

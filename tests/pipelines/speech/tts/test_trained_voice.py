@@ -17,23 +17,23 @@ from pipelines.training.models.voice import spoken_frames
 from tests.support import tone, write_media
 
 
-def voice_of(alphabet, longest_text=12):
+def untrained_voice(alphabet, longest_text=12):
     torch.manual_seed(0)
     return TrainedVoice(Reader(ReaderConfig(alphabet, longest_text=longest_text)).eval(), "untrained")
 
 
-VOICE = voice_of("ab ")
+VOICE = untrained_voice("ab ")
 
 
-@pytest.mark.parametrize("urge", [-1e4, 0, 1e4])
-def test_reading_ends_however_the_attention_wants_to_move(urge):
-    reader = voice_of("ab").reader
-    torch.nn.init.constant_(reader.movement.bias, urge)
+@pytest.mark.parametrize("bias", [-1e4, 0, 1e4])
+def test_reading_ends_however_the_attention_wants_to_move(bias):
+    reader = untrained_voice("ab").reader
+    torch.nn.init.constant_(reader.movement.bias, bias)
     assert 0 < len(reader.read("abba")) <= 5.1 * FRAME_RATE
 
 
 def test_padding_a_batch_does_not_change_a_line():
-    reader, frames = voice_of("ab").reader, torch.randn(1, 40, 43)
+    reader, frames = untrained_voice("ab").reader, torch.randn(1, 40, 43)
     text = reader.config.encode("abba")[None]
     alone, padded = reader(text, frames), reader(torch.nn.functional.pad(text, (0, 9)), frames)
     torch.testing.assert_close(alone, padded)
@@ -47,25 +47,25 @@ def test_a_reader_for_other_texts_reads_the_old_letters_as_before():
 
 
 def test_letters_that_it_never_learnt_are_named():
-    voice = voice_of("acef ")
+    voice = untrained_voice("acef ")
     voice.check("A cafe, a face!")
     with pytest.raises(LipsyncError, match=r"'é' \(latin small letter e with acute\), which its transcripts"):
         voice.check("a café")
 
 
 def test_marks_are_read_if_it_knows_them_and_are_pauses_if_not():
-    assert list(voice_of("ab ,?").phrases("Ab, ba?")) == ["ab, ba?"]
-    assert list(voice_of("ab ").phrases("Ab, ba?")) == ["ab", "ba"]
+    assert list(untrained_voice("ab ,?").phrases("Ab, ba?")) == ["ab, ba?"]
+    assert list(untrained_voice("ab ").phrases("Ab, ba?")) == ["ab", "ba"]
 
 
 @given(st.lists(st.text("ab", min_size=1, max_size=6), min_size=1), st.sampled_from([" ", ", "]))
-def test_a_long_sentence_is_cut_into_phrases_that_keep_every_word(words, joint):
-    phrases = list(VOICE.phrases(joint.join(words)))
+def test_a_long_sentence_is_cut_into_phrases_that_keep_every_word(words, separator):
+    phrases = list(VOICE.phrases(separator.join(words)))
     assert " ".join(phrases).split() == words
     assert max(map(len, phrases)) <= 12
 
 
-def test_it_says_the_same_in_a_worker_and_can_hurry():
+def test_it_says_the_same_in_a_worker_and_can_speak_faster():
     samples = VOICE.say("ab, ba")
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(VOICE)).say("ab, ba"), samples)
     assert len(VOICE.say("ab, ba", 1.25)) == pytest.approx(len(samples) / 1.25, rel=0.01)

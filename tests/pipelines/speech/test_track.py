@@ -8,7 +8,7 @@ from pipelines.speech.track import SpeechTrack
 from tests.support import music, write_media
 
 
-def speech_of(samples, folder, **options):
+def open_speech(samples, folder, **options):
     return closing(
         SpeechTrack(AudioTrack.open(write_media(folder / "track.wav", sound=samples[None])), **options)
     )
@@ -16,22 +16,22 @@ def speech_of(samples, folder, **options):
 
 def test_music_between_sentences_is_silenced_unless_the_track_is_only_speech(sentence, tmp_path):
     track = np.concatenate([music(4), sentence, music(30), sentence])
-    with speech_of(track, tmp_path) as speech:
+    with open_speech(track, tmp_path) as speech:
         assert speech.voiced_at(np.array([2, 5.2, 20, 33, 38.2, 99])).tolist() == [0, 1, 0, 0, 1, 0]
         assert not speech[-500:48_000].any() and not speech[128_000:570_000].any()
         assert np.corrcoef(speech[72_000:96_000], track[72_000:96_000])[0, 1] > 0.9999
-    with speech_of(track, tmp_path, only_speech=True) as speech:
+    with open_speech(track, tmp_path, only_speech=True) as speech:
         assert np.corrcoef(speech[0 : len(speech)], track)[0, 1] > 0.9999
 
 
-def test_engines_hear_one_level(sentence, tmp_path):
-    with speech_of(sentence, tmp_path) as loud, speech_of(sentence / 50, tmp_path) as quiet:
+def test_loudness_is_normalised(sentence, tmp_path):
+    with open_speech(sentence, tmp_path) as loud, open_speech(sentence / 50, tmp_path) as quiet:
         assert quiet[0:48_000] == pytest.approx(loud[0:48_000], abs=1e-3)
 
 
-def test_a_long_track_is_heard_in_blocks_as_it_is_whole(sentence, listener, tmp_path):
+def test_a_long_track_gives_the_same_prediction_in_blocks_as_whole(sentence, listener, tmp_path):
     track = np.concatenate([sentence, np.zeros(98 * 16_000), sentence])  # the second lies across a seam
-    with speech_of(track, tmp_path, only_speech=True) as speech:
+    with open_speech(track, tmp_path, only_speech=True) as speech:
         whole, blocks = listener(speech[0 : len(speech)]), listener.predict_movements(speech)
     assert np.abs(blocks[: len(whole)] - whole).max() < 0.005
     assert whole[5100:5140, 0].max() > 0.05

@@ -9,7 +9,7 @@ from pipelines.speech.tts.visemes import WOMAN, VisemeVoice, viseme_labels
 from tests.support import tone
 
 
-def test_a_sound_ends_at_its_token_and_a_pause_is_rest_until_the_lips_close():
+def test_a_phoneme_ends_at_its_token_and_a_pause_is_rest_until_the_lips_close():
     samples = np.concatenate([tone(0.2)[0], np.zeros(8000), tone(0.2)[0]])
     labels = viseme_labels(
         samples, ["a", " ", "b", "i"], np.array([0.4, 0, 0, 0.28, 0.04, 0, 0.36, 0]) - 1e-6
