@@ -1,4 +1,4 @@
-"""The names that programs may rely on. `docs/api.md` describes them."""
+"""The public Python API: the only names that other programs may rely on. `docs/api.md` describes them."""
 
 import os
 from functools import partial
@@ -19,14 +19,23 @@ __all__ = ["Dubber", "LipsyncError", "Options", "Report", "Script", "load_dubber
 def load_dubber(
     model: Location | None = None, face_models: Location | None = None, show_progress: bool = False
 ) -> Dubber:
-    """`model` is a REF, by default the built-in one. It is read, and so checked, in the first dub."""
-    reference, folder = (os.fspath(location) if location else None for location in (model, face_models))
-    hear = partial(predict_movements_lazily, face_models=folder)
-    engine, detector = partial(_load_engine, reference, folder), partial(load_detector, folder=folder)
-    return Dubber(engine, load_face_models(folder), show_progress, hear, detector)
+    """Return a `Dubber` for a model.
+
+    `model` is a REF, by default the built-in model. It is read, and so checked, during the first dub.
+    `face_models` is a folder that `lipsync face-models` saved, for a machine that cannot download them.
+    """
+    reference = os.fspath(model) if model else None
+    folder = os.fspath(face_models) if face_models else None
+    return Dubber(
+        partial(_load_engine, reference, folder),
+        load_face_models(folder),
+        show_progress,
+        partial(predict_movements_lazily, face_models=folder),
+        partial(load_detector, folder=folder),
+    )
 
 
 def _load_engine(reference: str | None, face_models: str | None) -> Engine:
-    from pipelines.dubbing.engines import load_dubbing_model  # imports torch, which takes a second
+    from pipelines.dubbing import engines  # imports torch, which takes a second
 
-    return load_dubbing_model(reference, face_models).engine()
+    return engines.engine_loader(engines.load_engine_model(reference), face_models)()

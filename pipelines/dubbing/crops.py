@@ -1,4 +1,4 @@
-"""A take's face crops, for the engines that redraw them with a network."""
+"""Cutting square face crops out of frames and pasting them back, for engines that redraw a crop."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,56 +15,74 @@ from pipelines.media.frame import Frame
 from pipelines.utils import affine
 
 
-class Crops:
-    def __init__(self, take: Take, crop: CropSpec, chin_pixels: int = 0) -> None:
-        boxing = replace(take.box_options, pads=take.box_options.pads or (0, 0, 0, chin_pixels))
-        self.transforms = crop_transforms(take, crop, boxing)
-        self._landmarks, self._size = take.landmarks, crop.size
+class FaceCrops:
+    """The crops of one take, in the geometry that a model was trained on.
 
-    def cut(self, cues: Sequence[TakeFrame]) -> np.ndarray:
-        """Return their crops, with whatever hides the face painted out, so that no network copies it."""
+    In every method, `crops` are (frames, size, size, 3) uint8 RGB from `cut`, and `generated` is the
+    network's (frames, 3, size, size) output for them, from 0 to 1.
+    """
+
+    def __init__(self, take: Take, crop: CropSpec, chin_pixels: int = 0) -> None:
+        """`chin_pixels` pads the bottom of a face box, unless the user has chosen the pads."""
+        box_options = replace(take.box_options, pads=take.box_options.pads or (0, 0, 0, chin_pixels))
+        self.transforms = crop_transforms(take, crop, box_options)
+        """For each position of the take, the (2, 3) map from the frame onto the crop."""
+        self._landmarks = take.landmarks
+        self._size = crop.size
+
+    def cut(self, batch: Sequence[TakeFrame]) -> np.ndarray:
+        """Return the crops of some frames. Occlusions are inpainted, so that no network copies them."""
         crops = []
-        for cue in cues:
-            crop = cue.frame.sample(self.transforms[cue.position], self._size)
-            if (visible := self._visibility(cue)) is not None:
-                crop = cv2.inpaint(crop, (visible < 0.5).astype(np.uint8), 2, cv2.INPAINT_NS)
+        for take_frame in batch:
+            crop = take_frame.frame.sample(self.transforms[take_frame.position], self._size)
+            visibility = self._visibility(take_frame)
+            if visibility is not None:
+                crop = cv2.inpaint(crop, (visibility < 0.5).astype(np.uint8), 2, cv2.INPAINT_NS)
             crops.append(crop)
         return np.stack(crops)
 
-    def top(self, cues: Sequence[TakeFrame]) -> int:
-        """The first row of their crops that pasting reads. It moves in steps, so networks meet few sizes."""
-        masked = np.any([self._mask(cue.position) for cue in cues], axis=(0, 2))
-        step = self._size // 24  # as far as resampling and colour matching reach
-        return max(int(masked.argmax()) // step - 1, 0) * step
+    def first_pasted_row(self, batch: Sequence[TakeFrame]) -> int:
+        """Return the first row of the crops that `paste` reads, so that a network can skip those above.
 
-    def pasted(self, cues: Sequence[TakeFrame], crops: np.ndarray, redrawn: Tensor) -> list[Frame]:
-        """The pictures, with the mouths and jaws of what a network made of their crops."""
-        painted, faces = [], _as_crops(redrawn)
-        for cue, crop, face in zip(cues, crops, faces, strict=True):
-            mask, visible = self._mask(cue.position), self._visibility(cue)
-            matched = match_colour(face, crop, mask, visible)
-            opacity = mask if visible is None else mask * visible
-            painted.append(cue.frame.blend(matched, opacity, self.transforms[cue.position]))
-        return painted
-
-    def unlikeness(self, cues: Sequence[TakeFrame], crops: np.ndarray, redrawn: Tensor) -> float:
-        """Compare the part of redrawn crops that would be pasted with the real part, apart from its light.
-
-        The result is the median error as a share of the real part's own contrast: 0 is a perfect copy.
+        The row is rounded to coarse steps, so that the network meets only a few different sizes.
         """
-        shares = []
-        for cue, crop, face in zip(cues, crops, _as_crops(redrawn), strict=True):
-            mask = self._mask(cue.position)
-            real, drawn = crop[mask > 0.5].astype(np.float32), match_colour(face, crop, mask)[mask > 0.5]
-            shares.append(abs(drawn - real).mean() / max(abs(real - real.mean(axis=0)).mean(), 1))
-        return float(np.median(shares))
+        is_masked_row = np.any([self._mask(take_frame.position) for take_frame in batch], axis=(0, 2))
+        step = self._size // 24  # as far as resampling and colour matching reach
+        return max(int(is_masked_row.argmax()) // step - 1, 0) * step
 
-    def _visibility(self, cue: TakeFrame) -> np.ndarray | None:
-        if not cue.occlusion:
+    def paste(self, batch: Sequence[TakeFrame], crops: np.ndarray, generated: Tensor) -> list[Frame]:
+        """Return copies of the frames with the generated mouths and jaws, matched in colour to the crops."""
+        frames = []
+        for take_frame, crop, face in zip(batch, crops, _to_images(generated), strict=True):
+            mask = self._mask(take_frame.position)
+            visibility = self._visibility(take_frame)
+            matched = match_colour(face, crop, mask, visibility)
+            opacity = mask if visibility is None else mask * visibility
+            frames.append(take_frame.frame.blend(matched, opacity, self.transforms[take_frame.position]))
+        return frames
+
+    def reconstruction_error(self, batch: Sequence[TakeFrame], crops: np.ndarray, generated: Tensor) -> float:
+        """Compare the generated mouths and jaws with the real ones, after matching their colours.
+
+        The result is the median error as a share of the real region's own contrast: 0 is a perfect copy.
+        """
+        errors = []
+        for take_frame, crop, face in zip(batch, crops, _to_images(generated), strict=True):
+            mask = self._mask(take_frame.position)
+            real = crop[mask > 0.5].astype(np.float32)
+            matched = match_colour(face, crop, mask)[mask > 0.5]
+            contrast = max(abs(real - real.mean(axis=0)).mean(), 1)
+            errors.append(abs(matched - real).mean() / contrast)
+        return float(np.median(errors))
+
+    def _visibility(self, take_frame: TakeFrame) -> np.ndarray | None:
+        """Return 0 where the crop is occluded and 1 where it is clear, or None if nothing is in the way."""
+        if not take_frame.occlusion:
             return None
-        return cue.occlusion.visibility(self.transforms[cue.position], (self._size, self._size))
+        return take_frame.occlusion.visibility(self.transforms[take_frame.position], (self._size, self._size))
 
     def _mask(self, position: int) -> np.ndarray:
+        """Return the opacity with which each pixel of a generated crop is pasted."""
         if not len(self._landmarks):
             return lower_half_mask(self._size)
         return mouth_and_jaw_mask(
@@ -72,5 +90,5 @@ class Crops:
         )
 
 
-def _as_crops(faces: Tensor) -> np.ndarray:
-    return (faces * 255).permute(0, 2, 3, 1).cpu().numpy()
+def _to_images(generated: Tensor) -> np.ndarray:
+    return (generated * 255).permute(0, 2, 3, 1).cpu().numpy()

@@ -1,4 +1,11 @@
-"""Dubbing one video: a pass to track its faces, and a pass to paint and encode."""
+"""Dubbing one video, from the user's files to the finished video and its report.
+
+`Dubber.drafting` lists the steps. The video is decoded twice, and never held in memory:
+
+1. The planning pass tracks the faces (`tracking_pass`), decides which one to dub in each frame
+   (`speaker_selection`) and fits the video's length to the audio's (`timeline`).
+2. The rendering pass sends the frames through the engine (`rendering`) and encodes them (`output`).
+"""
 
 import math
 import os
@@ -13,18 +20,20 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pipelines import storage
-from pipelines.dubbing import framing, input_checks, report
+from pipelines.dubbing import framing, input_checks
 from pipelines.dubbing.engine import Engine
-from pipelines.dubbing.options import Location, Options, report_location
-from pipelines.dubbing.output import OutputWriter
-from pipelines.dubbing.rendering import Pace, painted
-from pipelines.dubbing.report import FaceSummary, Report
+from pipelines.dubbing.options import Location, Options
+from pipelines.dubbing.output import OutputWriter, WrittenFrames, check_output_options
+from pipelines.dubbing.overwriting import refuse_foreign_dub_files
+from pipelines.dubbing.plan import DubAudio, DubPlan, plan_timeline
+from pipelines.dubbing.rendering import render_in_background
+from pipelines.dubbing.report import FaceSummary, Report, summarise_faces
+from pipelines.dubbing.report_builder import build_report
 from pipelines.dubbing.speaker_activity import PredictMovements
-from pipelines.dubbing.speaker_selection import FrameStatus, SpeakerSelection, select_speakers
-from pipelines.dubbing.timeline import Timeline
-from pipelines.dubbing.tracking_pass import TrackingResult, surveying
-from pipelines.dubbing.voiceover import Voiceover, check_script, check_start, speaking
-from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.dubbing.speaker_selection import SpeakerSelection, select_speakers
+from pipelines.dubbing.tracking_pass import TrackingResult, track_in_background
+from pipelines.dubbing.voiceover import Voiceover, check_script, check_subtitle_times, synthesise_voiceover
+from pipelines.errors import UnusableFile
 from pipelines.faces.detectors import Detector, load_detector
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
@@ -36,42 +45,36 @@ from pipelines.speech.script import Script
 from pipelines.speech.track import SpeechTrack
 from pipelines.speech.tts.voices import Voice, load_voice
 from pipelines.utils.progress import progress_bar, with_progress
-from pipelines.utils.threads import prefetch
 
 if TYPE_CHECKING:  # it imports torch
     from pipelines.faces.occlusion_finder import OcclusionFinder
 
-_DEFAULTS = Options()
+_DEFAULT_OPTIONS = Options()
 _SECONDS_TRACKED_PAST_THE_CUT = 1  # smoothing and fades look ahead
 
 
 def predict_movements_lazily(speech: SpeechTrack, face_models: str | None = None) -> np.ndarray:
+    """Load the built-in lips model, which few dubs need for speaker selection, and predict with it."""
     from pipelines.sync.lip_predictor import load_lip_predictor
 
     return load_lip_predictor(face_models).predict_movements(speech)
 
 
-def _load_occlusion_finder() -> "OcclusionFinder":
-    from pipelines.faces.occlusion_finder import OcclusionFinder
-
-    return OcclusionFinder()
-
-
 class Draft(NamedTuple):
-    """A finished dub that is not yet in its place."""
+    """A finished dub that has not yet been moved to its output location."""
 
     path: Path
     report: Report
     frames: np.ndarray
-    """The index in the source of each of its frames."""
+    """For each frame of the dub, the index of the source frame that it was made from."""
     tracks: FaceTracks
     cast: SpeakerSelection
     speech: SpeechTrack
-    """What drove the lips."""
+    """The speech that drove the lips."""
 
 
 class Dubber:
-    """Holds the models, so that many videos cost one loading. Use it from one thread at a time."""
+    """Dubs videos with one engine, and keeps the models loaded between them. It is not thread-safe."""
 
     def __init__(
         self,
@@ -81,194 +84,196 @@ class Dubber:
         hear: PredictMovements = predict_movements_lazily,
         load_detector: Callable[[str], Detector | None] = load_detector,
     ) -> None:
-        """The engine is loaded during the first tracking, which hides the import of torch."""
-        self._engine, self._hear = cache(load_engine), hear
-        self._default_voice, self._occlusion_finder = cache(load_voice), cache(_load_occlusion_finder)
+        # Each cached loader runs on first use. That is mostly during tracking, which hides torch's import.
+        self._engine = cache(load_engine)
+        self._occlusion_finder = cache(_load_occlusion_finder)
+        self._default_voice = cache(load_voice)
+        self._detector = cache(load_detector)
+        self._predict_movements = hear
+        self._networks = FaceNetworks(face_models)
         self._progress = partial(progress_bar, unit="frames", shown=show_progress)
-        self._networks, self._detector = FaceNetworks(face_models), cache(load_detector)
 
     def dub(
-        self, face: Location, audio: Location | Script, outfile: Location, options: Options = _DEFAULTS
+        self, face: Location, audio: Location | Script, outfile: Location, options: Options = _DEFAULT_OPTIONS
     ) -> Report:
-        """Write `outfile`, and its report beside it. On any error, nothing is written."""
+        """Make the speaker in `face` say `audio`, and write `outfile` with its report beside it.
+
+        On any error, nothing is written.
+        """
         with self.drafting(face, audio, outfile, options) as draft:
             return draft.report
 
+    @contextmanager
+    def drafting(
+        self, face: Location, audio: Location | Script, outfile: Location, options: Options = _DEFAULT_OPTIONS
+    ) -> Iterator[Draft]:
+        """Dub a video and yield it as a draft, which becomes `outfile` if the block ends without an error."""
+        input_checks.check_arguments(face, audio, outfile, options)
+        check_output_options(outfile, options)
+        refuse_foreign_dub_files(outfile, options)
+        # The inputs close first. That checks that none has changed, before any output is published.
+        with ExitStack() as outputs, ExitStack() as inputs:
+            source = Video.open(_fetch(face, inputs))
+            video = _reframe_and_check(source, options)
+            writer = OutputWriter(video, outfile, options, outputs)
+            dub_audio = self._load_audio(audio, video, options, inputs)
+            writer.prepend_audio(dub_audio.output)
+
+            plan = self._plan(video, dub_audio, options, inputs)
+            written = self._render(plan, writer, options)
+
+            selection = plan.selection.with_occluded(written.occluded)
+            report = build_report(plan, selection, written, self._engine(), source, options)
+            writer.report_draft.write_text(report.to_json())
+            frames = np.array(written.source_indices)
+            yield Draft(writer.video_draft, report, frames, plan.tracking.tracks, selection, plan.speech)
+            refuse_foreign_dub_files(outfile, options)  # again, since hours may have passed
+
     def faces(
-        self, face: Location, tracks: Location | None = None, options: Options = _DEFAULTS
+        self, face: Location, tracks: Location | None = None, options: Options = _DEFAULT_OPTIONS
     ) -> list[FaceSummary]:
-        """The faces in a video, and how much of each a dub would change if no speaker is named."""
-        with self.selecting_speakers(face, replace(options, tracks=tracks or options.tracks)) as (
-            survey,
-            chosen,
-        ):
-            return report.faces(survey, chosen)
+        """List the faces in a video, and how much of each a dub would change if no speaker is named."""
+        options = replace(options, tracks=tracks or options.tracks)
+        with self.selecting_speakers(face, options) as (tracking, selection):
+            return summarise_faces(tracking, selection)
 
     def track(self, face: Path, options: Options) -> None:
-        """Only save the tracks that the options name."""
-        with self._surveying(_framed(Video.open(face), options), options) as survey:
-            survey()
+        """Track the faces in a video and save them in `options.tracks`, without dubbing."""
+        video = _reframe_and_check(Video.open(face), options)
+        with self._start_tracking(video, options) as wait_for_tracking:
+            wait_for_tracking()
 
     @contextmanager
     def selecting_speakers(
         self, face: Location, options: Options
     ) -> Iterator[tuple[TrackingResult, SpeakerSelection]]:
-        """Who is in a video, and who would be dubbed."""
+        """Yield who is in a video and who would be dubbed. The tracks can be read until the block ends."""
         input_checks.check_outputs([options.tracks], inputs=[face])
-        with ExitStack() as stack:
-            video = _framed(Video.open(stack.enter_context(storage.local_copy(os.fspath(face)))), options)
-            await_survey = stack.enter_context(self._surveying(video, options))
-            voice, survey = _own_voice(video, stack), await_survey()
-            yield survey, select_speakers(survey.people, survey.tracks, voice, None, self._hear)
+        with ExitStack() as inputs:
+            video = _reframe_and_check(Video.open(_fetch(face, inputs)), options)
+            wait_for_tracking = inputs.enter_context(self._start_tracking(video, options))
+            source_speech = _open_source_speech(video, inputs)
+            tracking = wait_for_tracking()
+            yield tracking, self._select_speakers(tracking, source_speech, speaker=None)
 
-    @contextmanager
-    def drafting(
-        self, face: Location, audio: Location | Script, outfile: Location, options: Options = _DEFAULTS
-    ) -> Iterator[Draft]:
-        """Gives the finished video as a draft, which becomes `outfile` when the block ends."""
-        report_file = report_location(outfile)
-        inputs = [face, options.speech, *(audio.locations if isinstance(audio, Script) else [audio])]
-        input_checks.check_outputs([outfile, report_file, options.compare, options.tracks], inputs)
-        if options.speech and isinstance(audio, Script):
-            raise LipsyncError(
-                "a track that drives the lips (--speech) goes with a sound file, not with text"
-            )
-        with (
-            OutputWriter(outfile, options) as delivery,
-            ExitStack() as stack,
-        ):
+    def _load_audio(
+        self, audio: Location | Script, video: Video, options: Options, inputs: ExitStack
+    ) -> DubAudio:
+        """Open the user's audio files, or synthesise speech from a script."""
+        if isinstance(audio, Script):
+            voiceover = self._speak(audio, video, inputs)
+            return DubAudio(voiceover.audio, voiceover.audio, voiceover=voiceover)
+        locations = [location for location in (audio, options.speech) if location]
+        tracks = [input_checks.check_audio(AudioTrack.open(_fetch(each, inputs))) for each in locations]
+        return DubAudio(output=tracks[0], driving=tracks[-1], files=list(zip(locations, tracks, strict=True)))
 
-            def fetched(location: Location) -> Path:
-                return stack.enter_context(storage.local_copy(os.fspath(location)))
-
-            source = Video.open(fetched(face))
-            delivery.plan(video := _framed(source, options))
-            given = [each for each in (audio, options.speech) if each and not isinstance(each, Script)]
-            sounds = [input_checks.check_sound(AudioTrack.open(fetched(each))) for each in given]
-            voiceover = self._speak(audio, video, stack) if isinstance(audio, Script) else None
-            sound = voiceover.sound if voiceover else sounds[0]
-            driver = sounds[-1] if options.speech else sound
-            delivery.put_first(sound)
-            draft = self._dub(video, sound, driver, voiceover, options, delivery, stack)
-            finished = replace(
-                draft.report,
-                options_ignored=framing.ignored(source, options, self._engine().crops_boxes),
-                notes=report.notes_on(video, sounds, [storage.name_of(os.fspath(each)) for each in given]),
-            )
-            delivery.report_draft.write_text(finished.to_json())
-            yield draft._replace(report=finished)
-            delivery.refuse_foreign_files()  # hours may have passed
-
-    def _surveying(
-        self, video: Video, options: Options, until: float = math.inf
-    ) -> AbstractContextManager[Callable[[], TrackingResult]]:
-        box = framing.boxing(video, options).fixed
-        assumed = box if box and self._engine().crops_boxes else None
-        detector = None if assumed else self._detector(options.detector)
-        batch_size = options.face_det_batch_size
-        follow = partial(follow_faces, networks=self._networks, detector=detector, batch_size=batch_size)
-        return surveying(video, options, follow, self._progress, assumed, until)
-
-    def _speak(self, script: Script, video: Video, stack: ExitStack) -> Voiceover:
-        voice = self._voice(script)
-        reading = check_script(script, voice, voice_is_chosen=bool(script.voice))
-        check_start(script, reading, video)
+    def _speak(self, script: Script, video: Video, inputs: ExitStack) -> Voiceover:
+        voice = self._load_voice(script)
+        voice_is_chosen = bool(script.voice)
+        parsed = check_script(script, voice, voice_is_chosen)
+        check_subtitle_times(script, parsed, video)
         self._engine()  # a wrong model fails now, and not after an hour of speech
-        return stack.enter_context(speaking(reading, voice, self._progress))
+        return inputs.enter_context(synthesise_voiceover(parsed, voice, voice_is_chosen, self._progress))
 
-    def _voice(self, script: Script) -> Voice:
+    def _load_voice(self, script: Script) -> Voice:
         if isinstance(script.voice, str | os.PathLike):
             return load_voice(script.voice)
         return script.voice or self._default_voice()
 
-    def _dub(
-        self,
-        video: Video,
-        sound: AudioTrack,
-        driver: AudioTrack,
-        voiceover: Voiceover | None,
-        options: Options,
-        delivery: OutputWriter,
-        stack: ExitStack,
-    ) -> Draft:
-        started = monotonic()
-        await_survey = stack.enter_context(self._surveying(video, options, _worth_tracking(sound, options)))
-        speech = stack.enter_context(
-            closing(SpeechTrack(driver, only_speech=bool(options.speech or voiceover)))
+    def _plan(self, video: Video, audio: DubAudio, options: Options, inputs: ExitStack) -> DubPlan:
+        """Run the first pass: decide which frames are shown, and which face is dubbed in each."""
+        started_at = monotonic()
+        wait_for_tracking = inputs.enter_context(
+            self._start_tracking(video, options, _seconds_to_track(audio.output, options))
         )
-        seconds = speech.seconds if driver is sound else sound.measured_seconds()
-        input_checks.check_duration(sound.path, seconds)
-        prepare, voice = self._engine().prepare_audio(speech), _own_voice(video, stack)
-        finder = self._occlusion_finder()
-        survey = await_survey()
-        tracks, boxing = survey.tracks, framing.boxing(video, options)
-        speaker = survey.faces_in(boxing.fixed) if boxing.fixed else options.speaker
-        chosen = select_speakers(survey.people, tracks, voice, speaker, self._hear)
-        if not chosen.takes:
-            raise UnusableFile(str(video.path), "no face to dub", report.why_nothing(chosen))
-        timeline = Timeline.plan(
-            tracks.times,
-            tracks.seconds,
-            survey.last_shot(),
-            video.layout.frame_bytes,
-            seconds,
-            options.length,
+
+        # While the faces are tracked on another thread, this one loads the models and analyses the audio.
+        only_speech = bool(options.speech or audio.voiceover)
+        speech = inputs.enter_context(closing(SpeechTrack(audio.driving, only_speech=only_speech)))
+        audio_seconds = speech.seconds if audio.driving is audio.output else audio.output.measured_seconds()
+        input_checks.check_duration(audio.output.path, audio_seconds)
+        make_renderer = self._engine().prepare_audio(speech)
+        source_speech = _open_source_speech(video, inputs)
+        self._occlusion_finder()
+        tracking = wait_for_tracking()
+
+        box_options = framing.make_box_options(video, options)
+        speaker = tracking.speaker_in_box(box_options.fixed) if box_options.fixed else options.speaker
+        selection = self._select_speakers(tracking, source_speech, speaker)
+        return DubPlan(
+            video=video,
+            audio=audio,
+            audio_seconds=audio_seconds,
+            speech=speech,
+            source_speech=source_speech,
+            tracking=tracking,
+            selection=selection,
+            timeline=plan_timeline(video, tracking, selection, audio_seconds, options.length),
+            box_options=box_options,
+            make_renderer=make_renderer,
+            seconds_taken=monotonic() - started_at,
         )
-        if chosen.takes[0]["frame"][0] >= timeline.kept:
-            raise UnusableFile(
-                str(video.path), "no face to dub", f"before the sound ends, at {seconds:.1f} s"
-            )
-        surveyed, pace = monotonic(), Pace.of(video, self._engine(), options.wav2lip_batch_size)
+
+    def _start_tracking(
+        self, video: Video, options: Options, until_seconds: float = math.inf
+    ) -> AbstractContextManager[Callable[[], TrackingResult]]:
+        # An engine that crops by a box needs no landmarks, so the user's `--box` can stand in for the face.
+        box = framing.make_box_options(video, options).fixed
+        assumed_box = box if box and self._engine().crops_by_box else None
+        detector = None if assumed_box else self._detector(options.detector)
+        follow = partial(
+            follow_faces, networks=self._networks, detector=detector, batch_size=options.face_det_batch_size
+        )
+        return track_in_background(video, options, follow, self._progress, assumed_box, until_seconds)
+
+    def _select_speakers(
+        self, tracking: TrackingResult, source_speech: SpeechTrack | None, speaker: str | int | None
+    ) -> SpeakerSelection:
+        return select_speakers(
+            tracking.people, tracking.tracks, source_speech, speaker, self._predict_movements
+        )
+
+    def _render(self, plan: DubPlan, writer: OutputWriter, options: Options) -> WrittenFrames:
+        """Run the second pass: render every frame, and encode it."""
+        engine = self._engine()
+        voice_name = plan.audio.voiceover.voice_name if plan.audio.voiceover else None
         with (
-            self._progress("Dubbing", round(timeline.kept * timeline.seconds / tracks.seconds)) as bar,
-            closing(painted(video, tracks, chosen, timeline, prepare, finder, boxing, pace)) as painting,
-            closing(prefetch(painting, pace.frames)) as shown,
+            self._progress("Dubbing", plan.expected_frames) as bar,
+            render_in_background(
+                plan, engine, self._occlusion_finder(), options.wav2lip_batch_size
+            ) as frames,
         ):
-            makers = self._engine(), voiceover.voice if voiceover else None
-            written = delivery.write(with_progress(shown, bar), timeline.seconds, *makers)
-        frames, times = np.array(written.frames), np.array(written.times)
-        chosen = chosen.with_covered(written.covered)
-        stages = {
-            **({"speaking": voiceover.seconds_taken} if voiceover else {}),
-            "tracking_and_listening": surveyed - started,
-            "painting_and_encoding": monotonic() - surveyed,
-        }
-        result = Report(
-            model=self._engine().name,
-            frames=len(frames),
-            frames_dubbed=int((chosen.fates[frames] == FrameStatus.DUBBED).sum()),
-            frames_passed=report.passed(chosen.fates[frames]),
-            frames_added=len(frames) - timeline.kept,
-            frames_cut=survey.frames - timeline.kept,
-            video_seconds=round(survey.seconds, 3) if len(tracks.times) > 1 else None,
-            sound_seconds=round(seconds, 3),
-            review=report.reviews(frames, times, chosen, timeline, speech, voice, written.doubts),
-            faces=report.faces(survey, chosen),
-            seconds=round(sum(stages.values()), 2),
-            stage_seconds={stage: round(spent, 2) for stage, spent in stages.items()},
-            tracks_reused=survey.reused,
-            not_carried=delivery.not_carried(written),
-        )
-        result = voiceover.added_to(result) if voiceover else result
-        return Draft(delivery.draft, result, frames, tracks, chosen, speech)
+            return writer.write(with_progress(frames, bar), plan.timeline.seconds, engine, voice_name)
 
 
-def _framed(source: Video, options: Options) -> Video:
-    input_checks.check_video(framing.reframed(source, options))  # before hours of video are read through
-    return input_checks.check_video(framing.reframed(source if options.static else source.scanned(), options))
+def _fetch(location: Location, inputs: ExitStack) -> Path:
+    """Return a local path for an input, which is valid until `inputs` closes."""
+    return inputs.enter_context(storage.local_copy(os.fspath(location)))
 
 
-def _worth_tracking(sound: AudioTrack, options: Options) -> float:
-    """In seconds. Saved tracks, and the numbers of faces, are those of a whole video."""
+def _reframe_and_check(source: Video, options: Options) -> Video:
+    # Scanning reads through what may be hours of video, so first check what the header states.
+    input_checks.check_video(framing.reframe(source, options))
+    scanned = source if options.static else source.scanned()
+    return input_checks.check_video(framing.reframe(scanned, options))
+
+
+def _seconds_to_track(audio: AudioTrack, options: Options) -> float:
+    """Return how much of the video must be tracked. Saved tracks and face numbers need all of it."""
     if options.length != "sound" or options.tracks or options.speaker:
         return math.inf
-    return sound.measured_seconds() + _SECONDS_TRACKED_PAST_THE_CUT
+    return audio.measured_seconds() + _SECONDS_TRACKED_PAST_THE_CUT
 
 
-def _own_voice(video: Video, stack: ExitStack) -> SpeechTrack | None:
-    """A source's sound only helps to tell who talks, so one that is missing or broken is no obstacle."""
-    if video.still:
-        return None
-    with suppress(UnusableFile):
-        return stack.enter_context(closing(SpeechTrack(AudioTrack.open(video.path, video.start))))
+def _open_source_speech(video: Video, inputs: ExitStack) -> SpeechTrack | None:
+    """Open the video's own audio. It only helps to tell who talks, so it may be missing or broken."""
+    if not video.still:
+        with suppress(UnusableFile):
+            return inputs.enter_context(closing(SpeechTrack(AudioTrack.open(video.path, video.start))))
     return None
+
+
+def _load_occlusion_finder() -> "OcclusionFinder":
+    from pipelines.faces.occlusion_finder import OcclusionFinder
+
+    return OcclusionFinder()

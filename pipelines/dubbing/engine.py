@@ -1,4 +1,32 @@
-"""What an engine does. Decoding, tracking, casting, timing and encoding are not its business."""
+"""The interface of an engine: the part of a dub that makes one face say the new speech.
+
+Decoding, tracking, speaker selection, timing and encoding happen outside, once for all engines. An engine is
+called at three levels, and each level returns the function for the next:
+
+    once per dub      make_renderer = engine.prepare_audio(speech)
+    once per take     render = make_renderer(take, look_ahead)
+    once per batch    new_frames = render(take_frames)
+
+This is a complete engine, which changes nothing:
+
+    class CopyEngine(Engine):
+        def __init__(self, model):
+            self.name = f"copy {model.name}"
+            self.lineage = model.lineage
+
+        def prepare_audio(self, speech):
+            def make_renderer(take, look_ahead):
+                def render(batch):
+                    return [take_frame.frame for take_frame in batch]
+
+                return render
+
+            return make_renderer
+
+A real renderer looks up the speech at `take_frame.frame.time` and the face at
+`take.landmarks[take_frame.position]`. If its network redraws a square crop, `crops.FaceCrops` cuts the crop
+out and pastes it back, as in `wav2lip`. To make `--model` select an engine, add it to `engines.ENGINES`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -16,41 +44,59 @@ from pipelines.speech.track import SpeechTrack
 
 @dataclass(frozen=True, eq=False)
 class Take(LandmarkSequence):
-    """The frames in which one face is dubbed, within one shot and for a minute at most."""
+    """The source frames in which one face is dubbed, within one shot and for a minute at most.
+
+    A position is an index into `times` and `landmarks`. Interlaced video has a position for each field.
+    """
 
     clear: np.ndarray
-    """The ascending positions of those that have nothing near the mouth. Only they may be borrowed from."""
+    """The ascending positions with nothing near the mouth. An engine copies pixels only from these."""
     box_options: BoxOptions = field(default_factory=BoxOptions)
-    doubts: list[str] = field(default_factory=list)
-    """An engine adds any reason why a person should look at its dub of this take."""
+    review_reasons: list[str] = field(default_factory=list)
+    """An engine appends any reason why a person should check its dub of this take. The report lists them."""
 
 
 class TakeFrame(NamedTuple):
-    """A picture to dub, timed as it will be shown, and its position in the take."""
+    """One frame of a take."""
 
     frame: Frame
+    """The source image. In a batch to render, its `time` is on the output's clock, which is the speech's."""
     position: int
     occlusion: Occlusion | None = None
-    """What lies in front of the face. An engine neither changes it, nor copies it, nor matches its colour."""
+    """What lies in front of the face. An engine must not change it, copy it or match its colour."""
 
 
 Renderer = Callable[[Sequence[TakeFrame]], list[Frame]]
+"""Returns a dubbed frame for each frame of a batch, and leaves its inputs unchanged.
+
+Times always ascend. Positions may repeat or run backwards, when the video is extended to fit longer audio.
+"""
 LookAhead = Callable[[Sequence[int]], Iterator[TakeFrame]]
-"""Gives the source's pictures at some positions of a take, which must ascend."""
+"""Decodes the frames at some ascending positions of a take, such as reference frames, before rendering."""
 RendererFactory = Callable[[Take, LookAhead], Renderer]
+"""Builds the renderer for one take."""
 
 
 class Engine(ABC):
+    """Makes faces say speech, with one model. One instance serves many dubs, one after another."""
+
     name: str
-    """The engine and its model, as outputs and results record them."""
+    """The engine and its model, as outputs and reports record them."""
     lineage: frozenset[str]
-    """Its model's. Outputs carry it, so that a scorer can tell whether it is independent."""
-    crops_boxes = False
-    """Whether it follows a take's `box_options`, and so can do without landmarks."""
+    """The model's lineage. Outputs carry it, so that a scorer can tell whether it is independent."""
+    crops_by_box = False
+    """Whether the engine follows `Take.box_options`. With a fixed box, its takes then have no landmarks."""
     batch_size = 16
+    """The most frames in a batch, unless the user chooses. Very large frames come in smaller batches."""
     render_threads = 0
-    """Each paints a batch while the next is decoded. On a CPU that would only cost memory."""
+    """How many threads render batches while the next are decoded. On a CPU they would only cost memory.
+
+    With more than one, a renderer is called concurrently, and so must keep no state between batches.
+    """
 
     @abstractmethod
     def prepare_audio(self, speech: SpeechTrack) -> RendererFactory:
-        """Hear a track, and return what gets ready to make a face say it."""
+        """Do the work that depends only on the speech, and return the function that builds its renderers.
+
+        This runs while the faces are being tracked on another thread.
+        """

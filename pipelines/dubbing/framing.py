@@ -1,9 +1,9 @@
-"""The options of Wav2Lip's command line that say what is seen of a source, and where its face is."""
+"""Applying the options, taken from Wav2Lip's command line, that reframe a source or say where its face is."""
 
 from dataclasses import replace
 from fractions import Fraction
 
-from pipelines.dubbing.options import Options, Sides
+from pipelines.dubbing.options import WHOLE_FRAME, Options, Sides
 from pipelines.errors import UnusableFile
 from pipelines.faces.boxes import SMALLEST_SIDE, BoxOptions, Edges
 from pipelines.media.layout import Orientation
@@ -11,10 +11,10 @@ from pipelines.media.video import Video
 from pipelines.media.window import Viewport
 
 
-def reframed(video: Video, options: Options) -> Video:
-    """Shrunk, turned and cropped, in that order; and held still."""
+def reframe(video: Video, options: Options) -> Video:
+    """Return the video shrunk, rotated and cropped, in that order, and held on its first frame if asked."""
     layout = video.layout
-    if options.rotate and not _states_its_turn(video):
+    if options.rotate and not _has_orientation_tag(video):
         layout = layout.turned_clockwise()
     if options.crop or options.resize_factor > 1:
         size = layout.size[0] // options.resize_factor, layout.size[1] // options.resize_factor
@@ -22,73 +22,88 @@ def reframed(video: Video, options: Options) -> Video:
             raise UnusableFile(
                 str(video.path), f"is too small to be made {options.resize_factor} times smaller"
             )
-        left, top, right, bottom = _within(size, options.crop or (0, -1, 0, -1), "crop", video)
-        # With an odd side, the video would not play everywhere.
-        rows = 4 if layout.first_field else 2  # nor with an odd field
-        width, height = (right - left) // 2 * 2, (bottom - top) // rows * rows
+        left, top, right, bottom = _resolve_sides(options.crop or WHOLE_FRAME, size, "crop", video)
+        # With an odd side, or an odd number of rows in a field, the video would not play everywhere.
+        row_multiple = 4 if layout.first_field else 2
+        width = (right - left) // 2 * 2
+        height = (bottom - top) // row_multiple * row_multiple
         layout = layout.through(Viewport(left, top, width, height, options.resize_factor))
     video = replace(video, layout=layout)
     if options.static or (video.still and options.fps):
-        video = video.held(_exact(options.fps) if options.fps else video.rate)
+        video = video.held(_exact_frame_rate(options.fps) if options.fps else video.rate)
     return video
 
 
-def boxing(video: Video, options: Options) -> BoxOptions:
-    """For a video that has been reframed. Options count stored pixels, and pictures square ones."""
+def make_box_options(video: Video, options: Options) -> BoxOptions:
+    """Convert `--box` and `--pads`, which count stored pixels, to the square pixels of a reframed video."""
 
-    def edges(left: int, top: int, right: int, bottom: int) -> Edges:
+    def to_square_pixels(left: int, top: int, right: int, bottom: int) -> Edges:
         aspect = float(video.layout.pixel_aspect)
         return left * aspect, top, right * aspect, bottom
 
-    fixed = edges(*_within(video.layout.size, options.box, "box", video)) if options.box else None
-    if not options.pads:
-        return BoxOptions(None, options.smooth, fixed)
-    top, bottom, left, right = options.pads
-    return BoxOptions(edges(left, top, right, bottom), options.smooth, fixed)
-
-
-def ignored(source: Video, options: Options, crops_boxes: bool) -> dict[str, str]:
-    """The options that were given and change nothing, each with the reason."""
-    reasons, other_detector = {}, options.detector != Options.detector
-
-    def note(reason: str, **flags: object) -> None:
-        reasons.update({f"--{name}": reason for name, given in flags.items() if given})
-
-    if _states_its_turn(source):
-        note("the file states its own turn, and is upright already", rotate=options.rotate)
-    if not (source.still or options.static):
-        note("a video keeps its own rate", fps=options.fps and _exact(options.fps) != source.rate)
+    fixed = pads = None
     if options.box:
-        note("--box names the face", speaker=options.speaker)
-    if not crops_boxes:
-        note("this model does not crop by a box", pads=options.pads, nosmooth=not options.smooth)
+        fixed = to_square_pixels(*_resolve_sides(options.box, video.layout.size, "box", video))
+    if options.pads:
+        top, bottom, left, right = options.pads
+        pads = to_square_pixels(left, top, right, bottom)
+    return BoxOptions(pads, options.smooth, fixed)
+
+
+def ignored_options(source: Video, options: Options, crops_by_box: bool) -> dict[str, str]:
+    """Return the flags that were given but change nothing for this source and engine, with the reasons."""
+    reasons = {}
+
+    def ignore(reason: str, **is_given: object) -> None:
+        reasons.update({f"--{flag}": reason for flag in is_given if is_given[flag]})
+
+    if _has_orientation_tag(source):
+        ignore("the file states its own turn, and is upright already", rotate=options.rotate)
+    if options.fps and not (source.still or options.static):
+        ignore("a video keeps its own rate", fps=_exact_frame_rate(options.fps) != source.rate)
+    if options.box:
+        ignore("--box names the face", speaker=options.speaker)
+    if not crops_by_box:
+        ignore("this model does not crop by a box", pads=options.pads, nosmooth=not options.smooth)
     elif options.box:
-        note("--box is taken as it is", pads=options.pads, nosmooth=not options.smooth)
-        note("with --box no face is looked for", tracks=options.tracks, detector=other_detector)
+        ignore("--box is taken as it is", pads=options.pads, nosmooth=not options.smooth)
+        ignore(
+            "with --box no face is looked for",
+            tracks=options.tracks,
+            detector=options.detector != Options.detector,
+        )
     return reasons
 
 
-def _states_its_turn(video: Video) -> bool:
-    """`--rotate` is for decoders that overlook a phone's turn. This one has made it already."""
+def _has_orientation_tag(video: Video) -> bool:
+    # `--rotate` exists for decoders that overlook a phone's orientation tag. Ours has applied it already.
     return video.layout.orientation != Orientation()
 
 
-def _exact(fps: float) -> Fraction:
+def _exact_frame_rate(fps: float) -> Fraction:
+    """Return a rate as a fraction, reading 29.97 and the like as their NTSC rates."""
     ntsc = Fraction(round(fps) * 1000, 1001)
-    return ntsc if abs(fps - ntsc) < 0.005 and fps != round(fps) else Fraction(fps).limit_denominator(100)
+    if abs(fps - ntsc) < 0.005 and fps != round(fps):
+        return ntsc
+    return Fraction(fps).limit_denominator(100)
 
 
-def _within(size: tuple[int, int], sides: Sides, name: str, video: Video) -> tuple[int, int, int, int]:
-    """Left, top, right and bottom. Sides count as in a slice, but a bottom or right of -1 is the edge."""
-    (top, bottom, _), (left, right, _) = (
-        slice(start, None if stop == -1 else stop).indices(length)
-        for start, stop, length in ((*sides[:2], size[1]), (*sides[2:], size[0]))
-    )
-    if min(right - left, bottom - top) < SMALLEST_SIDE:
-        given = f"top {sides[0]}, bottom {sides[1]}, left {sides[2]}, right {sides[3]}"
+def _resolve_sides(
+    sides: Sides, size: tuple[int, int], option: str, video: Video
+) -> tuple[int, int, int, int]:
+    """Return the (left, top, right, bottom) that an option names within a frame of (width, height).
+
+    Sides count as in a Python slice, except that a bottom or right of -1 is the edge of the frame.
+    """
+    top, bottom, left, right = sides
+    width, height = size
+    rows = range(height)[top : None if bottom == -1 else bottom]
+    columns = range(width)[left : None if right == -1 else right]
+    if min(len(rows), len(columns)) < SMALLEST_SIDE:
+        given = f"top {top}, bottom {bottom}, left {left}, right {right}"
         raise UnusableFile(
             str(video.path),
-            f"the {name} holds next to nothing of its picture",
-            f"{given}, of {size[0]} x {size[1]} after any resizing and turning",
+            f"the {option} holds next to nothing of its picture",
+            f"{given}, of {width} x {height} after any resizing and turning",
         )
-    return left, top, right, bottom
+    return columns.start, rows.start, columns.stop, rows.stop

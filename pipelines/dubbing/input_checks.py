@@ -1,55 +1,75 @@
-"""What a dub refuses before it does any work."""
+"""The checks that refuse a dub's arguments and input files before any slow work starts."""
 
 import os
 from collections.abc import Sequence
 
 from pipelines import storage
-from pipelines.dubbing.options import Location
-from pipelines.errors import UnusableFile
+from pipelines.dubbing.options import Location, Options, report_location
+from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.media.audio import AudioTrack
 from pipelines.media.colour import PAINTABLE_MATRICES
 from pipelines.media.video import Video
 from pipelines.runtime import cluster
+from pipelines.speech.script import Script
 
-LONGEST_SIDE, MOST_PIXELS = 8192, 8192 * 4320
-MOST_HOURS = 6
+MAX_SIDE_PIXELS = 8192
+MAX_FRAME_PIXELS = 8192 * 4320
+MAX_HOURS = 6
 
 
-def check_outputs(named: Sequence[Location | None], inputs: Sequence[Location | None]) -> None:
-    outputs = [os.fspath(location) for location in named if location]
-    for number, output in enumerate(outputs):
+def check_arguments(face: Location, audio: Location | Script, outfile: Location, options: Options) -> None:
+    """Refuse arguments of a dub that contradict each other."""
+    audio_files = audio.locations if isinstance(audio, Script) else [audio]
+    check_outputs(
+        [outfile, report_location(outfile), options.compare, options.tracks],
+        inputs=[face, options.speech, *audio_files],
+    )
+    if options.speech and isinstance(audio, Script):
+        raise LipsyncError("a track that drives the lips (--speech) goes with a sound file, not with text")
+
+
+def check_outputs(outputs: Sequence[Location | None], inputs: Sequence[Location | None]) -> None:
+    """Refuse an output that is an input or a folder, is named twice, or lies in a Ray job's working copy."""
+    locations = [os.fspath(output) for output in outputs if output]
+    for index, output in enumerate(locations):
         cluster.refuse_disposable(output)
         if any(storage.same_file(output, os.fspath(path)) for path in inputs if path):
             raise UnusableFile(output, "is also an input", "give the output another name")
-        if any(storage.same_file(output, path) for path in outputs[:number]):
+        if any(storage.same_file(output, earlier) for earlier in locations[:index]):
             raise UnusableFile(output, "is named for two outputs")
         if storage.is_folder(output):
             raise UnusableFile(output, "is a folder, not a file")
 
 
 def check_video(video: Video) -> Video:
-    layout, name = video.layout, str(video.path)
-    width, height = layout.size if video.still else layout.stored_size  # one frame may be shrunk to fit
-    if max(width, height) > LONGEST_SIDE or width * height > MOST_PIXELS:
-        limit = (
-            f"{LONGEST_SIDE} on a side, and as many pixels as {LONGEST_SIDE} x {MOST_PIXELS // LONGEST_SIDE}"
-        )
-        raise UnusableFile(name, "is too large", f"{width} x {height}; the limit is {limit}")
-    check_duration(video.path, video.seconds)
-    if layout.transparent and not video.still:
-        raise UnusableFile(name, "has transparency, which a dub cannot keep", "put it on a background first")
-    if layout.colour.matrix not in PAINTABLE_MATRICES:
+    """Return the video, or refuse it for its size, its length, its transparency or its colour matrix."""
+    path = str(video.path)
+    # A still image counts at its reframed size, so that `--resize_factor` can make it fit.
+    width, height = video.layout.size if video.still else video.layout.stored_size
+    if max(width, height) > MAX_SIDE_PIXELS or width * height > MAX_FRAME_PIXELS:
         raise UnusableFile(
-            name, "has colours that cannot be painted", "convert it to BT.709 or BT.2020 YCbCr"
+            path,
+            "is too large",
+            f"{width} x {height}; the limit is {MAX_SIDE_PIXELS} on a side, "
+            f"and as many pixels as {MAX_SIDE_PIXELS} x {MAX_FRAME_PIXELS // MAX_SIDE_PIXELS}",
+        )
+    check_duration(path, video.seconds)
+    if video.layout.transparent and not video.still:
+        raise UnusableFile(path, "has transparency, which a dub cannot keep", "put it on a background first")
+    if video.layout.colour.matrix not in PAINTABLE_MATRICES:
+        raise UnusableFile(
+            path, "has colours that cannot be painted", "convert it to BT.709 or BT.2020 YCbCr"
         )
     return video
 
 
-def check_sound(sound: AudioTrack) -> AudioTrack:
-    check_duration(sound.path, sound.seconds)
-    return sound
+def check_audio(audio: AudioTrack) -> AudioTrack:
+    """Return the audio track, or refuse it if its file states too great a length."""
+    check_duration(audio.path, audio.seconds)
+    return audio
 
 
-def check_duration(path: Location, seconds: float) -> None:
-    if seconds > MOST_HOURS * 3600:
-        raise UnusableFile(str(path), "is too long", f"{seconds / 3600:.2f} hours; the limit is {MOST_HOURS}")
+def check_duration(name: Location, seconds: float) -> None:
+    """Refuse an input that lasts longer than `MAX_HOURS`."""
+    if seconds > MAX_HOURS * 3600:
+        raise UnusableFile(str(name), "is too long", f"{seconds / 3600:.2f} hours; the limit is {MAX_HOURS}")

@@ -1,4 +1,8 @@
-"""The engine that shapes a mouth with ObamaNet's LSTM, and paints it with its U-Net."""
+"""The ObamaNet engine.
+
+An LSTM predicts the mouth's shape from the audio, as PCA coefficients of its keypoints. The outline of those
+lips is sketched on the face crop, and a U-Net fills in the mouth. A model knows the face of one person.
+"""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +16,7 @@ from lipsync_models import audio
 from lipsync_models.inference import best_device
 from lipsync_models.layers import to_faces
 from lipsync_models.obamanet import COLUMNS_PER_STEP, STEP_RATE, WINDOW_SECONDS, ObamaNet
-from pipelines.dubbing.crops import Crops
+from pipelines.dubbing.crops import FaceCrops
 from pipelines.dubbing.engine import Engine, LookAhead, Renderer, RendererFactory, Take, TakeFrame
 from pipelines.faces.face import StabilisedFace
 from pipelines.faces.keypoints import Keypoints, opening, sketched
@@ -23,78 +27,93 @@ from pipelines.speech.track import SpeechTrack
 from pipelines.utils import affine
 from pipelines.utils.spans import dilate
 
-ANOTHER_FACE = "this face looks unlike the one that the ObamaNet learnt, and gets that person's mouth"
+UNKNOWN_FACE_REASON = "this face looks unlike the one that the ObamaNet learnt, and gets that person's mouth"
 
-_FRAMES_REDRAWN, _MOST_UNLIKENESS = 5, 0.4
-_BREATH_STEPS = STEP_RATE // 4  # how far into a silence the lips may still move
+_FACE_CHECK_FRAMES = 5
+_MAX_RECONSTRUCTION_ERROR = 0.4
+_SILENCE_MARGIN_STEPS = STEP_RATE // 4  # how far into a silence the lips may still move
 
 
 class ObamaNetEngine(Engine):
+    """Dubs with a trained `ObamaNet`."""
+
     def __init__(self, model: LoadedModel[ObamaNet]) -> None:
-        self.name, self.lineage = f"obamanet {model.name}", model.lineage
+        self.name = f"obamanet {model.name}"
+        self.lineage = model.lineage
         self._device = best_device()
-        self._model, self._basis = model.network.to(self._device).eval(), model.network.basis()
-        self._rest = self._resting_shape()
+        self._model = model.network.to(self._device).eval()
+        self._basis = model.network.basis()
+        self._rest_shape = self._compute_rest_shape()
 
     def prepare_audio(self, speech: SpeechTrack) -> RendererFactory:
-        return partial(self._painter, speech)
+        """Return the renderer factory. The audio features are computed later, batch by batch."""
+        return partial(self._make_renderer, speech)
 
-    def shapes(self, speech: SpeechTrack, times: np.ndarray) -> np.ndarray:
-        """The coefficients at some ascending times. Windows start at whole seconds, whichever those are."""
-        first, stop = math.floor(times[0]) - WINDOW_SECONDS, math.floor(times[-1]) + WINDOW_SECONDS + 2
-        mel = audio.mel_spectrogram(speech[first * audio.SAMPLE_RATE : stop * audio.SAMPLE_RATE])
-        steps = self._follow(mel)
-        # In silence the LSTM's answer drifts within each window, which would make the lips stir.
-        audible = mel[::COLUMNS_PER_STEP].max(axis=1) > audio.SILENCE
-        awake = smooth_rows(
-            dilate(audible, _BREATH_STEPS, _BREATH_STEPS).astype(np.float32), _BREATH_STEPS / 3
-        )
-        steps = self._rest + awake[:, None] * (steps[: len(awake)] - self._rest)
-        return interpolate_rows(steps, (times - first) * STEP_RATE)
+    def predict_shapes(self, speech: SpeechTrack, times: np.ndarray) -> np.ndarray:
+        """Return the mouth's (times, components) coefficients at some ascending times, in seconds.
+
+        The LSTM's windows start at whole seconds, so the result does not depend on how times are batched.
+        """
+        start_second = math.floor(times[0]) - WINDOW_SECONDS
+        stop_second = math.floor(times[-1]) + WINDOW_SECONDS + 2
+        samples = speech[start_second * audio.SAMPLE_RATE : stop_second * audio.SAMPLE_RATE]
+        mel = audio.mel_spectrogram(samples)
+        shapes = self._run_lstm(mel)
+        # In silence the LSTM's output drifts within each window, so the mouth fades to its rest shape.
+        is_audible = mel[::COLUMNS_PER_STEP].max(axis=1) > audio.SILENCE
+        may_move = dilate(is_audible, _SILENCE_MARGIN_STEPS, _SILENCE_MARGIN_STEPS)
+        weights = smooth_rows(may_move.astype(np.float32), _SILENCE_MARGIN_STEPS / 3)
+        shapes = self._rest_shape + weights[:, None] * (shapes[: len(weights)] - self._rest_shape)
+        return interpolate_rows(shapes, (times - start_second) * STEP_RATE)
 
     @torch.inference_mode()
-    def _follow(self, mel: np.ndarray) -> np.ndarray:
+    def _run_lstm(self, mel: np.ndarray) -> np.ndarray:
         return self._model.shaper.follow(torch.from_numpy(mel).to(self._device)).cpu().numpy()
 
-    def _resting_shape(self) -> np.ndarray:
+    def _compute_rest_shape(self) -> np.ndarray:
         """Return the coefficients that the LSTM gives silence on average, with the lips shut."""
         silence = np.full((WINDOW_SECONDS * audio.COLUMNS_PER_SECOND, audio.BANDS), audio.SILENCE, np.float32)
-        shape = self._follow(silence).mean(axis=0)
-        gap, slopes = opening(self._basis.restore(shape, np.zeros(2))), opening(self._basis.components)
+        shape = self._run_lstm(silence).mean(axis=0)
+        gap = opening(self._basis.restore(shape, np.zeros(2)))
+        slopes = opening(self._basis.components)
         # Each coefficient moves in proportion to how much it varies with the opening in real speech.
         direction = slopes * self._basis.shares
         return shape - max(gap, 0) * direction / max(direction @ slopes, 1e-9)
 
-    def _painter(self, speech: SpeechTrack, take: Take, look_ahead: LookAhead) -> Renderer:
+    def _make_renderer(self, speech: SpeechTrack, take: Take, look_ahead: LookAhead) -> Renderer:
         config = self._model.config
-        crops, keypoints = Crops(take, config.crop), Keypoints(StabilisedFace(take))
-        # One place on the head for the whole take: the source's own mouth sinks whenever it opens.
+        face_crops = FaceCrops(take, config.crop)
+        keypoints = Keypoints(StabilisedFace(take))
+        # The mouth keeps one place on the head for the whole take: the source's own sinks whenever it opens.
         anchor = np.median(self._basis.reduce(keypoints.points[take.clear])[1], axis=0)
 
-        def drawn(
-            cues: Sequence[TakeFrame], faces: np.ndarray, shapes: np.ndarray, anchors: np.ndarray
+        def generate(
+            batch: Sequence[TakeFrame], crops: np.ndarray, shapes: np.ndarray, anchors: np.ndarray
         ) -> Tensor:
+            """Sketch the lips on each crop, and run the U-Net."""
             sketches = []
-            for cue, face, points in zip(cues, faces, self._basis.restore(shapes, anchors), strict=True):
-                in_picture = keypoints.in_picture(points, cue.position)
-                sketches.append(
-                    sketched(face, affine.apply(crops.transforms[cue.position], in_picture), config)
-                )
+            for take_frame, crop, lips in zip(
+                batch, crops, self._basis.restore(shapes, anchors), strict=True
+            ):
+                lips_in_frame = keypoints.in_picture(lips, take_frame.position)
+                lips_in_crop = affine.apply(face_crops.transforms[take_frame.position], lips_in_frame)
+                sketches.append(sketched(crop, lips_in_crop, config))
             with torch.inference_mode():
                 return self._model.painter(to_faces(torch.from_numpy(np.stack(sketches)).to(self._device)))
 
-        def paint(cues: Sequence[TakeFrame]) -> list[Frame]:
-            shapes, faces = (
-                self.shapes(speech, np.array([float(cue.frame.time) for cue in cues])),
-                crops.cut(cues),
-            )
-            return crops.pasted(cues, faces, drawn(cues, faces, shapes, anchor))
+        def render(batch: Sequence[TakeFrame]) -> list[Frame]:
+            shapes = self.predict_shapes(speech, np.array([float(each.frame.time) for each in batch]))
+            crops = face_crops.cut(batch)
+            return face_crops.paste(batch, crops, generate(batch, crops, shapes, anchor))
 
-        # The model knows one face. Given the real lips' outline, it can redraw that face and no other.
-        positions = np.unique(take.clear[np.linspace(0, len(take.clear) - 1, _FRAMES_REDRAWN).astype(int)])
-        real = list(look_ahead(positions.tolist()))
-        faces = crops.cut(real)
-        redrawn = drawn(real, faces, *self._basis.reduce(keypoints.points[positions]))
-        if crops.unlikeness(real, faces, redrawn) > _MOST_UNLIKENESS:
-            take.doubts.append(ANOTHER_FACE)
-        return paint
+        # Given the outline of the real lips, the model can reconstruct the face that it learnt and no other.
+        positions = np.unique(take.clear[np.linspace(0, len(take.clear) - 1, _FACE_CHECK_FRAMES).astype(int)])
+        real_frames = list(look_ahead(positions.tolist()))
+        real_crops = face_crops.cut(real_frames)
+        reconstructed = generate(real_frames, real_crops, *self._basis.reduce(keypoints.points[positions]))
+        if (
+            face_crops.reconstruction_error(real_frames, real_crops, reconstructed)
+            > _MAX_RECONSTRUCTION_ERROR
+        ):
+            take.review_reasons.append(UNKNOWN_FACE_REASON)
+        return render

@@ -1,18 +1,18 @@
-"""Writing a dub's videos: the dub itself, marked as synthetic, and its comparison with the source."""
+"""Encoding a dub's videos: the dub itself, tagged as synthetic, and its comparison with the source."""
 
 import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import replace
+from time import monotonic
 
 from pipelines import storage
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Location, Options, report_location
-from pipelines.dubbing.overwriting import SYNTHETIC, refuse_foreign_output, refuse_foreign_report
-from pipelines.dubbing.rendering import Shown
+from pipelines.dubbing.overwriting import SYNTHETIC, video_locations
+from pipelines.dubbing.rendering import RenderedFrame
 from pipelines.errors import UnusableFile
 from pipelines.media.audio import AudioTrack
 from pipelines.media.closed_captions import can_carry_captions
@@ -24,120 +24,140 @@ from pipelines.media.subtitles import refuse_unkeepable_subtitles
 from pipelines.media.video import Video
 from pipelines.media.writer import Contents, refuse_unkeepable_sound, video_writer
 
-_COMPARISON_QUALITY = 20
+_COMPARISON_CRF = 20
 
 
-@dataclass
-class Written:
-    """What went into a dub's video."""
+class WrittenFrames:
+    """A record of what went into a dubbed video, from which its report is made."""
 
-    frames: "array[int]" = field(default_factory=lambda: array("i"))
-    """The index in the source of each frame."""
-    times: "array[float]" = field(default_factory=lambda: array("d"))
-    covered: set[int] = field(default_factory=set)
-    """The source's frames in which an occlusion mask hid most of the mouth."""
-    doubts: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
-    had_captions: bool = False
+    def __init__(self) -> None:
+        self.source_indices = array("i")
+        """For each output frame, the index of its source frame."""
+        self.times = array("d")
+        """For each output frame, its time in seconds."""
+        self.occluded: set[int] = set()
+        """The source frames that were left unchanged because an occlusion hid most of the mouth."""
+        self.review_frames: dict[str, set[int]] = defaultdict(set)
+        """The source frames for each reason that the engine gave for a review."""
+        self.had_captions = False
+        self.not_carried: list[str] = []
+        """What the source holds and the output does not, in words for the user."""
+        self.seconds_taken = 0.0
 
-    def add(self, shown: Shown) -> None:
-        self.frames.append(shown.frame)
-        self.times.append(float(shown.after.time))
-        self.had_captions |= bool(shown.after.captions)
-        if shown.covered:
-            self.covered.add(shown.frame)
-        for doubt in shown.doubts:
-            self.doubts[doubt].add(shown.frame)
+    def add(self, rendered: RenderedFrame) -> None:
+        """Record the next output frame."""
+        self.source_indices.append(rendered.source_index)
+        self.times.append(float(rendered.dubbed.time))
+        self.had_captions |= bool(rendered.dubbed.captions)
+        if rendered.is_occluded:
+            self.occluded.add(rendered.source_index)
+        for reason in rendered.review_reasons:
+            self.review_frames[reason].add(rendered.source_index)
 
 
-class OutputWriter(ExitStack):
-    """Its videos and its report are drafts until the block ends without an error."""
+def check_output_options(outfile: Location, options: Options) -> None:
+    """Refuse an unknown file extension, or a label that the font cannot show. This reads no input."""
+    for location in video_locations(outfile, options):
+        container_format(location)
+    refuse_undrawable(options.label or "")
 
-    def __init__(self, outfile: Location, options: Options) -> None:
-        super().__init__()
+
+class OutputWriter:
+    """Creates the drafts of a dub's videos and report, and encodes the videos."""
+
+    def __init__(self, video: Video, outfile: Location, options: Options, outputs: ExitStack) -> None:
+        """Choose the encodings, and refuse now whatever could not be written later.
+
+        The drafts are published when `outputs` closes without an error, and are otherwise removed.
+        """
+        self._video = video
         self._options = options
-        self._outfile, self._comparison = os.fspath(outfile), os.fspath(options.compare or "")
-        for name in filter(None, (self._outfile, self._comparison)):
-            container_format(name)
-        refuse_undrawable(options.label or "")
-        self.refuse_foreign_files()
-
-    def refuse_foreign_files(self) -> None:
-        if not self._options.overwrite:
-            for name in filter(None, (self._outfile, self._comparison)):
-                refuse_foreign_output(name, report_location(self._outfile))
-            refuse_foreign_report(report_location(self._outfile))
-
-    def plan(self, video: Video) -> None:
-        """Refuse now what could not be written later."""
-        options, self._video = self._options, video
         yuv420p = options.pixel_format == "yuv420p"
-        self._encoding = Encoding.choose(self._outfile, video.layout, options.codec, options.quality, yuv420p)
+        self._encoding = Encoding.choose(
+            os.fspath(outfile), video.layout, options.codec, options.quality, yuv420p
+        )
         if options.subtitles:
             refuse_unkeepable_subtitles(video, self._encoding.format)
-        self._sounds = list[AudioTrack]()
+        self._audio_tracks: list[AudioTrack] = []
         if options.keep_original_sound:
-            self.put_first(_original_sound(video))
-        self.report_draft = self._drafted(report_location(self._outfile))
-        self.draft = self._drafted(self._outfile)
-        if self._comparison:
+            self.prepend_audio(_open_original_audio(video))
+
+        for folder in set(map(storage.parent, video_locations(outfile, options))):
+            storage.remove_abandoned_drafts(folder)
+        self.report_draft = outputs.enter_context(storage.publishing(report_location(outfile)))
+        self.video_draft = outputs.enter_context(storage.publishing(os.fspath(outfile)))
+        if options.compare:
             self._comparison_encoding = Encoding.choose(
-                self._comparison, video.layout, quality=_COMPARISON_QUALITY, yuv420p=yuv420p
+                os.fspath(options.compare), video.layout, quality=_COMPARISON_CRF, yuv420p=yuv420p
             )
-            self._comparison_draft = self._drafted(self._comparison)
+            self._comparison_draft = outputs.enter_context(storage.publishing(os.fspath(options.compare)))
 
-    def _drafted(self, location: str) -> Path:
-        storage.remove_abandoned_drafts(storage.parent(location))
-        return self.enter_context(storage.publishing(location))
+    def prepend_audio(self, audio: AudioTrack) -> None:
+        """Make this the output's first audio track, or refuse it if the container cannot hold it."""
+        refuse_unkeepable_sound(audio, self._encoding.format)
+        self._audio_tracks.insert(0, audio)
 
-    def put_first(self, sound: AudioTrack) -> None:
-        refuse_unkeepable_sound(sound, self._encoding.format)
-        self._sounds.insert(0, sound)
-
-    def write(self, shown: Iterable[Shown], seconds: float, engine: Engine, voice: str | None) -> Written:
-        mark, label = f"{SYNTHETIC} ({engine.name})", self._options.label
-        mark += f", and speech made from text ({voice})" if voice else ""
-        if forebears := sorted(each for each in engine.lineage if each not in engine.name):
-            mark += f"; lineage {' '.join(forebears)}"
-        contents = Contents(self._video, self._sounds, seconds, mark, self._options.subtitles)
-        written = Written()
+    def write(
+        self, frames: Iterable[RenderedFrame], seconds: float, engine: Engine, voice_name: str | None
+    ) -> WrittenFrames:
+        """Encode the frames into the drafts, with `seconds` of audio and a tag that says what made them."""
+        started_at = monotonic()
+        options = self._options
+        comment = _synthetic_comment(engine, voice_name)
+        contents = Contents(self._video, self._audio_tracks, seconds, comment, options.subtitles)
+        written = WrittenFrames()
         with ExitStack() as stack:
-            add = stack.enter_context(video_writer(self.draft, self._encoding, contents))
-            if self._comparison:
-                bare = replace(contents, sounds=self._sounds[:1], subtitles=False)
-                compare = stack.enter_context(
-                    video_writer(self._comparison_draft, self._comparison_encoding, bare)
+            write_frame = stack.enter_context(video_writer(self.video_draft, self._encoding, contents))
+            if options.compare:
+                comparison_contents = replace(contents, sounds=self._audio_tracks[:1], subtitles=False)
+                write_comparison = stack.enter_context(
+                    video_writer(self._comparison_draft, self._comparison_encoding, comparison_contents)
                 )
-            for each in shown:
-                add(after := labelled(each.after, label) if label else each.after)
-                if self._comparison:
-                    compare(side_by_side(each.before, after))
-                written.add(each)
+            for rendered in frames:
+                frame = labelled(rendered.dubbed, options.label) if options.label else rendered.dubbed
+                write_frame(frame)
+                if options.compare:
+                    write_comparison(side_by_side(rendered.source, frame))
+                written.add(rendered)
+        written.seconds_taken = monotonic() - started_at
+        written.not_carried = self._list_not_carried(written.had_captions)
         return written
 
-    def not_carried(self, written: Written) -> list[str]:
-        """Name all that the source holds and the finished draft does not, but the sound that was replaced."""
+    def _list_not_carried(self, had_captions: bool) -> list[str]:
+        """Name all that the source holds and the finished draft lacks, except the replaced audio track."""
         if self._video.still:
             return []
-        lost = not_carried(self._video.path, self.draft)
-        with suppress(UnusableFile):
-            original = AudioTrack.open(self._video.path)
-            for track, language in enumerate(original.languages):
-                if track != original.track:
-                    lost.append(
-                        f"sound track {track + 1}"
-                        + (f" ({language})" if language not in (None, "und") else "")
-                    )
-        if (
-            written.had_captions
-            and self._options.subtitles
-            and not can_carry_captions(self._encoding.encoder)
-        ):
+        lost = not_carried(self._video.path, self.video_draft) + _name_other_audio_tracks(self._video)
+        if had_captions and self._options.subtitles and not can_carry_captions(self._encoding.encoder):
             lost.append("closed captions, which only h264 and hevc hold")
         return lost
 
 
-def _original_sound(video: Video) -> AudioTrack:
+def _synthetic_comment(engine: Engine, voice_name: str | None) -> str:
+    """Return the comment tag of a dubbed video. Scorers read the model's lineage back from it."""
+    comment = f"{SYNTHETIC} ({engine.name})"
+    if voice_name:
+        comment += f", and speech made from text ({voice_name})"
+    if ancestors := sorted(mark for mark in engine.lineage if mark not in engine.name):
+        comment += f"; lineage {' '.join(ancestors)}"
+    return comment
+
+
+def _open_original_audio(video: Video) -> AudioTrack:
     try:
         return AudioTrack.open(video.path, video.start)
     except UnusableFile as error:
         raise UnusableFile(error.path, error.reason, "leave out --keep-original-sound") from error
+
+
+def _name_other_audio_tracks(video: Video) -> list[str]:
+    """Name the source's audio tracks other than its default one."""
+    try:
+        default = AudioTrack.open(video.path)
+    except UnusableFile:
+        return []
+    return [
+        f"sound track {index + 1}" if language in (None, "und") else f"sound track {index + 1} ({language})"
+        for index, language in enumerate(default.languages)
+        if index != default.track
+    ]

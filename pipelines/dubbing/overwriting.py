@@ -1,47 +1,75 @@
-"""Telling lipsync's own outputs, which a dub replaces, from all other files, which it leaves alone."""
+"""Telling lipsync's own outputs, which a dub may replace, from all other files, which it leaves alone.
+
+Our videos and audio files end with a seal that states their size, so an edited copy no longer counts as
+ours. Our reports are recognised by their keys. An empty file has nothing to lose, and may be replaced.
+"""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pipelines import storage
+from pipelines.dubbing.options import Location, Options, report_location
 from pipelines.errors import UnusableFile
 from pipelines.media.container import open_media
 from pipelines.media.inventory import tags_of
 from pipelines.media.seal import SEAL_BYTES, seal_for
 
 SYNTHETIC = "Synthetic: lips redrawn by lipsync"
-"""The comment tag of every video begins with this."""
+"""The comment tag of every dubbed video begins with this."""
 
-_LARGEST_REPORT = 2**26
+_MAX_REPORT_BYTES = 2**26
+
+
+def video_locations(outfile: Location, options: Options) -> list[str]:
+    """Return the locations of the videos that a dub writes: `outfile`, and the comparison if there is one."""
+    return [os.fspath(location) for location in (outfile, options.compare) if location]
+
+
+def refuse_foreign_dub_files(outfile: Location, options: Options) -> None:
+    """Refuse a dub whose videos or report would replace someone else's file, unless told to overwrite."""
+    if options.overwrite:
+        return
+    report = report_location(outfile)
+    for location in video_locations(outfile, options):
+        refuse_foreign_output(location, report)
+    if _size_or_zero(report) and not is_our_report(report):
+        raise _foreign_file_error(report)
 
 
 def refuse_foreign_output(location: str, report: str | None = None) -> None:
-    """Refuse a video or a sound file that lipsync did not write, or that was changed since.
+    """Refuse to replace a video or audio file that lipsync did not write, or that was edited since.
 
-    Videos of 0.7.0 have no seal. They are known by their comment, and by a `report` of that release.
+    `report` is the location of the video's report, by which a video of release 0.7.0 is recognised.
     """
-    if not (size := _size_of(location)) or _is_sealed(location, size):
-        return
-    earlier_report = _own_report(report) if report else None
-    if not earlier_report or "not_carried" in earlier_report or not _has_our_comment(location):
-        raise _foreign(location)
+    size = _size_or_zero(location)
+    if size and not _is_sealed(location, size) and not _is_dub_of_0_7_0(location, report):
+        raise _foreign_file_error(location)
 
 
-def refuse_foreign_report(location: str) -> None:
-    if _size_of(location) and not _own_report(location):
-        raise _foreign(location)
+def is_our_report(location: str) -> bool:
+    """Return whether there is a file here that is the report of a dub, from any release."""
+    return bool(_read_our_report(location))
 
 
-def _foreign(location: str) -> UnusableFile:
+def _read_our_report(location: str) -> dict[str, Any] | None:
+    if 0 < _size_or_zero(location) < _MAX_REPORT_BYTES:
+        with suppress(ValueError):
+            content = json.loads(storage.read_bytes(location))
+            if isinstance(content, dict) and {"model", "frames", "frames_dubbed"} <= content.keys():
+                return content
+    return None
+
+
+def _foreign_file_error(location: str) -> UnusableFile:
     return UnusableFile(
         location, "was not written by lipsync, or was edited", "choose another name, or give --overwrite"
     )
 
 
-def _size_of(location: str) -> int:
-    """An empty file has nothing to lose, and counts as none."""
+def _size_or_zero(location: str) -> int:
     return storage.size_from_stamp(storage.stamp(location)) if storage.exists(location) else 0
 
 
@@ -52,6 +80,12 @@ def _is_sealed(location: str, size: int) -> bool:
         return file.read() == seal_for(size)
 
 
+def _is_dub_of_0_7_0(location: str, report: str | None) -> bool:
+    """Recognise a video from before seals by its comment, and by a report without the later `not_carried`."""
+    content = _read_our_report(report) if report else None
+    return content is not None and "not_carried" not in content and _has_our_comment(location)
+
+
 @storage.with_retries
 def _has_our_comment(location: str) -> bool:
     with (
@@ -60,15 +94,6 @@ def _has_our_comment(location: str) -> bool:
         open_media(Path(storage.name_of(location)), file) as media,
     ):
         # An editor that encodes a dub again may keep its comment, but names its encoder, which we do not.
-        names = {name.lower() for stream in media.streams.video for name in stream.metadata}
-        return tags_of(media).get("comment", "").startswith(SYNTHETIC) and "encoder" not in names
+        stream_tags = {name.lower() for stream in media.streams.video for name in stream.metadata}
+        return tags_of(media).get("comment", "").startswith(SYNTHETIC) and "encoder" not in stream_tags
     return False
-
-
-def _own_report(location: str) -> dict[str, Any] | None:
-    if 0 < _size_of(location) < _LARGEST_REPORT:
-        with suppress(ValueError):
-            content = json.loads(storage.read_bytes(location))
-            if isinstance(content, dict) and {"model", "frames", "frames_dubbed"} <= content.keys():
-                return content
-    return None

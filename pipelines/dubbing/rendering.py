@@ -1,168 +1,200 @@
-"""Passing a dub's frames through an engine, take by take."""
+"""A dub's second pass: sending the frames through the engine, take by take.
+
+This module does what every engine needs: it batches frames, finds occlusions, splits interlaced frames into
+fields, and fades between the source and the dub.
+"""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
-from functools import partial
+from contextlib import closing, contextmanager
 from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pipelines.dubbing.engine import Engine, RendererFactory, Take, TakeFrame
-from pipelines.dubbing.speaker_selection import SpeakerSelection
-from pipelines.dubbing.timeline import Timeline
-from pipelines.faces.boxes import BoxOptions
-from pipelines.faces.track_file import FaceTracks
+from pipelines.dubbing.engine import Engine, Take, TakeFrame
+from pipelines.dubbing.plan import DubPlan
 from pipelines.media import fields
 from pipelines.media.frame import Frame
 from pipelines.media.timing import interpolate_rows
 from pipelines.media.video import Video
-from pipelines.utils.threads import batched, map_ahead
+from pipelines.utils.threads import batched, map_ahead, prefetch
 
 if TYPE_CHECKING:  # it imports torch
     from pipelines.faces.occlusion_finder import OcclusionFinder
 
-_MOST_BYTES_AT_ONCE = 128 * 2**20
-_MOST_SCOUTED_AT_ONCE = 4  # frames
+_MAX_BATCH_BYTES = 128 * 2**20
+_MAX_LOOK_AHEAD_BATCH_FRAMES = 4
 _NO_TAKE = -1
-_HIDDEN_SHARES = 0.4, 0.6  # of a mouth
+_FADE_OUT_OCCLUDED_SHARES = (0.4, 0.6)  # the dub fades out between these shares of the lips being hidden
 
 
-class Shown(NamedTuple):
-    frame: int
-    """Its index in the source."""
-    before: Frame
-    after: Frame
-    covered: bool = False
-    """Whether its occlusion mask hides so much of the mouth that it is passed through."""
-    doubts: Sequence[str] = ()
-    """Those of its take."""
+class RenderedFrame(NamedTuple):
+    """One output frame, before and after dubbing."""
+
+    source_index: int
+    source: Frame
+    dubbed: Frame
+    is_occluded: bool = False
+    """Whether so much of the mouth is hidden that the frame was left unchanged."""
+    review_reasons: Sequence[str] = ()
+    """The reasons for a review that the engine gave for the frame's take."""
 
 
-class Pace(NamedTuple):
-    frames: int
-    """In a batch."""
-    threads: int
+@contextmanager
+def render_in_background(
+    plan: DubPlan, engine: Engine, finder: "OcclusionFinder", batch_size: int | None
+) -> Iterator[Iterator[RenderedFrame]]:
+    """Yield an iterator over the output frames, which another thread renders one batch ahead.
 
-    @classmethod
-    def of(cls, video: Video, engine: Engine, batch_size: int | None) -> "Pace":
-        fitting = max(_MOST_BYTES_AT_ONCE // video.layout.frame_bytes, 1)
-        return cls(min(batch_size or engine.batch_size, fitting), engine.render_threads)
+    `batch_size` replaces the engine's own. Either is reduced if the frames are very large.
+    """
+    frames_that_fit = max(_MAX_BATCH_BYTES // plan.video.layout.frame_bytes, 1)
+    batch_size = min(batch_size or engine.batch_size, frames_that_fit)
+    with (
+        closing(_render_frames(plan, finder, batch_size, engine.render_threads)) as frames,
+        closing(prefetch(frames, batch_size)) as prefetched,
+    ):
+        yield prefetched
 
 
-def painted(
-    video: Video,
-    tracks: FaceTracks,
-    cast: SpeakerSelection,
-    timeline: Timeline,
-    prepare: RendererFactory,
-    finder: "OcclusionFinder",
-    boxing: BoxOptions,
-    pace: Pace,
-) -> Generator[Shown, None, None]:
-    take_at = np.full(len(tracks.times), _NO_TAKE, np.int32)
-    for number, take in enumerate(cast.takes):
-        take_at[take["frame"]] = number
-    comes_back = set(take_at[timeline.bounced].tolist())
-    painters: dict[int, _TakePainter] = {}
+def _render_frames(
+    plan: DubPlan, finder: "OcclusionFinder", batch_size: int, threads: int
+) -> Generator[RenderedFrame, None, None]:
+    takes = plan.selection.takes
+    take_of_frame = np.full(len(plan.tracking.tracks.times), _NO_TAKE, np.int32)
+    for take_index, take in enumerate(takes):
+        take_of_frame[take["frame"]] = take_index
+    bounced_takes = set(take_of_frame[plan.timeline.bounce_range].tolist())
+    renderers: dict[int, _TakeRenderer] = {}
 
-    with closing(_Scout(video)) as scout, closing(timeline.frames(video.frames)) as frames:
-        for number, run in groupby(frames, key=lambda frame: int(take_at[frame[0]])):
-            if number == _NO_TAKE:
-                yield from (Shown(index, picture, picture) for index, picture in run)
+    with (
+        closing(_LookAheadDecoder(plan.video)) as decoder,
+        closing(plan.timeline.frames(plan.video.frames)) as indexed_frames,
+    ):
+        for take_index, run in groupby(indexed_frames, key=lambda pair: int(take_of_frame[pair[0]])):
+            if take_index == _NO_TAKE:
+                yield from (RenderedFrame(index, frame, frame) for index, frame in run)
                 continue
-            if number not in painters:
-                painters = {kept: painters[kept] for kept in comes_back & painters.keys()}  # each holds much
-                seen = cast.takes[number]
-                painters[number] = _TakePainter(
-                    _load(seen, tracks, cast, boxing), seen["frame"], video, finder
-                )
-                painters[number].prepare(prepare, scout, min(pace.frames, _MOST_SCOUTED_AT_ONCE))
-            work = partial(painters[number].paint, cast.strengths)
-            with closing(map_ahead(work, batched(run, pace.frames), pace.threads)) as batches:
-                yield from chain.from_iterable(batches)
+            if take_index not in renderers:
+                # A renderer holds much memory, so keep only those that a bounce will come back to.
+                renderers = {index: renderers[index] for index in bounced_takes & renderers.keys()}
+                renderers[take_index] = _TakeRenderer(plan, takes[take_index], finder, decoder, batch_size)
+            batches = batched(run, batch_size)
+            with closing(map_ahead(renderers[take_index].render, batches, threads)) as rendered_batches:
+                yield from chain.from_iterable(rendered_batches)
 
 
-class _TakePainter:
-    """Shows an engine one take, with a mask for each picture. Interlaced video is shown field by field."""
+class _TakeRenderer:
+    """Wraps the engine's renderer for one take.
 
-    def __init__(self, take: Take, frames: np.ndarray, video: Video, finder: "OcclusionFinder") -> None:
-        self._frames, self._first_field = frames, video.layout.first_field
-        self._take = _at_field_rate(take, 1 / float(video.rate)) if self._first_field else take
-        self._pictures_per_frame = 2 if self._first_field else 1
+    The engine sees interlaced video field by field. Here a progressive frame counts as a single field.
+    """
+
+    def __init__(
+        self,
+        plan: DubPlan,
+        measures: np.ndarray,
+        finder: "OcclusionFinder",
+        decoder: "_LookAheadDecoder",
+        batch_size: int,
+    ) -> None:
+        self._source_indices = measures["frame"]
+        self._strengths = plan.selection.strengths
+        self._first_field = plan.video.layout.first_field
+        self._fields_per_frame = 2 if self._first_field else 1
+        self._take = _load_take(plan, measures)
+        if self._first_field:
+            self._take = _at_field_rate(self._take, 1 / float(plan.video.rate))
         self._find_occlusions = finder.for_face(self._take)
 
-    def prepare(self, prepare: RendererFactory, scout: "_Scout", batch_size: int) -> None:
-        def picture_at(position: int) -> Frame:
-            row, field = divmod(position, self._pictures_per_frame)
-            return self._split(scout.frame(self._frames[row]))[field]
+        def decode_field(position: int) -> Frame:
+            row, field = divmod(position, self._fields_per_frame)
+            return self._split_fields(decoder.frame_at(self._source_indices[row]))[field]
 
         def look_ahead(positions: Sequence[int]) -> Iterator[TakeFrame]:
-            for batch in batched(iter(positions), batch_size):
-                yield from self._cues([picture_at(position) for position in batch], batch)
+            for batch in batched(iter(positions), min(batch_size, _MAX_LOOK_AHEAD_BATCH_FRAMES)):
+                yield from self._to_take_frames([decode_field(position) for position in batch], batch)
 
-        self._painter = prepare(self._take, look_ahead)
+        self._render_fields = plan.make_renderer(self._take, look_ahead)
 
-    def paint(self, strengths: np.ndarray, batch: list[tuple[int, Frame]]) -> list[Shown]:
-        count = self._pictures_per_frame
-        rows = np.searchsorted(self._frames, [index for index, _ in batch])
-        pictures = [each for _, picture in batch for each in self._split(picture)]
-        cues = self._cues(pictures, [count * row + field for row in rows for field in range(count)])
-        results = batched(iter(self._painter(cues)), count)
-        shown = []
-        for (index, before), cue, parts in zip(batch, cues[::count], results, strict=True):
-            after = fields.woven(before, parts, self._first_field) if self._first_field else parts[0]
-            strength = float(strengths[index]) * self._strength_behind_occlusion(cue)
-            after = after if strength == 1 else before.mixed(after, strength)
-            shown.append(Shown(index, before, after, strength == 0, self._take.doubts))
-        return shown
+    def render(self, batch: list[tuple[int, Frame]]) -> list[RenderedFrame]:
+        """Dub a batch of frames, each of which comes with its index in the source."""
+        per_frame = self._fields_per_frame
+        rows = np.searchsorted(self._source_indices, [index for index, _ in batch])
+        take_frames = self._to_take_frames(
+            [field for _, frame in batch for field in self._split_fields(frame)],
+            positions=[per_frame * row + field for row in rows for field in range(per_frame)],
+        )
+        fields_by_frame = batched(iter(self._render_fields(take_frames)), per_frame)
+        rendered = []
+        for (index, source), take_frame, new_fields in zip(
+            batch, take_frames[::per_frame], fields_by_frame, strict=True
+        ):
+            dubbed = (
+                fields.woven(source, new_fields, self._first_field) if self._first_field else new_fields[0]
+            )
+            strength = float(self._strengths[index]) * self._strength_behind_occlusion(take_frame)
+            if strength != 1:
+                dubbed = source.mixed(dubbed, strength)
+            rendered.append(RenderedFrame(index, source, dubbed, strength == 0, self._take.review_reasons))
+        return rendered
 
-    def _split(self, picture: Frame) -> list[Frame]:
-        return fields.split(picture, self._first_field) if self._first_field else [picture]
+    def _split_fields(self, frame: Frame) -> list[Frame]:
+        return fields.split(frame, self._first_field) if self._first_field else [frame]
 
-    def _cues(self, pictures: Sequence[Frame], positions: Sequence[int]) -> list[TakeFrame]:
-        return list(map(TakeFrame, pictures, positions, self._find_occlusions(pictures, positions)))
+    def _to_take_frames(self, frames: Sequence[Frame], positions: Sequence[int]) -> list[TakeFrame]:
+        return list(map(TakeFrame, frames, positions, self._find_occlusions(frames, positions)))
 
-    def _strength_behind_occlusion(self, cue: TakeFrame) -> float:
-        """What is left of a mouth that is mostly hidden would not fit a new one, so the effect fades out."""
-        hidden = cue.occlusion.share_of_lips(self._take.landmarks[cue.position]) if cue.occlusion else 0
-        return float(np.interp(hidden, _HIDDEN_SHARES, (1, 0)))
-
-
-def _load(seen: np.ndarray, tracks: FaceTracks, cast: SpeakerSelection, boxing: BoxOptions) -> Take:
-    frames = seen["frame"]
-    landmarks = tracks.landmarks(seen["track"][0], frames)
-    # A cover that comes or goes is partly there in the frames that fade.
-    doubts = 2 * seen["unclear"] + (cast.strengths[frames] < 1)
-    return Take(tracks.times[frames], landmarks, np.flatnonzero(doubts == doubts.min()), boxing)
+    def _strength_behind_occlusion(self, take_frame: TakeFrame) -> float:
+        """Return 1, falling to 0 as the mouth is hidden: what is left of it would not fit a new mouth."""
+        if not take_frame.occlusion:
+            return 1.0
+        occluded_share = take_frame.occlusion.share_of_lips(self._take.landmarks[take_frame.position])
+        return float(np.interp(occluded_share, _FADE_OUT_OCCLUDED_SHARES, (1, 0)))
 
 
-def _at_field_rate(take: Take, period: float) -> Take:
-    """The mesh sees both fields of a frame at once, and so finds the face halfway between their moments."""
-    times = (take.times[:, None] + (0, period / 2)).ravel()
+def _load_take(plan: DubPlan, measures: np.ndarray) -> Take:
+    """Read the landmarks for one of `SpeakerSelection.takes`, and mark its clearest frames."""
+    tracks = plan.tracking.tracks
+    indices = measures["frame"]
+    landmarks = tracks.landmarks(measures["track"][0], indices)
+    # Frames that fade are second best: an occlusion that is coming or going is partly there in them.
+    penalties = 2 * measures["unclear"] + (plan.selection.strengths[indices] < 1)
+    clearest = np.flatnonzero(penalties == penalties.min())
+    return Take(tracks.times[indices], landmarks, clearest, plan.box_options)
+
+
+def _at_field_rate(take: Take, frame_seconds: float) -> Take:
+    """Return a take of interlaced frames with a position for each field."""
+    times = (take.times[:, None] + (0, frame_seconds / 2)).ravel()
     times = np.minimum.accumulate(times[::-1])[::-1]  # a frame may be shorter than the stated rate says
     landmarks = take.landmarks
     if len(landmarks):
-        rows = np.interp(times - period / 4, take.times, np.arange(len(take)))
+        # The face mesh sees both fields at once, and so finds the face halfway between their times.
+        rows = np.interp(times - frame_seconds / 4, take.times, np.arange(len(take)))
         landmarks = interpolate_rows(landmarks.reshape(len(take), -1), rows).astype(np.float32)
         landmarks = landmarks.reshape(len(times), *take.landmarks.shape[1:])
     return Take(times, landmarks, (2 * take.clear[:, None] + (0, 1)).ravel(), take.box_options)
 
 
-class _Scout:
+class _LookAheadDecoder:
     """A second decoder, which runs ahead to fetch the frames that an engine wants to see first."""
 
     def __init__(self, video: Video) -> None:
-        self._video, self._pictures, self._next = video, video.frames(), 0
+        self._video = video
+        self._frames = video.frames()
+        self._next_index = 0
 
-    def frame(self, frame: int) -> Frame:
-        if frame < self._next - 1:  # a loop has come round
-            self._pictures.close()
-            self._pictures, self._next = self._video.frames(), 0
-        if frame >= self._next:
-            self._latest = next(islice(self._pictures, frame - self._next, None))
-            self._next = frame + 1
+    def frame_at(self, index: int) -> Frame:
+        """Decode up to a source frame. Going backwards, as after a loop, starts again from the first."""
+        if index < self._next_index - 1:
+            self._frames.close()
+            self._frames = self._video.frames()
+            self._next_index = 0
+        if index >= self._next_index:
+            self._latest = next(islice(self._frames, index - self._next_index, None))
+            self._next_index = index + 1
         return self._latest
 
     def close(self) -> None:
-        self._pictures.close()
+        self._frames.close()

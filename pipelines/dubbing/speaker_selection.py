@@ -1,4 +1,8 @@
-"""Choosing the face to dub in each frame, and how strongly."""
+"""Choosing the face to dub in each frame, and grouping those frames into takes.
+
+The face is the one that the user names, or else whoever is talking (`speaker_activity`). It is left alone
+while its mouth is occluded or in profile, and the dub fades in and out around such frames.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +10,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from pipelines.dubbing.speaker_activity import NOBODY, PredictMovements, find_turns
+from pipelines.dubbing.speaker_activity import NOBODY, PredictMovements, find_active_speakers
 from pipelines.errors import LipsyncError
 from pipelines.faces.people import Person
 from pipelines.faces.track_file import FaceTracks
@@ -14,12 +18,13 @@ from pipelines.speech.track import SpeechTrack
 from pipelines.utils.spans import true_runs
 
 _FADE_SECONDS = 0.16
-_SHORTEST_SHOWING_SECONDS = 0.3  # between two covers
-_LONGEST_TAKE_SECONDS, _LONGEST_TAKE_FRAMES = 60, 1800
-_MAIN_FACE_SHARE = 0.8
-_SHARED_SCENE = 0.5  # a face that is beside a better one for this much of its time is not dubbed at all
+_MIN_VISIBLE_SECONDS = 0.3  # a shorter glimpse of a mouth between two occlusions is not dubbed
+_MAX_TAKE_SECONDS = 60
+_MAX_TAKE_FRAMES = 1800
+_MAIN_FACE_SHARE = 0.8  # of a video's frames
+_MIN_UNRIVALLED_SHARE = 0.5  # a face that is mostly beside a preferred one is not dubbed at all
 
-_PREFERENCES: dict[str, Callable[[Person], float]] = {
+_SORT_KEYS: dict[str, Callable[[Person], float]] = {
     "largest": lambda person: -person.prominence,
     "left": lambda person: person.box[0] + person.box[2],
     "right": lambda person: -person.box[0] - person.box[2],
@@ -27,115 +32,142 @@ _PREFERENCES: dict[str, Callable[[Person], float]] = {
 
 
 class FrameStatus(IntEnum):
-    DUBBED, NO_FACE, NOT_SPEAKING, NOT_CHOSEN, COVERED, PROFILE = range(6)
+    """Whether a source frame is dubbed, or why it is left unchanged."""
+
+    DUBBED = 0
+    NO_FACE = 1
+    NOT_SPEAKING = 2
+    NOT_CHOSEN = 3
+    OCCLUDED = 4
+    PROFILE = 5
 
 
 @dataclass(frozen=True, eq=False)
 class SpeakerSelection:
-    """The arrays have an entry for each frame."""
+    """Who is dubbed when. The first four arrays have an entry for each source frame."""
 
-    fates: np.ndarray
+    statuses: np.ndarray
+    """A `FrameStatus`."""
     speakers: np.ndarray
-    """The number of the person who is dubbed."""
+    """The number of the person who is dubbed, or `NOBODY`."""
     strengths: np.ndarray
-    contested: np.ndarray
-    guessed: bool
-    """Whether the main face is dubbed although the source's voice does not seem to be its own."""
+    """How much of the dub shows, from 0 for the source alone to 1."""
+    overlapping: np.ndarray
+    """Whether several people talk at once."""
+    is_guess: bool
+    """Whether the main face is dubbed although the source's speech does not seem to be its own."""
     takes: list[np.ndarray]
-    """Sightings that an engine gets at once, in order: of one track, and bounded in length."""
+    """The rows of `Person.seen` that make up each take, in order of time. A take is of one track."""
 
-    def with_covered(self, frames: set[int]) -> "SpeakerSelection":
-        """Return a cast in which these frames do not count as dubbed."""
-        fates, speakers = self.fates.copy(), self.speakers.copy()
-        fates[list(frames)], speakers[list(frames)] = FrameStatus.COVERED, NOBODY
-        return replace(self, fates=fates, speakers=speakers)
+    def with_occluded(self, frame_indices: set[int]) -> "SpeakerSelection":
+        """Return a copy in which these frames count as occluded, and so not as dubbed."""
+        copy = replace(self, statuses=self.statuses.copy(), speakers=self.speakers.copy())
+        copy.statuses[list(frame_indices)] = FrameStatus.OCCLUDED
+        copy.speakers[list(frame_indices)] = NOBODY
+        return copy
 
 
 def select_speakers(
     people: Sequence[Person],
     tracks: FaceTracks,
-    voice: SpeechTrack | None,
+    source_speech: SpeechTrack | None,
     speaker: str | int | None,
-    hear: PredictMovements,
+    predict_movements: PredictMovements,
 ) -> SpeakerSelection:
-    """`voice` is the source's own sound, and `speaker` the user's choice."""
-    times, guessed = tracks.times, False
+    """Decide which face is dubbed in each frame. `speaker` is the user's choice, as in `Options.speaker`."""
+    times = tracks.times
+    is_guess = False
     if speaker:
-        speakers, contested = _named(people, len(times), str(speaker)), np.zeros(len(times), bool)
+        speakers = _assign_named_speakers(people, len(times), str(speaker))
+        overlapping = np.zeros(len(times), bool)
     else:
-        turns = find_turns(people, times, voice, hear)
-        speakers, contested = turns.speakers, turns.contested
-        if not speakers.any() and not _is_narrated(people, len(times), voice):
-            speakers, guessed = _named(people, len(times), "largest"), bool(voice and voice.voiced.any())
-    fates, strengths = np.full(len(times), FrameStatus.NO_FACE, np.uint8), np.zeros(len(times), np.float32)
+        speakers, overlapping = find_active_speakers(people, times, source_speech, predict_movements)
+        has_speech = bool(source_speech and source_speech.voiced.any())
+        if not speakers.any() and not (has_speech and _speaker_may_be_unseen(people, len(times))):
+            speakers = _assign_named_speakers(people, len(times), "largest")
+            is_guess = has_speech
+
+    statuses = np.full(len(times), FrameStatus.NO_FACE, np.uint8)
     for person in people:
-        fates[person.frames] = FrameStatus.NOT_CHOSEN if speaker else FrameStatus.NOT_SPEAKING
+        statuses[person.frames] = FrameStatus.NOT_CHOSEN if speaker else FrameStatus.NOT_SPEAKING
+    strengths = np.zeros(len(times), np.float32)
     takes = []
     for person in people:
-        chosen, hidden = speakers[person.frames] == person.number, _steadily_hidden(person, times)
-        causes = np.where(person.seen["profile"], FrameStatus.PROFILE, FrameStatus.COVERED)
-        fates[person.frames[chosen]] = np.where(hidden, causes, FrameStatus.DUBBED)[chosen]
-        dubbed = person.seen[chosen & ~hidden]
-        strengths[dubbed["frame"]] = _faded(dubbed["frame"], person, tracks)
-        takes += _takes(dubbed, np.isin(speakers, (NOBODY, person.number), invert=True), times)
-    speakers[fates != FrameStatus.DUBBED] = NOBODY
-    return SpeakerSelection(
-        fates, speakers, strengths, contested, guessed, sorted(takes, key=lambda take: take["frame"][0])
-    )
+        is_chosen = speakers[person.frames] == person.number
+        is_hidden = _hidden_with_glimpses(person, times)
+        hidden_statuses = np.where(person.seen["profile"], FrameStatus.PROFILE, FrameStatus.OCCLUDED)
+        statuses[person.frames[is_chosen]] = np.where(is_hidden, hidden_statuses, FrameStatus.DUBBED)[
+            is_chosen
+        ]
+        dubbed = person.seen[is_chosen & ~is_hidden]
+        if len(dubbed):
+            strengths[dubbed["frame"]] = _fade_strengths(dubbed["frame"], person, tracks)
+            is_others_turn = np.isin(speakers, (NOBODY, person.number), invert=True)
+            takes += _split_into_takes(dubbed, is_others_turn, times)
+    speakers[statuses != FrameStatus.DUBBED] = NOBODY
+    takes.sort(key=lambda take: take["frame"][0])
+    return SpeakerSelection(statuses, speakers, strengths, overlapping, is_guess, takes)
 
 
-def _named(people: Sequence[Person], frames: int, speaker: str) -> np.ndarray:
-    speakers = np.zeros(frames, np.int32)
-    if preference := _PREFERENCES.get(speaker):
-        wanted = sorted(people, key=preference)
+def _assign_named_speakers(people: Sequence[Person], frame_count: int, speaker: str) -> np.ndarray:
+    """Return for each frame the number of the person in view who best fits the user's choice."""
+    sort_key = _SORT_KEYS.get(speaker)
+    if sort_key:
+        preferred_first = sorted(people, key=sort_key)
     else:
         numbers = [int(number) for number in speaker.split(",")]
         if max(numbers) > len(people):
             raise LipsyncError(
                 f"there is no face {max(numbers)}: the video shows {len(people)}; see `lipsync faces`"
             )
-        wanted = [people[number - 1] for number in numbers]
-    for person in wanted:
-        free = speakers[person.frames] == NOBODY
-        if not preference or free.mean() > _SHARED_SCENE:
-            speakers[person.frames[free]] = person.number
+        preferred_first = [people[number - 1] for number in numbers]
+    speakers = np.full(frame_count, NOBODY, np.int32)
+    for person in preferred_first:
+        is_free = speakers[person.frames] == NOBODY
+        if not sort_key or is_free.mean() > _MIN_UNRIVALLED_SHARE:
+            speakers[person.frames[is_free]] = person.number
     return speakers
 
 
-def _is_narrated(people: Sequence[Person], frames: int, voice: SpeechTrack | None) -> bool:
-    """Whether a voice may be a hidden mouth's, or speaks over faces that come and go, as on slides."""
-    passing = max(len(person.frames) for person in people) < _MAIN_FACE_SHARE * frames
-    hidden = any(person.hidden.sum() > frames / 2 for person in people)
-    return bool(voice and voice.voiced.any()) and (passing or hidden)
+def _speaker_may_be_unseen(people: Sequence[Person], frame_count: int) -> bool:
+    """Return whether some mouth is mostly hidden, or faces only come and go, as on narrated slides."""
+    has_main_face = max(len(person.frames) for person in people) >= _MAIN_FACE_SHARE * frame_count
+    return not has_main_face or any(person.hidden.sum() > frame_count / 2 for person in people)
 
 
-def _steadily_hidden(person: Person, times: np.ndarray) -> np.ndarray:
-    hidden = person.hidden
-    for span in true_runs(~hidden):
-        if span.start and span.stop < len(hidden):
-            hidden[span] = np.ptp(times[person.frames[span]]) < _SHORTEST_SHOWING_SECONDS
-    return hidden
+def _hidden_with_glimpses(person: Person, times: np.ndarray) -> np.ndarray:
+    """Return `person.hidden`, with brief glimpses between two hidden spans counted as hidden too."""
+    is_hidden = person.hidden
+    for span in true_runs(~is_hidden):
+        if span.start > 0 and span.stop < len(is_hidden):
+            is_hidden[span] = np.ptp(times[person.frames[span]]) < _MIN_VISIBLE_SECONDS
+    return is_hidden
 
 
-def _faded(frames: np.ndarray, person: Person, tracks: FaceTracks) -> np.ndarray:
-    """Strengths that rise from each frame that is left alone. One who comes or goes with a cut needs none."""
-    left_alone = np.setdiff1d(np.r_[frames - 1, frames + 1], frames)
+def _fade_strengths(dubbed_frames: np.ndarray, person: Person, tracks: FaceTracks) -> np.ndarray:
+    """Return a strength for each dubbed frame, which rises with the time from the nearest undubbed one."""
+    neighbours = np.setdiff1d(np.r_[dubbed_frames - 1, dubbed_frames + 1], dubbed_frames)
+    # Someone who appears or leaves with a cut, or with either end of the video, needs no fade there.
     cuts = {*tracks.shot_starts, len(tracks.times)}
-    first, stop = person.frames[0], person.frames[-1] + 1
-    left_alone = np.setdiff1d(left_alone, [first - 1] * (first in cuts) + [stop] * (stop in cuts))
-    edges, moments = np.r_[-np.inf, tracks.times[left_alone], np.inf], tracks.times[frames]
-    following = np.searchsorted(edges, moments)
-    nearest = np.minimum(moments - edges[following - 1], edges[following] - moments)
-    return np.minimum(nearest / _FADE_SECONDS + 1e-6, 1)
+    if person.frames[0] in cuts:
+        neighbours = neighbours[neighbours != person.frames[0] - 1]
+    if person.frames[-1] + 1 in cuts:
+        neighbours = neighbours[neighbours != person.frames[-1] + 1]
+    edges = np.r_[-np.inf, tracks.times[neighbours], np.inf]
+    times = tracks.times[dubbed_frames]
+    next_edge = np.searchsorted(edges, times)
+    seconds_from_edge = np.minimum(times - edges[next_edge - 1], edges[next_edge] - times)
+    return np.minimum(seconds_from_edge / _FADE_SECONDS + 1e-6, 1)
 
 
-def _takes(dubbed: np.ndarray, others: np.ndarray, times: np.ndarray) -> list[np.ndarray]:
-    """No take spans a cut or another's turn, so a mouth stays in its shot and takes follow one another."""
-    breaks = np.diff(dubbed["track"]) | np.diff(np.cumsum(others)[dubbed["frame"]])
+def _split_into_takes(dubbed: np.ndarray, is_others_turn: np.ndarray, times: np.ndarray) -> list[np.ndarray]:
+    """Split one person's dubbed rows at each new track and each turn of someone else, and by length.
+
+    So no mouth is copied from one shot to another, and takes never overlap in time.
+    """
+    breaks = np.diff(dubbed["track"]) | np.diff(np.cumsum(is_others_turn)[dubbed["frame"]])
     takes = []
-    for run in np.split(dubbed, np.flatnonzero(breaks) + 1) if len(dubbed) else []:
-        count = (
-            max(np.ptp(times[run["frame"]]) // _LONGEST_TAKE_SECONDS, len(run) // _LONGEST_TAKE_FRAMES) + 1
-        )
+    for run in np.split(dubbed, np.flatnonzero(breaks) + 1):
+        count = max(np.ptp(times[run["frame"]]) // _MAX_TAKE_SECONDS, len(run) // _MAX_TAKE_FRAMES) + 1
         takes += np.array_split(run, min(int(count), len(run)))
     return takes

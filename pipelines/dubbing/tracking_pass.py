@@ -1,6 +1,5 @@
-"""A dub's first pass: finding who is in a video, or reading that from saved tracks."""
+"""The tracking pass of a dub: finding who is in a video, or reading that from saved tracks."""
 
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,123 +25,148 @@ from pipelines.media.video import Video
 from pipelines.utils.progress import with_progress
 from pipelines.utils.scratch import scratch_folder
 
-_SHORTEST_SHOT_SECONDS = 0.3
-
-Follow = Callable[[Iterable[Frame]], Iterable[TrackedFrame]]
+_MIN_SHOT_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
 class TrackingResult:
+    """The face tracks of a video, and the people that they were grouped into."""
+
     tracks: FaceTracks
     people: list[Person]
     reused: bool
-    frames: int
-    seconds: float
-    """These two are the whole video's; as its file states them, if not all of it was tracked."""
+    """Whether the tracks were read from a saved file."""
+    video_frames: int
+    video_seconds: float
+    """The length of the whole video. If only its start was tracked, this is the length that it states."""
 
-    def faces_in(self, box: Edges) -> str | None:
-        """Their numbers, as a speaker is named, the most prominent first. None if it rules nobody out."""
-        inside = [
-            person
+    def speaker_in_box(self, box: Edges) -> str | None:
+        """Return the faces whose centres are in a box as an `Options.speaker`, the most prominent first.
+
+        Return None if the box holds all of several faces, and so chooses nothing.
+        """
+        left, top, right, bottom = box
+        numbers = [
+            str(person.number)
             for person in sorted(self.people, key=lambda person: -person.prominence)
-            if all(box[n] <= (person.box[n] + person.box[n + 2]) / 2 <= box[n + 2] for n in (0, 1))
+            if left <= (person.box[0] + person.box[2]) / 2 <= right
+            and top <= (person.box[1] + person.box[3]) / 2 <= bottom
         ]
-        if not inside:
+        if not numbers:
             raise LipsyncError("no face was found in the box, and this model needs one; see `lipsync faces`")
-        return (
-            None if len(inside) == len(self.people) > 1 else ",".join(str(person.number) for person in inside)
-        )
+        return None if len(numbers) == len(self.people) > 1 else ",".join(numbers)
 
     def last_shot(self) -> range:
-        """Its frames. A moment of black at the very end is no shot, and one begins after a dissolve."""
-        times, stop = self.tracks.times, len(self.tracks.times)
-        faceless = max(int(person.frames[-1]) for person in self.people) + 1
-        if faceless in self.tracks.shot_starts and times[-1] - times[faceless] < _SHORTEST_SHOT_SECONDS:
-            stop = faceless
-        dissolves = [
+        """Return the frame indices of the last shot, within which a bounce must stay."""
+        times = self.tracks.times
+        stop = len(times)
+        # A moment without faces at the very end, such as a black frame, does not count as a shot.
+        faces_stop = max(int(person.frames[-1]) for person in self.people) + 1
+        if faces_stop in self.tracks.shot_starts and times[-1] - times[faces_stop] < _MIN_SHOT_SECONDS:
+            stop = faces_stop
+        # After a dissolve, a shot starts with the first clear view of the new face.
+        dissolve_ends = [
             int(person.frames[np.argmin(person.seen["unclear"] | person.hidden)])
             for person in self.people
             if person.dissolves_in
         ]
-        return range(max(start for start in self.tracks.shot_starts + dissolves if start < stop), stop)
+        return range(max(start for start in self.tracks.shot_starts + dissolve_ends if start < stop), stop)
 
 
 @contextmanager
-def surveying(
+def track_in_background(
     video: Video,
     options: Options,
-    follow: Follow,
+    follow_faces: Callable[[Iterable[Frame]], Iterable[TrackedFrame]],
     progress: Callable[[str, int | None], tqdm],
-    assumed: Edges | None = None,
-    until: float = math.inf,
+    assumed_box: Edges | None,
+    until_seconds: float,
 ) -> Iterator[Callable[[], TrackingResult]]:
-    """Starts on another thread, and gives a function that waits for it. Leaving the block calls it off.
+    """Start tracking on another thread, and yield a function that waits for the result.
 
-    With a box that is `assumed` to hold the face, none is looked for, and there are no tracks to save.
-    Tracking stops at the first frame after `until` seconds.
+    Tracks are read from `options.tracks` if that file exists, and are otherwise saved there. With an
+    `assumed_box` that holds the face, only cuts are detected, and nothing is read or saved. Tracking stops at
+    the first frame after `until_seconds`. Leaving the block cancels it, and removes the local track file.
     """
-    location, called_off = os.fspath((not assumed and options.tracks) or ""), Event()
-    reused = bool(location) and storage.exists(location)
-    settings = (options if video.still else replace(options, fps=None)).tracking
-    if video.layout.sizes:  # 0.7.0 tracked such a video stretched to its first size
-        settings = "{} size={}x{}".format(settings, *video.layout.stored_size).strip()
-    expected = round(until * video.rate) if until < video.seconds else video.expected_frames
+    saved_location = "" if assumed_box else os.fspath(options.tracks or "")
+    reused = bool(saved_location) and storage.exists(saved_location)
+    settings = _tracking_settings(video, options)
+    cancelled = Event()
 
-    def pictures() -> Iterator[Frame]:
-        with progress("Tracking", expected) as bar, closing(video.frames()) as decoded:
-            for picture in with_progress(decoded, bar):
-                if called_off.is_set():
-                    raise InterruptedError
-                input_checks.check_duration(
-                    video.path, float(picture.time)
-                )  # not every file states its length
-                yield picture
-                if picture.time > until:
-                    return
-
-    def survey(path: Path) -> TrackingResult:
+    def track(path: Path) -> TrackingResult:
         version = storage.version_of(str(video.path))
-        fingerprint = storage.digest(str(video.path)) if location else None
+        digest = storage.digest(str(video.path)) if saved_location else None
         if not reused:
-            moments = _shots(pictures()) if assumed else follow(pictures())
-            write_tracks(path, moments, fingerprint, settings)
+            frames = _decode_until(video, until_seconds, progress, cancelled)
+            write_tracks(
+                path, _detect_cuts(frames) if assumed_box else follow_faces(frames), digest, settings
+            )
         tracks = FaceTracks.open(path)
-        if tracks.video != fingerprint:
-            raise UnusableFile(location, "holds the face tracks of another video", "name a new file")
-        if tracks.settings != settings:
-            theirs, ours = (each or "the default options" for each in (tracks.settings, settings))
-            raise UnusableFile(
-                location, f"holds face tracks made with {theirs}, not {ours}", "name a new file"
-            )
-        partly = tracks.times[-1] > until
-        if not (people := [_person_in(assumed, tracks)] if assumed else people_in(tracks)):
-            raise UnusableFile(
-                str(video.path), "no face found" + f" in its first {until:.1f} s" * int(partly)
-            )
-        if location and not reused:
+        _check_tracks_match(tracks, digest, settings, saved_location)
+        stopped_early = tracks.times[-1] > until_seconds
+        people = [_person_in_box(assumed_box, tracks)] if assumed_box else people_in(tracks)
+        if not people:
+            where = f" in its first {until_seconds:.1f} s" if stopped_early else ""
+            raise UnusableFile(str(video.path), f"no face found{where}")
+        if saved_location and not reused:
             storage.require_unchanged(str(video.path), version)
-            storage.upload(path, location)
-        frames, seconds = (video.expected_frames or 0, video.seconds) if partly else (0, 0)
-        return TrackingResult(
-            tracks, people, reused, max(len(tracks.times), frames), max(tracks.seconds, seconds)
-        )
+            storage.upload(path, saved_location)
+        if stopped_early:
+            frame_count = max(len(tracks.times), video.expected_frames or 0)
+            return TrackingResult(tracks, people, reused, frame_count, max(tracks.seconds, video.seconds))
+        return TrackingResult(tracks, people, reused, len(tracks.times), tracks.seconds)
 
     with ExitStack() as stack:
         if reused:
-            path = stack.enter_context(storage.local_copy(location))
+            path = stack.enter_context(storage.local_copy(saved_location))
         else:
             path = stack.enter_context(scratch_folder()) / "tracks.npz"
-        background = stack.enter_context(ThreadPoolExecutor(1))
-        stack.callback(called_off.set)
-        yield background.submit(survey, path).result
+        executor = stack.enter_context(ThreadPoolExecutor(1))
+        stack.callback(cancelled.set)
+        yield executor.submit(track, path).result
 
 
-def _shots(pictures: Iterable[Frame]) -> Iterator[TrackedFrame]:
-    cuts = CutDetector()
-    return (TrackedFrame(picture, cuts.starts_shot(picture), {}) for picture in pictures)
+def _tracking_settings(video: Video, options: Options) -> str:
+    """Return the text that a track file stores to say which settings its tracks depend on."""
+    if not video.still:
+        options = replace(options, fps=None)  # a video keeps its own rate
+    if not video.layout.sizes:
+        return options.tracking
+    # Release 0.7.0 stretched a video that changes size to its first size, so its tracks must not match.
+    width, height = video.layout.stored_size
+    return f"{options.tracking} size={width}x{height}".strip()
 
 
-def _person_in(box: Edges, tracks: FaceTracks) -> Person:
-    seen = np.zeros(len(tracks.times), MEASURES)
-    seen["frame"] = np.arange(len(seen))
-    return Person(1, [round(edge) for edge in box], seen)
+def _check_tracks_match(tracks: FaceTracks, video_digest: str | None, settings: str, location: str) -> None:
+    if tracks.video != video_digest:
+        raise UnusableFile(location, "holds the face tracks of another video", "name a new file")
+    if tracks.settings != settings:
+        stored, wanted = (text or "the default options" for text in (tracks.settings, settings))
+        raise UnusableFile(location, f"holds face tracks made with {stored}, not {wanted}", "name a new file")
+
+
+def _decode_until(
+    video: Video, until_seconds: float, progress: Callable[[str, int | None], tqdm], cancelled: Event
+) -> Iterator[Frame]:
+    expected = round(until_seconds * video.rate) if until_seconds < video.seconds else video.expected_frames
+    with progress("Tracking", expected) as bar, closing(video.frames()) as frames:
+        for frame in with_progress(frames, bar):
+            if cancelled.is_set():
+                raise InterruptedError
+            input_checks.check_duration(video.path, float(frame.time))  # not every file states its length
+            yield frame
+            if frame.time > until_seconds:
+                return
+
+
+def _detect_cuts(frames: Iterable[Frame]) -> Iterator[TrackedFrame]:
+    """Mark where shots start, without looking for faces."""
+    detector = CutDetector()
+    return (TrackedFrame(frame, detector.starts_shot(frame), {}) for frame in frames)
+
+
+def _person_in_box(box: Edges, tracks: FaceTracks) -> Person:
+    """Return a stand-in person, who is in the box and clearly visible in every frame."""
+    measures = np.zeros(len(tracks.times), MEASURES)
+    measures["frame"] = np.arange(len(measures))
+    return Person(1, [round(edge) for edge in box], measures)

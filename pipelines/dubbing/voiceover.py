@@ -1,17 +1,17 @@
-"""The sound of a dub that is given a script."""
+"""Checking a script and synthesising its speech, for a dub that is given text in place of audio."""
 
 import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from textwrap import shorten
 from time import monotonic
 
 from tqdm import tqdm
 
 from pipelines.dubbing import input_checks
-from pipelines.dubbing.report import ANNOTATION, UNFIT, Report, Review
+from pipelines.dubbing.report import ANNOTATION, UNFIT, Review
 from pipelines.errors import UnusableFile
 from pipelines.media.audio import AudioTrack
 from pipelines.media.cues import SubtitleLine
@@ -24,99 +24,112 @@ from pipelines.speech.tts.voices import DEFAULT_VOICE, Voice
 from pipelines.utils.progress import format_time
 from pipelines.utils.scratch import scratch_folder
 
-_QUOTED_CHARACTERS = 60
-_MOST_CHARACTERS_A_SECOND = 25
-_LONGEST_WAIT_AFTER_THE_VIDEO = 600  # seconds
+_MAX_QUOTED_CHARACTERS = 60
+_MAX_CHARACTERS_PER_SECOND = 25  # faster than any voice speaks
+_MAX_SILENCE_SECONDS = 600  # before a line that starts after the video's end
 
 
 @dataclass(frozen=True)
 class Voiceover:
-    sound: AudioTrack
-    voice: str
-    unfit: list[Review]
-    """Each starts at its line's own time."""
-    annotations: list[Review]
-    doubts: list[Review]
-    seconds_taken: float
+    """Speech that was synthesised from a script, and the places in it that need a review."""
 
-    def added_to(self, report: Report) -> Report:
-        return replace(
-            report,
-            voice=self.voice,
-            review=sorted(
-                [*self.unfit, *self.annotations, *self.doubts, *report.review],
-                key=lambda review: review.start,
-            ),
-            unfit_lines=[review.start for review in self.unfit],
-            annotations_skipped=len(self.annotations),
-        )
+    audio: AudioTrack
+    voice_name: str
+    unfit_lines: list[Review]
+    """The subtitles whose speech does not fit their time. Each review starts when its subtitle does."""
+    annotations: list[Review]
+    """The annotations, such as "[music]", which were not read out."""
+    wrong_language: list[Review]
+    """One review of all the speech if the text seems not to be in the voice's language, and else none."""
+    seconds_taken: float
 
 
 def check_script(script: Script, voice: Voice, voice_is_chosen: bool = True) -> ParsedScript:
-    """The default voice refuses another language. One that was chosen speaks it, and the report says so."""
-    reading = read_script(script, voice)
-    if not voice_is_chosen and (code := _other_language(reading, voice)):
-        example = f", such as --voice {LANGUAGES[code].voice}" if code in LANGUAGES else " with --voice"
+    """Parse a script, and refuse it if it is too long, or in another language than the default voice's.
+
+    A voice that the user chose may speak any language. The report then warns of the mismatch.
+    """
+    parsed = read_script(script, voice)
+    name = os.fspath(script.file or "the text")
+    language = None if voice_is_chosen else _detect_other_language(parsed, voice)
+    if language:
+        hint = f", such as --voice {LANGUAGES[language].voice}" if language in LANGUAGES else " with --voice"
         raise UnusableFile(
-            os.fspath(script.file or "the text"),
-            f"is in {name_of(code)}, and the default voice speaks {name_of(voice.language)}",
-            f"name a voice for it{example}; or insist, with --voice {DEFAULT_VOICE}",
+            name,
+            f"is in {name_of(language)}, and the default voice speaks {name_of(voice.language)}",
+            f"name a voice for it{hint}; or insist, with --voice {DEFAULT_VOICE}",
         )
-    at_least = sum(len(line.text) for line in reading.lines) / _MOST_CHARACTERS_A_SECOND
-    ends = [line.end for line in reading.lines if line.end < math.inf]
-    input_checks.check_duration(os.fspath(script.file or "the text"), max([at_least, *ends]))
-    return reading
+    min_seconds = sum(len(line.text) for line in parsed.lines) / _MAX_CHARACTERS_PER_SECOND
+    input_checks.check_duration(name, max([min_seconds, *(line.end for line in _timed_lines(parsed))]))
+    return parsed
 
 
-def check_start(script: Script, reading: ParsedScript, video: Video) -> None:
-    """Broadcast subtitles often count from 1 or 10 hours, and would give hours of silence before a word."""
-    silent_since = 0.0
-    for number, line in enumerate(line for line in reading.lines if line.end < math.inf):
-        is_after_a_gap = line.start - silent_since >= _LONGEST_WAIT_AFTER_THE_VIDEO
-        if line.start >= video.seconds and (
-            is_after_a_gap or (number == 0 and video.seconds and not video.still)
-        ):
-            which = "a line" if number else "its first line"  # a title card may stand at zero
-            after = (
-                "after a long silence"
-                if video.still
-                else f"after the video's end at {format_time(video.seconds)}"
-            )
-            shift = line.start // 3600 * 3600 or math.floor(line.start)
+def check_subtitle_times(script: Script, parsed: ParsedScript, video: Video) -> None:
+    """Refuse subtitles that begin after the video's end, or that go on there after a long silence.
+
+    Broadcast subtitles often count from 1 or 10 hours, and would give hours of silence before a word. Every
+    line is checked, because a title card may still stand at zero.
+    """
+    has_length = video.seconds and not video.still
+    previous_end = 0.0
+    for index, line in enumerate(_timed_lines(parsed)):
+        follows_long_silence = line.start - previous_end >= _MAX_SILENCE_SECONDS
+        if line.start >= video.seconds and (follows_long_silence or (index == 0 and has_length)):
+            which = "a line" if index else "its first line"
+            after = "a long silence" if video.still else f"the video's end at {format_time(video.seconds)}"
+            shift_seconds = line.start // 3600 * 3600 or math.floor(line.start)
             raise UnusableFile(
                 os.fspath(script.file or ""),
-                f"{which} is at {format_time(line.start)}, {after}",
-                f"shift its times, as with `ffmpeg -itsoffset -{shift:.0f} -i OLD.srt NEW.srt`",
+                f"{which} is at {format_time(line.start)}, after {after}",
+                f"shift its times, as with `ffmpeg -itsoffset -{shift_seconds:.0f} -i OLD.srt NEW.srt`",
             )
-        silent_since = line.end
-
-
-def _other_language(reading: ParsedScript, voice: Voice) -> str | None:
-    return other_language(" ".join(line.text for line in reading.lines), voice.language)
+        previous_end = line.end
 
 
 @contextmanager
-def speaking(reading: ParsedScript, voice: Voice, progress: Callable[..., tqdm]) -> Iterator[Voiceover]:
-    started, total = monotonic(), sum(1 for line in reading.lines for _ in sentences(line.text))
+def synthesise_voiceover(
+    parsed: ParsedScript, voice: Voice, voice_is_chosen: bool, progress: Callable[..., tqdm]
+) -> Iterator[Voiceover]:
+    """Speak a script that `check_script` accepted, into a temporary file that lasts until the block ends."""
+    started_at = monotonic()
+    sentence_count = sum(1 for line in parsed.lines for _ in sentences(line.text))
     with scratch_folder() as folder:
-        with progress("Speaking", total, unit="sentences") as bar:
-            spoken = narrate(reading.lines, voice, path := folder / "speech.wav", bar.update)
-        input_checks.check_duration("the speech", spoken[-1].end)
-        unfit = [
-            _review(each.line._replace(end=each.end), f"{UNFIT}, and {each.misfit}")
-            for each in spoken
-            if each.misfit
-        ]
-        annotations = [_review(line, ANNOTATION) for line in reading.annotations]
-        doubts = []
-        if code := _other_language(reading, voice):
+        path = folder / "speech.wav"
+        with progress("Speaking", sentence_count, unit="sentences") as bar:
+            spoken_lines = narrate(parsed.lines, voice, path, bar.update)
+        input_checks.check_duration("the speech", spoken_lines[-1].end)
+        wrong_language = []
+        # For the default voice, `check_script` has identified the language already.
+        language = _detect_other_language(parsed, voice) if voice_is_chosen else None
+        if language:
             reason = (
-                f"the text seems to be in {name_of(code)}, but the voice speaks {name_of(voice.language)}"
+                f"the text seems to be in {name_of(language)}, but the voice speaks {name_of(voice.language)}"
             )
-            doubts.append(Review(round(spoken[0].start, 3), round(spoken[-1].end, 3), reason))
-        yield Voiceover(AudioTrack.open(path), voice.name, unfit, annotations, doubts, monotonic() - started)
+            wrong_language = [Review(round(spoken_lines[0].start, 3), round(spoken_lines[-1].end, 3), reason)]
+        yield Voiceover(
+            audio=AudioTrack.open(path),
+            voice_name=voice.name,
+            unfit_lines=[
+                _review_line(spoken.line._replace(end=spoken.end), f"{UNFIT}, and {spoken.misfit}")
+                for spoken in spoken_lines
+                if spoken.misfit
+            ],
+            annotations=[_review_line(line, ANNOTATION) for line in parsed.annotations],
+            wrong_language=wrong_language,
+            seconds_taken=monotonic() - started_at,
+        )
 
 
-def _review(line: SubtitleLine, reason: str) -> Review:
-    words = shorten(line.text, _QUOTED_CHARACTERS, placeholder="...")
-    return Review(round(line.start, 3), round(line.end, 3), f"{reason}: {words!r}")
+def _timed_lines(parsed: ParsedScript) -> list[SubtitleLine]:
+    """Return the lines that come from subtitles. Plain text has no end time."""
+    return [line for line in parsed.lines if line.end < math.inf]
+
+
+def _detect_other_language(parsed: ParsedScript, voice: Voice) -> str | None:
+    """Return the code of the script's language, if that is surely not the voice's."""
+    return other_language(" ".join(line.text for line in parsed.lines), voice.language)
+
+
+def _review_line(line: SubtitleLine, reason: str) -> Review:
+    quote = shorten(line.text, _MAX_QUOTED_CHARACTERS, placeholder="...")
+    return Review(round(line.start, 3), round(line.end, 3), f"{reason}: {quote!r}")

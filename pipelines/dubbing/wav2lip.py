@@ -1,6 +1,10 @@
-"""The engine that redraws the mouth with a Wav2Lip generator."""
+"""The Wav2Lip engine: a generator redraws each face crop from a mel window and a reference crop.
 
-from collections.abc import Iterable, Sequence
+The paper uses each frame as its own reference, which lets the old mouth show through. Here a take has one
+reference, with the mouth shut and the head in its usual pose.
+"""
+
+from collections.abc import Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -11,7 +15,7 @@ from lipsync_models.crops import BOX
 from lipsync_models.generator import Generator
 from lipsync_models.inference import FAITHFUL_DB, FastGenerator, best_device, decibels, fastest_type
 from lipsync_models.layers import to_faces
-from pipelines.dubbing.crops import Crops
+from pipelines.dubbing.crops import FaceCrops
 from pipelines.dubbing.engine import Engine, LookAhead, Renderer, RendererFactory, Take, TakeFrame
 from pipelines.errors import LipsyncError
 from pipelines.faces.landmarks import facing, mouth_opening
@@ -19,69 +23,81 @@ from pipelines.media.frame import Frame
 from pipelines.model_store.references import LoadedModel
 from pipelines.speech.track import SpeechTrack
 
-_MARGIN_COLUMNS = 3  # a column hears further than its own hop
-_REFERENCE_CANDIDATES, _HIDDEN_SHARE_PER_RANK = 6, 0.003
+_MEL_MARGIN_COLUMNS = 3  # a column depends on samples beyond its own hop
+_REFERENCE_CANDIDATES = 6
+_OCCLUDED_SHARE_PER_RANK = 0.003  # a candidate must be this much less occluded to beat the one ranked above
 
 
 class Wav2LipEngine(Engine):
+    """Dubs with a Wav2Lip `Generator`, in 16 bits where the device and the weights allow."""
+
     def __init__(self, model: LoadedModel[Generator]) -> None:
-        self.name, self.lineage = f"wav2lip {model.name}", model.lineage
-        self._config, device = model.network.config, best_device()
-        self.crops_boxes = self._config.crop.geometry == BOX
-        if device.type == "cuda":  # one batch is cut out or pasted back while the other is drawn
-            self.batch_size, self.render_threads = 64, 2
-        in_type = cache(partial(FastGenerator, model.network, device))
-        self._exact, self._quick = in_type(torch.float32), in_type(fastest_type(device))
+        self.name = f"wav2lip {model.name}"
+        self.lineage = model.lineage
+        self._config = model.network.config
+        self.crops_by_box = self._config.crop.geometry == BOX
+        device = best_device()
+        if device.type == "cuda":
+            self.batch_size = 64
+            self.render_threads = 2  # one batch is cut out or pasted back while the other is on the GPU
+        generator_in = cache(partial(FastGenerator, model.network, device))
+        self._exact_generator = generator_in(torch.float32)
+        self._fast_generator = generator_in(fastest_type(device))
 
     def prepare_audio(self, speech: SpeechTrack) -> RendererFactory:
-        return partial(self._painter, speech)
+        """Return the renderer factory. The mel windows are computed later, batch by batch."""
+        return partial(self._make_renderer, speech)
 
-    def _painter(self, speech: SpeechTrack, take: Take, look_ahead: LookAhead) -> Renderer:
-        config, has_landmarks = self._config, bool(len(take.landmarks))
-        crops = Crops(take, config.crop, config.chin_pixels)
-        candidates = take.clear[reference_positions(take.landmarks[take.clear])] if has_landmarks else [0]
-        chosen = _least_hidden(look_ahead(sorted(candidates)), list(candidates))
-        reference = self._as_input(crops.cut([chosen]))
-        generator = self._fit_for(
-            reference, torch.from_numpy(mel_windows(speech, take.times[[chosen.position]]))
+    def _make_renderer(self, speech: SpeechTrack, take: Take, look_ahead: LookAhead) -> Renderer:
+        face_crops = FaceCrops(take, self._config.crop, self._config.chin_pixels)
+        reference_frame = _choose_reference(take, look_ahead)
+        reference = self._to_input(face_crops.cut([reference_frame]))
+        generator = self._choose_generator(
+            reference, torch.from_numpy(mel_windows(speech, take.times[[reference_frame.position]]))
         )
 
-        def paint(cues: Sequence[TakeFrame]) -> list[Frame]:
-            cut, times = crops.cut(cues), np.array([float(cue.frame.time) for cue in cues])
-            faces, mels = self._as_input(cut), mel_windows(speech, times + config.audio_offset)
+        def render(batch: Sequence[TakeFrame]) -> list[Frame]:
+            crops = face_crops.cut(batch)
+            faces = self._to_input(crops)
+            times = np.array([float(take_frame.frame.time) for take_frame in batch])
+            mels = torch.from_numpy(mel_windows(speech, times + self._config.audio_offset))
             # Without landmarks no other frame is known to have the same pose.
-            references = reference.expand_as(faces) if has_landmarks else faces
-            drawn = generator(faces, references, torch.from_numpy(mels), crops.top(cues))
-            return crops.pasted(cues, cut, drawn)
+            references = reference.expand_as(faces) if len(take.landmarks) else faces
+            generated = generator(faces, references, mels, face_crops.first_pasted_row(batch))
+            return face_crops.paste(batch, crops, generated)
 
-        return paint
+        return render
 
-    def _as_input(self, crops: np.ndarray) -> torch.Tensor:
-        return to_faces(torch.from_numpy(crops).to(self._exact.device))
+    def _to_input(self, crops: np.ndarray) -> torch.Tensor:
+        return to_faces(torch.from_numpy(crops).to(self._exact_generator.device))
 
-    def _fit_for(self, face: torch.Tensor, mel: torch.Tensor) -> FastGenerator:
-        """Weights come from anywhere, and some do not bear rounding to 16 bits."""
-        truth = self._exact(face, face, mel)
-        if truth.isnan().any():
+    def _choose_generator(self, face: torch.Tensor, mel: torch.Tensor) -> FastGenerator:
+        """Return the 16-bit generator if it matches the exact one here. Not all weights bear rounding."""
+        exact = self._exact_generator(face, face, mel)
+        if exact.isnan().any():
             raise LipsyncError(f"{self.name} draws NaN: its weights are damaged, or diverged")
-        if self._quick is self._exact or decibels(self._quick(face, face, mel), truth) >= FAITHFUL_DB:
-            return self._quick
-        return self._exact
+        fast = self._fast_generator
+        if fast is self._exact_generator or decibels(fast(face, face, mel), exact) >= FAITHFUL_DB:
+            return fast
+        return self._exact_generator
 
 
-def mel_windows(speech: SpeechTrack, starts: np.ndarray) -> np.ndarray:
-    """The windows that begin at these ascending times, as a whole track's spectrogram has them."""
-    first, last = (starts[[0, -1]] * audio.COLUMNS_PER_SECOND).astype(int).tolist()
-    first, stop = first - _MARGIN_COLUMNS - 1, last + 1 + audio.WINDOW_COLUMNS + _MARGIN_COLUMNS
-    mel = audio.mel_spectrogram(speech[first * audio.HOP : stop * audio.HOP])
-    return audio.mel_windows(mel, starts - first / audio.COLUMNS_PER_SECOND)
+def mel_windows(speech: SpeechTrack, start_times: np.ndarray) -> np.ndarray:
+    """Return the (times, 80, 16) mel windows that start at some ascending times, in seconds.
+
+    Only the audio around them is analysed, but they equal the windows of the whole track's spectrogram.
+    """
+    first, last = (start_times[[0, -1]] * audio.COLUMNS_PER_SECOND).astype(int).tolist()
+    start_column = first - _MEL_MARGIN_COLUMNS - 1
+    stop_column = last + 1 + audio.WINDOW_COLUMNS + _MEL_MARGIN_COLUMNS
+    mel = audio.mel_spectrogram(speech[start_column * audio.HOP : stop_column * audio.HOP])
+    return audio.mel_windows(mel, start_times - start_column / audio.COLUMNS_PER_SECOND)
 
 
-def reference_positions(landmarks: np.ndarray) -> np.ndarray:
-    """Rank candidates for a take's one reference frame: the mouth shut, and the head in its usual pose.
+def rank_reference_candidates(landmarks: np.ndarray) -> np.ndarray:
+    """Return the indices of a few frames with a shut mouth and the usual pose, the best first.
 
-    The paper shows the generator each frame as its own reference, and the old mouth comes through.
-    There is one candidate from each part of the take, because something may hide the face for a while.
+    There is one from each part of the (frames, 468, 3) landmarks, because an occlusion may last a while.
     """
     poses = facing(landmarks)
     costs = mouth_opening(landmarks) + 0.2 * np.linalg.norm(poses - np.median(poses, axis=0), axis=1)
@@ -90,11 +106,14 @@ def reference_positions(landmarks: np.ndarray) -> np.ndarray:
     return best[costs[best].argsort(kind="stable")]
 
 
-def _least_hidden(cues: Iterable[TakeFrame], ranking: list[int]) -> TakeFrame:
-    """Return the best ranked of the frames in which about the least lies in front of the face."""
+def _choose_reference(take: Take, look_ahead: LookAhead) -> TakeFrame:
+    """Return the best-ranked candidate among those that are about the least occluded."""
+    ranking = [0]
+    if len(take.landmarks):
+        ranking = list(take.clear[rank_reference_candidates(take.landmarks[take.clear])])
 
-    def cost(cue: TakeFrame) -> float:
-        hidden = cue.occlusion.mask.mean() if cue.occlusion else 0
-        return float(hidden + _HIDDEN_SHARE_PER_RANK * ranking.index(cue.position))
+    def cost(candidate: TakeFrame) -> float:
+        occluded_share = candidate.occlusion.mask.mean() if candidate.occlusion else 0
+        return float(occluded_share + _OCCLUDED_SHARE_PER_RANK * ranking.index(candidate.position))
 
-    return min(cues, key=cost)
+    return min(look_ahead(sorted(ranking)), key=cost)

@@ -11,7 +11,7 @@ from lipsync_models.mouth_basis import MouthBasis
 from lipsync_models.obamanet import COLUMNS_PER_STEP, ObamaNet, ObamaNetConfig, Shaper
 from lipsync_models.reader import Reader, ReaderConfig
 from pipelines.api import LipsyncError, Options, Script, load_dubber
-from pipelines.dubbing.obamanet import ANOTHER_FACE, ObamaNetEngine
+from pipelines.dubbing.obamanet import UNKNOWN_FACE_REASON, ObamaNetEngine
 from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.face import StabilisedFace
 from pipelines.faces.keypoints import Keypoints, opening
@@ -28,7 +28,7 @@ def config(**changes):
 
 
 @pytest.mark.parametrize("delay", [0, 6])
-def test_a_shape_has_heard_just_as_far_ahead_as_the_delay(delay):
+def test_a_shape_depends_on_audio_just_as_far_ahead_as_the_delay(delay):
     shaper, mel = Shaper(config(delay_steps=delay)).eval(), torch.zeros(200, audio.BANDS)
     louder = mel.clone()
     louder[50 * COLUMNS_PER_STEP :] = 2
@@ -40,9 +40,11 @@ def test_a_shape_has_heard_just_as_far_ahead_as_the_delay(delay):
 
 def test_shapes_do_not_depend_on_how_frames_are_batched(speech):
     engine, times = ObamaNetEngine(LoadedModel(ObamaNet(config()), "")), np.arange(200) * 1001 / 30_000
-    with closing(SpeechTrack(AudioTrack.open(speech))) as spoken:
-        batches = [engine.shapes(spoken, part) for part in np.array_split(times, 23)]
-        np.testing.assert_allclose(np.concatenate(batches), engine.shapes(spoken, times), atol=1e-4)
+    with closing(SpeechTrack(AudioTrack.open(speech))) as speech_track:
+        batches = [engine.predict_shapes(speech_track, part) for part in np.array_split(times, 23)]
+        np.testing.assert_allclose(
+            np.concatenate(batches), engine.predict_shapes(speech_track, times), atol=1e-4
+        )
 
 
 def test_a_trained_voice_and_face_speak_text_and_only_the_mouth_changes(tracks_of, plain, tmp_path):
@@ -64,8 +66,8 @@ def test_in_silence_the_lips_are_shut_and_still(tracks_of, plain, tmp_path):
     model = ObamaNet(config())
     model.set_basis(MouthBasis.fit(Keypoints(StabilisedFace(tracks_of(plain)[0])).points, 5))
     silence = write_media(tmp_path / "silence.wav", sound=np.zeros((1, 48_000), np.float32))
-    with closing(SpeechTrack(AudioTrack.open(silence))) as spoken:
-        shapes = ObamaNetEngine(LoadedModel(model, "")).shapes(spoken, np.arange(75) / 25)
+    with closing(SpeechTrack(AudioTrack.open(silence))) as speech_track:
+        shapes = ObamaNetEngine(LoadedModel(model, "")).predict_shapes(speech_track, np.arange(75) / 25)
     assert np.ptp(shapes, axis=0).max() < 1e-6
     assert opening(model.basis().restore(shapes, np.zeros(2))).max() < 1e-4
 
@@ -76,13 +78,13 @@ def test_a_face_that_the_model_cannot_redraw_is_put_up_for_review(
     model, (track,) = ObamaNet(config()), tracks_of(plain)
     model.set_basis(MouthBasis.fit(Keypoints(StabilisedFace(track)).points, 5))
     (tmp_path / "obamanet.safetensors").write_bytes(weights.serialise(model))
-    # In place of hours of training, the painter knows one picture of its speaker by heart.
+    # In place of hours of training, the U-Net knows one crop of its speaker by heart.
     crop = next(Video.open(plain).frames()).sample(crop_transforms(track, CropSpec(96))[0], 96)
     learnt = to_faces(torch.from_numpy(crop))
     monkeypatch.setattr(type(model.painter), "forward", lambda _, sketches: learnt.expand_as(sketches))
     dubber = load_dubber(tmp_path)
-    for frames, doubted in ((talker, False), (other_talker, True)):
+    for frames, needs_review in ((talker, False), (other_talker, True)):
         report = dubber.dub(
             write_media(tmp_path / "v.mp4", frames[:8]), speech, tmp_path / "out.mp4", Options(length="cut")
         )
-        assert (ANOTHER_FACE in [review.reason for review in report.review]) == doubted
+        assert (UNKNOWN_FACE_REASON in [review.reason for review in report.review]) == needs_review

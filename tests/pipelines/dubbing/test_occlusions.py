@@ -1,4 +1,4 @@
-"""Things in front of a face, changing light, small faces and beards, judged by the output's pixels."""
+"""Things in front of a face, changing light, small faces and beards, checked by the output's pixels."""
 
 import cv2
 import numpy as np
@@ -39,7 +39,7 @@ def dub(speech, tmp_path):
 
 
 def with_object(talker, draw, frames=slice(None)):
-    """The footage, and where the object is in it."""
+    """Return the footage with an object drawn on it, and the object's mask."""
     drawn, blank = talker.copy(), np.full_like(talker[0], 128)
     for frame in (*drawn[frames], blank):
         draw(frame)
@@ -104,30 +104,32 @@ def test_a_bearded_man_talks_and_his_caption_stays_straight(morph, footage, spee
     assert darkness[1] < darkness[0] / 3
 
 
-def swinging(times, columns):
+def swinging_light(times, columns):
     return 0.7 + 0.3 * np.sin(3 * times) * np.clip((columns - 162) / 30, -1, 1)
 
 
-def switched(times, columns):
+def switched_light(times, columns):
     return np.where(times < 1.5, 1, 0.55 + 0 * columns)
 
 
-@pytest.mark.parametrize("light", [swinging, switched])
-def test_changing_light_is_neither_a_cover_nor_another_person(light, morph, dub, talker):
+@pytest.mark.parametrize("light", [swinging_light, switched_light])
+def test_changing_light_is_neither_an_occlusion_nor_another_person(light, morph, dub, talker):
     gains = light(np.arange(75)[:, None] / 25, np.arange(360))[:, None, :, None]
     report, before, after = dub(morph, (talker * gains).astype(np.uint8))
     assert (report.frames_dubbed, len(report.faces), report.review) == (75, 1, [])
     assert abs(after[MOUTH].mean(axis=(1, 2, 3)) / before[MOUTH].mean(axis=(1, 2, 3)) - 1).max() < 0.1
 
 
-def test_a_small_talking_face_is_dubbed_and_a_large_photograph_is_not(smudger, dub, talker, other_talker):
+def test_a_small_talking_face_is_dubbed_and_a_large_photograph_is_not(
+    untrained_wav2lip, dub, talker, other_talker
+):
     slide = np.full((720, 1280, 3), 255, np.uint8)
     slide[70:646, 40:760] = cv2.resize(other_talker[0], None, fx=2, fy=2)
     frames = np.repeat(slide[None], 40, axis=0)
     frames[:, 580:700, 1100:1250] = [
         cv2.resize(each, (150, 120), interpolation=cv2.INTER_AREA) for each in talker[15:55]
     ]
-    _, before, after = dub(smudger, frames)
+    _, before, after = dub(untrained_wav2lip, frames)
     assert np.array_equal(after[:40, :, :1000], before[:, :, :1000])
     assert (after[:40] != before).any(axis=(1, 2, 3)).all()
 

@@ -1,169 +1,74 @@
-"""Options, reports and refusals, through the API."""
+"""The checks on `Options`, and what catalog records and saved tracks store of it."""
 
-import json
-import zipfile
 from dataclasses import asdict
 
-import av
-import numpy as np
 import pytest
 
 from pipelines import api
 from pipelines.api import LipsyncError, Options
-from pipelines.dubbing import input_checks
-from tests.support import ROOT, changed, psnr, read_frames, read_sound, tone, write_media
+from tests.support import ROOT
 
-ABOVE_THE_NOSE = np.s_[..., :170, :, :]
+EVERY_OPTION = Options(
+    speech="speech.wav",
+    length="cut",
+    speaker="left",
+    tracks="tracks.npz",
+    codec="hevc",
+    quality=23,
+    pixel_format="yuv420p",
+    keep_original_sound=True,
+    subtitles=False,
+    label="AI",
+    compare="both.mp4",
+    overwrite=True,
+    detector="retinaface",
+    resize_factor=2,
+    rotate=True,
+    crop=(1, 200, 3, -1),
+    static=True,
+    fps=30,
+    box=(5, 60, 7, 80),
+    pads=(0, 10, 0, 0),
+    smooth=False,
+    face_det_batch_size=4,
+    wav2lip_batch_size=8,
+)
 
 
-@pytest.fixture(scope="module")
-def short(talker, tmp_path_factory):
-    return write_media(
-        tmp_path_factory.mktemp("short") / "short.mp4", talker[15:40], tone(1, 44_100), rate=44_100
+def test_the_stored_changes_keep_their_keys_and_values():
+    assert EVERY_OPTION.changes == {
+        "speech": "speech.wav",
+        "length": "cut",
+        "speaker": "left",
+        "tracks": "tracks.npz",
+        "codec": "hevc",
+        "quality": 23,
+        "pixel_format": "yuv420p",
+        "keep_original_sound": True,
+        "subtitles": False,
+        "label": "AI",
+        "compare": "both.mp4",
+        "detector": "retinaface",
+        "resize_factor": 2,
+        "rotate": True,
+        "crop": [1, 200, 3, -1],
+        "static": True,
+        "fps": 30.0,
+        "box": [5, 60, 7, 80],
+        "pads": [0, 10, 0, 0],
+        "smooth": False,
+    }
+
+
+def test_the_stored_tracking_settings_keep_their_text():
+    assert EVERY_OPTION.tracking == (
+        "detector=retinaface resize_factor=2 rotate=True crop=[1, 200, 3, -1] static=True fps=30.0"
     )
 
 
-@pytest.fixture
-def dub(smudger, speech, tmp_path):
-    def dub(face, audio=speech, name="out.mp4", **options):
-        return smudger.dub(face, audio, tmp_path / name, Options(**options)), tmp_path / name
-
-    return dub
-
-
-@pytest.fixture(scope="module")
-def conversation(talker, other_talker, footage, tmp_path_factory):
-    """The man on the left talks for 3 s, and then the woman on the right."""
-    left, right = [*talker, *[talker[-1]] * 75], [*[other_talker[0]] * 75, *other_talker]
-    sounds = [read_sound(footage / name) for name in ("grid/s1/swio1s.mp4", "grid/s23/lrwp9a.mpg")]
-    sound = np.concatenate(
-        [np.interp(np.arange(48_000) * rate / 16_000, range(x.shape[1]), x[0]) for rate, x in sounds]
-    )
-    frames = np.concatenate([left, right], axis=2)
-    return write_media(tmp_path_factory.mktemp("two") / "two.mp4", frames, sound[None]), frames
-
-
-def test_each_of_two_is_dubbed_in_their_turn_unless_one_is_named(dub, smudger, conversation, tmp_path):
-    source, before = conversation
-
-    def dubbed(speaker):
-        after = read_frames(dub(source, speaker=speaker, tracks=tmp_path / "tracks.npz")[1])[1]
-        return changed(before, after), changed(before[:, :, 385:], after[:, :, 385:])
-
-    left, right = dubbed(None)
-    assert left[:55].all() and not left[85:].any()
-    assert right[85:].all() and not right[:55].any()
-    left, right = dubbed("right")
-    assert right.all() and not left.any()
-    faces = smudger.faces(source, tmp_path / "tracks.npz")
-    assert [(face.number, face.box[0] > 360) for face in faces] == [(1, False), (2, True)]
-    with pytest.raises(LipsyncError, match="there is no face 3"):
-        dubbed("3")
-
-
-def test_of_two_who_talk_at_once_the_one_that_is_heard_is_dubbed(
-    smudger, talker, other_talker, sentence, tmp_path
-):
-    source = write_media(tmp_path / "v.mp4", np.concatenate([talker, other_talker], axis=2), sentence[None])
-    assert [face.frames_dubbed > 20 for face in smudger.faces(source)] == [False, True]
-
-
-def test_saved_tracks_give_the_same_dub_without_tracking(dub, short, plain, tmp_path, monkeypatch):
-    tracks = tmp_path / "tracks" / "short.npz"
-    first, out = dub(short, name="out.mkv", codec="ffv1", tracks=tracks)
-    earlier, saved = read_frames(out)[1], tracks.read_bytes()
-    monkeypatch.delattr("pipelines.dubbing.tracking_pass.write_tracks")
-    (moved := tmp_path / "moved.mp4").write_bytes(short.read_bytes())
-    second, _ = dub(moved, name="out.mkv", codec="ffv1", tracks=tracks)
-    assert (first.tracks_reused, second.tracks_reused) == (False, True)
-    assert np.array_equal(read_frames(out)[1], earlier)
-    with pytest.raises(LipsyncError, match="face tracks of another video"):
-        dub(plain, tracks=tracks)
-    assert tracks.read_bytes() == saved
-
-
-def test_a_file_that_is_not_tracks_is_refused_and_kept(dub, short, tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(LipsyncError, match=r"notes.txt: not face tracks"):
-        dub(short, tracks=tmp_path / "notes.txt")
-    assert (tmp_path / "notes.txt").read_text() == "mine"
-    with zipfile.ZipFile(tmp_path / "later.npz", "w") as archive:
-        archive.writestr("index.json", '{"format": "lipsync-face-tracks", "version": 2}')
-    with pytest.raises(LipsyncError, match="upgrade lipsync"):
-        dub(short, tracks=tmp_path / "later.npz")
-
-
-def test_a_bounce_stays_in_the_last_shot_and_a_loop_does_not(dub, talker, other_talker, tmp_path):
-    frames = np.array([*other_talker[15:35], *talker[15:35]])
-    source = write_media(tmp_path / "v.mp4", frames)
-    for length, shown in (("bounce", [*range(38, 19, -1), *range(21, 37)]), ("loop", range(35))):
-        report, out = dub(source, length=length)
-        after = read_frames(out)[1]
-        assert (report.frames_added, report.review[-1].reason) == (35, f"the video {length}s")
-        assert min(map(psnr, after[40:][ABOVE_THE_NOSE], frames[shown][ABOVE_THE_NOSE])) > 38
-        assert changed(frames[shown], after[40:])[20:].all()
-
-
-def test_a_black_last_frame_is_not_what_a_bounce_repeats(dub, talker, tmp_path):
-    report, _ = dub(write_media(tmp_path / "v.mp4", [*talker[15:40], talker[0] * 0]))
-    assert (report.frames, report.frames_passed) == (75, {"no face": 1})
-
-
-def test_a_label_that_cannot_be_drawn_is_refused(dub, short):
-    with pytest.raises(LipsyncError, match="font has no 'ह'"):
-        dub(short, label="हिन्दी?")
-
-
-def test_cut_ends_with_the_shorter(dub, short, tmp_path):
-    report, out = dub(short, length="cut")
-    assert (report.frames, read_sound(out)[1].shape[1]) == (25, pytest.approx(16_000, abs=1024))
-    report, out = dub(short, write_media(tmp_path / "brief.wav", sound=tone(0.4)), length="cut")
-    assert (len(read_frames(out)[0]), report.frames_cut) == (10, 15)
-
-
-def test_every_video_is_marked_and_the_report_is_stored(dub, short, tmp_path):
-    report, out = dub(
-        short, length="cut", label="KI: 100% %s", compare=tmp_path / "both.mkv", keep_original_sound=True
-    )
-    for path in (out, tmp_path / "both.mkv"):
-        with av.open(str(path)) as container:
-            tags = {key.lower(): value for key, value in container.metadata.items()}
-        assert tags["comment"] == f"Synthetic: lips redrawn by lipsync ({report.model})"
-    assert json.loads((tmp_path / "out.mp4.report.json").read_text()) == asdict(report)
-    before, after, both = (read_frames(path)[1] for path in (short, out, tmp_path / "both.mkv"))
-    assert min(psnr(both[:, :, :360], before), psnr(both[:, :, 360:], after)) > 35
-    assert psnr(after[:, 12:28, 12:70], before[:, 12:28, 12:70]) < 15
-    assert psnr(after[:, 40:170], before[:, 40:170]) > 40
-    rate, original = read_sound(out, track=1)
-    assert rate == 44_100
-    assert np.abs(original[:, :44_000] - tone(1, rate)[:, :44_000]).mean() < 0.01
-
-
-def test_no_output_may_be_an_input_and_a_failure_keeps_the_earlier_one(dub, short, speech, tmp_path):
-    _, out = dub(short, length="cut")
-    earlier = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    for face, options in (
-        (out, {}),
-        (short, {"speech": out}),
-        (short, {"compare": short}),
-        (short, {"tracks": speech}),
-    ):
-        with pytest.raises(LipsyncError, match="is also an input"):
-            dub(face, **options)
-    with pytest.raises(LipsyncError, match="named for two outputs"):
-        dub(short, compare=out)
-    with pytest.raises(LipsyncError, match="there is no face 2"):
-        dub(short, speaker="2", compare=tmp_path / "both.mp4")
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == earlier
-
-
-def test_what_is_past_the_limits_is_refused_before_any_tracking(dub, tmp_path, monkeypatch):
-    monkeypatch.delattr("pipelines.dubbing.tracking_pass.write_tracks")
-    wide = np.zeros((2, 16, input_checks.LONGEST_SIDE + 2, 3), np.uint8)
-    with pytest.raises(LipsyncError, match=r"too large \(8194 x 16"):
-        dub(write_media(tmp_path / "wide.mp4", wide))
-    with pytest.raises(LipsyncError, match=r"too long \(6.50 hours"):
-        dub(write_media(tmp_path / "long.mkv", wide[:, :, :16], times=[0, 6.5 * 3600]))
+def test_the_defaults_are_stored_as_nothing():
+    defaults = Options(length="bounce", pixel_format="source", detector="mediapipe", resize_factor=1)
+    assert (defaults.changes, defaults.tracking) == ({}, "")
 
 
 @pytest.mark.parametrize(

@@ -8,23 +8,26 @@ from pipelines.dubbing.options import LENGTHS
 from pipelines.dubbing.timeline import Timeline
 from tests.support import picture
 
-STATED = Fraction(1, 1000)  # a frame's duration, as browsers' recordings give it
-counts, rates = st.integers(2, 40), st.integers(10, 60)
+STATED_DURATION = Fraction(1, 1000)  # a frame's duration, as browsers' recordings give it
+counts = st.integers(2, 40)
+rates = st.integers(10, 60)
 
 
-def shown(frames, fps, seconds, length, last_shot=0):
-    source = [picture(np.full((2, 2), i, np.uint8), Fraction(i, fps), STATED) for i in range(frames)]
+def source_indices(frames, fps, seconds, length, last_shot=0):
+    """Return the source index of each output frame, after checking its pixels and its time."""
+    source = [picture(np.full((2, 2), i, np.uint8), Fraction(i, fps), STATED_DURATION) for i in range(frames)]
     times = np.arange(frames) / fps
     timeline = Timeline.plan(times, times[-1] + 0.001, range(last_shot, frames), 6, seconds, length)
-    indices, pictures = zip(*timeline.frames(lambda: source), strict=True)
-    assert [each.planes[0][0, 0] for each in pictures] == list(indices)
-    assert [each.time for each in pictures] == [Fraction(i, fps) for i in range(len(pictures))]
+    indices, output = zip(*timeline.frames(lambda: source), strict=True)
+    assert [each.planes[0][0, 0] for each in output] == list(indices)
+    assert [each.time for each in output] == [Fraction(i, fps) for i in range(len(output))]
     return list(indices)
 
 
 @given(counts, rates, st.floats(0.01, 8), st.floats(0, 0.99))
-def test_a_bounce_keeps_every_frame_and_all_the_sound_and_never_leaves_its_shot(frames, fps, seconds, share):
-    indices = shown(frames, fps, seconds, "bounce", last_shot := int(share * frames))
+def test_a_bounce_keeps_every_frame_and_all_the_audio_and_never_leaves_its_shot(frames, fps, seconds, share):
+    last_shot = int(share * frames)
+    indices = source_indices(frames, fps, seconds, "bounce", last_shot)
     assert indices[:frames] == list(range(frames))
     assert seconds * fps - 2.01 <= len(indices) <= max(frames, seconds * fps + 1)
     assert min(indices[frames - 1 :]) >= last_shot
@@ -32,22 +35,22 @@ def test_a_bounce_keeps_every_frame_and_all_the_sound_and_never_leaves_its_shot(
 
 
 @given(counts, rates, st.floats(0.01, 8))
-def test_a_dub_can_be_as_long_as_its_sound_whichever_is_longer(frames, fps, seconds):
-    assert abs(len(shown(frames, fps, seconds, "sound")) - seconds * fps) <= 2.01
+def test_a_dub_can_be_as_long_as_its_audio_whichever_is_longer(frames, fps, seconds):
+    assert abs(len(source_indices(frames, fps, seconds, "sound")) - seconds * fps) <= 2.01
 
 
 @given(counts, rates, st.floats(5, 8))
 def test_a_loop_starts_again(frames, fps, seconds):
-    indices = shown(frames, fps, seconds, "loop")
+    indices = source_indices(frames, fps, seconds, "loop")
     assert indices == [index % frames for index in range(len(indices))]
     assert abs(len(indices) - seconds * fps) <= 1
 
 
 @given(counts, rates, st.floats(0.01, 8))
 def test_a_cut_ends_with_the_shorter(frames, fps, seconds):
-    assert abs(len(shown(frames, fps, seconds, "cut")) - min(frames, seconds * fps)) <= 2.01
+    assert abs(len(source_indices(frames, fps, seconds, "cut")) - min(frames, seconds * fps)) <= 2.01
 
 
 @given(st.integers(3, 40), rates, st.floats(-2, 2), st.sampled_from(LENGTHS))
 def test_a_frame_or_two_changes_nothing(frames, fps, difference, length):
-    assert shown(frames, fps, (frames + difference) / fps, length) == list(range(frames))
+    assert source_indices(frames, fps, (frames + difference) / fps, length) == list(range(frames))

@@ -13,9 +13,9 @@ from lipsync_models.inference import FastGenerator, decibels
 from lipsync_models.layers import to_faces
 from pipelines.api import Dubber, LipsyncError, Options, load_dubber
 from pipelines.dubbing import wav2lip
-from pipelines.dubbing.crops import Crops
+from pipelines.dubbing.crops import FaceCrops
 from pipelines.dubbing.engine import Take, TakeFrame
-from pipelines.dubbing.wav2lip import mel_windows, reference_positions
+from pipelines.dubbing.wav2lip import mel_windows, rank_reference_candidates
 from pipelines.media.audio import AudioTrack
 from pipelines.media.video import Video
 from pipelines.model_store.references import LoadedModel
@@ -26,19 +26,19 @@ from tests.support import head, psnr, read_frames, tone, write_media
 
 def test_the_reference_is_a_shut_mouth_in_the_usual_pose():
     turned = head(0)[:, [2, 1, 0]] * (1, 1, -1)
-    assert reference_positions(np.stack([head(9), turned, head(5), head(0.5), head(7)]))[0] == 3
+    assert rank_reference_candidates(np.stack([head(9), turned, head(5), head(0.5), head(7)]))[0] == 3
 
 
 def test_windows_made_in_batches_are_those_of_the_whole_track(speech):
     starts = 0.1 + np.arange(75) * 1001 / 30_000
-    with closing(SpeechTrack(AudioTrack.open(speech))) as spoken:
-        whole = audio.mel_windows(audio.mel_spectrogram(spoken[0 : len(spoken)]), starts)
-        batches = [mel_windows(spoken, part) for part in np.array_split(starts, 7)]
+    with closing(SpeechTrack(AudioTrack.open(speech))) as speech_track:
+        whole = audio.mel_windows(audio.mel_spectrogram(speech_track[0 : len(speech_track)]), starts)
+        batches = [mel_windows(speech_track, part) for part in np.array_split(starts, 7)]
     assert np.abs(np.concatenate(batches) - whole).max() < 1e-3
 
 
 def trained_like(config):
-    """With norms that do something, as a fresh network's do not."""
+    """Return a generator with norms that do something, as a fresh network's do not."""
     torch.manual_seed(0)
     generator = Generator(config).eval()
     for name, values in generator.state_dict().items():
@@ -50,18 +50,18 @@ def trained_like(config):
 @pytest.mark.parametrize(
     ("dtype", "least"), [(torch.float32, 120), (torch.bfloat16, 45), (torch.float16, 60)]
 )
-def test_a_folded_generator_draws_the_same_and_leaves_its_source_alone(dtype, least):
+def test_a_folded_generator_gives_the_same_output_and_leaves_its_source_alone(dtype, least):
     generator = trained_like(architectures.small().generator)
     inputs = torch.rand(2, 3, 96, 96), torch.rand(2, 3, 96, 96), torch.randn(2, 80, 16)
-    drawn = FastGenerator(generator, torch.device("cpu"), dtype)(*inputs)
+    generated = FastGenerator(generator, torch.device("cpu"), dtype)(*inputs)
     with torch.inference_mode():
-        assert decibels(drawn, generator(*inputs)) > least
+        assert decibels(generated, generator(*inputs)) > least
 
 
 @pytest.mark.parametrize(
     "architecture", [architectures.small(), architectures.paper(), architectures.hd(192)]
 )
-def test_leaving_out_the_top_of_the_picture_changes_no_other_row(architecture):
+def test_leaving_out_the_top_of_the_crop_changes_no_other_row(architecture):
     def narrow(stages):
         return tuple(tuple(replace(layer, channels=8) for layer in stage) for stage in stages)
 
@@ -79,14 +79,16 @@ def test_leaving_out_the_top_of_the_picture_changes_no_other_row(architecture):
 
 def test_pasting_reads_nothing_above_the_top(talker, tracks_of, tmp_path):
     source = write_media(tmp_path / "in.mp4", talker[20:23])
-    track, cues = tracks_of(source)[0], list(map(TakeFrame, Video.open(source).frames(), range(3)))
+    track, batch = tracks_of(source)[0], list(map(TakeFrame, Video.open(source).frames(), range(3)))
     for geometry in GEOMETRIES.values():
-        crops = Crops(Take(track.times, track.landmarks, np.arange(3)), CropSpec(96, geometry))
-        cut, top = crops.cut(cues), crops.top(cues)
-        drawn = to_faces(torch.from_numpy(cut)).flip(-1)
-        spoilt = torch.cat([1 - drawn[..., :top, :], drawn[..., top:, :]], dim=-2)
+        crops = FaceCrops(Take(track.times, track.landmarks, np.arange(3)), CropSpec(96, geometry))
+        cut, top = crops.cut(batch), crops.first_pasted_row(batch)
+        generated = to_faces(torch.from_numpy(cut)).flip(-1)
+        spoilt = torch.cat([1 - generated[..., :top, :], generated[..., top:, :]], dim=-2)
         assert top > 32
-        for one, other in zip(crops.pasted(cues, cut, drawn), crops.pasted(cues, cut, spoilt), strict=True):
+        for one, other in zip(
+            crops.paste(batch, cut, generated), crops.paste(batch, cut, spoilt), strict=True
+        ):
             np.testing.assert_equal(one.planes, other.planes)
 
 
@@ -117,19 +119,21 @@ def test_weights_that_have_diverged_are_refused(talker, face_models, tmp_path):
         dubber.dub(source, source, tmp_path / "out.mp4")
 
 
-def test_the_authors_generator_sees_their_crop_in_their_colours_and_hears_from_the_frame_on(
+def test_the_authors_generator_sees_their_crop_in_their_colours_and_audio_from_the_frame_on(
     wav2lip_facts, talker, tracks_of, speech, tmp_path, monkeypatch
 ):
     model = authors.save_checkpoint(
         authors.copier(authors.tensors(wav2lip_facts, "generator")), tmp_path / "m"
     )
     source, calls = write_media(tmp_path / "in.mp4", [talker[20]] * 4, fps=2), []
-    draw = FastGenerator.__call__
+    generate = FastGenerator.__call__
     monkeypatch.setattr(
-        FastGenerator, "__call__", lambda *given: calls.append((*given[1:], draw(*given))) or calls[-1][-1]
+        FastGenerator,
+        "__call__",
+        lambda *given: calls.append((*given[1:], generate(*given))) or calls[-1][-1],
     )
     load_dubber(model).dub(source, speech, tmp_path / "out.mp4", Options(length="cut"))
-    faces, references, mels, first_row, drawn = calls[-1]
+    faces, references, mels, first_row, generated = calls[-1]
 
     (left, top), (right, bottom) = (
         ends(tracks_of(source)[0].landmarks[0, :, :2], 0) + 0.5 for ends in (np.min, np.max)
@@ -138,9 +142,9 @@ def test_the_authors_generator_sees_their_crop_in_their_colours_and_hears_from_t
     crop = cv2.resize(talker[20, box[0] : box[1], box[2] : box[3]], (96, 96))
     assert psnr(faces[0].permute(1, 2, 0).numpy() * 255, crop) > 33
     assert 40 <= first_row <= 56
-    drawn, references = drawn[..., first_row:, :], references[..., first_row:, :]
-    assert decibels(drawn[:, 2], references[:, 2]) > 28 and drawn[:, :2].max() < 0.01
-    with closing(SpeechTrack(AudioTrack.open(speech))) as spoken:
-        mel = audio.mel_spectrogram(spoken[0 : len(spoken)])
+    generated, references = generated[..., first_row:, :], references[..., first_row:, :]
+    assert decibels(generated[:, 2], references[:, 2]) > 28 and generated[:, :2].max() < 0.01
+    with closing(SpeechTrack(AudioTrack.open(speech))) as speech_track:
+        mel = audio.mel_spectrogram(speech_track[0 : len(speech_track)])
     for frame in (1, 2, 3):
         assert abs(mels[frame].numpy() - mel[40 * frame :][:16].T).max() < 1e-3

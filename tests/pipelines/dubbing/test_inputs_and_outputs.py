@@ -1,4 +1,4 @@
-"""Sources that change or hold more than a picture, and outputs that must not cost anyone a file."""
+"""Sources that change or hold more than frames, and outputs that must not cost anyone a file."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from PIL import Image
 
 from jobs.cli import main
 from pipelines.api import LipsyncError, Options, Script
-from pipelines.dubbing import dubber as dubbing
+from pipelines.dubbing import dubber
 from pipelines.media.closed_captions import captions_of
 from tests.hum import Hum
 from tests.support import BIN, psnr, read_frames, read_sound, remuxed, tone, write_media
@@ -26,12 +26,12 @@ def clip(talker, tmp_path):
 
 
 @pytest.fixture
-def blip(tmp_path):
-    return write_media(tmp_path / "blip.wav", sound=tone(0.4))
+def beep(tmp_path):
+    return write_media(tmp_path / "beep.wav", sound=tone(0.4))
 
 
 def joined_streams(tmp_path, *parts):
-    """One H.264 stream of parts that differ in size."""
+    """Return one H.264 stream of parts that differ in size."""
     raw = [write_media(tmp_path / f"{n}.h264", frames, **video) for n, (frames, video) in enumerate(parts)]
     (path := tmp_path / "joined.h264").write_bytes(b"".join(each.read_bytes() for each in raw))
     return path
@@ -43,10 +43,10 @@ def codec_of(path):
         return codec.name, codec.profile, codec.pix_fmt, codec.width, codec.height
 
 
-def test_a_video_that_grows_is_dubbed_at_its_largest_size(smudger, talker, blip, tmp_path):
+def test_a_video_that_grows_is_dubbed_at_its_largest_size(untrained_wav2lip, talker, beep, tmp_path):
     small = [cv2.resize(frame, (180, 144), interpolation=cv2.INTER_AREA) for frame in talker[:5]]
-    report = smudger.dub(
-        joined_streams(tmp_path, (small, {}), (talker[5:10], {})), blip, tmp_path / "out.mp4"
+    report = untrained_wav2lip.dub(
+        joined_streams(tmp_path, (small, {}), (talker[5:10], {})), beep, tmp_path / "out.mp4"
     )
     after = read_frames(tmp_path / "out.mp4")[1]
     assert (after.shape, report.frames_dubbed) == (talker[:10].shape, 10)
@@ -54,16 +54,16 @@ def test_a_video_that_grows_is_dubbed_at_its_largest_size(smudger, talker, blip,
     assert "changes size" in report.notes[0]
 
 
-def test_a_video_that_turns_upright_gets_bars_and_is_not_stretched(smudger, talker, blip, tmp_path):
+def test_a_video_that_turns_upright_gets_bars_and_is_not_stretched(untrained_wav2lip, talker, beep, tmp_path):
     source = joined_streams(tmp_path, (talker[:5], {}), (talker[5:10, :, 64:264], {}))
-    assert smudger.dub(source, blip, tmp_path / "out.mp4").frames_dubbed == 10
+    assert untrained_wav2lip.dub(source, beep, tmp_path / "out.mp4").frames_dubbed == 10
     after = read_frames(tmp_path / "out.mp4")[1]
     assert after[5:, :, :76].max() < 8 > after[5:, :, 284:].max()
     assert psnr(after[5:, :160, 84:276], talker[5:10, :160, 68:260]) > 38
 
 
 @pytest.mark.parametrize("codec", ["h264", "hevc", "ffv1"])
-def test_closed_captions_are_kept_or_named(codec, smudger, talker, tmp_path):
+def test_closed_captions_are_kept_or_named(codec, untrained_wav2lip, talker, tmp_path):
     captions = [bytes([0xFC, 0x80 + n, 0x80, 0xFA, 0, 0, 0xFA, 0, 0]) for n in range(10)]
     remaining = iter(captions)
 
@@ -76,7 +76,7 @@ def test_closed_captions_are_kept_or_named(codec, smudger, talker, tmp_path):
         re.sub(rb"\0\0\x01[\x65\x41]", captioned, plain.read_bytes())
     )
     longer = write_media(tmp_path / "longer.wav", sound=tone(0.6))
-    report = smudger.dub(source, longer, out := tmp_path / "out.mkv", Options(codec=codec))
+    report = untrained_wav2lip.dub(source, longer, out := tmp_path / "out.mkv", Options(codec=codec))
     with av.open(str(out)) as container:
         kept = [captions_of(frame, codec) for frame in container.decode(video=0)]
     if codec == "ffv1":
@@ -85,9 +85,9 @@ def test_closed_captions_are_kept_or_named(codec, smudger, talker, tmp_path):
         assert (kept, report.not_carried) == (captions + [b""] * 5, [])
 
 
-def test_ten_bits_are_written_in_the_profile_that_phones_play(smudger, talker, blip, tmp_path):
+def test_ten_bits_are_written_in_the_profile_that_phones_play(untrained_wav2lip, talker, beep, tmp_path):
     source = write_media(tmp_path / "v.mov", talker[:10], codec="libx265", pix_fmt="yuv420p10le")
-    smudger.dub(source, blip, tmp_path / "out.mp4")
+    untrained_wav2lip.dub(source, beep, tmp_path / "out.mp4")
     assert codec_of(tmp_path / "out.mp4")[:2] == ("hevc", "Main 10")
 
 
@@ -99,9 +99,9 @@ def test_ten_bits_are_written_in_the_profile_that_phones_play(smudger, talker, b
         {"pix_fmt": "yuv444p10le", "options": {"flags": "+ildct+ilme"}},
     ],
 )
-def test_any_source_can_become_8_bit_420(video, smudger, talker, blip, tmp_path):
+def test_any_source_can_become_8_bit_420(video, untrained_wav2lip, talker, beep, tmp_path):
     source = write_media(tmp_path / "v.mkv", talker[:10, :286, :359], **video)
-    smudger.dub(source, blip, out := tmp_path / "out.mp4", Options(pixel_format="yuv420p"))
+    untrained_wav2lip.dub(source, beep, out := tmp_path / "out.mp4", Options(pixel_format="yuv420p"))
     assert codec_of(out) == ("h264", "High", "yuv420p", 360, 288 if "options" in video else 286)
     assert psnr(read_frames(out)[1][:, :160, :358], talker[:10, :160, :358]) > 36
 
@@ -109,7 +109,9 @@ def test_any_source_can_become_8_bit_420(video, smudger, talker, blip, tmp_path)
 @pytest.mark.parametrize(
     ("name", "codec", "format"), [("v.webm", "libvpx-vp9", "yuva420p"), ("v.mov", "qtrle", "argb")]
 )
-def test_transparency_that_begins_late_is_refused(name, codec, format, smudger, talker, blip, tmp_path):
+def test_transparency_that_begins_late_is_refused(
+    name, codec, format, untrained_wav2lip, talker, beep, tmp_path
+):
     def video(alpha):
         with av.open(str(tmp_path / name), "w") as container:
             stream = container.add_stream(codec, 25, {"deadline": "realtime", "cpu-used": "8"})
@@ -121,24 +123,24 @@ def test_transparency_that_begins_late_is_refused(name, codec, format, smudger, 
             container.mux(stream.encode(None))
         return tmp_path / name
 
-    assert smudger.dub(video(255), blip, tmp_path / "out.mp4").frames_dubbed == 10
+    assert untrained_wav2lip.dub(video(255), beep, tmp_path / "out.mp4").frames_dubbed == 10
     with pytest.raises(LipsyncError, match="has transparency"):
-        smudger.dub(video(0), blip, tmp_path / "out.mp4")
+        untrained_wav2lip.dub(video(0), beep, tmp_path / "out.mp4")
 
 
-def test_an_animated_webp_is_refused_with_its_cause(smudger, talker, blip, tmp_path):
+def test_an_animated_webp_is_refused_with_its_cause(untrained_wav2lip, talker, beep, tmp_path):
     first, *rest = map(Image.fromarray, talker[:40:10])
     first.save(source := tmp_path / "animated.webp", save_all=True, append_images=rest)
     with pytest.raises(LipsyncError, match="is an animated WebP"):
-        smudger.dub(source, blip, tmp_path / "out.mp4")
+        untrained_wav2lip.dub(source, beep, tmp_path / "out.mp4")
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv"])
-def test_credits_are_carried_and_all_else_is_named(suffix, clip, blip, face_models, tmp_path, capsys):
+def test_credits_are_carried_and_all_else_is_named(suffix, clip, beep, face_models, tmp_path, capsys):
     tags = {"artist": "A studio", "copyright": "© 2027", "location": "+48.85+002.29/", "comment": "Draft 3"}
     sounds = [write_media(tmp_path / f"{name}.m4a", sound=tone(0.4)) for name in "ab"]
     source, out = remuxed(tmp_path / "rich.mkv", clip, *sounds, clip, tags=tags), tmp_path / f"out{suffix}"
-    assert main(["dub", "--face", str(source), "--audio", str(blip), "--outfile", str(out)]) == 0
+    assert main(["dub", "--face", str(source), "--audio", str(beep), "--outfile", str(out)]) == 0
     with av.open(str(out)) as container:
         kept = {name.lower(): value for name, value in container.metadata.items()}
     assert (kept["artist"], kept["copyright"], "location" in kept) == ("A studio", "© 2027", False)
@@ -148,7 +150,7 @@ def test_credits_are_carried_and_all_else_is_named(suffix, clip, blip, face_mode
     assert all(f"not carried over from the source: {thing}" in summary for thing in lost)
 
 
-def test_hdr10_and_3d_tags_are_named_where_the_output_lacks_them(smudger, talker, blip, tmp_path):
+def test_hdr10_and_3d_tags_are_named_where_the_output_lacks_them(untrained_wav2lip, talker, beep, tmp_path):
     hdr10 = (
         "master-display=G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,1):max-cll=1000,400"
     )
@@ -158,27 +160,29 @@ def test_hdr10_and_3d_tags_are_named_where_the_output_lacks_them(smudger, talker
         "options": {"x265-params": f"log-level=none:{hdr10}"},
     }
     source = write_media(tmp_path / "hdr.mp4", talker[:10], **video)
-    assert smudger.dub(source, blip, tmp_path / "out.mp4").not_carried == []
-    lost = smudger.dub(source, blip, tmp_path / "out.mov", Options(codec="prores")).not_carried
+    assert untrained_wav2lip.dub(source, beep, tmp_path / "out.mp4").not_carried == []
+    lost = untrained_wav2lip.dub(source, beep, tmp_path / "out.mov", Options(codec="prores")).not_carried
     assert sorted(lost) == ["HDR10's light levels", "HDR10's mastering display"]
     source = write_media(tmp_path / "3d.mp4", talker[:10], options={"x264-params": "frame-packing=3"})
-    assert smudger.dub(source, blip, tmp_path / "out.mp4").not_carried == ["3D tags"]
+    assert untrained_wav2lip.dub(source, beep, tmp_path / "out.mp4").not_carried == ["3D tags"]
 
 
-def test_the_default_sound_track_is_used_and_the_report_says_so(smudger, clip, tmp_path):
+def test_the_default_audio_track_is_used_and_the_report_says_so(untrained_wav2lip, clip, tmp_path):
     quiet, loud = (write_media(tmp_path / f"{gain}.flac", sound=tone(0.4) * gain) for gain in (0, 1))
-    report = smudger.dub(clip, remuxed(tmp_path / "two.mka", quiet, loud, default=1), tmp_path / "out.mp4")
+    report = untrained_wav2lip.dub(
+        clip, remuxed(tmp_path / "two.mka", quiet, loud, default=1), tmp_path / "out.mp4"
+    )
     assert read_sound(tmp_path / "out.mp4")[1].std() > 0.1
     assert report.notes == ["two.mka has 2 sound tracks, and track 2, its default, is used"]
 
 
-def test_subtitles_that_begin_after_the_video_are_refused(smudger, clip, tmp_path):
+def test_subtitles_that_begin_after_the_video_are_refused(untrained_wav2lip, clip, tmp_path):
     (path := tmp_path / "late.srt").write_text("1\n01:00:00,200 --> 01:00:01,000\nHello\n")
     with pytest.raises(LipsyncError, match=r"at 60:00.2, after the video's end .*-itsoffset -3600"):
-        smudger.dub(clip, Script(file=path, voice=Hum()), tmp_path / "out.mp4")
+        untrained_wav2lip.dub(clip, Script(file=path, voice=Hum()), tmp_path / "out.mp4")
     path.write_text("0\n00:00:00,000 --> 00:00:00,300\nA title\n\n" + path.read_text())
     with pytest.raises(LipsyncError, match=r"a line is at 60:00.2"):
-        smudger.dub(clip, Script(file=path, voice=Hum()), tmp_path / "out.mp4")
+        untrained_wav2lip.dub(clip, Script(file=path, voice=Hum()), tmp_path / "out.mp4")
 
 
 @pytest.mark.parametrize(
@@ -188,84 +192,85 @@ def test_subtitles_that_begin_after_the_video_are_refused(smudger, clip, tmp_pat
         ("Bonjour à tous, merci d'être venus.", "is in French.* fr_FR-"),
     ],
 )
-def test_another_language_is_refused_by_the_default_voice_and_doubted_by_a_chosen_one(
-    text, refusal, smudger, clip, tmp_path
+def test_another_language_is_refused_by_the_default_voice_and_flagged_by_a_chosen_one(
+    text, refusal, untrained_wav2lip, clip, tmp_path
 ):
     with pytest.raises(LipsyncError, match=refusal):
-        smudger.dub(clip, Script(text), tmp_path / "out.mp4")
-    report = smudger.dub(clip, Script(text, voice=Hum("hum sha256:1")), tmp_path / "out.mp4")
+        untrained_wav2lip.dub(clip, Script(text), tmp_path / "out.mp4")
+    report = untrained_wav2lip.dub(clip, Script(text, voice=Hum("hum sha256:1")), tmp_path / "out.mp4")
     assert any("but the voice speaks English" in review.reason for review in report.review)
 
 
 @pytest.mark.parametrize("name", ["out.mp4", "out.mp4.report.json", "both.mp4"])
-def test_only_our_own_outputs_are_replaced_without_overwrite(name, smudger, clip, blip, tmp_path):
+def test_only_our_own_outputs_are_replaced_without_overwrite(name, untrained_wav2lip, clip, beep, tmp_path):
     theirs, compare = tmp_path / name, tmp_path / "both.mp4"
-    theirs.write_bytes(
-        content := b'{"frames_dubbed": "mine"}' if name.endswith("json") else clip.read_bytes()
-    )
+    content = b'{"frames_dubbed": "mine"}' if name.endswith("json") else clip.read_bytes()
+    theirs.write_bytes(content)
     with pytest.raises(LipsyncError, match=f"{name}: was not written by lipsync.*--overwrite"):
-        smudger.dub(clip, blip, tmp_path / "out.mp4", Options(compare=compare))
+        untrained_wav2lip.dub(clip, beep, tmp_path / "out.mp4", Options(compare=compare))
     assert theirs.read_bytes() == content
-    smudger.dub(clip, blip, tmp_path / "out.mp4", Options(compare=compare, overwrite=True))
-    assert smudger.dub(clip, blip, tmp_path / "out.mp4", Options(compare=compare)).frames == 10
+    untrained_wav2lip.dub(clip, beep, tmp_path / "out.mp4", Options(compare=compare, overwrite=True))
+    assert untrained_wav2lip.dub(clip, beep, tmp_path / "out.mp4", Options(compare=compare)).frames == 10
 
 
 def test_a_dub_that_was_edited_or_a_file_that_appears_meanwhile_is_not_replaced(
-    smudger, clip, blip, tmp_path
+    untrained_wav2lip, clip, beep, tmp_path
 ):
     out = tmp_path / "out.mp4"
-    with pytest.raises(LipsyncError, match="not written by"), smudger.drafting(clip, blip, out):
+    with pytest.raises(LipsyncError, match="not written by"), untrained_wav2lip.drafting(clip, beep, out):
         shutil.copy(clip, out)
     assert out.read_bytes() == clip.read_bytes()
     out.write_bytes(b"")
-    smudger.dub(clip, blip, out)
+    untrained_wav2lip.dub(clip, beep, out)
     with av.open(str(out)) as container:
         remuxed(tmp_path / "edited.mp4", out, tags=container.metadata)
     with pytest.raises(LipsyncError, match="was edited"):
-        smudger.dub(clip, blip, tmp_path / "edited.mp4")
+        untrained_wav2lip.dub(clip, beep, tmp_path / "edited.mp4")
     os.replace(tmp_path / "edited.mp4", out)
     with pytest.raises(LipsyncError, match="was edited"):
-        smudger.dub(clip, blip, out)
+        untrained_wav2lip.dub(clip, beep, out)
 
 
 @pytest.mark.parametrize("name", ["out.mp4", "out.mov", "out.mkv"])
-def test_a_dub_is_known_without_its_report_and_one_of_0_7_0_by_it(name, smudger, clip, blip, tmp_path):
+def test_a_dub_is_known_without_its_report_and_one_of_0_7_0_by_it(
+    name, untrained_wav2lip, clip, beep, tmp_path
+):
     out, report = tmp_path / name, tmp_path / f"{name}.report.json"
-    smudger.dub(clip, blip, out)
+    untrained_wav2lip.dub(clip, beep, out)
     report.unlink()
-    stored = json.loads(smudger.dub(clip, blip, out).to_json())
+    stored = json.loads(untrained_wav2lip.dub(clip, beep, out).to_json())
     del stored["not_carried"], stored["notes"]
     report.write_text(json.dumps(stored))
     os.truncate(out, out.stat().st_size - (18 if name.endswith("mkv") else 24))
-    assert smudger.dub(clip, blip, out).frames == len(read_frames(out)[1]) == 10
+    assert untrained_wav2lip.dub(clip, beep, out).frames == len(read_frames(out)[1]) == 10
 
 
-def test_new_rights_or_a_new_link_do_not_count_as_a_change(smudger, clip, blip, tmp_path):
-    with smudger.drafting(clip, blip, tmp_path / "out.mp4"):
+def test_new_rights_or_a_new_link_do_not_count_as_a_change(untrained_wav2lip, clip, beep, tmp_path):
+    with untrained_wav2lip.drafting(clip, beep, tmp_path / "out.mp4"):
         clip.chmod(0o400)
         (tmp_path / "backup").hardlink_to(clip)
     assert (tmp_path / "out.mp4").exists()
 
 
-@pytest.mark.parametrize("changing", ["clip", "blip"])
+@pytest.mark.parametrize("changing", ["clip", "beep"])
 def test_an_input_that_changes_between_the_passes_is_refused(
-    changing, smudger, clip, blip, other_talker, tmp_path, monkeypatch
+    changing, untrained_wav2lip, clip, beep, other_talker, tmp_path, monkeypatch
 ):
-    def cast_and_change(*arguments, cast=dubbing.cast):
+    def change_and_select(*arguments, select=dubber.select_speakers):
         if changing == "clip":
             write_media(clip, other_talker[:4])
         else:
-            write_media(blip, sound=tone(0.4) / 2)
-        return cast(*arguments)
+            write_media(beep, sound=tone(0.4) / 2)
+        return select(*arguments)
 
-    monkeypatch.setattr(dubbing, "cast", cast_and_change)
+    monkeypatch.setattr(dubber, "select_speakers", change_and_select)
     with pytest.raises(LipsyncError, match=f"{changing}.*changed while it was being read"):
-        smudger.dub(clip, blip, tmp_path / "out.mp4")
-    assert set(tmp_path.iterdir()) == {clip, blip}
+        untrained_wav2lip.dub(clip, beep, tmp_path / "out.mp4")
+    assert set(tmp_path.iterdir()) == {clip, beep}
 
 
 @pytest.mark.slow
-def test_the_next_dub_sweeps_what_a_killed_one_left(listener, plain, clip, blip, tmp_path, monkeypatch):
+def test_the_next_dub_removes_what_a_killed_one_left(listener, plain, clip, beep, tmp_path, monkeypatch):
     (temporary := tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
     folder, long = tmp_path / "dubs", write_media(tmp_path / "long.wav", sound=tone(300))
@@ -278,7 +283,7 @@ def test_the_next_dub_sweeps_what_a_killed_one_left(listener, plain, clip, blip,
     killed.wait()
     assert len(list(folder.glob(".*.draft"))) == 2
     subprocess.run(
-        [BIN / "lipsync", "dub", "--face", clip, "--audio", blip, "--outfile", folder / "b.mp4"], check=True
+        [BIN / "lipsync", "dub", "--face", clip, "--audio", beep, "--outfile", folder / "b.mp4"], check=True
     )
     assert {path.name for path in folder.iterdir()} == {"b.mp4", "b.mp4.report.json"}
     assert not list(temporary.glob("lipsync*"))

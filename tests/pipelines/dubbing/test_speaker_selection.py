@@ -1,3 +1,5 @@
+"""Who is dubbed when, for made-up people whose mouths move as sine waves."""
+
 from types import SimpleNamespace
 
 import numpy as np
@@ -25,29 +27,27 @@ def person(number, seen, talks=(), *, left=0, size=100, pace=4.0, **hidden):
     return Person(number, [left, 0, left + size, size], measures)
 
 
-def voice(frames, pace=4.0):
+def speech_in(frames, pace=4.0):
     times = np.arange(400) / STEPS_PER_SECOND
-    heard = SimpleNamespace(voiced=np.isin((times * 25).astype(int), frames))
-    heard.movements = np.outer(syllables(np.arange(640) / SPEECH_RATE - 0.04, pace), [1, 0, 0, 0])
-    heard.voiced_at = lambda moments: SpeechTrack.voiced_at(heard, moments)
-    return heard
+    speech = SimpleNamespace(voiced=np.isin((times * 25).astype(int), frames))
+    speech.movements = np.outer(syllables(np.arange(640) / SPEECH_RATE - 0.04, pace), [1, 0, 0, 0])
+    speech.voiced_at = lambda moments: SpeechTrack.voiced_at(speech, moments)
+    return speech
 
 
-def casting(*people, cuts=(), heard=None, speaker=None, frames=300):
+def select(*people, cuts=(), speech=None, speaker=None, frames=300):
     tracks = FaceTracks(None, None, np.arange(frames) / 25, frames / 25, [0, *cuts])
-    return select_speakers(people, tracks, heard, speaker, hear=lambda voice: voice.movements)
+    return select_speakers(people, tracks, speech, speaker, predict_movements=lambda track: track.movements)
 
 
-def turns(*people, **how):
-    """Who is dubbed in the middle of each second."""
-    return "".join(map(str, casting(*people, **how).speakers[12::25]))
+def turns(*people, **arguments):
+    """Return who is dubbed in the middle of each second."""
+    return "".join(map(str, select(*people, **arguments).speakers[12::25]))
 
 
 def test_a_turn_lasts_through_pauses_until_another_talks():
-    first, second = (
-        person(1, range(300), np.r_[:50, 100:125]),
-        person(2, range(300), range(175, 225), size=200),
-    )
+    first = person(1, range(300), np.r_[:50, 100:125])
+    second = person(2, range(300), range(175, 225), size=200)
     assert turns(first, second) == "111111222222"
 
 
@@ -57,22 +57,20 @@ def test_a_listener_is_left_alone_in_a_shot_of_their_own_and_while_the_speaker_i
 
 
 def test_a_speaker_who_first_listens_to_someone_off_screen_is_left_alone_until_then():
-    assert turns(person(1, range(300), range(175, 300)), heard=voice(range(300))) == "000000111111"
+    assert turns(person(1, range(300), range(175, 300)), speech=speech_in(range(300))) == "000000111111"
 
 
-def test_of_two_moving_mouths_the_one_that_agrees_with_the_sound_is_dubbed():
-    chewing, talking = (
-        person(1, range(300), range(300), size=200, pace=2.5),
-        person(2, range(300), range(300)),
-    )
-    assert turns(chewing, talking, heard=voice(range(300))) == "2" * 12
-    assert casting(chewing, talking).contested.all()
+def test_of_two_moving_mouths_the_one_that_agrees_with_the_audio_is_dubbed():
+    chewing = person(1, range(300), range(300), size=200, pace=2.5)
+    talking = person(2, range(300), range(300))
+    assert turns(chewing, talking, speech=speech_in(range(300))) == "2" * 12
+    assert select(chewing, talking).overlapping.all()
 
 
 def test_a_listener_who_laughs_in_a_shot_of_their_own_is_left_alone_and_a_second_speaker_is_not():
     def second_shot(pace, voice_pace=4.0):
         people = person(1, range(200), range(200)), person(2, range(200, 300), range(200, 300), pace=pace)
-        return turns(*people, cuts=[200], heard=voice(range(300), voice_pace))[8:]
+        return turns(*people, cuts=[200], speech=speech_in(range(300), voice_pace))[8:]
 
     assert (second_shot(pace=2.5), second_shot(pace=4.0)) == ("0000", "2222")
     assert second_shot(pace=2.5, voice_pace=5.5) == "2222"  # the voice is nobody's in view
@@ -81,21 +79,21 @@ def test_a_listener_who_laughs_in_a_shot_of_their_own_is_left_alone_and_a_second
 def test_a_silent_grin_in_a_pause_does_not_take_the_turn():
     spoken = np.r_[:75, 200:300]
     speaker, listener = person(1, range(300), spoken), person(2, range(300), range(135, 140))
-    assert turns(speaker, listener, heard=voice(spoken)) == "1" * 12
+    assert turns(speaker, listener, speech=speech_in(spoken)) == "1" * 12
 
 
 def test_where_nobody_talks_the_main_face_is_dubbed_but_not_the_portraits_on_narrated_slides():
     assert turns(person(1, range(300)), person(2, range(300), size=200)) == "2" * 12
     slides = person(1, range(50)), person(2, range(200, 300))
     assert turns(*slides) == "110000002222"
-    assert turns(*slides, heard=voice(range(300))) == "0" * 12
-    assert turns(person(1, range(300)), heard=voice(range(300))) == "1" * 12
-    assert casting(person(1, range(300)), heard=voice(range(300))).guessed
+    assert turns(*slides, speech=speech_in(range(300))) == "0" * 12
+    assert turns(person(1, range(300)), speech=speech_in(range(300))) == "1" * 12
+    assert select(person(1, range(300)), speech=speech_in(range(300))).is_guess
 
 
 def test_a_listener_is_left_alone_beside_a_speaker_whose_mouth_is_hidden():
     people = person(1, range(300), covered=range(300)), person(2, range(300), size=200)
-    assert turns(*people, heard=voice(range(300))) == "0" * 12
+    assert turns(*people, speech=speech_in(range(300))) == "0" * 12
 
 
 def test_the_user_may_name_another():
@@ -107,27 +105,27 @@ def test_the_user_may_name_another():
 
 
 def test_the_effect_fades_where_a_face_turns_or_is_lost_but_not_at_a_cut():
-    chosen = casting(person(1, range(50, 250), range(300), profile=range(100, 120)), cuts=[50])
-    assert (chosen.fates[100:120] == FrameStatus.PROFILE).all()
-    assert [(span.start, span.stop) for span in true_runs(chosen.strengths == 1)] == [(50, 97), (123, 247)]
-    assert np.allclose(chosen.strengths[96:101], [1, 0.75, 0.5, 0.25, 0], atol=1e-3)
+    selection = select(person(1, range(50, 250), range(300), profile=range(100, 120)), cuts=[50])
+    assert (selection.statuses[100:120] == FrameStatus.PROFILE).all()
+    assert [(span.start, span.stop) for span in true_runs(selection.strengths == 1)] == [(50, 97), (123, 247)]
+    assert np.allclose(selection.strengths[96:101], [1, 0.75, 0.5, 0.25, 0], atol=1e-3)
 
 
-stretches = st.builds(
+frame_ranges = st.builds(
     lambda start, length: range(start, start + length), st.integers(0, 3000), st.integers(1, 2000)
 )
 
 
-@given(st.lists(st.tuples(stretches, stretches, stretches), min_size=1, max_size=4))
+@given(st.lists(st.tuples(frame_ranges, frame_ranges, frame_ranges), min_size=1, max_size=4))
 def test_takes_follow_one_another_hold_every_dubbed_frame_and_are_bounded(faces):
     people = [
         person(n, seen, talks, covered=covered) for n, (seen, talks, covered) in enumerate(faces, start=1)
     ]
-    chosen = casting(*people, frames=5000)
-    frames = [frame for take in chosen.takes for frame in take["frame"]]
+    selection = select(*people, frames=5000)
+    frames = [frame for take in selection.takes for frame in take["frame"]]
     assert (
         frames
-        == np.flatnonzero(chosen.fates == FrameStatus.DUBBED).tolist()
-        == np.flatnonzero(chosen.strengths).tolist()
+        == np.flatnonzero(selection.statuses == FrameStatus.DUBBED).tolist()
+        == np.flatnonzero(selection.strengths).tolist()
     )
-    assert all(len(take) <= 1501 and not take["covered"].any() for take in chosen.takes)
+    assert all(len(take) <= 1501 and not take["covered"].any() for take in selection.takes)
