@@ -1,9 +1,10 @@
-"""How much of an engine's leak comes from the source's picture, and how much from sentences being alike.
+"""Measure how much of an engine's leak comes from the source's frames, and how much from similar sentences.
 
 python benchmarks/leak.py VIDEO... [--model REF]
 
-Each video is dubbed with the sound of the next. The same sound is also dubbed onto a third video, and that
-control is measured against the first one. It never saw those pictures, so its leak is only resemblance.
+Leak is the source's old mouth movement showing through in a dub. Each video is dubbed with the audio of the
+next. The same audio is also dubbed onto a third video, and that control is measured against the first one. It
+never saw those frames, so its leak is only resemblance.
 """
 
 import argparse
@@ -22,29 +23,32 @@ from pipelines.utils.scratch import scratch_folder
 
 
 def main():
+    """Run the benchmark, and print each mean with two standard errors."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("videos", nargs="+", type=Path)
     parser.add_argument("--model")
     args = parser.parse_args()
-    networks, lip_mesh = FaceNetworks(load_face_models()), LipMesh(load_lip_mesh())
+    networks = FaceNetworks(load_face_models())
+    lip_mesh = LipMesh(load_lip_mesh())
     dubber = load_dubber(args.model)
 
-    def mouth_in(path):
+    def measure_openings(path):
         video = Video.open(path)
         return openings_of(video, [max(track_faces(video.frames(), networks).tracks, key=len)], lip_mesh)
 
-    def dubbed_mouth(video, sound):
+    def dub_and_measure(video, audio):
         with scratch_folder() as folder:
-            dubber.dub(video, sound, folder / "dub.mp4", Options(length="cut"))
-            return mouth_in(folder / "dub.mp4")
+            dubber.dub(video, audio, folder / "dub.mp4", Options(length="cut"))
+            return measure_openings(folder / "dub.mp4")
 
-    real, leaks = {path: mouth_in(path) for path in args.videos}, []
-    for source, sound, third in zip(*(np.roll(args.videos, -shift) for shift in range(3)), strict=True):
-        figures = [
-            against_truth(dubbed_mouth(each, sound), real[source], real[sound]) for each in (source, third)
+    real = {path: measure_openings(path) for path in args.videos}
+    leaks = []
+    for source, audio, third in zip(*(np.roll(args.videos, -shift) for shift in range(3)), strict=True):
+        metrics = [
+            against_truth(dub_and_measure(each, audio), real[source], real[audio]) for each in (source, third)
         ]
-        if all(figures):
-            leaks.append([each["leak"] for each in figures])
+        if all(metrics):
+            leaks.append([each["leak"] for each in metrics])
     own, control = np.transpose(leaks)
     for name, values in (("leak", own), ("resemblance", control), ("from the picture", own - control)):
         print(f"{name}: {values.mean():.2f} ±{2 * values.std(ddof=1) / len(values) ** 0.5:.2f}")

@@ -1,4 +1,4 @@
-"""A step of the whole training loop, beside a step of a bare PyTorch loop.
+"""Time a step of the whole training loop against a step of a bare PyTorch loop.
 
 python -m benchmarks.overhead DATASET [--preset P] [--zero-stage N] [--precision P] [--batch-sizes N N]
 
@@ -25,26 +25,29 @@ from pipelines.training.distributed.execution import PRECISIONS, ZERO_STAGES
 from pipelines.training.planning import make_plan
 from pipelines.training.request import TrainingConfig
 
-WARM_UP_TURNS, FEWEST_TURNS = 3, 5
+WARM_UP_TURNS = 3
+MIN_TIMED_TURNS = 5
 
 
-def compare(request: TrainingConfig, device: torch.device, seconds: float) -> str:
+def time_both_loops(config: TrainingConfig, device: torch.device, seconds: float) -> str:
+    """Return a row of the table: the timed turns, the median step of each loop in ms, and the overhead."""
     from pipelines.training.loop import train  # DeepSpeed reads the environment when imported
 
     with device:
-        bare_step = MODELS[request.model](request.preset, request.batch_size)
+        bare_step = MODELS[config.model](config.preset, config.batch_size)
     turns: list[tuple[float, float]] = []
     resumed = started = time.perf_counter()
 
     def between_steps() -> bool:
+        """Time one bare step while our loop is paused, and return whether to stop."""
         nonlocal resumed
         paused = time.perf_counter()
-        loss_of(bare_step, device, request.precision)
+        loss_of(bare_step, device, config.precision)
         turns.append((time.perf_counter() - paused, paused - resumed))
         resumed = time.perf_counter()
-        return len(turns) >= WARM_UP_TURNS + FEWEST_TURNS and resumed - started > seconds
+        return len(turns) >= WARM_UP_TURNS + MIN_TIMED_TURNS and resumed - started > seconds
 
-    plan = replace(make_plan(request, None)[0], loader_threads=8 if device.type == "cuda" else 1)
+    plan = replace(make_plan(config, None)[0], loader_threads=8 if device.type == "cuda" else 1)
     for _ in train(plan, device, between_steps):
         pass
     bare, ours = map(median, zip(*turns[WARM_UP_TURNS:], strict=True))
@@ -52,6 +55,7 @@ def compare(request: TrainingConfig, device: torch.device, seconds: float) -> st
 
 
 def main() -> None:
+    """Print a row for the expert and a row for the generator."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
     parser.add_argument("--preset", choices=["paper", "hd"], default="paper")
@@ -70,21 +74,21 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         os.environ.update(LOCAL_RANK="0", DS_ACCELERATOR=device.type, TRITON_CACHE_DIR=scratch)
         dist.init_process_group("nccl" if on_gpu else "gloo", store=dist.HashStore(), rank=0, world_size=1)
-        (expert := Path(scratch, "expert")).write_bytes(
-            weights.serialise(Expert(PRESETS[args.preset].expert))
-        )
-        for model, count in zip(("expert", "generator"), args.batch_sizes or (None, None), strict=True):
-            request = TrainingConfig(
+        expert = Path(scratch, "expert")
+        expert.write_bytes(weights.serialise(Expert(PRESETS[args.preset].expert)))
+        for model, batch_size in zip(("expert", "generator"), args.batch_sizes or (None, None), strict=True):
+            config = TrainingConfig(
                 model,
                 args.dataset,
                 scratch,
                 args.preset,
                 expert=str(expert) if model == "generator" else None,
-                batch_size=count or BATCH_SIZES[model][args.preset],
+                batch_size=batch_size or BATCH_SIZES[model][args.preset],
                 zero_stage=args.zero_stage,
                 precision=args.precision,
             )
-            print(f"{model:9} {request.batch_size:5} {compare(request, device, args.seconds)}", flush=True)
+            row = time_both_loops(config, device, args.seconds)
+            print(f"{model:9} {config.batch_size:5} {row}", flush=True)
         dist.destroy_process_group()
 
 

@@ -1,4 +1,4 @@
-"""The options that `dub` and `dub-catalog` share."""
+"""The command-line options that `dub`, `dub-catalog` and `faces` share."""
 
 import argparse
 from collections.abc import Callable, Sequence
@@ -9,10 +9,12 @@ from pipelines.dubbing.options import LABEL, LENGTHS, PIXEL_FORMATS, Options
 from pipelines.faces.detectors import DETECTORS
 from pipelines.speech.tts.voices import DEFAULT_VOICE
 
-Add = Callable[..., object]
+AddArgument = Callable[..., object]
+"""The `add_argument` method of a parser or of one of its groups."""
 
 
-def add_voice(add: Add) -> None:
+def add_voice(add: AddArgument) -> None:
+    """Add `--voice`."""
     add(
         "--voice",
         help=f"speaks the text: a Piper voice's name or .onnx file, or a trained voice, as {REF_HELP} "
@@ -20,7 +22,8 @@ def add_voice(add: Add) -> None:
     )
 
 
-def add_detector(add: Add) -> None:
+def add_detector(add: AddArgument) -> None:
+    """Add `--detector`."""
     add(
         "--detector",
         choices=DETECTORS,
@@ -29,21 +32,20 @@ def add_detector(add: Add) -> None:
     )
 
 
-def add_what_is_dubbed(add: Add) -> None:
+def add_what_is_dubbed(add: AddArgument) -> None:
+    """Add the options that choose the face to dub and the length of the dub."""
     add(
         "--speaker",
         metavar="WHO",
         help="largest, left, right, or numbers from `lipsync faces` (default: who talks)",
     )
     add_detector(add)
-    add(
-        "--length",
-        choices=LENGTHS,
-        help="when video and sound differ (default: bounce)",
-    )
+    # The default depends on `--checkpoint_path`, so `wav2lip_flags` fills it in.
+    add("--length", choices=LENGTHS, help="when video and sound differ (default: bounce)")
 
 
-def add_what_is_written(add: Add, codecs: Sequence[str]) -> None:
+def add_what_is_written(add: AddArgument, codecs: Sequence[str]) -> None:
+    """Add the options that choose how the output is encoded and what it holds."""
     add("--codec", choices=codecs, help="default: h264, or hevc for more than 8 bits")
     add(
         "--pixel-format",
@@ -69,6 +71,7 @@ def add_what_is_written(add: Add, codecs: Sequence[str]) -> None:
 
 
 def options_from(args: argparse.Namespace) -> Options:
+    """Build `Options` from parsed arguments. A field that the command does not offer keeps its default."""
     return Options(
         **{field.name: getattr(args, field.name) for field in fields(Options) if field.name in args}
     )
