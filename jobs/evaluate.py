@@ -3,20 +3,20 @@
 import argparse
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from jobs import command, evaluation_options
 
 if TYPE_CHECKING:
-    from pipelines.evaluation.metric_table import Metric
-    from pipelines.evaluation.results import Results, Summary
+    from pipelines.evaluation.results import EvaluationResults, MetricSummary
     from pipelines.evaluation.run import EvaluationSummary
 
-_SHOWN_FAILURES = 5
+_MAX_PRINTED_ERRORS = 5
+_FAILURE_KEYS = ("category", "video", "audio", "system", "error")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `lipsync evaluate`."""
     parser.add_argument(
         "--model",
         action="append",
@@ -25,96 +25,99 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", required=True, metavar="FOLDER", help="gets tables, dubs and report.html")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    evaluation_options.add_benchmark(parser)
+    evaluation_options.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    """Evaluate the models, print the results, and return the exit status."""
     from pipelines.evaluation.run import EvaluationRun
     from pipelines.evaluation.systems import load_systems
     from pipelines.model_store.references import BUILT_IN
 
     systems = load_systems(args.model or [BUILT_IN])
-    finished = EvaluationRun(evaluation_options.request_from(args)).run(systems)
+    evaluation = EvaluationRun(evaluation_options.config_from_args(args)).run(systems)
     if args.json:
-        print(json.dumps(as_json(finished), indent=1))
+        print(json.dumps(to_json(evaluation), indent=1))
     else:
-        print_evaluation(finished)
-    return status(finished)
+        print_evaluation(evaluation)
+    return exit_status(evaluation)
 
 
-def status(finished: "EvaluationSummary") -> int:
-    return command.SOME_FAILED if any(row.error for row in finished.results.rows) else command.DONE
+def exit_status(evaluation: "EvaluationSummary") -> int:
+    """Return the status that says whether any pair failed."""
+    return command.SOME_FAILED if any(row.error for row in evaluation.results.rows) else command.DONE
 
 
-def as_json(finished: "EvaluationSummary") -> dict[str, Any]:
-    results, named = finished.results, ("category", "video", "audio", "system", "error")
+def to_json(evaluation: "EvaluationSummary") -> dict[str, Any]:
+    """Return the object that `--json` prints."""
+    results = evaluation.results
     return {
-        "benchmark": finished.fingerprint,
-        "folder": finished.folder,
-        "mlflow_run": finished.mlflow_run,
+        "benchmark": evaluation.benchmark,
+        "folder": evaluation.folder,
+        "mlflow_run": evaluation.mlflow_run,
         "models": {system.label: system.model.name for system in results.systems if system.model},
-        "figures": list(map(asdict, results.summaries)),
-        "failures": [{name: getattr(row, name) for name in named} for row in results.rows if row.error],
+        "figures": [summary.to_columns() for summary in results.summaries],
+        "failures": [{key: getattr(row, key) for key in _FAILURE_KEYS} for row in results.rows if row.error],
     }
 
 
 def print_evaluation(
-    finished: "EvaluationSummary", more: Mapping[str, Mapping[str, str]] | None = None
+    evaluation: "EvaluationSummary", extra_lines: Mapping[str, Mapping[str, str]] | None = None
 ) -> None:
-    """`more` has further lines for each table, with their cells by system."""
-    from pipelines.evaluation.page import PAGE
+    """Print a table for each category. `extra_lines` maps further lines' titles to their cells by system."""
+    from pipelines.evaluation.page import REPORT_FILE
     from pipelines.model_store.runs import redacted_store_uri
 
-    results = finished.results
+    results = evaluation.results
     labels = [system.label for system in results.systems]
     for category in results.categories:
-        pairs = len(results.of(category, labels[0]))
+        pair_count = len(results.rows_for(category, labels[0]))
         lines = [
-            [f"{category}, {pairs} pairs", *labels, "scorer"],
-            ["failed", *(str(results.failed(category, label)) for label in labels), ""],
-            *(
-                [name, *(cells.get(label, "") for label in labels), ""]
-                for name, cells in (more or {}).items()
-            ),
+            [f"{category}, {pair_count} pairs", *labels, "scorer"],
+            ["failed", *(str(results.failure_count(category, label)) for label in labels), ""],
         ]
-        for figure, cells in results.table(category):
-            scorer = results.scorers[figure.measured_by].name
-            lines.append([figure.key, *(_cell(figure, cell, pairs) for cell in cells), scorer])
+        for title, texts in (extra_lines or {}).items():
+            lines.append([title, *(texts.get(label, "") for label in labels), ""])
+        for metric, summaries in results.table(category):
+            cells = [_format_cell(each, metric.decimals, pair_count) if each else "" for each in summaries]
+            lines.append([metric.key, *cells, results.scorers[metric.scorer_role].name])
         _print_table(lines)
     _print_notes(results)
-    print(f"Report: {finished.folder}/{PAGE}")
-    if finished.mlflow_run:
-        print(f"MLflow run: {finished.mlflow_run}, in {redacted_store_uri()}")
+    print(f"Report: {evaluation.folder}/{REPORT_FILE}")
+    if evaluation.mlflow_run:
+        print(f"MLflow run: {evaluation.mlflow_run}, in {redacted_store_uri()}")
 
 
-def _cell(figure: "Metric", cell: "Summary | None", pairs: int) -> str:
-    if not cell or cell.value is None:
-        return "refused" if cell else ""
-    reach = "" if cell.high is None else f" ±{cell.high - cell.value:.{figure.decimals}f}"
-    fewer = f" ({cell.pairs})" * (cell.pairs < pairs)
-    return "*" * (not cell.independent) + f"{cell.value:z.{figure.decimals}f}{reach}{fewer}"
+def _format_cell(summary: "MetricSummary", decimals: int, pair_count: int) -> str:
+    if summary.value is None:
+        return "refused"
+    mark = "" if summary.independent else "*"
+    half_width = "" if summary.high is None else f" ±{summary.high - summary.value:.{decimals}f}"
+    count = f" ({summary.pairs})" if summary.pairs < pair_count else ""
+    return f"{mark}{summary.value:z.{decimals}f}{half_width}{count}"
 
 
 def _print_table(lines: Sequence[Sequence[str]]) -> None:
-    first, *widths, _ = (max(map(len, column)) for column in zip(*lines, strict=True))
-    for name, *cells, scorer in lines:
-        print("  ".join([name.ljust(first), *map(str.rjust, cells, widths), scorer]).rstrip())
+    title_width, *widths, _ = (max(map(len, column)) for column in zip(*lines, strict=True))
+    for title, *cells, scorer in lines:
+        print("  ".join([title.ljust(title_width), *map(str.rjust, cells, widths), scorer]).rstrip())
     print()
 
 
-def _print_notes(results: "Results") -> None:
+def _print_notes(results: "EvaluationResults") -> None:
     print("± is the reach of a 95% interval. Brackets count the pairs of a figure that not all have.")
-    if not all(each.independent for each in results.summaries):
+    if not all(summary.independent for summary in results.summaries):
         print("* is not independent: the scorer drove this model, or taught it.")
-    for note in dict.fromkeys(
-        f"{s.figure} in {s.category} {s.refused}." for s in results.summaries if s.refused
-    ):
-        print(note)
+    refusals = (
+        f"{each.metric} in {each.category} {each.refused}." for each in results.summaries if each.refused
+    )
+    for refusal in dict.fromkeys(refusals):
+        print(refusal)
     errors = list(dict.fromkeys(row.error for row in results.rows if row.error))
-    for error in errors[:_SHOWN_FAILURES]:
+    for error in errors[:_MAX_PRINTED_ERRORS]:
         print(f"failed: {error}")
-    if errors[_SHOWN_FAILURES:]:
-        print(f"{len(errors) - _SHOWN_FAILURES} more errors are in the report.")
+    if len(errors) > _MAX_PRINTED_ERRORS:
+        print(f"{len(errors) - _MAX_PRINTED_ERRORS} more errors are in the report.")
 
 
 if __name__ == "__main__":

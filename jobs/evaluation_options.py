@@ -1,4 +1,4 @@
-"""The options that say what a benchmark is, for `evaluate`, `promote` and `ablate`."""
+"""The options that `evaluate`, `promote` and `ablate` share."""
 
 import argparse
 from dataclasses import fields
@@ -7,7 +7,8 @@ from jobs import command
 from pipelines.evaluation.config import EvaluationConfig
 
 
-def add_benchmark(parser: argparse.ArgumentParser, default_pairs: str | None = None) -> None:
+def add_arguments(parser: argparse.ArgumentParser, default_pairs: str | None = None) -> None:
+    """Add the shared options. `--pairs` is required unless `default_pairs` describes its default."""
     add = parser.add_argument_group("the benchmark").add_argument
     add(
         "--pairs",
@@ -44,5 +45,6 @@ def add_benchmark(parser: argparse.ArgumentParser, default_pairs: str | None = N
     command.add_time_limit(add, EvaluationConfig.time_limit, "a pair fails")
 
 
-def request_from(args: argparse.Namespace) -> EvaluationConfig:
+def config_from_args(args: argparse.Namespace) -> EvaluationConfig:
+    """Return the config whose fields are the parsed options of the same names."""
     return EvaluationConfig(**{field.name: getattr(args, field.name) for field in fields(EvaluationConfig)})

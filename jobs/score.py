@@ -2,21 +2,26 @@
 
 import argparse
 import json
-from dataclasses import asdict, astuple
-from typing import Any
+import math
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 from jobs import command
 
-_LSE = ("lse_d", "lse_c", "lse_offset_ms")
-_PARTIALITY = {
+if TYPE_CHECKING:
+    from pipelines.metrics.scoring import FaceScore, VideoScore
+
+_INDEPENDENCE_NOTES = {
     True: "",
     False: ", which is not independent: it drove this dub, or taught the model that did",
     None: "; the file does not say whether that taught the model that dubbed it",
 }
-_BARS, _MOST_BARS = "▁▂▃▄▅▆▇█", 60
+_BARS = "▁▂▃▄▅▆▇█"
+_MAX_BARS = 60
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `lipsync score`."""
     parser.add_argument("video", metavar="VIDEO")
     command.add_scorers(parser.add_argument)
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -24,61 +29,67 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Score the video, print the scores, and return the exit status."""
     from pipelines.faces.model_files import load_face_models
     from pipelines.faces.networks import FaceNetworks
     from pipelines.metrics.lse import load_syncnet
     from pipelines.metrics.scoring import score_video
     from pipelines.metrics.sync_scorers import load_sync_scorer
-    from pipelines.sync.agreement import MIN_OFFSET_CONFIDENCE
 
-    critic = load_sync_scorer(args.expert, args.face_models)
+    scorer = load_sync_scorer(args.expert, args.face_models)
     syncnet = load_syncnet(args.syncnet) if args.syncnet else None
-    networks = FaceNetworks(load_face_models(args.face_models))
-    scores = score_video(args.video, critic, networks, syncnet, shown=True)
-    faces: list[dict[str, Any]] = [
-        {"start": face.start, "end": face.end, "box": face.box, **asdict(face.agreement)}
-        | (dict(zip(_LSE, astuple(face.lse) if face.lse else [None] * 3, strict=True)) if syncnet else {})
-        for face in scores.faces
-    ]
+    score = score_video(args.video, scorer, FaceNetworks(load_face_models(args.face_models)), syncnet)
     if args.json:
-        main = {key: faces[0][key] for key in ("offset_ms", "confidence", *(_LSE if syncnet else ()))}
-        scorers = {"scorer": critic.name, "independent": scores.independent}
-        print(
-            json.dumps(main | scorers | ({"lse_scorer": syncnet.name} if syncnet else {}) | {"faces": faces})
-        )
+        print(json.dumps(_to_json(score, scorer.name, syncnet.name if syncnet else None)))
         return command.DONE
-    for number, face in enumerate(faces):
-        where = "at ({}, {})".format(*face["box"]) + " from {start:.1f} to {end:.1f} s".format(**face)
-        is_sure = face["confidence"] >= MIN_OFFSET_CONFIDENCE
-        print(f"{'Other face' if number else 'Main speaker'} {where}: {_verdict(face, is_sure)}")
-        if is_sure:
-            print(f"  {_bars([value for _, value in face['curve']])}")
-        if face.get("lse_d") is not None:
-            print(
-                "  LSE-D {lse_d:.3f} and LSE-C {lse_c:.3f}, with the sound {lse_offset_ms} ms late".format(
-                    **face
-                )
-            )
-    print(f"Scored by {critic.name}{_PARTIALITY[scores.independent]}")
+    for index, face in enumerate(score.faces):
+        _print_face("Main speaker" if index == 0 else "Other face", face)
+    print(f"Scored by {scorer.name}{_INDEPENDENCE_NOTES[score.independent]}")
     if syncnet:
         print(f"LSE by {syncnet.name}")
     return command.DONE
 
 
-def _verdict(face: dict[str, Any], is_sure: bool) -> str:
-    offset, confidence = face["offset_ms"], face["confidence"]
+def _to_json(score: "VideoScore", scorer: str, lse_scorer: str | None) -> dict[str, Any]:
+    """Return the main speaker's scores, the scorers, and then the scores of every face."""
+    lse_keys = ("lse_d", "lse_c", "lse_offset_ms") if lse_scorer else ()
+    faces = [
+        {"start": face.start, "end": face.end, "box": face.box, **asdict(face.agreement)}
+        | {key: getattr(face.lse, key) if face.lse else None for key in lse_keys}
+        for face in score.faces
+    ]
+    report = {key: faces[0][key] for key in ("offset_ms", "confidence", *lse_keys)}
+    report |= {"scorer": scorer, "independent": score.independent}
+    if lse_scorer:
+        report["lse_scorer"] = lse_scorer
+    return report | {"faces": faces}
+
+
+def _print_face(title: str, face: "FaceScore") -> None:
+    from pipelines.sync.agreement import MIN_OFFSET_CONFIDENCE
+
+    offset, confidence = face.agreement.offset_ms, face.agreement.confidence
+    heading = f"{title} at ({face.box[0]}, {face.box[1]}) from {face.start:.1f} to {face.end:.1f} s"
     if offset is None:
-        return "the mouth is still, or nothing is said"
-    if not is_sure:
-        return f"no clear agreement with the sound, confidence {confidence:.2f}"
-    return f"the sound is {abs(offset)} ms {'early' if offset < 0 else 'late'}, confidence {confidence:.2f}"
+        print(f"{heading}: the mouth is still, or nothing is said")
+    elif confidence >= MIN_OFFSET_CONFIDENCE:
+        direction = "early" if offset < 0 else "late"
+        print(f"{heading}: the sound is {abs(offset)} ms {direction}, confidence {confidence:.2f}")
+        print(f"  {_sparkline([value for _, value in face.agreement.curve])}")
+    else:
+        print(f"{heading}: no clear agreement with the sound, confidence {confidence:.2f}")
+    if lse := face.lse:
+        print(
+            f"  LSE-D {lse.lse_d:.3f} and LSE-C {lse.lse_c:.3f}, with the sound {lse.lse_offset_ms} ms late"
+        )
 
 
-def _bars(curve: list[float | None]) -> str:
-    """The curve in a line. Each bar is the worst of the moments that it stands for."""
-    each = -(-len(curve) // _MOST_BARS)
+def _sparkline(curve: list[float | None]) -> str:
+    """Return correlations over time as one line of bars. Each bar shows the lowest value that it covers."""
+    points_per_bar = math.ceil(len(curve) / _MAX_BARS)
     groups = (
-        [value for value in curve[at : at + each] if value is not None] for at in range(0, len(curve), each)
+        [value for value in curve[start : start + points_per_bar] if value is not None]
+        for start in range(0, len(curve), points_per_bar)
     )
     return "".join(_BARS[round(max(min(group), 0) * (len(_BARS) - 1))] if group else " " for group in groups)
 

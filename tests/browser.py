@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import sync_playwright
 
-_NO_CALLS_OUT = [
+_OFFLINE_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
@@ -21,20 +21,26 @@ _REPORT_VIOLATIONS = """addEventListener("securitypolicyviolation",
 
 @contextmanager
 def browser_page():
-    """A Playwright page. An error or a violation of the CSP, in it or another tab, fails the test."""
+    """Give a Playwright page. An error or a violation of the CSP, in it or another tab, fails the test."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
-        (pytest.fail if os.environ.get("LIPSYNC_FOOTAGE") else pytest.skip)("there is no chromium on PATH")
+        stop = pytest.fail if os.environ.get("LIPSYNC_FOOTAGE") else pytest.skip
+        stop("there is no chromium on PATH")
     errors = []
+
+    def record_console_error(message):
+        if message.type == "error":
+            errors.append(message.text)
+
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-gpu", *_NO_CALLS_OUT]
+            executable_path=chromium, args=["--disable-gpu", *_OFFLINE_FLAGS]
         ) as browser,
     ):
         context = browser.new_context()
         context.add_init_script(_REPORT_VIOLATIONS)
-        context.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        context.on("console", record_console_error)
         context.on("weberror", lambda thrown: errors.append(str(thrown.error)))
         try:
             yield context.new_page()

@@ -1,49 +1,56 @@
-"""The paper's ablation: train generators that differ only in their expert, and compare them."""
+"""The Wav2Lip paper's ablation: train generators that differ only in their expert, and compare them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
 from pipelines import storage
 from pipelines.evaluation.config import EvaluationConfig
-from pipelines.evaluation.results import FORMAT, parquet
+from pipelines.evaluation.results import FORMAT_HEADER, EvaluationResults, serialise_table
 from pipelines.evaluation.run import EvaluationRun, EvaluationSummary
 from pipelines.evaluation.systems import load_systems
 from pipelines.runtime import cluster
-from pipelines.training import request as training
 from pipelines.training.ablation import train_variants
-
-TABLE = "ablation.parquet"
-
-
-@dataclass(frozen=True)
-class Ablation:
-    evaluation: EvaluationSummary
-    accuracies: dict[str, float | None]
-    """Of each variant's expert at telling off-sync sound, on real held-out faces."""
+from pipelines.training.request import TrainingConfig
 
 
 def ablate(
-    names: Sequence[str], common: training.TrainingConfig, expert_steps: int | None, request: EvaluationConfig
-) -> Ablation:
-    """The benchmark is checked first, so that hours of training cannot end in a refusal."""
-    benchmark = EvaluationRun(replace(request, out=storage.join(common.out, "evaluation")))
+    variants: Sequence[str], training: TrainingConfig, expert_steps: int | None, config: EvaluationConfig
+) -> tuple[EvaluationSummary, dict[str, float | None]]:
+    """Train each variant, evaluate them all, and write `ablation.parquet`.
+
+    Return the evaluation, and the accuracy of each variant's expert at detecting off-sync audio on real
+    held-out faces. The accuracy is None for the variant without an expert.
+    """
+    # This checks the evaluation's config now, so that hours of training cannot end in a refusal.
+    evaluation = EvaluationRun(replace(config, out=storage.join(training.out, "evaluation")))
     with cluster.connect():
-        outcomes = list(train_variants(list(dict.fromkeys(names)), common, expert_steps))
-        finished = benchmark.run(load_systems([outcome.generator for outcome in outcomes]))
-    accuracies, results = {outcome.name: outcome.accuracy for outcome in outcomes}, finished.results
+        outcomes = list(train_variants(list(dict.fromkeys(variants)), training, expert_steps))
+        summary = evaluation.run(load_systems([outcome.generator for outcome in outcomes]))
+    accuracies = {outcome.name: outcome.accuracy for outcome in outcomes}
     rows = [
-        {"category": category, "variant": name, "off_sync_accuracy": accuracy}
-        | {"failed": results.failed(category, name)}
-        | {
-            figure.key: next((c.value for c in cells if c and c.system == name), None)
-            for figure, cells in results.table(category)
-        }
-        for category in results.categories
-        for name, accuracy in accuracies.items()
+        _table_row(summary.results, category, variant, accuracy)
+        for category in summary.results.categories
+        for variant, accuracy in accuracies.items()
     ]
+    table = pa.Table.from_struct_array(pa.array(rows))
     storage.write_bytes(
-        storage.join(finished.folder, TABLE), parquet(pa.Table.from_struct_array(pa.array(rows)), FORMAT)
+        storage.join(summary.folder, "ablation.parquet"), serialise_table(table, FORMAT_HEADER)
     )
-    return Ablation(finished, accuracies)
+    return summary, accuracies
+
+
+def _table_row(
+    results: EvaluationResults, category: str, variant: str, accuracy: float | None
+) -> dict[str, object]:
+    return {
+        "category": category,
+        "variant": variant,
+        "off_sync_accuracy": accuracy,
+        "failed": results.failure_count(category, variant),
+        **{
+            metric.key: next((cell.value for cell in cells if cell and cell.system == variant), None)
+            for metric, cells in results.table(category)
+        },
+    }

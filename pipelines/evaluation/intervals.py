@@ -1,4 +1,8 @@
-"""Confidence intervals by the jackknife over videos: pairs that share a video are not independent."""
+"""Means and Fréchet distances with confidence intervals.
+
+Pairs that share a video are not independent. The intervals therefore come from a jackknife over videos: the
+statistic is computed again with each video left out, and the spread of those replicates gives its variance.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,65 +13,77 @@ from scipy.special import stdtrit
 
 from lipsync_models.frechet import frechet_distance
 
-FEWEST_VIDEOS = 10
-"""For a verdict, and for a Fréchet distance: the frames of fewer are too alike, however many they are."""
-WANTED_ROWS, FEWEST_ROWS = 2, 1.5
-"""For each feature. With no more rows than features, the covariance is not even defined."""
+MIN_VIDEOS = 10
+"""The fewest videos for a verdict or a Fréchet distance. Frames of fewer are too alike, however many."""
+TARGET_FRAMES_PER_DIMENSION = 2
+"""How many frames to sample for a Fréchet distance. With under one, the covariance would be singular."""
+
+_MIN_FRAMES_PER_DIMENSION = 1.5
 
 
-class TooFew(ValueError):
-    """A sample too small for its figure to mean anything."""
+class SampleTooSmall(ValueError):
+    """There are too few videos or frames for a metric to mean anything."""
 
 
-class Frames(NamedTuple):
-    """The features of some frames of a dub, and of the same frames of its source."""
+class PairFeatures(NamedTuple):
+    """The (frames, dimensions) features of some frames of a dub, and of the same frames of its source."""
 
     video: str
-    drawn: np.ndarray
+    dubbed: np.ndarray
     real: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class JackknifeEstimate:
+    """A statistic with its jackknife replicates."""
+
     value: float
     replicates: np.ndarray
-    """The same with each video, or each group of them, left out."""
+    """The statistic with each group of samples left out in turn."""
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
-        """Of two that were made from the same videos."""
-        return Estimate(self.value - other.value, self.replicates - other.replicates)
+    def __sub__(self, other: "JackknifeEstimate") -> "JackknifeEstimate":
+        """Return the paired difference. Both estimates must come from the same groups."""
+        return JackknifeEstimate(self.value - other.value, self.replicates - other.replicates)
 
     def variance(self) -> float:
+        """Return the estimated sampling variance of `value`."""
         return float((len(self.replicates) - 1) * self.replicates.var())
 
     def interval(self) -> tuple[float, float] | None:
-        """Of 95%. One video gives none."""
-        if (count := len(self.replicates)) < 2:
+        """Return the 95% Student's t interval, or None if there is only one group."""
+        if len(self.replicates) < 2:
             return None
-        reach = float(stdtrit(count - 1, 0.975) * np.sqrt(self.variance()))
-        return self.value - reach, self.value + reach
+        half_width = float(stdtrit(len(self.replicates) - 1, 0.975) * np.sqrt(self.variance()))
+        return self.value - half_width, self.value + half_width
 
 
-def mean_of(values: np.ndarray, videos: Sequence[str]) -> Estimate:
-    groups = np.unique(videos, return_inverse=True)[1]
-    sums, counts = np.bincount(groups, values), np.bincount(groups)
-    others = (values.sum() - sums) / (len(values) - counts) if len(counts) > 1 else np.zeros(0)
-    return Estimate(float(values.mean()), others)
+def estimate_mean(values: np.ndarray, groups: Sequence[str]) -> JackknifeEstimate:
+    """Estimate the mean of some values. `groups` names the group of each, such as its video."""
+    group_ids = np.unique(groups, return_inverse=True)[1]
+    sums, counts = np.bincount(group_ids, values), np.bincount(group_ids)
+    replicates = (values.sum() - sums) / (len(values) - counts) if len(counts) > 1 else np.zeros(0)
+    return JackknifeEstimate(float(values.mean()), replicates)
 
 
-def frechet_of(pairs: Sequence[Frames]) -> Estimate:
-    videos, numbers = np.unique([each.video for each in pairs], return_inverse=True)
-    if len(videos) < FEWEST_VIDEOS:
-        raise TooFew(f"needs at least {FEWEST_VIDEOS} videos")
-    groups = np.repeat(numbers % FEWEST_VIDEOS, [len(each.drawn) for each in pairs])
-    drawn, real = (
-        np.concatenate([each.drawn for each in pairs]),
-        np.concatenate([each.real for each in pairs]),
+def estimate_frechet(pairs: Sequence[PairFeatures]) -> JackknifeEstimate:
+    """Estimate the Fréchet distance between dubbed and real frames, or raise `SampleTooSmall`.
+
+    A distance is costly, so the jackknife leaves out `MIN_VIDEOS` groups of videos rather than each video.
+    """
+    videos, video_ids = np.unique([pair.video for pair in pairs], return_inverse=True)
+    if len(videos) < MIN_VIDEOS:
+        raise SampleTooSmall(f"needs at least {MIN_VIDEOS} videos")
+    groups = np.repeat(video_ids % MIN_VIDEOS, [len(pair.dubbed) for pair in pairs])
+    dubbed = np.concatenate([pair.dubbed for pair in pairs])
+    real = np.concatenate([pair.real for pair in pairs])
+    dimensions = dubbed.shape[1]
+    # Even with the largest group left out, there must be more frames than dimensions.
+    min_frames = max(
+        round(_MIN_FRAMES_PER_DIMENSION * dimensions), dimensions + np.bincount(groups).max() + 1
     )
-    features = drawn.shape[1]
-    if len(drawn) < (fewest := max(round(FEWEST_ROWS * features), features + np.bincount(groups).max() + 1)):
-        raise TooFew(f"needs at least {fewest} frames, and has {len(drawn)}")
+    if len(dubbed) < min_frames:
+        raise SampleTooSmall(f"needs at least {min_frames} frames, and has {len(dubbed)}")
     replicates = [
-        frechet_distance(drawn[groups != group], real[groups != group]) for group in range(FEWEST_VIDEOS)
+        frechet_distance(dubbed[groups != group], real[groups != group]) for group in range(MIN_VIDEOS)
     ]
-    return Estimate(frechet_distance(drawn, real), np.array(replicates))
+    return JackknifeEstimate(frechet_distance(dubbed, real), np.array(replicates))

@@ -1,4 +1,4 @@
-"""A benchmark's pairs of video and sound: as listed, or drawn from a test split."""
+"""Building a benchmark's pairs of video and audio from lists, datasets and folders."""
 
 import csv
 import io
@@ -14,87 +14,99 @@ from pipelines.dataset.sources import list_videos
 from pipelines.dataset.store import INDEX, Dataset
 from pipelines.errors import LipsyncError, storable_text
 from pipelines.evaluation.config import EvaluationConfig
-from pipelines.evaluation.lists import File, Folder, read_list
+from pipelines.evaluation.lists import FileFinder, ListedFile, read_list
 from pipelines.storage.stamps import Stamps
 
 
-class Pair(NamedTuple):
-    video: File
-    audio: File
+class EvaluationPair(NamedTuple):
+    """A video, and the file whose audio it is dubbed with. That file may be a video too."""
+
+    video: ListedFile
+    audio: ListedFile
 
 
 @dataclass(frozen=True)
 class Category:
-    name: str
-    pairs: list[Pair]
-    origin: str
-    """How the pairs came about, in words."""
+    """The pairs of one `--pairs` option. Each category is summarised on its own."""
 
-    def as_list(self) -> str:
+    name: str
+    pairs: list[EvaluationPair]
+    origin: str
+    """How the pairs were made, in words for the report."""
+
+    def to_tsv(self) -> str:
+        """Return the pairs as a list that `--pairs` can read again."""
+        text = io.StringIO()
         rows = ([storable_text(file.name) for file in pair] for pair in self.pairs)
-        csv.writer(text := io.StringIO(), delimiter="\t", lineterminator="\n").writerows(
-            [Pair._fields, *rows]
-        )
+        csv.writer(text, delimiter="\t", lineterminator="\n").writerows([("video", "audio"), *rows])
         return text.getvalue()
 
 
-def read_categories(request: EvaluationConfig) -> list[Category]:
-    folder, categories = cache(Folder), list[Category]()
-    for location in map(storage.absolute, request.pairs):
+def read_categories(config: EvaluationConfig) -> list[Category]:
+    """Return a category for each list, dataset or folder in `config.pairs`."""
+    finder_for = cache(FileFinder)  # lists often share a folder, which is slow to list
+    categories: list[Category] = []
+    for location in map(storage.absolute, config.pairs):
         name = storable_text(posixpath.basename(location))
         if not storage.is_folder(location):
-            videos = folder(storage.absolute(request.videos or storage.parent(location)))
-            category = _listed(
-                posixpath.splitext(name)[0].removesuffix("_pairs") or name, location, videos, request
-            )
+            finder = finder_for(storage.absolute(config.videos or storage.parent(location)))
+            name = posixpath.splitext(name)[0].removesuffix("_pairs") or name
+            category = _category_from_list(name, location, finder, config)
         elif storage.exists(storage.join(location, INDEX)):
-            category = drawn(name, _test_split(location, request.videos), request.seed)
+            category = pair_at_random(name, _test_split(location, config.videos), config.seed)
         else:
-            category = _with_own_sound(name, location, storage.absolute(request.out))
+            category = _category_from_folder(name, location, storage.absolute(config.out))
         if any(other.name == category.name for other in categories):
             raise LipsyncError(f"two of --pairs would both be the category {category.name!r}; rename one")
         categories.append(category)
     return categories
 
 
-def drawn(name: str, files: Sequence[File], seed: int) -> Category:
-    """Each sound is used once. A hash orders the ring, so a video that is added changes only one old pair."""
-    there = sorted(
-        {file for file in files if file.location}, key=lambda file: storage.fingerprint(seed, file.name)
+def pair_at_random(name: str, videos: Sequence[ListedFile], seed: int) -> Category:
+    """Give each video the audio of another, using each audio track once.
+
+    The videos form a ring, ordered by a seeded hash of their names, and each gets the next one's audio.
+    Adding a video therefore changes only one existing pair. A missing video is paired with itself, so that it
+    shows up as a failure.
+    """
+    ring = sorted(
+        {file for file in videos if file.location}, key=lambda file: storage.fingerprint(seed, file.name)
     )
-    if len(there) < 2:
-        found = f"{len(there)} of its {len(files)} are there"
+    if len(ring) < 2:
+        found = f"{len(ring)} of its {len(videos)} are there"
         raise LipsyncError(f"the test split {name} needs at least two videos, and {found}; check --videos")
-    pairs = [*map(Pair, there, there[1:] + there[:1]), *(Pair(file, file) for file in {*files} - {*there})]
+    pairs = list(map(EvaluationPair, ring, ring[1:] + ring[:1]))
+    pairs += [EvaluationPair(missing, missing) for missing in set(videos) - set(ring)]
     return Category(name, sorted(pairs), f"each with the sound of another, by seed {seed}")
 
 
-def _listed(name: str, location: str, videos: Folder, request: EvaluationConfig) -> Category:
-    rows, first_column = read_list(location, videos, name, request.first_column)
+def _category_from_list(name: str, location: str, finder: FileFinder, config: EvaluationConfig) -> Category:
+    rows, first_column = read_list(location, finder, name, config.first_column)
     if len(rows[0]) == 1:
-        return drawn(name, [video for (video,) in rows], request.seed)
-    return Category(name, list(dict.fromkeys(Pair(*row) for row in rows)), f"as listed, {first_column} first")
+        return pair_at_random(name, [video for (video,) in rows], config.seed)
+    unique_pairs = list(dict.fromkeys(EvaluationPair(*row) for row in rows))
+    return Category(name, unique_pairs, f"as listed, {first_column} first")
 
 
-def _test_split(dataset: str, videos: str | None) -> list[File]:
-    locations = {}
-    for entry in read_source_index(Dataset.open(dataset)).values():
-        if entry.labels.split == "test" and entry.has_rows:
-            name = entry.labels.source
-            locations[storage.join(storage.absolute(videos), name) if videos else entry.location] = name
-    there = Stamps(locations)
-    return [File(name, location if location in there else "") for location, name in locations.items()]
-
-
-def _with_own_sound(name: str, folder: str, out: str) -> Category:
+def _category_from_folder(name: str, folder: str, out: str) -> Category:
     if folder == out:
         raise LipsyncError(
             f"{out} cannot be both --pairs and --out, or a rerun would take its dubs for videos"
         )
-    files = (File(video, storage.join(folder, video)) for video in list_videos(folder))
-    pairs = [
-        Pair(file, file)
-        for file in files
-        if not file.location.startswith(f"{out}/") or folder.startswith(f"{out}/")
-    ]
-    return Category(name, pairs, "each with its own sound")
+    files = [ListedFile(video, storage.join(folder, video)) for video in list_videos(folder)]
+    if not folder.startswith(f"{out}/"):  # --out may lie within the folder, and its dubs are not inputs
+        files = [file for file in files if not file.location.startswith(f"{out}/")]
+    return Category(name, [EvaluationPair(file, file) for file in files], "each with its own sound")
+
+
+def _test_split(dataset: str, videos_folder: str | None) -> list[ListedFile]:
+    """Return the source videos of a dataset's test split: in `videos_folder`, or where they were sharded."""
+    names = {}
+    for entry in read_source_index(Dataset.open(dataset)).values():
+        if entry.labels.split == "test" and entry.has_rows:
+            name = entry.labels.source
+            names[
+                storage.join(storage.absolute(videos_folder), name) if videos_folder else entry.location
+            ] = name
+    existing = Stamps(names)
+    return [ListedFile(name, location if location in existing else "") for location, name in names.items()]

@@ -1,4 +1,9 @@
-"""Which trials a benchmark consists of, and which of them are still to do."""
+"""Working out which trials an evaluation needs, and which of them are not done yet.
+
+A trial's key is a fingerprint of the method, the scorers, the content of its files and the system's weights.
+A rerun therefore skips what is done, even if files or models were renamed. The keys name stored files, so
+what goes into them must not change.
+"""
 
 import math
 from collections import defaultdict
@@ -7,12 +12,12 @@ from dataclasses import dataclass
 
 from pipelines import storage
 from pipelines.errors import one_line
-from pipelines.evaluation.intervals import FEWEST_VIDEOS, WANTED_ROWS
-from pipelines.evaluation.pairs import Category, Pair
-from pipelines.evaluation.records import DUBS, RECORDS, Trial
-from pipelines.evaluation.systems import REAL, System, scorer_identities
-from pipelines.evaluation.worker import Job
-from pipelines.metrics.frame_sampling import FrameSampling
+from pipelines.evaluation.intervals import MIN_VIDEOS, TARGET_FRAMES_PER_DIMENSION
+from pipelines.evaluation.pairs import Category, EvaluationPair
+from pipelines.evaluation.records import DUBS_FOLDER, RECORDS_FOLDER, Trial
+from pipelines.evaluation.systems import REAL, EvaluatedSystem, scorer_identities
+from pipelines.evaluation.worker import EvaluationJob
+from pipelines.metrics.definitions import FrameSampling
 from pipelines.metrics.measurement import Scorers
 from pipelines.utils.threads import map_in_threads
 
@@ -23,78 +28,97 @@ that one table never mixes the results of two methods."""
 
 @dataclass(frozen=True)
 class PlannedRow:
-    """One pair and one system."""
+    """The trials that make one row of the results, which is one pair under one system."""
 
     category: str
-    pair: Pair
-    system: System
+    pair: EvaluationPair
+    system: EvaluatedSystem
     trials: tuple[Trial, ...] = ()
+    """The real video has one. Any other system has its dub of the audio, and then its dub of silence."""
     error: str | None = None
-    """Why it has none."""
+    """Why there are no trials: one of the pair's files cannot be read."""
 
 
 class EvaluationPlan:
-    def __init__(self, categories: Sequence[Category], systems: Sequence[System], panel: Scorers) -> None:
-        self._method = [METHOD_VERSION, sorted(scorer.name for scorer in scorer_identities(panel).values())]
-        self._digests, self._problems = dict[str, str](), dict[str, str]()
-        files = {file.location for category in categories for pair in category.pairs for file in pair}
-        map_in_threads(self._read, sorted(files - {""}))
-        self.entries: list[PlannedRow] = []
+    """All the rows of an evaluation. Building the plan reads every input file, to get its digest."""
+
+    def __init__(
+        self, categories: Sequence[Category], systems: Sequence[EvaluatedSystem], scorers: Scorers
+    ) -> None:
+        self._method = [METHOD_VERSION, sorted(scorer.name for scorer in scorer_identities(scorers).values())]
+        self._digests: dict[str, str] = {}
+        self._read_errors: dict[str, str] = {}
+        locations = {file.location for category in categories for pair in category.pairs for file in pair}
+        map_in_threads(self._read_digest, sorted(locations - {""}))
+        self.rows: list[PlannedRow] = []
         for category in categories:
-            counts = _view_counts(panel, category)
+            sample_counts = _frames_to_sample(scorers, category)
             for pair in category.pairs:
-                self.entries += [self._entry(category.name, pair, system, counts) for system in systems]
+                self.rows += [
+                    self._plan_row(category.name, pair, system, sample_counts) for system in systems
+                ]
         contents = (
-            sorted([self._digests.get(file.location, "") for file in pair] for pair in each.pairs)
-            for each in categories
+            sorted([self._digests.get(file.location, "") for file in pair] for pair in category.pairs)
+            for category in categories
         )
-        self.fingerprint = storage.fingerprint(sorted(contents))
-        """Of the pairs' contents. Figures compare only within one."""
+        self.benchmark = storage.fingerprint(sorted(contents))
+        """The fingerprint of the pairs' contents. Metrics are comparable only within one benchmark."""
 
-    def jobs(self, folder: str) -> list[Job]:
-        """Entries may share a trial, which is done once."""
-        settled = {
-            f"{part}/{name}"
-            for part in (RECORDS, DUBS)
-            for name in storage.list_files(storage.join(folder, part))
+    def pending_jobs(self, folder: str) -> list[EvaluationJob]:
+        """Return the trials whose files are not all in `folder`, grouped by video, and each only once."""
+        stored_or_planned = {
+            f"{subfolder}/{name}"
+            for subfolder in (RECORDS_FOLDER, DUBS_FOLDER)
+            for name in storage.list_files(storage.join(folder, subfolder))
         }
-        waiting: dict[str, list[Trial]] = defaultdict(list)
-        for entry in self.entries:
-            for trial in entry.trials:
-                if not settled.issuperset(files := list(filter(None, (trial.record, trial.dub)))):
-                    waiting[entry.pair.video.location].append(trial)
-                    settled.update(files)
-        return [Job(video, trials) for video, trials in waiting.items()]
+        trials_by_video: dict[str, list[Trial]] = defaultdict(list)
+        for row in self.rows:
+            for trial in row.trials:
+                outputs = {path for path in (trial.record_path, trial.dub_path) if path}
+                if not outputs <= stored_or_planned:
+                    trials_by_video[row.pair.video.location].append(trial)
+                    stored_or_planned |= outputs
+        return [EvaluationJob(video, trials) for video, trials in trials_by_video.items()]
 
-    def _read(self, location: str) -> None:
+    def _read_digest(self, location: str) -> None:
         try:
             self._digests[location] = storage.digest(location)
         except Exception as error:  # each storage client has errors of its own
-            self._problems[location] = one_line(error)
+            self._read_errors[location] = one_line(error)
 
-    def _entry(self, category: str, pair: Pair, system: System, counts: dict[str, int]) -> PlannedRow:
-        for file in pair[:1] if system.label == REAL else pair:
+    def _plan_row(
+        self, category: str, pair: EvaluationPair, system: EvaluatedSystem, sample_counts: dict[str, int]
+    ) -> PlannedRow:
+        inputs = [pair.video] if system.label == REAL else [pair.video, pair.audio]
+        for file in inputs:
             if file.location not in self._digests:
-                problem = self._problems.get(file.location, f"{file.name}: no such file")
-                return PlannedRow(category, pair, system, error=problem)
+                error = self._read_errors.get(file.location, f"{file.name}: no such file")
+                return PlannedRow(category, pair, system, error=error)
         common = self._method, self._digests[pair.video.location], system.key
         if system.label == REAL:
             return PlannedRow(category, pair, system, (Trial(storage.fingerprint(common)),))
-        sound = self._digests[pair.audio.location]
-        views = FrameSampling(
-            counts, phase=int(sound[:4], 16) / 16**4
-        )  # pairs that share a video show other frames
-        dub = Trial(storage.fingerprint(common, sound, counts), system.key, pair.audio.location, views)
-        return PlannedRow(
-            category, pair, system, (dub, Trial(storage.fingerprint(common, "silence"), system.key))
+        audio_digest = self._digests[pair.audio.location]
+        # The phase depends on the audio, so that pairs with the same video sample different frames.
+        sampling = FrameSampling(sample_counts, phase=int(audio_digest[:4], 16) / 16**4)
+        with_audio = Trial(
+            storage.fingerprint(common, audio_digest, sample_counts),
+            system.key,
+            pair.audio.location,
+            sampling,
         )
+        with_silence = Trial(storage.fingerprint(common, "silence"), system.key)
+        return PlannedRow(category, pair, system, (with_audio, with_silence))
 
 
-def _view_counts(panel: Scorers, category: Category) -> dict[str, int]:
-    """Enough frames of each pair. A power of two, so one more pair seldom redoes all."""
-    if len({pair.video for pair in category.pairs}) < FEWEST_VIDEOS:
+def _frames_to_sample(scorers: Scorers, category: Category) -> dict[str, int]:
+    """Return how many frames each pair gives to each Fréchet distance.
+
+    The count is part of the trials' keys. It is a power of two, so that adding a pair seldom redoes them all.
+    """
+    if len({pair.video for pair in category.pairs}) < MIN_VIDEOS:
         return {}
-    wanted = {
-        lens.key: WANTED_ROWS * lens.dimensions / len(category.pairs) for lens in panel.feature_extractors
+    needed = {
+        extractor.key: TARGET_FRAMES_PER_DIMENSION * extractor.dimensions / len(category.pairs)
+        for extractor in scorers.feature_extractors
     }
-    return {key: 2 ** max(math.ceil(math.log2(count)), 0) for key, count in wanted.items()}
+    return {key: 2 ** max(math.ceil(math.log2(count)), 0) for key, count in needed.items()}

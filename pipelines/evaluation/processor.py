@@ -1,4 +1,4 @@
-"""All of a benchmark's work that decodes users' files. It runs in a process that may be lost."""
+"""The part of an evaluation's worker that decodes users' files. It runs in a process that may crash."""
 
 import wave
 from collections.abc import Callable, Mapping
@@ -12,85 +12,95 @@ from pipelines.dubbing import report
 from pipelines.dubbing.dubber import Dubber
 from pipelines.dubbing.engine import Engine, RendererFactory
 from pipelines.dubbing.options import Options
-from pipelines.dubbing.speaker_activity import PredictMovements
 from pipelines.errors import UnusableFile
-from pipelines.evaluation.records import OF_SOURCE, Trial, record_bytes
+from pipelines.evaluation.records import SOURCE_PREFIX, Trial, serialise_record
 from pipelines.evaluation.systems import UNDUBBED
 from pipelines.faces.tracking import FaceTrack
 from pipelines.media.video import Video
-from pipelines.metrics.measurement import SHORTEST_TRACK, Measurements, Scorers, SpeakerVideo, VideoMeasurer
-from pipelines.metrics.movement import lively_opening
+from pipelines.metrics.definitions import Measurements
+from pipelines.metrics.measurement import MIN_TRACK_FRAMES, Scorers, SpeakerVideo, VideoMeasurer
+from pipelines.metrics.movement import silence_test_seconds
 from pipelines.speech.track import SpeechTrack
 from pipelines.utils.scratch import temporary_files_beside
 
-_NEEDED = f"{SHORTEST_TRACK} frames of the speaker in a row are needed"
+_TOO_SHORT_DETAIL = f"{MIN_TRACK_FRAMES} frames of the speaker in a row are needed"
 
 
-class IdleEngine(Engine):
-    """Draws nothing. Its dubs pass through the same encoder as the others, and so show what that costs."""
+class PassThroughEngine(Engine):
+    """The engine of the undubbed baseline, which changes no frame.
 
-    name, lineage = UNDUBBED, frozenset[str]()
+    Its dubs go through the same encoder as the others, so they show what encoding alone costs.
+    """
+
+    name = UNDUBBED
+    lineage = frozenset[str]()
 
     def prepare_audio(self, speech: SpeechTrack) -> RendererFactory:
-        return lambda take, look_ahead: lambda cues: [cue.frame for cue in cues]
+        """Ignore the audio, and return a factory of renderers that return their input frames."""
+        return lambda take, look_ahead: lambda take_frames: [each.frame for each in take_frames]
 
 
 class EvaluationProcessor:
-    def __init__(
-        self, engines: Mapping[str, Callable[[], Engine]], panel: Scorers, hear: PredictMovements
-    ) -> None:
-        self._dubbers = {key: Dubber(load, panel.face_models, hear=hear) for key, load in engines.items()}
-        self._judge = VideoMeasurer(panel)
-        # A video's trials come together, and so do those of one sound.
-        self._speaker, self._truth = lru_cache(1)(self._find_speaker), lru_cache(1)(self._judge.truth)
+    """Dubs and measures local files. `engine_loaders` has a loader for each system's key."""
 
-    def examine(self, trial: Trial, video: Path, audio: Path | None, tracks: Path, dub: Path) -> bytes:
-        """The trial's record. It writes `dub`, and `tracks` if they are not there."""
+    def __init__(self, engine_loaders: Mapping[str, Callable[[], Engine]], scorers: Scorers) -> None:
+        predict_movements = scorers.lips.predictor.predict_movements
+        self._dubbers = {
+            key: Dubber(load, scorers.face_models, hear=predict_movements)
+            for key, load in engine_loaders.items()
+        }
+        self._measurer = VideoMeasurer(scorers)
+        # One entry is enough: the trials of a video are consecutive, and so are those of one audio file.
+        self._cached_speaker = lru_cache(1)(self._find_speaker)
+        self._cached_ground_truth = lru_cache(1)(self._measurer.find_ground_truth)
+
+    def run_trial(self, trial: Trial, video: Path, audio: Path | None, tracks: Path, dub: Path) -> bytes:
+        """Run a trial and return its record. This writes `dub`, and `tracks` unless that file exists."""
         with temporary_files_beside(dub):
-            return record_bytes(self._findings(trial, self._speaker(video, tracks), audio, tracks, dub))
+            speaker = self._cached_speaker(video, tracks)
+            return serialise_record(self._dub_and_measure(trial, speaker, audio, tracks, dub))
 
-    def _findings(
+    def _dub_and_measure(
         self, trial: Trial, speaker: SpeakerVideo, audio: Path | None, tracks: Path, dub: Path
     ) -> Measurements:
-        if not trial.system:
-            return self._judge.of_real(speaker)
-        sound = audio or _silence(dub.with_suffix(".wav"), lively_opening(speaker.openings))
-        # Cut, so that every frame of a dub is the source's frame of the same number.
+        if not trial.system_key:
+            return self._measurer.measure_sync(speaker)
+        speech = audio or _write_silence(dub.with_suffix(".wav"), silence_test_seconds(speaker.mouth))
+        # With "cut", each frame of the dub comes from the source's frame of the same index.
         options = Options(length="cut", tracks=tracks, subtitles=False)
-        source = speaker.within(
-            self._dubbers[trial.system].dub(speaker.video.path, sound, dub, options).frames
-        )
+        dub_report = self._dubbers[trial.system_key].dub(speaker.video.path, speech, dub, options)
+        source = speaker.truncate(dub_report.frames)
         if not audio:
-            return self._judge.of_silent_dub(dub, source) if source.tracks else Measurements()
+            return self._measurer.measure_silent_dub(dub, source) if source.tracks else Measurements()
         if not source.tracks:
-            raise UnusableFile(str(audio), "ends too soon", _NEEDED)
-        findings = self._judge.of_dub(dub, source, self._truth(audio), trial.views)
-        if trial.system == UNDUBBED:
-            findings.features.update(
-                (OF_SOURCE + key, rows) for key, rows in self._judge.features(source, trial.views).items()
-            )
-        return findings
+            raise UnusableFile(str(audio), "ends too soon", _TOO_SHORT_DETAIL)
+        measurements = self._measurer.measure_dub(
+            dub, source, self._cached_ground_truth(audio), trial.sampling
+        )
+        if trial.system_key == UNDUBBED:
+            for key, features in self._measurer.extract_features(source, trial.sampling).items():
+                measurements.features[SOURCE_PREFIX + key] = features
+        return measurements
 
-    def _find_speaker(self, video: Path, tracks: Path) -> SpeakerVideo:
-        """Whoever a dub would change, which no engine has a say in. Covered moments in a take count too."""
-        with next(iter(self._dubbers.values())).selecting_speakers(video, Options(tracks=tracks)) as (
-            survey,
-            cast,
-        ):
-            if not cast.takes:
-                raise UnusableFile(str(video), "no face to dub", report.why_nothing(cast))
-            found = []
-            for take in cast.takes:
-                frames = np.arange(take["frame"][0], take["frame"][-1] + 1)
-                landmarks = survey.tracks.landmarks(take["track"][0], frames)
-                found.append(FaceTrack(survey.tracks.times[frames], landmarks, int(frames[0])))
-        if not (found := [track for track in found if len(track) >= SHORTEST_TRACK]):
-            raise UnusableFile(str(video), "shows no speaker for long enough", _NEEDED)
-        return self._judge.speaker(Video.open(video).scanned(), found)
+    def _find_speaker(self, video: Path, tracks_file: Path) -> SpeakerVideo:
+        """Return the face that a dub would change. Frames of a take in which it is occluded are included."""
+        dubber = self._dubbers[UNDUBBED]  # speaker selection is the same for every engine
+        tracks = []
+        with dubber.selecting_speakers(video, Options(tracks=tracks_file)) as (tracking, selection):
+            if not selection.takes:
+                raise UnusableFile(str(video), "no face to dub", report.why_nothing(selection))
+            for take in selection.takes:
+                indices = np.arange(take["frame"][0], take["frame"][-1] + 1)
+                if len(indices) >= MIN_TRACK_FRAMES:
+                    landmarks = tracking.tracks.landmarks(take["track"][0], indices)
+                    tracks.append(FaceTrack(tracking.tracks.times[indices], landmarks, int(indices[0])))
+        if not tracks:
+            raise UnusableFile(str(video), "shows no speaker for long enough", _TOO_SHORT_DETAIL)
+        return self._measurer.speaker_video(Video.open(video).scanned(), tracks)
 
 
-def _silence(path: Path, seconds: float) -> Path:
+def _write_silence(path: Path, seconds: float) -> Path:
     with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))  # mono, 16 bits
         file.writeframes(bytes(2 * round(seconds * SAMPLE_RATE)))
     return path

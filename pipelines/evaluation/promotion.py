@@ -1,117 +1,163 @@
-"""Moving a registry alias to a candidate that is shown to be no worse than its holder."""
+"""Moving a registry alias to a candidate model, if it is shown to be no worse than the alias's holder.
+
+This is a non-inferiority test on every metric in every category. The candidate's loss against the holder is
+estimated on the pairs that both have, with a 95% interval. The candidate is worse if the whole interval is
+above a negligible loss. Otherwise it is no worse if the whole interval is within the metric's margin, and
+undecided if not. One worse or undecided check prevents the promotion.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from pipelines.errors import LipsyncError
 from pipelines.evaluation.config import EvaluationConfig
-from pipelines.evaluation.intervals import FEWEST_VIDEOS, TooFew
-from pipelines.evaluation.metric_table import METRICS, Metric
-from pipelines.evaluation.results import Results
+from pipelines.evaluation.intervals import MIN_VIDEOS, SampleTooSmall
+from pipelines.evaluation.results import EvaluationResults
 from pipelines.evaluation.run import EvaluationRun, EvaluationSummary
-from pipelines.evaluation.systems import UNDUBBED, System, load_systems
+from pipelines.evaluation.systems import UNDUBBED, EvaluatedSystem, load_systems
+from pipelines.metrics.definitions import METRICS, Metric
 from pipelines.model_store import registry
 
-NO_WORSE, WORSE, UNDECIDED, LEFT_OUT = "no worse", "worse", "undecided", "left out"
+NO_WORSE = "no worse"
+WORSE = "worse"
+UNDECIDED = "undecided"
+LEFT_OUT = "left out"
 
-_NEGLIGIBLE = 0.25  # of a margin
-_OF_SYNC = ("lse_d", "lse_c", "follow", "sync", "expert_sync")
+_NEGLIGIBLE_FRACTION_OF_MARGIN = 0.25
+_SYNC_METRICS = ("lse_d", "lse_c", "follow", "sync", "expert_sync")
 
 
 @dataclass(frozen=True)
-class Check:
+class PromotionCheck:
+    """The verdict on one aspect of the candidate in one category."""
+
     category: str
-    figure: str
+    subject: str
+    """A metric's key, or "failures", or "lip sync"."""
     verdict: str
     detail: str
     pairs: int = 0
-    """Those that the verdict stands on."""
+    """How many pairs the verdict is based on."""
 
 
 @dataclass(frozen=True)
-class Decision:
+class PromotionDecision:
+    """The outcome of `promote`. `candidate` and `holder` are registry versions."""
+
     candidate: str
     holder: str | None
-    checks: list[Check]
+    checks: list[PromotionCheck]
     evaluation: EvaluationSummary | None
-    """There is none if the candidate holds the alias already."""
+    """None if the candidate holds the alias already."""
 
     @property
     def passed(self) -> bool:
+        """Whether no check is worse or undecided."""
         return all(check.verdict in (NO_WORSE, LEFT_OUT) for check in self.checks)
 
 
 def promote(
-    reference: str, alias: str, request: EvaluationConfig, ignored: Collection[str], dry_run: bool
-) -> Decision:
-    if unknown := set(ignored) - {figure.key for figure in METRICS if figure.ideal}:
+    reference: str, alias: str, config: EvaluationConfig, ignored: Collection[str], dry_run: bool
+) -> PromotionDecision:
+    """Evaluate a candidate beside the alias's holder, and move the alias if it passes, unless `dry_run`.
+
+    `ignored` has the keys of the metrics in which the candidate may be worse.
+    """
+    if unknown := set(ignored) - {metric.key for metric in METRICS if metric.goal}:
         raise LipsyncError(f"there is no figure {unknown.pop()!r} to ignore")
     candidate = registry.resolve_version(reference)
-    place = registry.Registration.parse(f"{registry.model_name(candidate)}@{alias}")
-    if (holder := registry.alias_holder(place)) == candidate:
-        return Decision(candidate, holder, [], None)
+    registration = registry.Registration.parse(f"{registry.model_name(candidate)}@{alias}")
+    holder = registry.alias_holder(registration)
+    if holder == candidate:
+        return PromotionDecision(candidate, holder, [], None)
     systems = load_systems([version for version in (holder, candidate) if version])
-    finished = EvaluationRun(request).run(systems)
+    evaluation = EvaluationRun(config).run(systems)
     by_version = {system.model.version: system for system in systems if system.model}
-    checks = compare(finished.results, by_version.get(holder), by_version[candidate], ignored)
-    if (decision := Decision(candidate, holder, list(checks), finished)).passed and not dry_run:
-        registry.move_alias(place, holder, candidate)
+    checks = check_candidate(evaluation.results, by_version.get(holder), by_version[candidate], ignored)
+    decision = PromotionDecision(candidate, holder, list(checks), evaluation)
+    if decision.passed and not dry_run:
+        registry.move_alias(registration, holder, candidate)
     return decision
 
 
-def compare(
-    results: Results, holder: System | None, candidate: System, ignored: Collection[str] = ()
-) -> Iterator[Check]:
-    """Where no holder manages a pair, the undubbed videos stand in for it, and only sync counts."""
+def check_candidate(
+    results: EvaluationResults,
+    holder: EvaluatedSystem | None,
+    candidate: EvaluatedSystem,
+    ignored: Collection[str] = (),
+) -> Iterator[PromotionCheck]:
+    """Yield the checks of every category.
+
+    If there is no holder, or it fails on all of a category's pairs, the candidate is compared with the
+    undubbed videos instead, and only on lip sync.
+    """
     for category in results.categories:
-        figures = [figure for figure, _ in results.table(category) if figure.ideal]
-        if holder and not all(row.error for row in results.of(category, holder.label)):
-            rival = holder
+        metrics = [metric for metric, _ in results.table(category) if metric.goal]
+        if holder and not all(row.error for row in results.rows_for(category, holder.label)):
+            baseline = holder
         else:
-            rival, figures = System(UNDUBBED), [figure for figure in figures if figure.key in _OF_SYNC]
-        old, new = (results.of(category, system.label) for system in (rival, candidate))
-        if lost := [ours for theirs, ours in zip(old, new, strict=True) if ours.error and not theirs.error]:
-            yield Check(
-                category, "failures", WORSE, f"fails {len(lost)} that {rival.label} manages: {lost[0].error}"
-            )
+            baseline = EvaluatedSystem(UNDUBBED)
+            metrics = [metric for metric in metrics if metric.key in _SYNC_METRICS]
+        old_rows, new_rows = (results.rows_for(category, system.label) for system in (baseline, candidate))
+        new_errors = [
+            new.error for old, new in zip(old_rows, new_rows, strict=True) if new.error and not old.error
+        ]
+        if new_errors:
+            detail = f"fails {len(new_errors)} that {baseline.label} manages: {new_errors[0]}"
+            yield PromotionCheck(category, "failures", WORSE, detail)
             continue
         checks = [
-            Check(category, figure.key, LEFT_OUT, "as asked")
-            if figure.key in ignored
-            else _check(results, category, figure, rival, candidate)
-            for figure in figures
+            PromotionCheck(category, metric.key, LEFT_OUT, "as asked")
+            if metric.key in ignored
+            else _check_metric(results, category, metric, baseline, candidate)
+            for metric in metrics
         ]
         yield from checks
-        if not any(check.figure in _OF_SYNC and 2 * check.pairs >= len(new) for check in checks):
-            needed = f"{FEWEST_VIDEOS} videos and half of the pairs"
-            advice = "add videos, --syncnet, or pairs whose sound has a face"
-            yield Check(
-                category, "lip sync", UNDECIDED, f"no independent figure stands on {needed}; {advice}"
+        if not any(check.subject in _SYNC_METRICS and 2 * check.pairs >= len(new_rows) for check in checks):
+            detail = (
+                f"no independent figure stands on {MIN_VIDEOS} videos and half of the pairs; "
+                "add videos, --syncnet, or pairs whose sound has a face"
             )
+            yield PromotionCheck(category, "lip sync", UNDECIDED, detail)
 
 
-def _check(results: Results, category: str, figure: Metric, rival: System, candidate: System) -> Check:
-    def left_out(why: str) -> Check:
-        return Check(category, figure.key, LEFT_OUT, why)
-
-    assert figure.ideal
-    if not all(map((scorer := results.scorers[figure.measured_by]).is_independent_of, (rival, candidate))):
-        return left_out(f"{scorer.name} is not independent")
-    pairs = zip(results.of(category, rival.label), results.of(category, candidate.label), strict=True)
-    both = [(old, new) for old, new in pairs if old.has(figure) and new.has(figure)]
-    if (videos := len({old.video for old, _ in both})) < FEWEST_VIDEOS:
-        return left_out(f"only {videos} videos have it")
+def _check_metric(
+    results: EvaluationResults,
+    category: str,
+    metric: Metric,
+    baseline: EvaluatedSystem,
+    candidate: EvaluatedSystem,
+) -> PromotionCheck:
+    assert metric.goal
+    scorer = results.scorers[metric.scorer_role]
+    if not (scorer.is_independent_of(baseline) and scorer.is_independent_of(candidate)):
+        return PromotionCheck(category, metric.key, LEFT_OUT, f"{scorer.name} is not independent")
+    paired = zip(
+        results.rows_for(category, baseline.label), results.rows_for(category, candidate.label), strict=True
+    )
+    shared = [(old, new) for old, new in paired if old.has(metric) and new.has(metric)]
+    video_count = len({old.video for old, _ in shared})
+    if video_count < MIN_VIDEOS:
+        return PromotionCheck(category, metric.key, LEFT_OUT, f"only {video_count} videos have it")
     try:
-        old, new = (
-            results.estimate(figure, category, rows, figure.ideal.shortfall)
-            for rows in zip(*both, strict=True)
+        old_loss, new_loss = (
+            results.estimate(metric, category, rows, metric.goal.loss) for rows in zip(*shared, strict=True)
         )
-    except TooFew as error:
-        return left_out(str(error))
-    loss, margin = new - old, figure.margin * (old.value if figure.is_frechet else 1)
+    except SampleTooSmall as error:
+        return PromotionCheck(category, metric.key, LEFT_OUT, str(error))
+
+    loss = new_loss - old_loss
     low, high = loss.interval() or (loss.value, loss.value)
-    verdict = WORSE if low > _NEGLIGIBLE * margin else UNDECIDED if high > margin else NO_WORSE
-    value, *ends = (f"{each:+z.{figure.decimals + 1}f}" for each in (loss.value, low, high))
-    detail = f"loses {value} ({' to '.join(ends)}) against {rival.label} on {len(both)} pairs"
-    detail += f"; the margin is {margin:.3g}" + "; more videos may decide" * (verdict == UNDECIDED)
-    return Check(category, figure.key, verdict, detail, len(both))
+    margin = metric.margin * old_loss.value if metric.is_frechet else metric.margin
+    spec = f"+z.{metric.decimals + 1}f"
+    detail = (
+        f"loses {loss.value:{spec}} ({low:{spec}} to {high:{spec}}) against {baseline.label} "
+        f"on {len(shared)} pairs; the margin is {margin:.3g}"
+    )
+    if low > _NEGLIGIBLE_FRACTION_OF_MARGIN * margin:
+        return PromotionCheck(category, metric.key, WORSE, detail, len(shared))
+    if high > margin:
+        return PromotionCheck(
+            category, metric.key, UNDECIDED, f"{detail}; more videos may decide", len(shared)
+        )
+    return PromotionCheck(category, metric.key, NO_WORSE, detail, len(shared))

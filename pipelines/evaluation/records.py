@@ -1,50 +1,56 @@
-"""Trials, the units of a benchmark's work, and what is stored of each."""
+"""Trials, which are an evaluation's units of work, and the record that is stored for each.
+
+A record is a safetensors file: its tensors are the Fréchet features, and its header holds the other metrics
+as JSON. All the names here are stored. Processes without torch import this module.
+"""
 
 import json
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import safetensors.numpy
 
 from pipelines import storage
-from pipelines.metrics.frame_sampling import FrameSampling
+from pipelines.metrics.definitions import FrameSampling, Measurements
 
-if TYPE_CHECKING:  # a worker has no use for torch
-    from pipelines.metrics.measurement import Measurements
+RECORDS_FOLDER = ".records"
+DUBS_FOLDER = "dubs"
+SOURCE_PREFIX = "source "
+"""Marks the features of the source video, which the undubbed system's record holds for the same frames."""
 
-RECORDS, DUBS = ".records", "dubs"
-OF_SOURCE = "source "
-"""Begins the name of the source's own features. The undubbed video's record has them, for the same frames."""
+_METRICS_HEADER = "figures"
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One video, as it is or as one system dubs it."""
+    """The measurement of one video, as it is or as one system dubs it."""
 
     key: str
-    """A fingerprint of all that decides its result."""
-    system: str | None = None
+    """A fingerprint of everything that decides the result."""
+    system_key: str | None = None
     """None for the real video."""
     audio: str | None = None
-    """The location of what the system is to say. Without one it gets silence, and its dub is not kept."""
-    views: FrameSampling = field(default_factory=FrameSampling)
+    """The location of the audio to dub. With None, the system dubs silence and the dub is not kept."""
+    sampling: FrameSampling = field(default_factory=FrameSampling)
 
     @property
-    def record(self) -> str:
-        return f"{RECORDS}/{self.key}.safetensors"
+    def record_path(self) -> str:
+        """The path of the record within the evaluation's folder."""
+        return f"{RECORDS_FOLDER}/{self.key}.safetensors"
 
     @property
-    def dub(self) -> str | None:
-        return f"{DUBS}/{self.key}.mp4" if self.audio else None
+    def dub_path(self) -> str | None:
+        """The path of the dub within the evaluation's folder, if one is kept."""
+        return f"{DUBS_FOLDER}/{self.key}.mp4" if self.audio else None
 
 
-def record_bytes(findings: "Measurements") -> bytes:
-    return safetensors.numpy.save(findings.features, {"figures": json.dumps(findings.figures)})
+def serialise_record(measurements: Measurements) -> bytes:
+    """Return the content of a trial's record."""
+    return safetensors.numpy.save(measurements.features, {_METRICS_HEADER: json.dumps(measurements.metrics)})
 
 
-def read_record(folder: str, trial: Trial) -> "Measurements":
-    from lipsync_models.weights import header_in
-    from pipelines.metrics.measurement import Measurements
+def read_record(folder: str, trial: Trial) -> Measurements:
+    """Read a finished trial's record from the evaluation's folder."""
+    from lipsync_models.weights import header_in  # imports torch
 
-    content = storage.read_bytes(storage.join(folder, trial.record))
-    return Measurements(json.loads(header_in(content)["figures"]), safetensors.numpy.load(content))
+    content = storage.read_bytes(storage.join(folder, trial.record_path))
+    return Measurements(json.loads(header_in(content)[_METRICS_HEADER]), safetensors.numpy.load(content))

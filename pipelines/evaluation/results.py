@@ -1,158 +1,195 @@
-"""What a benchmark came to: a row for each pair and system, and their summary."""
+"""The results of an evaluation: a row for each pair and system, their summary, and both as Parquet."""
 
 import io
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import astuple, dataclass, field
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipelines.evaluation.intervals import Estimate, Frames, TooFew, frechet_of, mean_of
-from pipelines.evaluation.metric_table import METRICS, Metric
-from pipelines.evaluation.records import OF_SOURCE
-from pipelines.evaluation.systems import REAL, UNDUBBED, ScorerIdentity, System
-
-ROWS, SUMMARY = "results.parquet", "summary.parquet"
-FORMAT = {"format": "lipsync-evaluation", "version": "1"}
-
-_TEXT, _NUMBER = pa.string(), pa.float64()
-_ROW_NAMES = ("category", "video", "audio", "system", "model", "dub", "error")
-_ROWS = pa.schema(
-    dict.fromkeys(_ROW_NAMES, _TEXT) | {each.key: _NUMBER for each in METRICS if not each.is_frechet}
+from pipelines.evaluation.intervals import (
+    JackknifeEstimate,
+    PairFeatures,
+    SampleTooSmall,
+    estimate_frechet,
+    estimate_mean,
 )
-_SUMMARY = pa.schema(
+from pipelines.evaluation.records import SOURCE_PREFIX
+from pipelines.evaluation.systems import REAL, UNDUBBED, EvaluatedSystem, ScorerIdentity
+from pipelines.metrics.definitions import METRICS, Metric
+
+RESULTS_FILE = "results.parquet"
+SUMMARY_FILE = "summary.parquet"
+FORMAT_HEADER = {"format": "lipsync-evaluation", "version": "1"}
+
+_TEXT_COLUMNS = ("category", "video", "audio", "system", "model", "dub", "error")
+_RESULTS_SCHEMA = pa.schema(
+    dict.fromkeys(_TEXT_COLUMNS, pa.string())
+    | {metric.key: pa.float64() for metric in METRICS if not metric.is_frechet}
+)
+_SUMMARY_SCHEMA = pa.schema(
     {
-        **dict.fromkeys(("category", "system", "figure"), _TEXT),
-        **dict.fromkeys(("value", "low", "high"), _NUMBER),
+        **dict.fromkeys(("category", "system", "figure"), pa.string()),
+        **dict.fromkeys(("value", "low", "high"), pa.float64()),
         **dict.fromkeys(("pairs", "failed"), pa.int32()),
-        "scorer": _TEXT,
+        "scorer": pa.string(),
         "independent": pa.bool_(),
-        "refused": _TEXT,
+        "refused": pa.string(),
     }
 )
 
 
 @dataclass(frozen=True)
-class Row:
+class PairResult:
+    """The result of one system on one pair. The names of the text fields are stored, as columns."""
+
     category: str
     video: str
     audio: str
     system: str
     model: str | None = None
     dub: str | None = None
-    """Within the evaluation's folder."""
+    """The path of the dub within the evaluation's folder."""
     error: str | None = None
-    figures: Mapping[str, float] = field(default_factory=dict)
+    metrics: Mapping[str, float] = field(default_factory=dict)
     features: Mapping[str, np.ndarray] = field(default_factory=dict)
 
-    def has(self, figure: Metric) -> bool:
-        return figure.key in (self.features if figure.is_frechet else self.figures)
+    def has(self, metric: Metric) -> bool:
+        """Return whether this result contributes to a metric."""
+        return metric.key in (self.features if metric.is_frechet else self.metrics)
 
 
 @dataclass(frozen=True)
-class Summary:
+class MetricSummary:
+    """One metric of one system over one category. The fields are in the order of the summary's columns."""
+
     category: str
     system: str
-    figure: str
+    metric: str
     value: float | None
     low: float | None
+    """With `high`, the 95% interval, if there is one."""
     high: float | None
     pairs: int
-    """Those that the value stands on."""
+    """How many pairs the value is computed from."""
     failed: int
     scorer: str
     independent: bool
-    refused: str | None = None
+    refused: str | None
     """Why there is no value."""
 
+    def to_columns(self) -> dict[str, object]:
+        """Return the fields under their stored names, in which the metric is called `figure`."""
+        return dict(zip(_SUMMARY_SCHEMA.names, astuple(self), strict=True))
 
-class Results:
+
+class EvaluationResults:
+    """All the rows of an evaluation, and their summaries. `scorers` is keyed by `Metric.scorer_role`."""
+
     def __init__(
-        self, rows: Sequence[Row], systems: Sequence[System], scorers: Mapping[str, ScorerIdentity]
+        self,
+        rows: Sequence[PairResult],
+        systems: Sequence[EvaluatedSystem],
+        scorers: Mapping[str, ScorerIdentity],
     ) -> None:
         self.rows, self.systems, self.scorers = rows, systems, scorers
-        self.figures = [figure for figure in METRICS if figure.measured_by in scorers]
         self.categories = list(dict.fromkeys(row.category for row in rows))
-        self._grouped: dict[tuple[str, str], list[Row]] = defaultdict(list)
+        self._metrics = [metric for metric in METRICS if metric.scorer_role in scorers]
+        self._grouped_rows: dict[tuple[str, str], list[PairResult]] = defaultdict(list)
         for row in rows:
-            self._grouped[row.category, row.system].append(row)
-        cells = ((c, s, f) for c in self.categories for s in systems for f in self.figures)
-        self.summaries = [summary for cell in cells if (summary := self._summary(*cell))]
+            self._grouped_rows[row.category, row.system].append(row)
+        summaries = (self._summarise(*cell) for cell in product(self.categories, systems, self._metrics))
+        self.summaries = [summary for summary in summaries if summary]
 
-    def of(self, category: str, system: str) -> list[Row]:
-        """Every system has the same pairs, in the same order."""
-        return self._grouped[category, system]
+    def rows_for(self, category: str, system: str) -> list[PairResult]:
+        """Return a system's rows in a category. Every system has the same pairs, in the same order."""
+        return self._grouped_rows[category, system]
 
-    def failed(self, category: str, system: str) -> int:
-        return sum(bool(row.error) for row in self.of(category, system))
+    def failure_count(self, category: str, system: str) -> int:
+        """Return how many of a category's pairs a system failed on."""
+        return sum(bool(row.error) for row in self.rows_for(category, system))
 
-    def table(self, category: str) -> list[tuple[Metric, list[Summary | None]]]:
-        """Each figure that some system has, with a cell for every system."""
-        cells = {(each.figure, each.system): each for each in self.summaries if each.category == category}
+    def table(self, category: str) -> list[tuple[Metric, list[MetricSummary | None]]]:
+        """Return each metric that any system has in a category, with a summary or None for every system."""
+        summaries = {(each.metric, each.system): each for each in self.summaries if each.category == category}
         lines = (
-            (each, [cells.get((each.key, system.label)) for system in self.systems]) for each in self.figures
+            (metric, [summaries.get((metric.key, system.label)) for system in self.systems])
+            for metric in self._metrics
         )
-        return [(figure, line) for figure, line in lines if any(line)]
+        return [(metric, cells) for metric, cells in lines if any(cells)]
 
     def estimate(
         self,
-        figure: Metric,
+        metric: Metric,
         category: str,
-        rows: Sequence[Row],
-        of: Callable[[np.ndarray], np.ndarray] = np.positive,
-    ) -> Estimate:
-        """From rows that all have this figure."""
-        if not figure.is_frechet:
-            return mean_of(
-                of(np.array([row.figures[figure.key] for row in rows])), [row.video for row in rows]
-            )
-        sources = {
-            (row.video, row.audio): row.features for row in self.of(category, UNDUBBED) if row.has(figure)
+        rows: Sequence[PairResult],
+        transform: Callable[[np.ndarray], np.ndarray] = np.positive,
+    ) -> JackknifeEstimate:
+        """Estimate a metric from rows that all have it, or raise `SampleTooSmall`.
+
+        `transform` is applied to the rows' values before they are averaged. A Fréchet distance ignores it.
+        """
+        if not metric.is_frechet:
+            values = np.array([row.metrics[metric.key] for row in rows])
+            return estimate_mean(transform(values), [row.video for row in rows])
+        real_features = {
+            (row.video, row.audio): row.features[SOURCE_PREFIX + metric.key]
+            for row in self.rows_for(category, UNDUBBED)
+            if row.has(metric)
         }
-        return frechet_of(
+        return estimate_frechet(
             [
-                Frames(row.video, row.features[figure.key], source[OF_SOURCE + figure.key])
+                PairFeatures(row.video, row.features[metric.key], real_features[row.video, row.audio])
                 for row in rows
-                if (source := sources.get((row.video, row.audio)))
+                if (row.video, row.audio) in real_features
             ]
         )
 
-    def files(self, facts: Mapping[str, str]) -> dict[str, bytes]:
-        rows = [{name: getattr(row, name) for name in _ROW_NAMES} | dict(row.figures) for row in self.rows]
-        metadata = {**FORMAT, **facts, **{f"scorer {role}": each.name for role, each in self.scorers.items()}}
+    def parquet_files(self, benchmark: str) -> dict[str, bytes]:
+        """Return the content of both tables, by file name. `benchmark` is the fingerprint of the pairs."""
+        rows = [{name: getattr(row, name) for name in _TEXT_COLUMNS} | dict(row.metrics) for row in self.rows]
+        summaries = [summary.to_columns() for summary in self.summaries]
+        scorers = {f"scorer {role}": scorer.name for role, scorer in self.scorers.items()}
+        metadata = {**FORMAT_HEADER, "benchmark": benchmark, **scorers}
         return {
-            ROWS: parquet(pa.Table.from_pylist(rows, _ROWS), metadata),
-            SUMMARY: parquet(pa.Table.from_pylist(list(map(asdict, self.summaries)), _SUMMARY), metadata),
+            RESULTS_FILE: serialise_table(pa.Table.from_pylist(rows, _RESULTS_SCHEMA), metadata),
+            SUMMARY_FILE: serialise_table(pa.Table.from_pylist(summaries, _SUMMARY_SCHEMA), metadata),
         }
 
-    def _summary(self, category: str, system: System, figure: Metric) -> Summary | None:
-        rows = [row for row in self.of(category, system.label) if row.has(figure)]
-        if (system.label == REAL) if figure.is_frechet else not rows:
+    def _summarise(self, category: str, system: EvaluatedSystem, metric: Metric) -> MetricSummary | None:
+        rows = [row for row in self.rows_for(category, system.label) if row.has(metric)]
+        # A Fréchet distance is listed even without rows, so that the report can say why it was refused.
+        is_listed = system.label != REAL if metric.is_frechet else bool(rows)
+        if not is_listed:
             return None
-        value, low, high, refused = None, None, None, None
+        value = low = high = refused = None
         try:
-            estimate = self.estimate(figure, category, rows)
-            value, (low, high) = estimate.value, estimate.interval() or (None, None)
-        except TooFew as error:
+            estimate = self.estimate(metric, category, rows)
+            value = estimate.value
+            low, high = estimate.interval() or (None, None)
+        except SampleTooSmall as error:
             refused = str(error)
-        scorer = self.scorers[figure.measured_by]
-        return Summary(
+        scorer = self.scorers[metric.scorer_role]
+        return MetricSummary(
             category,
             system.label,
-            figure.key,
+            metric.key,
             value,
             low,
             high,
             pairs=len(rows),
-            failed=self.failed(category, system.label),
+            failed=self.failure_count(category, system.label),
             scorer=scorer.name,
             independent=scorer.is_independent_of(system),
             refused=refused,
         )
 
 
-def parquet(table: pa.Table, metadata: Mapping[str, str]) -> bytes:
-    pq.write_table(table.replace_schema_metadata(metadata), buffer := io.BytesIO())
+def serialise_table(table: pa.Table, metadata: Mapping[str, str]) -> bytes:
+    """Return the content of a Parquet file that holds this table and metadata."""
+    buffer = io.BytesIO()
+    pq.write_table(table.replace_schema_metadata(metadata), buffer)
     return buffer.getvalue()

@@ -1,4 +1,4 @@
-"""What a benchmark compares, and the networks that score it."""
+"""Loading the systems that an evaluation compares, and the scorers that measure them."""
 
 import posixpath
 from collections.abc import Sequence
@@ -9,76 +9,104 @@ from lipsync_models.lips import Lips
 from lipsync_models.obamanet import ObamaNet
 from pipelines import storage
 from pipelines.dubbing.engines import load_engine_model
-from pipelines.evaluation import metric_table
 from pipelines.evaluation.config import EvaluationConfig
 from pipelines.faces.model_files import load_face_models, load_lip_mesh
+from pipelines.metrics.definitions import EXPERT, LANDMARKS, LIPS, PIXELS, SYNCNET
 from pipelines.metrics.feature_extractors import load_dinov2, load_inception
 from pipelines.metrics.lse import load_syncnet
 from pipelines.metrics.measurement import Scorers
-from pipelines.metrics.sync_scorers import load_lips_scorer, load_sync_scorer
+from pipelines.metrics.sync_scorers import ExpertSyncScorer, LipsSyncScorer
 from pipelines.model_store.references import BUILT_IN, LoadedModel
 
-REAL, UNDUBBED = "real", "undubbed"
+REAL = "real"
+"""The label of the baseline in which each video has its own audio."""
+UNDUBBED = "undubbed"
+"""The label of the baseline in which each video has the new audio and its original frames."""
 
 
 @dataclass(frozen=True)
-class System:
+class EvaluatedSystem:
+    """One column of the comparison: a model, or a baseline, which has none."""
+
     label: str
     model: LoadedModel[Generator | Lips | ObamaNet] | None = None
 
     @property
     def key(self) -> str:
-        """The same weights have the same key, however they were named."""
+        """The system's part of a trial's key. The same weights have the same key, however they were named."""
         return self.model.digest if self.model else self.label
 
 
 @dataclass(frozen=True)
 class ScorerIdentity:
+    """What the results record about a scorer."""
+
     name: str
     lineage: frozenset[str] = frozenset()
 
-    def is_independent_of(self, system: System) -> bool:
-        return not (system.model and self.lineage & system.model.lineage)
+    def is_independent_of(self, system: EvaluatedSystem) -> bool:
+        """Return whether the scorer neither drives the system's model nor took part in training it."""
+        return system.model is None or self.lineage.isdisjoint(system.model.lineage)
 
 
-def load_systems(references: Sequence[str]) -> list[System]:
-    """The real videos, the undubbed ones and each model, whose label is the shortest that tells it apart."""
+def load_systems(references: Sequence[str]) -> list[EvaluatedSystem]:
+    """Return the two baselines, then the model of each REF, with the shortest label that tells it apart."""
     models: dict[str, LoadedModel[Generator | Lips | ObamaNet]] = {}
     for reference in references:
         model = load_engine_model(reference)
-        name = "built-in" if reference == BUILT_IN else storage.absolute(reference)
-        name = name if storage.is_local(name) else name.partition("?")[0]  # a query may hold a signature
-        name = model.version.removeprefix("models:/") if model.version else name
-        models[name if models.get(name, model).digest == model.digest else f"{name} {model.digest}"] = model
-    taken = [REAL, UNDUBBED, *models]
-    named = (System(name if model.version else _tail(name, taken), model) for name, model in models.items())
-    return [System(REAL), System(UNDUBBED), *named]
+        name = _full_name(reference, model.version)
+        if name in models and models[name].digest != model.digest:
+            name = f"{name} {model.digest}"
+        models[name] = model
+    names = [REAL, UNDUBBED, *models]
+    labelled = [
+        EvaluatedSystem(name if model.version else _shortest_unique_suffix(name, names), model)
+        for name, model in models.items()
+    ]
+    return [EvaluatedSystem(REAL), EvaluatedSystem(UNDUBBED), *labelled]
 
 
-def load_scorers(request: EvaluationConfig) -> Scorers:
-    lenses = (("dinov2", load_dinov2, request.dinov2), ("fid", load_inception, request.inception))
+def load_scorers(config: EvaluationConfig) -> Scorers:
+    """Load the built-in scorers, and those that the config asks for."""
+    extractors = (("dinov2", load_dinov2, config.dinov2), ("fid", load_inception, config.inception))
     return Scorers(
-        syncnet=load_syncnet(request.syncnet) if request.syncnet else None,
-        expert=load_sync_scorer(request.expert) if request.expert else None,
-        lips=load_lips_scorer(request.face_models),
-        face_models=load_face_models(request.face_models),
-        lip_mesh=load_lip_mesh(request.face_models),
-        feature_extractors=[load(copy) for name, load, copy in lenses if copy or name in request.frechet],
+        syncnet=load_syncnet(config.syncnet) if config.syncnet else None,
+        expert=ExpertSyncScorer(config.expert) if config.expert else None,
+        lips=LipsSyncScorer(config.face_models),
+        face_models=load_face_models(config.face_models),
+        lip_mesh=load_lip_mesh(config.face_models),
+        feature_extractors=[
+            load(weights) for name, load, weights in extractors if weights or name in config.frechet
+        ],
     )
 
 
-def scorer_identities(panel: Scorers) -> dict[str, ScorerIdentity]:
-    """By `Figure.measured_by`."""
-    critics = {metric_table.LIPS: panel.lips, metric_table.EXPERT: panel.expert}
-    return {
-        **{name: ScorerIdentity(name) for name in (metric_table.MESH, metric_table.PIXELS)},
-        **{role: ScorerIdentity(critic.name, critic.lineage) for role, critic in critics.items() if critic},
-        **({metric_table.SYNCNET: ScorerIdentity(panel.syncnet.name)} if panel.syncnet else {}),
-        **{lens.key: ScorerIdentity(lens.name) for lens in panel.feature_extractors},
-    }
+def scorer_identities(scorers: Scorers) -> dict[str, ScorerIdentity]:
+    """Return the identity of each scorer, by `Metric.scorer_role`."""
+    identities = {role: ScorerIdentity(role) for role in (LANDMARKS, PIXELS)}
+    identities[LIPS] = ScorerIdentity(scorers.lips.name, scorers.lips.lineage)
+    if scorers.expert:
+        identities[EXPERT] = ScorerIdentity(scorers.expert.name, scorers.expert.lineage)
+    if scorers.syncnet:
+        identities[SYNCNET] = ScorerIdentity(scorers.syncnet.name)
+    return identities | {each.key: ScorerIdentity(each.name) for each in scorers.feature_extractors}
 
 
-def _tail(location: str, everyone: Sequence[str]) -> str:
-    parts, others = location.split("/"), [f"/{name}" for name in everyone if name != location]
-    tails = (posixpath.join(*parts[-count:]) for count in range(1, len(parts) + 1))
-    return next((tail for tail in tails if not any(other.endswith(f"/{tail}") for other in others)), location)
+def _full_name(reference: str, registry_version: str | None) -> str:
+    if registry_version:
+        return registry_version.removeprefix("models:/")
+    if reference == BUILT_IN:
+        return "built-in"
+    location = storage.absolute(reference)
+    return location if storage.is_local(location) else location.partition("?")[0]  # a query may be a secret
+
+
+def _shortest_unique_suffix(location: str, names: Sequence[str]) -> str:
+    """Return the fewest trailing parts of a path that none of the other names ends with."""
+    parts = location.split("/")
+    others = [f"/{name}" for name in names if name != location]
+    for count in range(1, len(parts) + 1):
+        suffix = posixpath.join(*parts[-count:])
+        if not any(other.endswith(f"/{suffix}") for other in others):
+            return suffix
+    return location

@@ -1,12 +1,13 @@
-"""Two networks through which to compare real faces with dubbed ones, by a Fréchet distance."""
+"""DINOv2 and Inception: the networks on whose features Fréchet distances compare dubbed and real faces."""
 
 import hashlib
 import io
 import json
+from collections.abc import Callable
 from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -21,155 +22,149 @@ from pipelines.media.frame import Frame
 from pipelines.model_store import downloads
 from pipelines.utils import affine
 
-DINOV2 = "facebook/dinov2-small"
+DINOV2_REPOSITORY = "facebook/dinov2-small"
 
 _DINOV2_FILES = ("config.json", "model.safetensors")
-_DINOV2_SIZES = {384: "small", 768: "base", 1024: "large", 1536: "giant"}
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_STANDARD_INCEPTION = "6726825d"  # its SHA-256 starts so, as the file's name says
-_AT_ONCE = 16
+_DINOV2_VARIANT_BY_WIDTH = {384: "small", 768: "base", 1024: "large", 1536: "giant"}
+_IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_STD = (0.229, 0.224, 0.225)
+_INCEPTION_SHA256_PREFIX = "6726825d"  # of the standard weights, as their file's name says
+_BATCH_SIZE = 16
 
 
-class FeatureExtractor(Protocol):
-    """A pickled one carries its weights, so a worker needs no files."""
+@dataclass(eq=False)
+class FeatureExtractor:
+    """Turns faces into feature vectors. It is pickled with its weights, so a worker needs no files."""
 
     key: str
-    """The figure's name in tables."""
+    """The key of the metric that is computed from these features."""
     name: str
-    """Which network and weights. Only figures of the same name can be compared."""
+    """Names the network and its weights. Distances are comparable only if the names are the same."""
     dimensions: int
+    network: nn.Module = field(repr=False)
+    forward: Callable[[nn.Module, Tensor], Tensor]
+    """Runs the network on (N, 3, input_size, input_size) uint8 images, and returns (N, dimensions)."""
+    input_size: int
+    region_side: float = 1.0
+    """The side of the square that the network sees, as a fraction of the default face crop's side."""
+    region_centre_y: float = 0.5
+    """How far down the default face crop that square's centre lies, as a fraction."""
 
-    def view(self, picture: Frame, to_crop: np.ndarray) -> np.ndarray:
-        """What it looks at, as RGB bytes. `to_crop` maps the picture onto the default face crop."""
+    def crop(self, frame: Frame, to_crop: np.ndarray) -> np.ndarray:
+        """Return the network's input, as (input_size, input_size, 3) uint8 RGB.
 
-    def features(self, views: np.ndarray) -> np.ndarray:
-        """A float32 row for each view."""
+        `to_crop` is the affine map from the frame to the default face crop.
+        """
+        crop_size = CropSpec().size
+        centre = np.array([0.5, self.region_centre_y]) * crop_size - 0.5
+        crop_to_input = affine.square_view(centre, self.region_side * crop_size, 0, self.input_size)
+        return frame.sample(affine.compose(crop_to_input, to_crop), self.input_size)
+
+    def extract(self, images: np.ndarray) -> np.ndarray:
+        """Return the (N, dimensions) float32 features of N stacked results of `crop`."""
+        device = best_device()
+        network = self.network.to(device)
+        features = np.empty((len(images), self.dimensions), np.float32)
+        with torch.inference_mode():
+            for start in range(0, len(images), _BATCH_SIZE):
+                batch = torch.from_numpy(images[start : start + _BATCH_SIZE].copy()).to(device)
+                output = self.forward(network, batch.permute(0, 3, 1, 2))
+                features[start : start + _BATCH_SIZE] = output.cpu().numpy()
+        return features
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.network.cpu()  # the receiving process may have no GPU
+        return vars(self)
 
 
-def load_dinov2(location: str | None = None) -> FeatureExtractor:
-    """From the hub, or from a folder that has the model's config.json and model.safetensors."""
+def load_dinov2(folder: str | None = None) -> FeatureExtractor:
+    """Load DINOv2 from the Hugging Face hub, or from a folder with its config.json and model.safetensors."""
     advice = f"; copy its {' and '.join(_DINOV2_FILES)} into a folder, and name that in --dinov2"
-    config, weights = (
-        storage.join(location, name) if location else str(downloads.hub_file(DINOV2, name, advice))
+    config_file, weights_file = (
+        storage.join(folder, name) if folder else str(downloads.hub_file(DINOV2_REPOSITORY, name, advice))
         for name in _DINOV2_FILES
     )
-    settings, content = storage.read_text(config), storage.read_bytes(weights)
+    config = storage.read_text(config_file)
+    weights = storage.read_bytes(weights_file)
     try:
-        network = _dinov2(json.loads(settings), safetensors.torch.load(content))
-    except Exception as error:  # json, safetensors and transformers each have their own
-        raise UnusableFile(storage.parent(weights), "not a DINOv2 model", one_line(error)) from error
+        network = _build_dinov2(json.loads(config), safetensors.torch.load(weights))
+    except Exception as error:  # json, safetensors and transformers each have their own error types
+        raise UnusableFile(storage.parent(weights_file), "not a DINOv2 model", one_line(error)) from error
     width = network.config.hidden_size
-    name = f"dinov2-{_DINOV2_SIZES.get(width, width)} sha256:{_digest(content)}"
-    # Engines redraw only the lower face: this is from the nose to below the chin, in 9 x 9 patches.
-    return _NetworkLens("fd_dinov2", name, width, _ClassToken(network), size=126, side=0.6, height=0.65)
+    name = f"dinov2-{_DINOV2_VARIANT_BY_WIDTH.get(width, width)} sha256:{_short_digest(weights)}"
+    # Engines render only the lower face. This region runs from the nose to below the chin, in 9 x 9 patches.
+    return FeatureExtractor(
+        "fd_dinov2", name, width, network, _class_token, input_size=126, region_side=0.6, region_centre_y=0.65
+    )
 
 
-def load_inception(weights: str | None = None) -> FeatureExtractor:
-    """With the standard weights, fetched once, or with a copy of their file."""
+def load_inception(weights_file: str | None = None) -> FeatureExtractor:
+    """Load FID's Inception from a weights file. By default the standard weights are downloaded once."""
     try:
         from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3, FeatureExtractorInceptionV3
     except (ImportError, RuntimeError) as error:  # the latter from a torchvision built for another torch
         raise LipsyncError(
             f"FID needs the fid extra: run `pip install '.[fid]'` in a clone ({one_line(error)})"
         ) from error
-    location = weights or _fetch_inception(URL_INCEPTION_V3)
-    content, tensors_only = storage.read_bytes(location), io.BytesIO()
+    location = weights_file or _download_inception(URL_INCEPTION_V3)
+    weights = storage.read_bytes(location)
+    tensors_only = io.BytesIO()
     try:
         # The library would run any code in the file, so it gets a copy that has none.
-        torch.save(torch.load(io.BytesIO(content), "cpu", weights_only=True), tensors_only)
+        torch.save(torch.load(io.BytesIO(weights), "cpu", weights_only=True), tensors_only)
         tensors_only.seek(0)
         network = FeatureExtractorInceptionV3("inception", ["2048"], tensors_only)
     except Exception as error:  # unpickling can raise anything
         raise UnusableFile(location, "not FID's Inception weights", f"get {URL_INCEPTION_V3}") from error
-    digest = _digest(content)
-    kind = "2015-12-05" if digest.startswith(_STANDARD_INCEPTION) else "with non-standard weights (not FID)"
-    return _NetworkLens("fid", f"inception {kind} sha256:{digest}", 2048, _Pooled(network), size=299)
+    digest = _short_digest(weights)
+    variant = (
+        "2015-12-05" if digest.startswith(_INCEPTION_SHA256_PREFIX) else "with non-standard weights (not FID)"
+    )
+    name = f"inception {variant} sha256:{digest}"
+    return FeatureExtractor("fid", name, 2048, network, _pooled_features, input_size=299)
 
 
-@dataclass(eq=False)
-class _NetworkLens:
-    key: str
-    name: str
-    dimensions: int
-    network: nn.Module = field(repr=False)
-    """From (views, 3, size, size) bytes to (views, dimensions)."""
-    size: int
-    side: float = 1.0
-    height: float = 0.5
-    """The view's side, and its centre from the top, as shares of the crop's side."""
-
-    def view(self, picture: Frame, to_crop: np.ndarray) -> np.ndarray:
-        crop = CropSpec().size
-        centre = np.array([0.5, self.height]) * crop - 0.5
-        from_crop = affine.square_view(centre, self.side * crop, 0, self.size)
-        return picture.sample(affine.compose(from_crop, to_crop), self.size)
-
-    def features(self, views: np.ndarray) -> np.ndarray:
-        device = best_device()
-        network, rows = self.network.to(device), np.empty((len(views), self.dimensions), np.float32)
-        with torch.inference_mode():
-            for start in range(0, len(views), _AT_ONCE):
-                batch = torch.from_numpy(views[start : start + _AT_ONCE].copy()).to(device)
-                rows[start : start + _AT_ONCE] = network(batch.permute(0, 3, 1, 2)).cpu().numpy()
-        return rows
-
-    def __getstate__(self) -> dict[str, Any]:
-        self.network.cpu()  # whoever gets it may have no GPU
-        return vars(self)
+def _class_token(dinov2: nn.Module, images: Tensor) -> Tensor:
+    mean, std = torch.tensor([_IMAGENET_MEAN, _IMAGENET_STD]).to(images.device)[..., None, None]
+    return dinov2((images / 255 - mean) / std).last_hidden_state[:, 0]
 
 
-class _ClassToken(nn.Module):
-    def __init__(self, dinov2: nn.Module) -> None:
-        super().__init__()
-        self.dinov2 = dinov2
-
-    def forward(self, views: Tensor) -> Tensor:
-        mean, deviation = torch.tensor([_IMAGENET_MEAN, _IMAGENET_DEVIATION]).to(views.device)[
-            ..., None, None
-        ]
-        return self.dinov2((views / 255 - mean) / deviation).last_hidden_state[:, 0]
+def _pooled_features(inception: nn.Module, images: Tensor) -> Tensor:
+    return inception(images)[0]
 
 
-class _Pooled(nn.Module):
-    def __init__(self, inception: nn.Module) -> None:
-        super().__init__()
-        self.inception = inception
-
-    def forward(self, views: Tensor) -> Tensor:
-        return self.inception(views)[0]
-
-
-def _dinov2(settings: dict[str, Any], tensors: dict[str, Tensor]) -> Any:
+def _build_dinov2(config: dict[str, Any], tensors: dict[str, Tensor]) -> Any:
     from transformers import Dinov2Config, Dinov2Model, logging
 
     logging.set_verbosity_error()
-    with redirect_stderr(io.StringIO()):  # its progress bar, whose switch would hide the hub's too
-        network, faults = Dinov2Model.from_pretrained(
+    with redirect_stderr(io.StringIO()):  # hides its progress bar; its own switch would hide the hub's too
+        network, mismatches = Dinov2Model.from_pretrained(
             None,
-            config=Dinov2Config.from_dict(settings),
+            config=Dinov2Config.from_dict(config),
             state_dict=tensors,
             dtype=torch.float32,
             # Left to choose, it may fetch kernels from the hub.
             use_kernels=False,
             attn_implementation="sdpa",
-            # It fills in at random whatever the file lacks.
+            # It initialises at random whatever the file lacks, so ask what that was.
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
-    if any(faults.values()):
+    if any(mismatches.values()):
         raise LipsyncError("its weights do not fit its config.json")
     return network
 
 
-def _fetch_inception(url: str) -> str:
+def _download_inception(url: str) -> str:
     """Download the standard weights to where torch-fidelity itself keeps them, and return their path."""
-    cache, name = storage.join(torch.hub.get_dir(), "checkpoints"), url.rpartition("/")[2]
+    cache = storage.join(torch.hub.get_dir(), "checkpoints")
+    name = url.rpartition("/")[2]
     download = partial(downloads.download_url, url)
     advice = f"get {url} for --inception"
-    file = downloads.ModelFile(name, "FID's Inception weights", _STANDARD_INCEPTION, download, advice)
+    file = downloads.ModelFile(name, "FID's Inception weights", _INCEPTION_SHA256_PREFIX, download, advice)
     downloads.load_cached(file, cache)
     return storage.join(cache, name)
 
 
-def _digest(content: bytes) -> str:
+def _short_digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:12]

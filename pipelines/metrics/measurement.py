@@ -1,8 +1,8 @@
-"""All the figures of one dub, or of one real video, as its file shows them."""
+"""Computing all the metrics of one dub or one real video, from the encoded file."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -16,26 +16,25 @@ from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks, Region
 from pipelines.faces.tracking import FaceTrack, follow_faces, track_faces
 from pipelines.media.video import Video
-from pipelines.metrics import movement
+from pipelines.metrics.definitions import FrameSampling, Measurements
 from pipelines.metrics.feature_extractors import FeatureExtractor
-from pipelines.metrics.fidelity import Fidelity
-from pipelines.metrics.frame_sampling import FrameSampling
-from pipelines.metrics.lse import LseScorer
-from pipelines.metrics.movement import Openings
-from pipelines.metrics.scoring import lse_of, own_sound, speakers_first
+from pipelines.metrics.fidelity import FidelityMeter
+from pipelines.metrics.lse import LseScore, LseScorer
+from pipelines.metrics.movement import MouthMovement, against_truth, openings_of, relative_range
+from pipelines.metrics.scoring import rank_speakers, read_speech, score_lse
 from pipelines.metrics.sync_scorers import LipsSyncScorer, SyncScorer
 from pipelines.sync.agreement import MIN_OFFSET_CONFIDENCE, pooled_agreement, pooled_in_step
 from pipelines.utils.progress import with_heartbeat
 
-SHORTEST_TRACK = 10  # frames
+MIN_TRACK_FRAMES = 10
 
-_LEAST_FOUND = 0.5
-_SAYS_IT = 0.3  # the agreement under which a face may be a listener's, or out of step
+_MIN_FACE_FOUND = 0.5  # as a fraction of the frames; a dub with less has failed
+_MIN_GROUND_TRUTH_SYNC = 0.3  # below this, the face may be a listener's or out of sync
 
 
 @dataclass(frozen=True)
 class Scorers:
-    """The networks that a judge consults."""
+    """The networks that measure videos."""
 
     face_models: FaceModels
     lip_mesh: bytes
@@ -47,123 +46,141 @@ class Scorers:
 
 @dataclass(frozen=True)
 class SpeakerVideo:
-    """A video, and the stretches in which its speaker is seen, in order."""
+    """A video with the tracks of its speaker, in order, and the movement of the speaker's mouth."""
 
     video: Video
     tracks: list[FaceTrack]
-    openings: Openings
+    mouth: MouthMovement
 
-    def within(self, frames: int) -> "SpeakerVideo":
-        cuts = ((track, max(frames - track.first, 0)) for track in self.tracks)
-        tracks = (FaceTrack(track.times[:cut], track.landmarks[:cut], track.first) for track, cut in cuts)
-        return replace(self, tracks=[track for track in tracks if len(track) >= SHORTEST_TRACK])
-
-
-@dataclass(frozen=True)
-class Measurements:
-    figures: dict[str, float] = field(default_factory=dict)
-    """Those that do not apply are left out."""
-    features: dict[str, np.ndarray] = field(default_factory=dict)
-    """A row for each of some frames, by the key of the lens."""
+    def truncate(self, frame_count: int) -> "SpeakerVideo":
+        """Return a copy whose tracks end within this many frames. Tracks left too short are dropped."""
+        tracks = []
+        for track in self.tracks:
+            length = min(frame_count - track.first, len(track))
+            if length >= MIN_TRACK_FRAMES:
+                tracks.append(FaceTrack(track.times[:length], track.landmarks[:length], track.first))
+        return replace(self, tracks=tracks)
 
 
 class VideoMeasurer:
-    def __init__(self, panel: Scorers) -> None:
-        self._panel, self._networks = panel, FaceNetworks(panel.face_models)
-        self._lip_mesh = LipMesh(panel.lip_mesh)
+    """Measures real videos and dubs. A dub must match its source frame for frame, as far as the tracks go."""
 
-    def speaker(self, video: Video, tracks: list[FaceTrack]) -> SpeakerVideo:
-        return SpeakerVideo(video, tracks, movement.openings_of(video, tracks, self._lip_mesh))
+    def __init__(self, scorers: Scorers) -> None:
+        self._scorers = scorers
+        self._networks = FaceNetworks(scorers.face_models)
+        self._lip_mesh = LipMesh(scorers.lip_mesh)
 
-    def of_real(self, source: SpeakerVideo) -> Measurements:
-        return Measurements(self._sync(source))
+    def speaker_video(self, video: Video, tracks: list[FaceTrack]) -> SpeakerVideo:
+        """Measure the mouth along the speaker's tracks, and return all three together."""
+        return SpeakerVideo(video, tracks, openings_of(video, tracks, self._lip_mesh))
 
-    def of_dub(
-        self, path: Path, source: SpeakerVideo, truth: Openings | None, views: FrameSampling
+    def measure_sync(self, speaker: SpeakerVideo) -> Measurements:
+        """Measure the lip sync of a video with its own audio. These are all the metrics of a real video."""
+        video, tracks = speaker.video, speaker.tracks
+        try:
+            speech = read_speech(video)
+        except UnusableFile:  # a source need not have audio
+            return Measurements()
+        metrics: dict[str, float] = {}
+        for prefix, scorer in (("", self._scorers.lips), ("expert_", self._scorers.expert)):
+            if scorer:
+                audio = scorer.embed_audio(speech)
+                mouths = list(
+                    zip((track.times for track in tracks), scorer.embed_tracks(video, tracks), strict=True)
+                )
+                metrics[f"{prefix}sync"] = pooled_in_step(mouths, audio, scorer.stillness)
+                best = pooled_agreement(mouths, audio, scorer.stillness)
+                if best.offset_ms is not None and best.confidence >= MIN_OFFSET_CONFIDENCE:
+                    metrics[f"{prefix}offset_ms"] = best.offset_ms
+        if self._scorers.syncnet:
+            scores = [score for score in score_lse(video, tracks, speech, self._scorers.syncnet) if score]
+            if scores:
+                metrics.update(zip(LseScore._fields, np.mean(scores, axis=0).tolist(), strict=True))
+        return Measurements(metrics)
+
+    def measure_dub(
+        self, path: Path, source: SpeakerVideo, truth: MouthMovement | None, sampling: FrameSampling
     ) -> Measurements:
-        """The dub has the source's frames, at least as far as its tracks go."""
-        dub, found = self._find(Video.open(path), source, fidelity := Fidelity())
-        figures = {"face_found": found, **fidelity.figures(), **self._sync(dub)}
-        if (spread := movement.spread(dub.openings, source.openings)) is None:
-            del figures["flicker"]  # against a still mouth, all speech would be flicker
+        """Measure a dub of `source`. `truth` is the result of `find_ground_truth` for the dub's audio."""
+        fidelity = FidelityMeter()
+        dub, face_found = self._track_dub(Video.open(path), source, fidelity)
+        metrics = {"face_found": face_found, **fidelity.compute(), **self.measure_sync(dub).metrics}
+        movement = relative_range(dub.mouth, source.mouth)
+        if movement is None:
+            del metrics["flicker"]  # against a still mouth, all speech would count as flicker
         else:
-            figures["range"] = spread
-        figures |= movement.against_truth(dub.openings, source.openings, truth) if truth else {}
-        return Measurements(figures, self.features(replace(source, video=dub.video), views))
+            metrics["range"] = movement
+        if truth:
+            metrics |= against_truth(dub.mouth, source.mouth, truth)
+        return Measurements(metrics, self.extract_features(replace(source, video=dub.video), sampling))
 
-    def of_silent_dub(self, path: Path, source: SpeakerVideo) -> Measurements:
-        spread = movement.spread(self._find(Video.open(path), source)[0].openings, source.openings)
-        return Measurements({} if spread is None else {"silence": spread})
+    def measure_silent_dub(self, path: Path, source: SpeakerVideo) -> Measurements:
+        """Measure how much the mouth still moves in a dub of `source` with silence."""
+        dub, _ = self._track_dub(Video.open(path), source)
+        movement = relative_range(dub.mouth, source.mouth)
+        return Measurements({} if movement is None else {"silence": movement})
 
-    def truth(self, path: Path) -> Openings | None:
-        """The mouth that says a file's sound, if the file shows it."""
+    def find_ground_truth(self, path: Path) -> MouthMovement | None:
+        """Return the movement of the mouth that speaks a file's audio, if the file shows that mouth."""
+        scorer = self._scorers.lips
         with suppress(UnusableFile):
-            video, critic = Video.open(path), self._panel.lips
+            video = Video.open(path)
             if tracks := track_faces(with_heartbeat(video.frames()), self._networks).tracks:
-                heard = critic.prepare_audio(own_sound(video))
-                (track, _), *_ = speakers_first(video, tracks, critic, heard)
-                mouth = track.times, critic.watch(video, [track])[0]
-                if pooled_in_step([mouth], heard, critic.stillness) > _SAYS_IT:
-                    return self.speaker(video, [track]).openings
+                audio = scorer.embed_audio(read_speech(video))
+                track, *_ = rank_speakers(video, tracks, scorer, audio)
+                mouth = track.times, scorer.embed_tracks(video, [track])[0]
+                if pooled_in_step([mouth], audio, scorer.stillness) > _MIN_GROUND_TRUTH_SYNC:
+                    return openings_of(video, [track], self._lip_mesh)
         return None
 
-    def features(self, speaker: SpeakerVideo, views: FrameSampling) -> dict[str, np.ndarray]:
-        frames = np.concatenate([track.frames for track in speaker.tracks])
+    def extract_features(self, speaker: SpeakerVideo, sampling: FrameSampling) -> dict[str, np.ndarray]:
+        """Return the (frames, dimensions) features of the sampled frames, for each Fréchet distance."""
+        frame_indices = np.concatenate([track.frames for track in speaker.tracks])
         transforms = np.concatenate([crop_transforms(track, CropSpec()) for track in speaker.tracks])
         features = {}
-        for lens in (lens for lens in self._panel.feature_extractors if lens.key in views.counts):
-            chosen = {frames[at]: transforms[at] for at in views.among(len(frames), lens.key)}
-            pictures = enumerate(with_heartbeat(islice(speaker.video.frames(), max(chosen) + 1)))
-            seen = [lens.view(picture, chosen[frame]) for frame, picture in pictures if frame in chosen]
-            features[lens.key] = lens.features(np.stack(seen))
+        for extractor in self._scorers.feature_extractors:
+            if extractor.key in sampling.counts:
+                sampled = sampling.indices(len(frame_indices), extractor.key)
+                to_crops = dict(zip(frame_indices[sampled], transforms[sampled], strict=True))
+                frames = enumerate(with_heartbeat(islice(speaker.video.frames(), max(to_crops) + 1)))
+                crops = [
+                    extractor.crop(frame, to_crops[index]) for index, frame in frames if index in to_crops
+                ]
+                features[extractor.key] = extractor.extract(np.stack(crops))
         return features
 
-    def _find(
-        self, video: Video, source: SpeakerVideo, fidelity: Fidelity | None = None
+    def _track_dub(
+        self, video: Video, source: SpeakerVideo, fidelity: FidelityMeter | None = None
     ) -> tuple[SpeakerVideo, float]:
-        """The speaker in a dub, and the share of frames that show a face there.
+        """Return the speaker in a dub, and the fraction of the source's tracked frames that still show them.
 
-        The dub is tracked afresh: where the source's mesh lay would tell of the source's mouth.
+        The dub is tracked afresh, because the source's landmarks would carry the source's mouth movement.
+        `fidelity` is updated in the same pass over the frames.
         """
-        places = {frame: (track, at) for track in source.tracks for at, frame in enumerate(track.frames)}
-        seen: dict[FaceTrack, dict[int, np.ndarray]] = {track: {} for track in source.tracks}
-        moments = follow_faces(with_heartbeat(video.frames()), self._networks)
-        for frame, moment, picture in zip(
-            range(max(places) + 1), moments, source.video.frames(), strict=False
+        positions = {
+            index: (track, position) for track in source.tracks for position, index in enumerate(track.frames)
+        }
+        found: dict[FaceTrack, dict[int, np.ndarray]] = {track: {} for track in source.tracks}
+        dub_frames = follow_faces(with_heartbeat(video.frames()), self._networks)
+        for index, tracked, source_frame in zip(
+            range(max(positions) + 1), dub_frames, source.video.frames(), strict=False
         ):
-            if frame in places:
-                track, at = places[frame]
-                expected = Region.around(track.landmarks[at])
-                for landmarks in moment.faces.values():
+            if index in positions:
+                track, position = positions[index]
+                expected = Region.around(track.landmarks[position])
+                for landmarks in tracked.faces.values():
                     if expected.holds_same_face(Region.around(landmarks)):
-                        seen[track][at] = landmarks
+                        found[track][position] = landmarks
                 if fidelity:
-                    fidelity.see(picture, moment.frame, track, at)
-        if (found := sum(map(len, seen.values())) / len(places)) < _LEAST_FOUND:
-            raise LipsyncError(f"the dub shows a face in only {found:.0%} of the frames that had one")
-        return self.speaker(video, [_filled(track, faces) for track, faces in seen.items() if faces]), found
-
-    def _sync(self, speaker: SpeakerVideo) -> dict[str, float]:
-        panel, video, tracks, figures = self._panel, speaker.video, speaker.tracks, dict[str, float]()
-        try:
-            speech = own_sound(video)
-        except UnusableFile:  # a source need not have sound
-            return {}
-        for prefix, critic in (("", panel.lips), ("expert_", panel.expert)):
-            if critic:
-                heard, seen = critic.prepare_audio(speech), critic.watch(video, tracks)
-                mouths = [(track.times, rows) for track, rows in zip(tracks, seen, strict=True)]
-                figures[f"{prefix}sync"] = pooled_in_step(mouths, heard, critic.stillness)
-                best = pooled_agreement(mouths, heard, critic.stillness)
-                if best.offset_ms is not None and best.confidence >= MIN_OFFSET_CONFIDENCE:
-                    figures[f"{prefix}offset_ms"] = best.offset_ms
-        if panel.syncnet and (scores := list(filter(None, lse_of(video, tracks, speech, panel.syncnet)))):
-            means = np.mean([(each.distance, each.confidence, each.offset_ms) for each in scores], axis=0)
-            figures |= dict(zip(("lse_d", "lse_c", "lse_offset_ms"), means.tolist(), strict=True))
-        return figures
+                    fidelity.update(source_frame, tracked.frame, track, position)
+        face_found = sum(map(len, found.values())) / len(positions)
+        if face_found < _MIN_FACE_FOUND:
+            raise LipsyncError(f"the dub shows a face in only {face_found:.0%} of the frames that had one")
+        tracks = [_with_landmarks(track, faces) for track, faces in found.items() if faces]
+        return self.speaker_video(video, tracks), face_found
 
 
-def _filled(track: FaceTrack, faces: Mapping[int, np.ndarray]) -> FaceTrack:
-    """Where the face is lost, the nearest sighting stands in."""
+def _with_landmarks(track: FaceTrack, faces: Mapping[int, np.ndarray]) -> FaceTrack:
+    """Return the track with these landmarks, given by position. The nearest ones fill any gaps."""
     nearest = np.interp(np.arange(len(track)), list(faces), np.arange(len(faces))).round().astype(int)
     return replace(track, landmarks=np.stack(list(faces.values()))[nearest])

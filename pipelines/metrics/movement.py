@@ -1,4 +1,9 @@
-"""How a dub's mouth moves, against the real mouth that said its sound and the mouth that it replaced."""
+"""Metrics of mouth movement, from lip landmarks alone.
+
+Three mouths are compared: the dub's, the source's that it replaced, and the ground truth, which is the real
+mouth that spoke the new audio. A good dub correlates with the ground truth (`follow`, `rounding`) and keeps
+nothing of the source's movement (`leak`).
+"""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -15,22 +20,26 @@ from pipelines.media.timing import smooth_rows
 from pipelines.media.video import Video
 from pipelines.utils.progress import with_heartbeat
 
-_LAGS = np.array([0, -1, 1, -2, 2]) / FPS  # real recordings are themselves a frame or two off
-_NOISE = 0.005  # of an opening, in head sizes; without it, a still mouth's jitter would correlate at random
-_LEAST_SPREAD = 0.02
-_FEWEST_FRAMES = 15
-_SAME_RECORDING = 0.97
-_OPENING_SECONDS = np.array([2, 4, 8, 16])
+_LAGS_SECONDS = np.array([0, -1, 1, -2, 2]) / FPS  # real recordings are themselves a frame or two off
+_NOISE_STD = 0.005  # in head sizes; without it, a still mouth's jitter would correlate at random
+_MIN_SOURCE_STD = 0.02  # in head sizes; a mouth that moves less is still
+_MIN_FRAMES = 15
+_SAME_RECORDING_CORRELATION = 0.97
+_SILENCE_LENGTHS_SECONDS = np.array([2, 4, 8, 16])
 
 
-class Openings(NamedTuple):
+class MouthMovement(NamedTuple):
+    """A mouth's shape over time. Each array has one value for each frame."""
+
     times: np.ndarray
+    """In seconds."""
     values: np.ndarray
-    """The gap between the lips, in head sizes."""
+    """The opening, which is the gap between the lips, in head sizes."""
     widths: np.ndarray
     """The distance between the corners of the mouth, in head sizes."""
 
-    def at(self, times: np.ndarray) -> np.ndarray:
+    def opening_at(self, times: np.ndarray) -> np.ndarray:
+        """Return the opening, interpolated at these times."""
         return np.interp(times, self.times, self.values)
 
     def rounding_at(self, times: np.ndarray) -> np.ndarray:
@@ -40,64 +49,79 @@ class Openings(NamedTuple):
         return np.interp(times, self.times, self.widths) - np.interp(times, grid, expression)
 
 
-def openings_of(video: Video, tracks: Sequence[FaceTrack], lip_mesh: LipMesh) -> Openings:
-    """Of tracks that follow one another, by a close look: the face mesh takes teeth for lip."""
+def openings_of(video: Video, tracks: Sequence[FaceTrack], lip_mesh: LipMesh) -> MouthMovement:
+    """Measure the mouth in every frame of some tracks, which must be in order and must not overlap.
+
+    This uses the close-up lip mesh, because the face mesh mistakes teeth for lip.
+    """
     faces = {
-        frame: points for track in tracks for frame, points in zip(track.frames, track.landmarks, strict=True)
+        index: face for track in tracks for index, face in zip(track.frames, track.landmarks, strict=True)
     }
     gaps, widths = [], []
-    for frame, picture in enumerate(with_heartbeat(islice(video.frames(), max(faces) + 1))):
-        if frame in faces:
-            lips, size = lip_mesh.lips(picture, faces[frame]), head_size(faces[frame])
+    for index, frame in enumerate(with_heartbeat(islice(video.frames(), max(faces) + 1))):
+        if index in faces:
+            lips = lip_mesh.lips(frame, faces[index])
+            size = head_size(faces[index])
             gaps.append(
                 np.linalg.norm(lips[LOWER_EDGE, MIDDLE] - lips[UPPER_EDGE, MIDDLE], axis=-1).mean() / size
             )
             # The corners' depths make the width independent of how far the head is turned.
-            left, right = np.column_stack([lips[TOP, [0, -1]], faces[frame][OUTLINE[TOP, [0, -1]], 2]])
+            left, right = np.column_stack([lips[TOP, [0, -1]], faces[index][OUTLINE[TOP, [0, -1]], 2]])
             widths.append(np.linalg.norm(right - left) / size)
-    return Openings(np.concatenate([track.times for track in tracks]), np.array(gaps), np.array(widths))
+    return MouthMovement(np.concatenate([track.times for track in tracks]), np.array(gaps), np.array(widths))
 
 
-def spread(dub: Openings, source: Openings) -> float | None:
-    """How much the dub's mouth moves, as a share of the source's movement. A still one is no measure."""
-    usual = source.at(dub.times).std()
-    return float(dub.values.std() / usual) if usual >= _LEAST_SPREAD else None
+def relative_range(dub: MouthMovement, source: MouthMovement) -> float | None:
+    """Return the standard deviation of the dub's opening over the source's. A still source gives None."""
+    source_std = source.opening_at(dub.times).std()
+    return float(dub.values.std() / source_std) if source_std >= _MIN_SOURCE_STD else None
 
 
-def lively_opening(source: Openings) -> float:
-    """A time, soon after a mouth is first seen, by which it has moved about as much as it usually does."""
-    for end in source.times[0] + _OPENING_SECONDS:
-        seen = source.values[source.times < end]
-        if seen.std() > source.values.std() / 2 and len(seen) > _FEWEST_FRAMES:
+def silence_test_seconds(source: MouthMovement) -> float:
+    """Return how many seconds of silence to dub for the `silence` metric.
+
+    The silence is short, but lasts until the source's mouth has moved about as much as it usually does.
+    """
+    for end in source.times[0] + _SILENCE_LENGTHS_SECONDS:
+        openings = source.values[source.times < end]
+        if openings.std() > source.values.std() / 2 and len(openings) > _MIN_FRAMES:
             break
     return float(end)
 
 
-def against_truth(dub: Openings, source: Openings, truth: Openings) -> dict[str, float]:
-    """Return `follow`, `rounding`, `lag_ms` and `leak`.
+def against_truth(dub: MouthMovement, source: MouthMovement, truth: MouthMovement) -> dict[str, float]:
+    """Return `follow`, `rounding`, `lag_ms` and `leak`, each at the lag where the dub follows best.
 
-    There are none unless the true mouth is seen for long enough, and is not the source's.
+    The result is empty if the ground truth overlaps the dub too briefly, or is the source's own recording.
     """
-    seen = (dub.times >= truth.times[0]) & (dub.times <= truth.times[-1])
-    times, drawn = dub.times[seen], dub.values[seen]
-    if len(times) < _FEWEST_FRAMES:
+    overlap = (dub.times >= truth.times[0]) & (dub.times <= truth.times[-1])
+    times, dubbed = dub.times[overlap], dub.values[overlap]
+    if len(times) < _MIN_FRAMES:
         return {}
-    original, truths = source.at(times), [truth.at(times - lag) for lag in _LAGS]
-    if max(_correlation(original, each) for each in truths) > _SAME_RECORDING:
+    original = source.opening_at(times)
+    lagged_truths = [truth.opening_at(times - lag) for lag in _LAGS_SECONDS]
+    if max(_correlation(original, lagged) for lagged in lagged_truths) > _SAME_RECORDING_CORRELATION:
         return {}
-    follows = [_correlation(drawn, each) for each in truths]
-    best = int(np.argmax(follows))
-    # Two sentences are alike, so the source's movement counts only where the true one does not explain it.
-    leak = _correlation(_unexplained(drawn, truths[best]), _unexplained(original, truths[best]))
-    rounding = _correlation(dub.rounding_at(times), truth.rounding_at(times - _LAGS[best]))
-    return {"follow": follows[best], "rounding": rounding, "lag_ms": 1000 * float(_LAGS[best]), "leak": leak}
+    correlations = [_correlation(dubbed, lagged) for lagged in lagged_truths]
+    best = int(np.argmax(correlations))
+    return {
+        "follow": correlations[best],
+        "rounding": _correlation(dub.rounding_at(times), truth.rounding_at(times - _LAGS_SECONDS[best])),
+        "lag_ms": 1000 * float(_LAGS_SECONDS[best]),
+        # A partial correlation: any two sentences are alike, so what the ground truth explains is no leak.
+        "leak": _correlation(
+            _residual(dubbed, lagged_truths[best]), _residual(original, lagged_truths[best])
+        ),
+    }
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:
-    shared = np.mean((a - a.mean()) * (b - b.mean()))
-    return float(shared / np.sqrt((a.var() + _NOISE**2) * (b.var() + _NOISE**2)))
+    """Return Pearson's correlation, shrunk towards 0 for signals that are not much larger than noise."""
+    covariance = np.mean((a - a.mean()) * (b - b.mean()))
+    return float(covariance / np.sqrt((a.var() + _NOISE_STD**2) * (b.var() + _NOISE_STD**2)))
 
 
-def _unexplained(values: np.ndarray, cause: np.ndarray) -> np.ndarray:
-    basis = np.column_stack([cause, np.ones_like(cause)])
+def _residual(values: np.ndarray, predictor: np.ndarray) -> np.ndarray:
+    """Return what is left of `values` after a linear regression on `predictor`."""
+    basis = np.column_stack([predictor, np.ones_like(predictor)])
     return values - basis @ np.linalg.lstsq(basis, values)[0]

@@ -1,4 +1,4 @@
-"""Scoring every face of a video against the video's own sound."""
+"""Scoring the lip sync of every face in a video against the video's own audio."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,95 +14,101 @@ from pipelines.faces.tracking import FaceTrack, track_faces
 from pipelines.media.audio import AudioTrack
 from pipelines.media.container import open_media
 from pipelines.media.video import Video
-from pipelines.metrics.lse import Lse, LseScorer
+from pipelines.metrics.lse import LseScore, LseScorer
 from pipelines.metrics.sync_scorers import ExpertSyncScorer, SyncScorer
 from pipelines.model_store.references import lineage_in
 from pipelines.sync.agreement import Agreement, agreement
 from pipelines.utils.progress import progress_bar, with_progress
 
-_LARGEST_CENTRED = 256  # LRS2's frames are 160 px square, LRS3's 224 and LRW's 256
+_MAX_PRECROPPED_PIXELS = 256  # LRS2's frames are 160 px square, LRS3's 224 and LRW's 256
 
 
 @dataclass(frozen=True)
 class FaceScore:
+    """The scores of one face in one shot, which is seen from `start` to `end`, in seconds."""
+
     start: float
     end: float
     box: list[int]
-    """Left, top, right and bottom, where the face usually is."""
+    """Where the face usually is: left, top, right and bottom, in pixels."""
     agreement: Agreement
-    lse: Lse | None
+    lse: LseScore | None
 
 
 @dataclass(frozen=True)
-class Scores:
+class VideoScore:
+    """The scores of all the faces in a video."""
+
     faces: list[FaceScore]
-    """Of each face in each shot. The first is the main speaker's."""
+    """The main speaker comes first."""
     independent: bool | None
-    """Whether the critic had no part in making the video, as far as its tags tell."""
+    """Whether the scorer had no part in making the video. None if the video's tags do not tell."""
 
 
 def score_video(
-    location: str,
-    critic: SyncScorer,
-    networks: FaceNetworks,
-    syncnet: LseScorer | None = None,
-    shown: bool = False,
-) -> Scores:
+    location: str, scorer: SyncScorer, networks: FaceNetworks, syncnet: LseScorer | None
+) -> VideoScore:
+    """Track the faces in a video, with a progress bar, and score each. LSE needs a `syncnet`."""
     with storage.local_copy(location) as path:
         video = Video.open(path)
-        speech = own_sound(video)
-        with progress_bar("Tracking", video.expected_frames, "frames", shown) as bar:
+        speech = read_speech(video)
+        with progress_bar("Tracking", video.expected_frames, "frames") as bar:
             tracks = track_faces(with_progress(video.frames(), bar), networks).tracks
         if not tracks:
             raise UnusableFile(location, "no face found")
-        tracks, agreements = map(
-            list, zip(*speakers_first(video, tracks, critic, critic.prepare_audio(speech)), strict=True)
-        )
-        lses = lse_of(video, tracks, speech, syncnet) if syncnet else [None] * len(tracks)
-        return Scores(list(map(_score, tracks, agreements, lses)), _is_independent(critic, video))
+        agreements = rank_speakers(video, tracks, scorer, scorer.embed_audio(speech))
+        lse_scores = score_lse(video, list(agreements), speech, syncnet) if syncnet else [None] * len(tracks)
+        faces = list(map(_face_score, agreements.keys(), agreements.values(), lse_scores))
+        return VideoScore(faces, _is_independent(scorer, video))
 
 
-def own_sound(video: Video) -> np.ndarray:
+def read_speech(video: Video) -> np.ndarray:
+    """Return a video's own audio as mono 16 kHz samples, from the video's time zero."""
     return AudioTrack.open(video.path, video.start).mono(SAMPLE_RATE)
 
 
-def speakers_first(
-    video: Video, tracks: Sequence[FaceTrack], critic: SyncScorer, heard: np.ndarray
-) -> list[tuple[FaceTrack, Agreement]]:
-    """The first is the longest in agreement with the sound."""
+def rank_speakers(
+    video: Video, tracks: Sequence[FaceTrack], scorer: SyncScorer, audio_embeddings: np.ndarray
+) -> dict[FaceTrack, Agreement]:
+    """Return each track's agreement with the audio, in order from the likeliest main speaker."""
     faces = [
-        (track, agreement(track.times, seen, heard, critic.stillness))
-        for track, seen in zip(tracks, critic.watch(video, tracks), strict=True)
+        (track, agreement(track.times, embeddings, audio_embeddings, scorer.stillness))
+        for track, embeddings in zip(tracks, scorer.embed_tracks(video, tracks), strict=True)
     ]
-    return sorted(faces, key=lambda face: _prominence(*face), reverse=True)
+    return dict(sorted(faces, key=lambda face: _prominence(*face), reverse=True))
 
 
-def lse_of(
+def score_lse(
     video: Video, tracks: Sequence[FaceTrack], speech: np.ndarray, syncnet: LseScorer
-) -> list[Lse | None]:
-    """For each track. As published, a clip like those of LRS and LRW is not cropped, and scored once."""
+) -> list[LseScore | None]:
+    """Return the LSE of each track.
+
+    As in published results, a small square clip like those of LRS and LRW is not cropped. Its one score goes
+    to the first track.
+    """
     width, height = video.layout.stored_size
-    if width == height <= _LARGEST_CENTRED:
-        return [syncnet.of_whole_frame(video, speech), *[None] * (len(tracks) - 1)]
-    return syncnet.of_faces(video, tracks, speech)
+    if width == height <= _MAX_PRECROPPED_PIXELS:
+        return [syncnet.score_whole_frames(video, speech), *[None] * (len(tracks) - 1)]
+    return syncnet.score_faces(video, tracks, speech)
 
 
-def _is_independent(critic: SyncScorer, video: Video) -> bool | None:
+def _is_independent(scorer: SyncScorer, video: Video) -> bool | None:
     with open_media(video.path) as container:
         comment = next((text for name, text in container.metadata.items() if name.lower() == "comment"), "")
-    if critic.lineage & lineage_in(comment):
+    if scorer.lineage & lineage_in(comment):
         return False
-    is_untraceable = (
-        isinstance(critic, ExpertSyncScorer) and "(wav2lip " in comment and "; lineage " not in comment
-    )
-    return None if is_untraceable else True
+    if isinstance(scorer, ExpertSyncScorer) and "(wav2lip " in comment and "; lineage " not in comment:
+        return None  # the generator did not record which expert taught it
+    return True
 
 
-def _score(track: FaceTrack, found: Agreement, lse: Lse | None) -> FaceScore:
+def _face_score(track: FaceTrack, sync: Agreement, lse: LseScore | None) -> FaceScore:
     start, end = track.times[[0, -1]].round(3).tolist()
-    return FaceScore(start, end, usual_box(track.landmarks).round().astype(int).tolist(), found, lse)
+    return FaceScore(start, end, usual_box(track.landmarks).round().astype(int).tolist(), sync, lse)
 
 
-def _prominence(track: FaceTrack, found: Agreement) -> tuple[float, bool, float]:
-    seconds, (_, top, _, bottom) = float(np.ptp(track.times)), usual_box(track.landmarks)
-    return found.confidence * seconds, found.offset_ms is not None, seconds * (bottom - top)
+def _prominence(track: FaceTrack, sync: Agreement) -> tuple[float, bool, float]:
+    """Return a sort key: first time in sync, then whether the mouth moves at all, then time and size."""
+    seconds = float(np.ptp(track.times))
+    _, top, _, bottom = usual_box(track.landmarks)
+    return sync.confidence * seconds, sync.offset_ms is not None, seconds * (bottom - top)

@@ -1,4 +1,7 @@
-"""Reading the files that viewers send back, and keeping one of each viewer."""
+"""Reading and validating the files that viewers export from the page, and keeping each viewer's latest.
+
+`page.js` writes the exports. The field names of `ViewerExport`, `PairAnswer` and `Rating` are its JSON keys.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,29 +14,33 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from pipelines import storage
 from pipelines.errors import UnusableFile, one_line
-from pipelines.evaluation.study.key import FOLDER, Key, key_location, read_key
+from pipelines.evaluation.study.key import KEYS_FOLDER, StudyKey, key_location, read_key
 
-FORMAT, VERSION = "lipsync-ratings", 1
-MEASURES, SCALE = ("sync", "quality", "overall"), (1, 5)
+EXPORT_FORMAT = "lipsync-ratings"
+EXPORT_VERSION = 1
+RATING_CRITERIA = ("sync", "quality", "overall")
+GRADE_RANGE = (1, 5)
 
-# Tools may write a 4 as 4.0 or "4", but `true` must not pass for a 1.
-Grade = Annotated[int, Field(ge=SCALE[0], le=SCALE[1]), BeforeValidator(str)]
-Name = Annotated[str, Field(pattern=r"^[0-9a-f-]{1,64}$")]
+# Validating the text accepts a 4 that a tool rewrote as 4.0 or "4", but does not take `true` for a 1.
+_Grade = Annotated[int, Field(ge=GRADE_RANGE[0], le=GRADE_RANGE[1]), BeforeValidator(str)]
+_Id = Annotated[str, Field(pattern=r"^[0-9a-f-]{1,64}$")]
 
 
 @dataclass(frozen=True)
 class Rating:
-    sync: Grade
-    quality: Grade
-    overall: Grade
+    """One viewer's grades for one clip."""
+
+    sync: _Grade
+    quality: _Grade
+    overall: _Grade
 
 
 @dataclass(frozen=True)
-class Answer:
-    """One viewer's, about one pair."""
+class PairAnswer:
+    """One viewer's ratings of a pair's clips, and the clip that they prefer, by blinded name."""
 
-    clips: dict[Name, Rating]
-    preferred: Name
+    clips: dict[_Id, Rating]
+    preferred: _Id
 
 
 @dataclass(frozen=True)
@@ -43,49 +50,62 @@ class _Header:
 
 
 @dataclass(frozen=True)
-class Export:
-    study: Name
-    viewer: Name
+class ViewerExport:
+    """The content of one exported file."""
+
+    study: _Id
+    viewer: _Id
     revision: int
-    """How often the viewer had answered, which orders their exports whatever their clock says."""
-    pairs: dict[Name, Answer]
+    """How many answers the viewer had given. This orders their exports, whatever their clock says."""
+    pairs: dict[_Id, PairAnswer]
 
 
 @dataclass
-class Returns:
-    """Each file is in one of `counted`, `repeated` and `refused`, by its location."""
+class CollectedExports:
+    """The files given to `tally`. Each is in one of `counted`, `repeated` and `refused`, by its location."""
 
-    keys: dict[str, Key] = field(default_factory=dict)
-    counted: dict[str, Export] = field(default_factory=dict)
+    keys: dict[str, StudyKey] = field(default_factory=dict)
+    """The keys of the studies that the exports belong to, by study id."""
+    counted: dict[str, ViewerExport] = field(default_factory=dict)
     repeated: dict[str, str] = field(default_factory=dict)
-    """With the file of the same viewer that counts instead."""
+    """The value is the file of the same viewer that counts instead."""
     refused: dict[str, str] = field(default_factory=dict)
-    """With the cause."""
+    """The value is the cause."""
 
 
-def read_exports(evaluation: str, locations: Sequence[str]) -> Returns:
-    if not storage.list_files(storage.join(evaluation, FOLDER)):
+def read_exports(evaluation: str, locations: Sequence[str]) -> CollectedExports:
+    """Read exports from files and folders, and check them against the keys in the evaluation's folder."""
+    if not storage.list_files(storage.join(evaluation, KEYS_FOLDER)):
         raise UnusableFile(evaluation, "has no study", "give the folder that `lipsync study` was given")
 
     @cache
-    def key_of(study: str) -> Key | None:
-        return read_key(key) if storage.exists(key := key_location(evaluation, study)) else None
+    def find_key(study_id: str) -> StudyKey | None:
+        location = key_location(evaluation, study_id)
+        return read_key(location) if storage.exists(location) else None
 
-    returns = Returns()
-    by_viewer: dict[tuple[str, str], dict[str, Export]] = defaultdict(dict)
-    for location in dict.fromkeys(_files(locations)):
+    collected = CollectedExports()
+    by_viewer: dict[tuple[str, str], dict[str, ViewerExport]] = defaultdict(dict)
+    for location in dict.fromkeys(_expand_folders(locations)):
         try:
-            export = _parse(location)
-            returns.keys[export.study] = _fitting(key_of(export.study), export, location)
+            export = _parse_export(location)
+            key = find_key(export.study)
+            if not key:
+                raise UnusableFile(
+                    location, "is of another study", f"this evaluation has no key for {export.study}"
+                )
+            if mismatch := _find_mismatch(export, key):
+                raise UnusableFile(location, "is damaged or edited", mismatch)
+            collected.keys[export.study] = key
             by_viewer[export.study, export.viewer][location] = export
         except (UnusableFile, OSError) as error:
-            returns.refused[location] = one_line(error).removeprefix(f"{location}: ")
+            collected.refused[location] = one_line(error).removeprefix(f"{location}: ")
     for exports in by_viewer.values():
-        _keep_latest(exports, returns)
-    return returns
+        _count_latest(exports, collected)
+    return collected
 
 
-def _files(locations: Sequence[str]) -> Iterator[str]:
+def _expand_folders(locations: Sequence[str]) -> Iterator[str]:
+    """Yield the visible files in each folder. Any other location, even an empty folder, is yielded itself."""
     for location in locations:
         names = [
             name for name in storage.list_files(location) if not PurePosixPath(name).name.startswith(".")
@@ -93,47 +113,45 @@ def _files(locations: Sequence[str]) -> Iterator[str]:
         yield from [storage.join(location, name) for name in names] or [location]
 
 
-def _parse(location: str) -> Export:
+def _parse_export(location: str) -> ViewerExport:
     if storage.is_folder(location):
         raise UnusableFile(location, "is an empty folder")
     text = storage.read_text(location)
     try:
         header = TypeAdapter(_Header).validate_json(text)
-        if header.format != FORMAT:
+        if header.format != EXPORT_FORMAT:
             raise UnusableFile(location, "is not an export of ratings")
-        if header.version != VERSION:
+        if header.version != EXPORT_VERSION:
             raise UnusableFile(location, f"is an export of version {header.version}", "upgrade lipsync")
-        return TypeAdapter(Export).validate_json(text)
+        return TypeAdapter(ViewerExport).validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
-        place = ascii(".".join(map(str, first["loc"])))[1:-1]
+        # The file comes from a stranger, so its text is escaped before it reaches a terminal.
+        path = ascii(".".join(map(str, first["loc"])))[1:-1]
         value = "" if isinstance(first["input"], dict | list) else f" is {str(first['input'])!r:.40}"
-        detail = f"{place}{value}: {first['msg']}" if place else first["msg"]
+        detail = f"{path}{value}: {first['msg']}" if path else first["msg"]
         raise UnusableFile(location, "is damaged, edited or not an export", detail) from error
 
 
-def _fitting(key: Key | None, export: Export, location: str) -> Key:
-    if not key:
-        raise UnusableFile(location, "is of another study", f"this evaluation has no key for {export.study}")
+def _find_mismatch(export: ViewerExport, key: StudyKey) -> str | None:
+    """Describe the first answer that does not fit the study's key, if there is one."""
     for name, answer in export.pairs.items():
         if name not in key.pairs:
-            cause = f"the study has no pair {name}"
-        elif answer.clips.keys() != key.pairs[name].clips.keys():
-            cause = f"the clips of pair {name} are not the study's"
-        elif answer.preferred not in answer.clips:
-            cause = f"the preferred clip is not one of pair {name}"
-        else:
-            continue
-        raise UnusableFile(location, "is damaged or edited", cause)
-    return key
+            return f"the study has no pair {name}"
+        if answer.clips.keys() != key.pairs[name].clips.keys():
+            return f"the clips of pair {name} are not the study's"
+        if answer.preferred not in answer.clips:
+            return f"the preferred clip is not one of pair {name}"
+    return None
 
 
-def _keep_latest(exports: dict[str, Export], returns: Returns) -> None:
+def _count_latest(exports: dict[str, ViewerExport], collected: CollectedExports) -> None:
+    """Count the latest of one viewer's exports, or refuse them all if several are latest and differ."""
     revision = max(export.revision for export in exports.values())
     latest = [location for location, export in exports.items() if export.revision == revision]
     if any(exports[location] != exports[latest[0]] for location in latest):
         cause = f"its viewer's latest exports disagree; keep one of {', '.join(latest)}"
-        returns.refused |= dict.fromkeys(exports, cause)
+        collected.refused |= dict.fromkeys(exports, cause)
     else:
-        returns.counted[latest[0]] = exports.pop(latest[0])
-        returns.repeated |= dict.fromkeys(exports, latest[0])
+        collected.counted[latest[0]] = exports.pop(latest[0])
+        collected.repeated |= dict.fromkeys(exports, latest[0])

@@ -2,30 +2,33 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pipelines.evaluation.intervals import Frames, TooFew, frechet_of, mean_of
+from pipelines.evaluation.intervals import PairFeatures, SampleTooSmall, estimate_frechet, estimate_mean
 
 
 def test_with_a_pair_for_each_video_the_interval_is_students():
     values = np.random.default_rng(0).normal(size=12)
     expected = stats.t.interval(0.95, 11, values.mean(), stats.sem(values))
-    assert mean_of(values, list(map(str, range(12)))).interval() == pytest.approx(expected)
-    assert mean_of(values, ["one"] * 12).interval() is None
+    assert estimate_mean(values, list(map(str, range(12)))).interval() == pytest.approx(expected)
+    assert estimate_mean(values, ["one"] * 12).interval() is None
 
 
 def test_intervals_hold_the_truth_although_pairs_share_videos():
     rng, videos = np.random.default_rng(0), np.repeat(np.arange(15), 12)
     samples = (rng.normal(size=15)[videos] + rng.normal(0, 0.3, len(videos)) for _ in range(400))
-    intervals = [mean_of(values, videos.astype(str)).interval() for values in samples]
+    intervals = [estimate_mean(values, videos.astype(str)).interval() for values in samples]
     assert 0.92 < np.mean([low < 0 < high for low, high in intervals]) < 0.98
 
 
 def sample(videos=10, frames=30, shift=0.0, seed=0):
     noise = np.random.default_rng(seed).normal(size=(videos, 2, frames, 16))
-    return [Frames(str(video), drawn + shift, real) for video, (drawn, real) in enumerate(noise)]
+    return [PairFeatures(str(video), dubbed + shift, real) for video, (dubbed, real) in enumerate(noise)]
 
 
 def test_a_frechet_distance_has_an_interval_that_tells_a_fault_from_chance():
-    losses = (frechet_of(sample(shift=0.5, seed=seed)) - frechet_of(sample(seed=seed)) for seed in range(60))
+    losses = (
+        estimate_frechet(sample(shift=0.5, seed=seed)) - estimate_frechet(sample(seed=seed))
+        for seed in range(60)
+    )
     low, high = np.transpose([loss.interval() for loss in losses])
     assert low.min() > 2 and np.mean((low < 16 * 0.5**2) & (high > 16 * 0.5**2)) >= 0.9
 
@@ -34,5 +37,5 @@ def test_a_frechet_distance_has_an_interval_that_tells_a_fault_from_chance():
     ("sizes", "cause"), [((9, 99), "at least 10 videos"), ((10, 2), "24 frames, and has 20")]
 )
 def test_a_sample_too_small_is_refused(sizes, cause):
-    with pytest.raises(TooFew, match=cause):
-        frechet_of(sample(*sizes))
+    with pytest.raises(SampleTooSmall, match=cause):
+        estimate_frechet(sample(*sizes))

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from pipelines import storage
 from pipelines.errors import LipsyncError
 from pipelines.evaluation.config import EvaluationConfig
-from pipelines.evaluation.lists import File
-from pipelines.evaluation.pairs import drawn, read_categories
+from pipelines.evaluation.lists import ListedFile
+from pipelines.evaluation.pairs import pair_at_random, read_categories
 from tests.support import cartoon_dataset
 
 
@@ -24,7 +24,7 @@ def read(tmp_path):
             EvaluationConfig([str(tmp_path / name)], "", str(tmp_path / "videos"), **options)
         )
         return category, [
-            tuple(file.name + "?" * (not file.location) for file in pair) for pair in category.pairs
+            tuple(file.name if file.location else f"{file.name}?" for file in pair) for pair in category.pairs
         ]
 
     return read
@@ -38,7 +38,7 @@ def read(tmp_path):
         ("", "A/test/A_01", "B/test/B_02"),
     ],
 )
-def test_lists_of_lrs2_lrs3_and_lrw_give_the_sound_first(read, folder, a, b):
+def test_lists_of_lrs2_lrs3_and_lrw_give_the_audio_first(read, folder, a, b):
     files = [f"{folder}{name}.{suffix}" for name in (a, b) for suffix in ("mp4", "txt")]
     assert read(f"{a} {b}\n", *files)[1] == [(f"{folder}{b}.mp4", f"{folder}{a}.mp4")]
     assert read(f"{a} {b}\n", first_column="video")[1] == [(f"{folder}{a}.mp4", f"{folder}{b}.mp4")]
@@ -51,7 +51,7 @@ def test_resynced_gives_the_video_first_and_has_three_categories(read, tmp_path)
     given = [str(tmp_path / name) for name in ("videos/dubbed", "random_pairs.txt", "tts_pairs.txt")]
     categories = read_categories(EvaluationConfig(given, "", str(tmp_path / "videos")))
     assert [category.name for category in categories] == ["dubbed", "random", "tts"]
-    assert categories[0].pairs == [(File("d.mp4", f"{given[0]}/d.mp4"),) * 2]
+    assert categories[0].pairs == [(ListedFile("d.mp4", f"{given[0]}/d.mp4"),) * 2]
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_names_are_not_taken_for_extensions_notes_or_comments(read):
     assert read("3 4", *files)[1] == [("4.mp4", "3.mp4")]
     assert read("3 INTRO")[1] == [("INTRO.mp4", "3.mp4")]
     category, pairs = read("#1.mp4 ../videos/3.mp4")
-    assert pairs == read(category.as_list())[1] == [("#1.mp4", "../videos/3.mp4")]
+    assert pairs == read(category.to_tsv())[1] == [("#1.mp4", "../videos/3.mp4")]
     assert len(read("video\n3\n4\n")[1]) == 2
 
 
@@ -85,13 +85,13 @@ def test_a_folder_does_not_take_in_the_evaluations_own_dubs(tmp_path):
     for name in ("a.mp4", os.fsdecode(b"\xe9.mp4"), "out/dubs/b.mp4"):
         storage.write_bytes(str(tmp_path / name), b"")
     (category,) = read_categories(EvaluationConfig([str(tmp_path)], str(tmp_path / "out")))
-    assert category.as_list().encode() == b"video\taudio\na.mp4\ta.mp4\n\\xe9.mp4\t\\xe9.mp4\n"
+    assert category.to_tsv().encode() == b"video\taudio\na.mp4\ta.mp4\n\\xe9.mp4\t\\xe9.mp4\n"
 
 
 def test_missing_files_stay_in_the_benchmark_and_in_its_written_list(read):
     category, pairs = read("a NF\nb\ngone for good\nc MV\nlost\n", "a.mp4", "b.mkv", "c.mp4")
     assert sorted(video for video, _ in pairs) == ["a.mp4", "b.mkv", "c.mp4", "gone for good?", "lost?"]
-    assert read(category.as_list())[1] == pairs
+    assert read(category.to_tsv())[1] == pairs
     assert read("a.mp4 b.mkv\nb.mkv x.wav\n")[1][1] == ("b.mkv", "x.wav?")
 
 
@@ -111,14 +111,14 @@ def test_a_list_that_cannot_be_a_benchmark_is_refused(read, text, cause):
 
 
 @given(st.integers(2, 40), st.integers(0, 9), st.randoms())
-def test_a_split_uses_each_sound_once_never_its_own_and_hardly_changes_as_it_grows(count, seed, random):
-    files = [File(f"{number}.mp4", f"/{number}.mp4") for number in range(count)]
-    pairs = drawn("test", files, seed).pairs
+def test_a_split_uses_each_audio_track_once_never_its_own_and_hardly_changes_as_it_grows(count, seed, random):
+    files = [ListedFile(f"{number}.mp4", f"/{number}.mp4") for number in range(count)]
+    pairs = pair_at_random("test", files, seed).pairs
     assert sorted(video for video, _ in pairs) == sorted(audio for _, audio in pairs) == sorted(files)
     assert all(video != audio for video, audio in pairs)
-    assert drawn("test", random.sample(files, count), seed).pairs == pairs
-    assert len({*pairs} - {*drawn("test", [*files, File("new", "/new")], seed).pairs}) == 1
-    assert count < 9 or drawn("test", files, seed + 1).pairs != pairs
+    assert pair_at_random("test", random.sample(files, count), seed).pairs == pairs
+    assert len({*pairs} - {*pair_at_random("test", [*files, ListedFile("new", "/new")], seed).pairs}) == 1
+    assert count < 9 or pair_at_random("test", files, seed + 1).pairs != pairs
 
 
 def test_a_dataset_gives_its_test_split(tmp_path):

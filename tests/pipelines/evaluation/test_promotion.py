@@ -3,15 +3,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipelines.evaluation.promotion import LEFT_OUT, NO_WORSE, UNDECIDED, WORSE, compare
-from pipelines.evaluation.results import Results, Row
-from pipelines.evaluation.systems import ScorerIdentity, System, load_systems
+from pipelines.evaluation.promotion import LEFT_OUT, NO_WORSE, UNDECIDED, WORSE, check_candidate
+from pipelines.evaluation.results import EvaluationResults, PairResult
+from pipelines.evaluation.systems import EvaluatedSystem, ScorerIdentity, load_systems
 from pipelines.model_store.references import BUILT_IN, LoadedModel
 from tests.support import untrained
 
-USUAL = {"follow": 0.8, "leak": 0.2, "sharpness": 0.9, "flicker": 0.9, "expert_sync": 0.7, "lag_ms": 0}
+TYPICAL_METRICS = {
+    "follow": 0.8,
+    "leak": 0.2,
+    "sharpness": 0.9,
+    "flicker": 0.9,
+    "expert_sync": 0.7,
+    "lag_ms": 0,
+}
 OLD, NEW = (
-    System(name, LoadedModel(None, name, lineage=frozenset({teacher})))
+    EvaluatedSystem(name, LoadedModel(None, name, lineage=frozenset({teacher})))
     for name, teacher in (("old", "a"), ("new", "b"))
 )
 SCORERS = {name: ScorerIdentity(name) for name in ("landmarks", "pixels", "fd_dinov2")} | {
@@ -19,40 +26,42 @@ SCORERS = {name: ScorerIdentity(name) for name in ("landmarks", "pixels", "fd_di
 }
 
 
-def results(videos=30, noise=0.01, stain=0.0, edit=lambda row: row, **changes):
+def make_results(videos=30, noise=0.01, feature_shift=0.0, edit=lambda row: row, **changes):
     """Videos differ far more than the two models do."""
     rng, rows = np.random.default_rng(0), []
     for video in map(str, range(videos)):
-        old = {name: value + rng.normal(0, 0.03) for name, value in USUAL.items()}
+        old = {name: value + rng.normal(0, 0.03) for name, value in TYPICAL_METRICS.items()}
         new = {name: value + changes.get(name, 0) + rng.normal(0, noise) for name, value in old.items()}
         real = rng.normal(size=(8, 4))
         rows += [
-            Row(
+            PairResult(
                 "test",
                 video,
                 "",
                 "undubbed",
-                figures={"follow": 0.4},
+                metrics={"follow": 0.4},
                 features=dict.fromkeys(("fd_dinov2", "source fd_dinov2"), real),
             ),
-            Row("test", video, "", "old", figures=old, features={"fd_dinov2": real + 1}),
-            Row("test", video, "", "new", figures=new, features={"fd_dinov2": real + 1 + stain}),
+            PairResult("test", video, "", "old", metrics=old, features={"fd_dinov2": real + 1}),
+            PairResult(
+                "test", video, "", "new", metrics=new, features={"fd_dinov2": real + 1 + feature_shift}
+            ),
         ]
-    return Results(list(map(edit, rows)), [System("undubbed"), OLD, NEW], SCORERS)
+    return EvaluationResults(list(map(edit, rows)), [EvaluatedSystem("undubbed"), OLD, NEW], SCORERS)
 
 
 def objections(results, holder=OLD, **options):
-    checks = compare(results, holder, NEW, **options)
-    return {check.figure: check.verdict for check in checks if check.verdict not in (NO_WORSE, LEFT_OUT)}
+    checks = check_candidate(results, holder, NEW, **options)
+    return {check.subject: check.verdict for check in checks if check.verdict not in (NO_WORSE, LEFT_OUT)}
 
 
 @pytest.mark.parametrize("changes", [{}, {"follow": 0.1, "leak": -0.1, "sharpness": 0.08}, {"flicker": -0.3}])
 def test_an_equal_or_a_better_model_passes(changes):
-    assert not objections(results(**changes))
+    assert not objections(make_results(**changes))
 
 
 @pytest.mark.parametrize(
-    ("figure", "change"),
+    ("metric", "change"),
     [
         ("follow", -0.02),
         ("leak", 0.2),
@@ -62,21 +71,21 @@ def test_an_equal_or_a_better_model_passes(changes):
         ("lag_ms", -80),
     ],
 )
-def test_one_worse_figure_stops_a_model_that_is_better_in_others_unless_it_is_ignored(figure, change):
-    found = results(**{"follow": 0.1, "leak": -0.1, figure: change})
-    assert objections(found) == {figure: WORSE}
-    assert figure not in objections(found, ignored=[figure])
+def test_one_worse_metric_stops_a_model_that_is_better_in_others_unless_it_is_ignored(metric, change):
+    found = make_results(**{"follow": 0.1, "leak": -0.1, metric: change})
+    assert objections(found) == {metric: WORSE}
+    assert metric not in objections(found, ignored=[metric])
 
 
-def test_worse_pictures_stop_it():
-    assert objections(results(stain=0.2)) == {"fd_dinov2": WORSE}
+def test_a_worse_frechet_distance_stops_it():
+    assert objections(make_results(feature_shift=0.2)) == {"fd_dinov2": WORSE}
 
 
 def test_nothing_is_promoted_by_a_benchmark_that_cannot_tell():
-    assert objections(results(10, noise=0.1))["follow"] == UNDECIDED
-    assert objections(results(9)) == {"lip sync": UNDECIDED}
-    mostly_failed = results(
-        edit=lambda row: replace(row, error="lost", figures={}) if int(row.video) > 12 else row
+    assert objections(make_results(10, noise=0.1))["follow"] == UNDECIDED
+    assert objections(make_results(9)) == {"lip sync": UNDECIDED}
+    mostly_failed = make_results(
+        edit=lambda row: replace(row, error="lost", metrics={}) if int(row.video) > 12 else row
     )
     assert objections(mostly_failed) == {"lip sync": UNDECIDED}
 
@@ -84,27 +93,27 @@ def test_nothing_is_promoted_by_a_benchmark_that_cannot_tell():
 @pytest.mark.parametrize("holder", [None, OLD])
 def test_without_a_working_holder_a_model_must_be_in_sync_no_less_than_the_undubbed_video(holder):
     def broken(row):
-        return replace(row, error="lost", figures={}, features={}) if row.system == "old" else row
+        return replace(row, error="lost", metrics={}, features={}) if row.system == "old" else row
 
-    assert not objections(results(edit=broken), holder)
-    assert objections(results(edit=broken, follow=-0.6), holder) == {"follow": WORSE}
+    assert not objections(make_results(edit=broken), holder)
+    assert objections(make_results(edit=broken, follow=-0.6), holder) == {"follow": WORSE}
 
 
 def test_a_model_gains_nothing_by_failing_a_pair():
-    found = results(
+    found = make_results(
         follow=0.1,
         edit=lambda row: (
-            replace(row, error="lost", figures={}) if (row.video, row.system) == ("3", "new") else row
+            replace(row, error="lost", metrics={}) if (row.video, row.system) == ("3", "new") else row
         ),
     )
     assert objections(found) == {"failures": WORSE}
-    (follow,) = (each for each in found.summaries if (each.system, each.figure) == ("new", "follow"))
+    (follow,) = (each for each in found.summaries if (each.system, each.metric) == ("new", "follow"))
     assert (follow.pairs, follow.failed) == (29, 1)
 
 
 def test_a_scorer_that_taught_the_model_is_marked_and_decides_nothing():
-    found = results(expert_sync=-0.5)
-    assert [(each.system, each.figure) for each in found.summaries if not each.independent] == [
+    found = make_results(expert_sync=-0.5)
+    assert [(each.system, each.metric) for each in found.summaries if not each.independent] == [
         ("new", "expert_sync")
     ]
     assert not objections(found)

@@ -13,24 +13,24 @@ from pipelines.model_store import registry, runs
 from tests.browser import browser_page
 from tests.support import SHIPPED_LIPS, cartoon_dataset, read_frames, untrained, write_media
 
-AWKWARD = "<b>é & $(1).mp4"
-BENCHMARK = ["--pairs", "list.txt", "--out", "out", "--frechet", "none", "--workers", "1"]
+AWKWARD_NAME = "<b>é & $(1).mp4"
+COMMON_OPTIONS = ["--pairs", "list.txt", "--out", "out", "--frechet", "none", "--workers", "1"]
 
 
 @pytest.fixture
 def clips(tmp_path, monkeypatch, talker, other_talker, sentence):
     monkeypatch.chdir(tmp_path)
-    for name, frames in ((AWKWARD, talker), ("b.mp4", other_talker)):
+    for name, frames in ((AWKWARD_NAME, talker), ("b.mp4", other_talker)):
         write_media(tmp_path / name, frames[20:40], sentence[None, 12_800:25_600])
-    Path("list.txt").write_text(f"{AWKWARD} b.mp4\nb.mp4 {AWKWARD}\n")
+    Path("list.txt").write_text(f"{AWKWARD_NAME} b.mp4\nb.mp4 {AWKWARD_NAME}\n")
 
 
-def registered(weights, kind, name):
+def register_model(weights, kind, name):
     with runs.tracked_run("made", kind, {}) as run:
         return registry.register(str(weights), kind, run.id, registry.Registration.parse(name))
 
 
-def stamps():
+def trial_stamps():
     return {
         name: stamp
         for name, stamp in storage.list_files("out").items()
@@ -43,14 +43,15 @@ def stamps():
 def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promoted(
     tmp_path, capsys, monkeypatch
 ):
-    good = registered(SHIPPED_LIPS, "lips", "dubber")
-    bad = registered(untrained(tmp_path / "grey.safetensors"), "generator", "dubber@challenger")
+    good = register_model(SHIPPED_LIPS, "lips", "dubber")
+    bad = register_model(untrained(tmp_path / "grey.safetensors"), "generator", "dubber@challenger")
     listed = Path("list.txt").read_text()
     Path("broken.mp4").write_text("<html>")
     Path("list.txt").write_text(f"{listed}broken.mp4 b.mp4\nb.mp4 gone.wav\n")
 
-    assert main(["evaluate", *BENCHMARK, "--model", good, "--json"]) == 1
-    found, rows = json.loads(capsys.readouterr().out), pq.read_table("out/results.parquet").to_pylist()
+    assert main(["evaluate", *COMMON_OPTIONS, "--model", good, "--json"]) == 1
+    found = json.loads(capsys.readouterr().out)
+    rows = pq.read_table("out/results.parquet").to_pylist()
     assert [row["system"] for row in rows] == ["real", "undubbed", "dubber/1"] * 4
     assert [bool(row["error"]) for row in rows] == [False] * 6 + [True] * 3 + [False, True, True]
     assert "broken.mp4: not readable" in rows[8]["error"] and rows[11]["error"] == "gone.wav: no such file"
@@ -68,28 +69,30 @@ def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promo
     with browser_page() as page:
         page.goto((tmp_path / "out/report.html").as_uri())
         assert all(
-            text in page.inner_text("body") for text in (AWKWARD, "not independent", "gone.wav: no such")
+            text in page.inner_text("body") for text in (AWKWARD_NAME, "not independent", "gone.wav: no such")
         )
         assert page.locator("svg circle").count() > 10
         played = "video => video.play().then(() => [video.videoWidth, video.duration])"
         assert page.locator("video").first.evaluate(played) == pytest.approx([2 * 360, 0.8], abs=0.05)
 
     Path("list.txt").write_text(listed)
-    before, promote = stamps(), ["promote", "--alias", "champion", *BENCHMARK]
+    before = trial_stamps()
+    promote = ["promote", "--alias", "champion", *COMMON_OPTIONS]
     assert main([*promote, good]) == 1
     assert "no independent figure stands on 10 videos" in capsys.readouterr().out
-    assert stamps() == before
-    monkeypatch.setattr(promotion, "FEWEST_VIDEOS", 2)
+    assert trial_stamps() == before
+    monkeypatch.setattr(promotion, "MIN_VIDEOS", 2)
     client.set_registered_model_alias("dubber", "champion", "1")
 
-    Path("out", lost := rows[1]["dub"]).unlink()
+    lost = rows[1]["dub"]
+    Path("out", lost).unlink()
     assert main([*promote, "models:/dubber@challenger"]) == 1
     assert f"Not promoted: champion stays with {good}" in capsys.readouterr().out
-    assert [name for name, stamp in stamps().items() if before.get(name, stamp) != stamp] == [
+    assert [name for name, stamp in trial_stamps().items() if before.get(name, stamp) != stamp] == [
         f".records/{Path(lost).stem}.safetensors",
         lost,
     ]
-    equal = registered(SHIPPED_LIPS, "lips", "dubber")
+    equal = register_model(SHIPPED_LIPS, "lips", "dubber")
     assert main([*promote, equal, "--dry-run"]) == 0
     assert registry.resolve_version("models:/dubber@champion") == good
     assert main([*promote, equal]) == 0
@@ -101,18 +104,17 @@ def test_failures_count_a_rerun_does_the_rest_and_only_a_model_no_worse_is_promo
 @pytest.mark.parametrize("theirs", ["results.parquet", "pairs/list.txt", "dubs/talk.mp4"])
 def test_a_folder_with_other_peoples_files_is_refused(theirs, capsys):
     storage.write_bytes(f"out/{theirs}", b"mine")
-    assert main(["evaluate", *BENCHMARK]) == 2
+    assert main(["evaluate", *COMMON_OPTIONS]) == 2
     assert "was not written by this command" in capsys.readouterr().err
     assert list(storage.list_files("out")) == [theirs]
 
 
 @pytest.mark.slow
-@pytest.mark.long
 @pytest.mark.usefixtures("embedded_ray", "clips")
 def test_the_ablation_trains_and_compares_its_variants_on_s3(tmp_path, capsys, s3):
     data = cartoon_dataset(tmp_path / "data").location
     command = ["ablate", "--data", data, "--steps", "2", "--expert-steps", "2", "--only", "none", "tuned-1"]
-    command += [*BENCHMARK, "--out", "s3://bucket/ablation", "--json"]
+    command += [*COMMON_OPTIONS, "--out", "s3://bucket/ablation", "--json"]
     main(command)
     found = json.loads(capsys.readouterr().out)
     assert list(found["models"]) == ["none", "tuned-1"]

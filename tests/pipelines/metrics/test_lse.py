@@ -30,7 +30,7 @@ def weights(tmp_path_factory):
 
 
 class Loudness(torch.nn.Module):
-    """Knows sync where random weights do not: a frame is as bright as its sound is loud."""
+    """Knows sync where random weights do not: a frame is as bright as its audio is loud."""
 
     def forward(self, faces, cepstra):
         return faces[:, 112, 112, 0] / 255 - 0.5, (cepstra[:, 0, 1::4] - 16.85) / 6 - 0.5
@@ -41,7 +41,7 @@ def voice(levels):
     return np.repeat(0.01 * np.exp(3 * levels), 640) * np.tile([0, 1, 0, -1], 160 * len(levels))
 
 
-def footage_of(lumas, times=None):
+def fake_video(lumas, times=None):
     """A video that needs no file."""
     times = times or [Fraction(index, 25) for index in range(len(lumas))]
     durations = np.diff([*times, 2 * times[-1] - times[-2]])
@@ -52,7 +52,7 @@ def flat(levels):
     return [np.full((16, 16), round(255 * level), np.uint8) for level in levels]
 
 
-def track_of(boxes, times, first=0):
+def track_with_boxes(boxes, times, first=0):
     """The track whose detector boxes are these: the mesh leaves out the top of the forehead."""
     left, top, right, bottom = np.broadcast_to(boxes, (len(times), 4)).T - 0.5
     corners = [[left, bottom - (bottom - top) / 1.15, 0 * top], [right, bottom, 0 * top]]
@@ -75,15 +75,15 @@ def shown_to_network(score):
     return np.array(frames)
 
 
-def test_the_figures_are_the_packages(weights, tmp_path):
+def test_the_scores_match_the_published_package(weights, tmp_path):
     rng, first, count = np.random.default_rng(0), 3, 23
     blots = [cv2.resize(rng.integers(0, 256, (9, 12, 3), np.uint8), (160, 120)) for _ in range(first + count)]
     video = Video.open(write_media(tmp_path / "blots.mp4", blots))
     samples = (rng.normal(0, 3000, 30 * 640) * np.repeat(rng.random(30), 640)).astype(np.int16)
     boxes = rng.normal((20, 30, 80, 110), 2, (count, 4))
     scorer = pickle.loads(pickle.dumps(load_syncnet(str(weights))))
-    track = track_of(boxes, np.arange(first, first + count) / 25, first)
-    [found] = scorer.of_faces(video, [track], samples / np.float32(32768))
+    track = track_with_boxes(boxes, np.arange(first, first + count) / 25, first)
+    [found] = scorer.score_faces(video, [track], samples / np.float32(32768))
 
     frames = [each.sample(np.eye(2, 3), 160)[:120, :, ::-1] for each in video.frames()][first:]
     for index, crop in enumerate(published_crops(frames, boxes)):
@@ -95,8 +95,8 @@ def test_the_figures_are_the_packages(weights, tmp_path):
             SimpleNamespace(tmp_dir=tmp_path, batch_size=20, vshift=15)
         )
     tolerance = 0.05 if torch.cuda.is_available() else 1e-4  # a GPU convolves in TF32
-    assert (found.distance, found.confidence) == pytest.approx((distance, confidence), abs=tolerance)
-    assert found.offset_ms == -40 * offset
+    assert (found.lse_d, found.lse_c) == pytest.approx((distance, confidence), abs=tolerance)
+    assert found.lse_offset_ms == -40 * offset
 
 
 @settings(max_examples=8)
@@ -105,15 +105,15 @@ def test_faces_are_cropped_as_published_even_at_the_edges(seed, x, y, height, as
     rng, half = np.random.default_rng(seed), np.array([aspect, 1]) * height / 2
     lumas = rng.integers(0, 256, (21, 64, 96), np.uint8)
     boxes = rng.normal(np.tile([x, y], 2) + np.append(-half, half), 1, (21, 4))
-    tracks, speech = [track_of(boxes, np.arange(21) / 25)], np.zeros(16_000)
-    crops = shown_to_network(lambda scorer: scorer.of_faces(footage_of(lumas), tracks, speech))
+    tracks, speech = [track_with_boxes(boxes, np.arange(21) / 25)], np.zeros(16_000)
+    crops = shown_to_network(lambda scorer: scorer.score_faces(fake_video(lumas), tracks, speech))
     assert np.array_equal(crops, list(published_crops(lumas[..., None].repeat(3, -1), boxes))[:16])
 
 
 def test_whole_frames_are_squeezed_to_224_pixels_in_bgr(tmp_path):
     ramps = np.dstack([*np.meshgrid(np.arange(240), np.arange(120)), np.full((120, 240), 40)])
     path = write_media(tmp_path / "ramps.mp4", [ramps.astype(np.uint8)] * 21)
-    frames = shown_to_network(lambda scorer: scorer.of_whole_frame(Video.open(path), np.zeros(16_000)))
+    frames = shown_to_network(lambda scorer: scorer.score_whole_frames(Video.open(path), np.zeros(16_000)))
     expected = cv2.resize(read_frames(path)[1][0], (224, 224))[..., ::-1]
     assert np.abs(frames[0].astype(int) - expected).mean() < 2
 
@@ -131,8 +131,8 @@ def test_at_any_rate_a_crop_is_of_the_frame_shown_then_and_follows_its_face(rate
     for index, luma in enumerate(lumas):
         luma[16:20, 18 + 4 * index : 22 + 4 * index] = 100 + index
     boxes = np.array([12.1, 6.1, 28.1, 24.1]) + np.outer(np.arange(first, count), [4, 0, 4, 0])
-    video, tracks = footage_of(lumas, times), [track_of(boxes, times[first:], first)]
-    crops = shown_to_network(lambda scorer: scorer.of_faces(video, tracks, np.zeros(64_000)))
+    video, tracks = fake_video(lumas, times), [track_with_boxes(boxes, times[first:], first)]
+    crops = shown_to_network(lambda scorer: scorer.score_faces(video, tracks, np.zeros(64_000)))
     shown = [each for each in at_frame_rate(video.frames(), 25) if times[first] <= each.time <= times[-1]]
     # The median's padding holds back the last six boxes.
     assert crops[:-1, 112, 112, 0].tolist() == [each.planes[0].max() for each in shown[:-6]]
@@ -142,47 +142,53 @@ LEVELS = np.random.default_rng(0).random(130)
 SCORER = LseScorer(Loudness(), "")
 
 
-def scored(seen, heard):
-    return SCORER.of_whole_frame(footage_of(flat(seen)), voice(heard))
+def score_levels(brightness, loudness):
+    return SCORER.score_whole_frames(fake_video(flat(brightness)), voice(loudness))
 
 
 @pytest.fixture(scope="module")
 def in_sync():
-    return scored(LEVELS[15:115], LEVELS[15:115])
+    return score_levels(LEVELS[15:115], LEVELS[15:115])
 
 
 @pytest.mark.parametrize("late", [-15, -2, 0, 5])
-def test_a_shift_shows_in_the_offset_and_is_forgiven_by_both_figures(late, in_sync):
-    found = scored(LEVELS[15:115], LEVELS[15 - late : 115 - late])
-    assert found.offset_ms == 40 * late
+def test_a_shift_shows_in_the_offset_and_is_forgiven_by_both_scores(late, in_sync):
+    found = score_levels(LEVELS[15:115], LEVELS[15 - late : 115 - late])
+    assert found.lse_offset_ms == 40 * late
     padding = abs(late) / 95  # the share of the windows that meet zeros
-    assert found.distance <= in_sync.distance + padding
-    assert found.confidence >= in_sync.confidence - padding - 0.05
+    assert found.lse_d <= in_sync.lse_d + padding
+    assert found.lse_c >= in_sync.lse_c - padding - 0.05
 
 
 @pytest.mark.parametrize("seen", [np.full(100, 0.5), LEVELS[:14:-1]], ids=["frozen", "unrelated"])
-def test_a_mouth_that_does_not_say_the_sound_is_further_and_less_sure(seen, in_sync):
-    found = scored(seen, LEVELS[15:115])
-    assert found.distance > 0.5 > 10 * in_sync.distance
-    assert found.confidence < in_sync.confidence / 4
+def test_a_mouth_that_does_not_speak_the_audio_is_further_and_less_sure(brightness, in_sync):
+    found = score_levels(brightness, LEVELS[15:115])
+    assert found.lse_d > 0.5 > 10 * in_sync.lse_d
+    assert found.lse_c < in_sync.lse_c / 4
 
 
-def test_each_track_meets_the_sound_of_its_own_time_in_one_pass(monkeypatch):
+def test_each_track_meets_the_audio_of_its_own_time_in_one_pass(monkeypatch):
     lumas = [np.hstack(pair) for pair in zip(flat(LEVELS[:90]), flat(LEVELS[3:93]), strict=True)]
-    pictures, pulses = footage_of(lumas).frames(), []
-    monkeypatch.setattr(progress, "watchers", [lambda: pulses.append(1)])
+    frames = fake_video(lumas).frames()
+    heartbeats = []
+    monkeypatch.setattr(progress, "heartbeat_listeners", [lambda: heartbeats.append(1)])
     left, right = (6, 4, 10, 8), (22, 4, 26, 8)
     spans = [(left, 0, 40), (right, 10, 60), (left, 45, 65), (right, 55, 90), (left, 85, 90)]
-    tracks = [track_of(box, np.arange(first, stop) / 25, first) for box, first, stop in spans]
-    scores = SCORER.of_faces(SimpleNamespace(frames=lambda: pictures), tracks, voice(LEVELS[:82]))
-    assert [score and score.offset_ms for score in scores] == [0, 120, None, 120, None]
-    assert len(pulses) >= 80
+    tracks = [track_with_boxes(box, np.arange(first, stop) / 25, first) for box, first, stop in spans]
+    scores = SCORER.score_faces(SimpleNamespace(frames=lambda: frames), tracks, voice(LEVELS[:82]))
+    assert [score.lse_offset_ms if score else None for score in scores] == [0, 120, None, 120, None]
+    assert len(heartbeats) >= 80
 
 
-def test_too_little_picture_or_sound_has_no_score():
-    assert scored(LEVELS[:21], LEVELS[:21])
-    assert scored(LEVELS[:20], LEVELS) is scored(LEVELS, LEVELS[:20]) is scored(LEVELS, LEVELS[:0]) is None
-    assert SCORER.of_faces(footage_of(flat(LEVELS)), [], voice(LEVELS)) == []
+def test_too_little_video_or_audio_has_no_score():
+    assert score_levels(LEVELS[:21], LEVELS[:21])
+    assert (
+        score_levels(LEVELS[:20], LEVELS)
+        is score_levels(LEVELS, LEVELS[:20])
+        is score_levels(LEVELS, LEVELS[:0])
+        is None
+    )
+    assert SCORER.score_faces(fake_video(flat(LEVELS)), [], voice(LEVELS)) == []
 
 
 def test_a_scorer_is_named_by_its_file_and_knows_the_published_one(weights):

@@ -10,16 +10,16 @@ from tests.support import tone, write_media
 
 @pytest.fixture(scope="session")
 def dubs(tmp_path_factory):
-    """One for each system, of its own grey and its own length, with tags that name it."""
+    """A dub for each system, of its own grey and its own length, with tags that name it."""
     folder = tmp_path_factory.mktemp("dubs")
     for extra, (system, level) in enumerate(LEVELS.items()):
         frames = np.full((8 + extra, 37, 65, 3), level, np.uint8)
         plain = write_media(folder / "plain.mp4", frames, tone(len(frames) / 25), pix_fmt="yuv444p")
-        tagged(plain, folder / f"{level}.mp4", system)
+        copy_with_tags(plain, folder / f"{level}.mp4", system)
     return folder
 
 
-def tagged(video, path, system):
+def copy_with_tags(video, path, system):
     with av.open(str(video)) as source, av.open(str(path), "w") as target:
         target.metadata.update(title=system, comment=f"Synthetic: lips redrawn by lipsync ({system})")
         copies = [target.add_stream_from_template(stream, opaque=True) for stream in source.streams]
@@ -31,7 +31,7 @@ def tagged(video, path, system):
 
 @pytest.fixture
 def evaluation(dubs, tmp_path, monkeypatch):
-    """Of three pairs, in the working directory."""
+    """An evaluation of three pairs, in the working directory."""
     monkeypatch.chdir(tmp_path)
     pairs = [("dubbed", "lecture"), ("dubbed", "interview"), ("tts", "lecture")]
     rows = [row(*pair, system) for pair in pairs for system in ("real", *LEVELS)]

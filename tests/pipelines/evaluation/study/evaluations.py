@@ -1,4 +1,4 @@
-"""Made-up evaluations, whose systems can be told apart by their pictures alone."""
+"""Made-up evaluations, whose systems can be told apart by their frames alone."""
 
 import json
 

@@ -7,7 +7,7 @@ import pytest
 
 from jobs.cli import main
 from pipelines import storage
-from pipelines.evaluation.study.selection import select
+from pipelines.evaluation.study.selection import select_pairs
 from tests.pipelines.evaluation.study.evaluations import (
     LEVELS,
     MODEL,
@@ -35,12 +35,16 @@ def test_pairs_are_those_that_every_system_managed_spread_over_the_categories(tm
         for system in ("real", *LEVELS)
     ]
     folder = str(write_results(tmp_path / "a", rows))
-    chosen = select(folder, 10, 0)
+    chosen = select_pairs(folder, 10, 0)
     assert Counter(pair.category for pair in chosen.pairs) == {"dubbed": 4, "random": 4, "tts": 2}
     assert (chosen.systems, chosen.evaluated, chosen.left_out) == (sorted(LEVELS), 32, 3)
-    assert chosen == select(str(write_results(tmp_path / "b", rows[::-1])), 10, 0) != select(folder, 10, 1)
-    assert len(select(folder, 99, 0).pairs) == 29
-    assert len(select(folder, 99, 0, ["undubbed", MODEL]).pairs) == 32
+    assert (
+        chosen
+        == select_pairs(str(write_results(tmp_path / "b", rows[::-1])), 10, 0)
+        != select_pairs(folder, 10, 1)
+    )
+    assert len(select_pairs(folder, 99, 0).pairs) == 29
+    assert len(select_pairs(folder, 99, 0, ["undubbed", MODEL]).pairs) == 32
 
 
 def test_only_the_key_tells_the_systems_apart(evaluation):

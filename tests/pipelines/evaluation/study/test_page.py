@@ -39,7 +39,7 @@ def play_all(page):
 
 
 def rate_all(page, preferred):
-    """By what each clip shows, and by keyboard."""
+    """Rate each clip according to the system that it shows, using only the keyboard."""
     for place, (card, clip) in enumerate(zip(cards(page), clips_shown(page), strict=True)):
         system = system_seen_in(Path("study", clip))
         for measure, grade in zip(MEASURES, GRADES[system], strict=True):
@@ -125,9 +125,9 @@ def test_viewers_play_rate_and_export_and_each_system_gets_its_own_ratings(evalu
 
     capsys.readouterr()
     assert main(["tally", "evaluation", "exports", "--json"]) == 0
-    figures = json.loads(capsys.readouterr().out)
-    assert figures["repeated"] == {"exports/earlier.json": "exports/later.json"}
-    everything = figures["studies"][0]["all"]
+    report = json.loads(capsys.readouterr().out)
+    assert report["repeated"] == {"exports/earlier.json": "exports/later.json"}
+    everything = report["studies"][0]["all"]
     assert (everything["viewers"], everything["ratings"]) == (2, 2)
     for system, means in everything["systems"].items():
         assert tuple(means[measure]["mean"] for measure in MEASURES) == GRADES[system]

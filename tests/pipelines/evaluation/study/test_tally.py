@@ -6,14 +6,15 @@ import pytest
 
 from jobs.cli import main
 from pipelines import storage
-from pipelines.evaluation.study.intervals import estimate
-from pipelines.evaluation.study.key import keep_key, key_for
-from pipelines.evaluation.study.selection import select
+from pipelines.evaluation.study.key import find_or_create_key, store_key
+from pipelines.evaluation.study.selection import select_pairs
+from pipelines.evaluation.study.tally import estimate_rating
 from tests.pipelines.evaluation.study.evaluations import LEVELS, MODEL
 
 
 def stored_key(fingerprint="a"):
-    keep_key("evaluation", key := key_for("evaluation", select("evaluation", 3, 0), fingerprint))
+    key = find_or_create_key("evaluation", select_pairs("evaluation", 3, 0), fingerprint)
+    store_key("evaluation", key)
     return key
 
 
@@ -42,14 +43,14 @@ def export(key, viewer, sync=3, revision=1):
 
 @pytest.fixture
 def tally(capsys):
-    def of(*texts, status=0, encoding="utf-8"):
+    def run_tally(*texts, status=0, encoding="utf-8"):
         storage.remove("exports")
         for number, text in enumerate(texts):
             storage.write_bytes(f"exports/{number}", text.encode(encoding))
         assert main(["tally", "evaluation", "exports", "--json"]) == status
         return json.loads(capsys.readouterr().out)
 
-    return of
+    return run_tally
 
 
 def test_each_category_and_all_have_means_shares_and_counts(key, tally, capsys):
@@ -70,14 +71,14 @@ def test_each_category_and_all_have_means_shares_and_counts(key, tally, capsys):
 
 def test_a_viewer_counts_once_with_their_latest_answers(key, tally):
     earlier, later = export(key, 1, sync=2), export(key, 1, sync=5, revision=2)
-    figures = tally(earlier, later, later, earlier)
-    assert figures["counted"] == ["exports/1"] and len(figures["repeated"]) == 3
-    assert figures["studies"] == tally(later)["studies"]
+    report = tally(earlier, later, later, earlier)
+    assert report["counted"] == ["exports/1"] and len(report["repeated"]) == 3
+    assert report["studies"] == tally(later)["studies"]
 
 
 def test_an_export_and_its_edited_copy_are_both_refused(key, tally):
-    figures = tally(export(key, 1), export(key, 1, sync=5), export(key, 2), status=1)
-    assert figures["counted"] == ["exports/2"] and "disagree" in figures["refused"]["exports/0"]
+    report = tally(export(key, 1), export(key, 1, sync=5), export(key, 2), status=1)
+    assert report["counted"] == ["exports/2"] and "disagree" in report["refused"]["exports/0"]
 
 
 def test_two_studies_of_one_evaluation_are_tallied_apart(key, tally):
@@ -100,10 +101,10 @@ def test_bad_exports_are_named_with_the_cause_and_the_rest_count(key, tally):
         "[]": "is damaged",
         **{export(key, 1, sync): f"sync is '{sync}'" for sync in (0, 6, 2.5, True, None, "n/a")},
     }
-    figures = tally(good, *causes, status=1)
-    assert figures["counted"] == ["exports/0"]
+    report = tally(good, *causes, status=1)
+    assert report["counted"] == ["exports/0"]
     for number, cause in enumerate(causes.values(), start=1):
-        assert cause in figures["refused"][f"exports/{number}"]
+        assert cause in report["refused"][f"exports/{number}"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -120,16 +121,16 @@ def test_nothing_to_tally_is_unusable_input(key, capsys):
 
 def test_four_viewers_get_no_interval():
     viewers, pairs = np.divmod(np.arange(40), 10)
-    assert estimate(viewers + 1, viewers, pairs, (1, 5)).interval is None
+    assert estimate_rating(viewers + 1, viewers, pairs, (1, 5)).interval is None
 
 
-@pytest.mark.parametrize(("of_viewers", "of_pairs"), [(0.8, 0.1), (0.1, 0.8), (0.6, 0.6)])
-def test_intervals_hold_the_truth_although_viewers_and_pairs_differ(of_viewers, of_pairs):
+@pytest.mark.parametrize(("viewer_std", "pair_std"), [(0.8, 0.1), (0.1, 0.8), (0.6, 0.6)])
+def test_intervals_hold_the_truth_although_viewers_and_pairs_differ(viewer_std, pair_std):
     rng, held = np.random.default_rng(0), []
     for _ in range(400):
         viewers, pairs = np.divmod(np.flatnonzero(rng.random(14 * 15) < 0.7), 15)
-        leaning = rng.normal(0, of_viewers, 14)[viewers] + rng.normal(0, of_pairs, 15)[pairs]
+        leaning = rng.normal(0, viewer_std, 14)[viewers] + rng.normal(0, pair_std, 15)[pairs]
         grades = np.rint(rng.normal(3 + leaning, 0.7)).clip(1, 5)
-        low, high = estimate(grades, viewers, pairs, (1, 5)).interval
+        low, high = estimate_rating(grades, viewers, pairs, (1, 5)).interval
         held.append(low <= 3 <= high)
     assert 0.92 < np.mean(held) < 0.98

@@ -34,49 +34,50 @@ def weights(library, tmp_path_factory):
         network = library.FeatureExtractorInceptionV3("random", ["2048"], "no file")
     for layer in network.modules():
         if isinstance(layer, torch.nn.Conv2d):
-            torch.nn.init.kaiming_normal_(layer.weight)  # by default the picture fades on its way through
+            torch.nn.init.kaiming_normal_(layer.weight)  # by default the image fades on its way through
     path = tmp_path_factory.mktemp("inception") / "weights.pth"
     torch.save(network.state_dict(), path, _use_new_zipfile_serialization=False)
     return path
 
 
 @pytest.fixture(scope="module")
-def lens(weights):
+def extractor(weights):
     return load_inception(str(weights))
 
 
 @pytest.fixture(scope="module")
-def views(talker):
+def crops(talker):
     real = np.stack([cv2.resize(frame[110:260, 85:235], (299, 299)) for frame in talker[::10]])
     return {
         "real": real,
         "compressed": np.stack([cv2.imdecode(cv2.imencode(".jpg", v)[1], cv2.IMREAD_COLOR) for v in real]),
-        "blurred": np.stack([cv2.GaussianBlur(view, (0, 0), 4) for view in real]),
+        "blurred": np.stack([cv2.GaussianBlur(crop, (0, 0), 4) for crop in real]),
     }
 
 
 @pytest.fixture(scope="module")
-def features(lens, views):
-    return {name: lens.features(each) for name, each in views.items()}
+def features(extractor, crops):
+    return {name: extractor.extract(each) for name, each in crops.items()}
 
 
 @pytest.fixture
 def published(library, weights, tmp_path, monkeypatch):
     """The library's address leads to the random weights, and its cache is empty."""
-    (path := tmp_path / "published.pth").symlink_to(weights)
+    path = tmp_path / "published.pth"
+    path.symlink_to(weights)
     monkeypatch.setattr(library.feature_extractor_inceptionv3, "URL_INCEPTION_V3", path.as_uri())
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
     return path
 
 
-def test_the_figure_is_the_librarys_own(library, weights, views, features):
-    class Views(torch.utils.data.TensorDataset):
+def test_the_metric_is_the_librarys_own(library, weights, crops, features):
+    class Crops(torch.utils.data.TensorDataset):
         def __getitem__(self, index):
             return self.tensors[0][index].permute(2, 0, 1)
 
     theirs = library.calculate_metrics(
-        input1=Views(torch.from_numpy(views["real"])),
-        input2=Views(torch.from_numpy(views["blurred"])),
+        input1=Crops(torch.from_numpy(crops["real"])),
+        input2=Crops(torch.from_numpy(crops["blurred"])),
         fid=True,
         feature_extractor_weights_path=str(weights),
         cuda=False,
@@ -101,26 +102,26 @@ def test_blur_is_further_than_mild_compression(features):
     assert blur > 5 * mild > 0
 
 
-def test_the_view_is_the_whole_crop_at_the_networks_size(lens):
+def test_the_crop_is_the_whole_face_crop_at_the_networks_size(extractor):
     luma = np.random.default_rng(0).integers(0, 256, (400, 400), np.uint8)
     to_crop = affine.compose(affine.resizing(96 / 299, 96 / 299), affine.translation(-20, -50))
-    assert np.array_equal(lens.view(picture(luma), to_crop)[..., 0], luma[50:349, 20:319])
+    assert np.array_equal(extractor.crop(picture(luma), to_crop)[..., 0], luma[50:349, 20:319])
 
 
-def test_a_pickled_lens_gives_the_same_rows(lens, views, features):
-    rows = pickle.loads(pickle.dumps(lens)).features(views["real"][:1])
-    assert (rows.shape, rows.dtype) == ((1, lens.dimensions), np.float32)
+def test_a_pickled_extractor_gives_the_same_rows(extractor, crops, features):
+    rows = pickle.loads(pickle.dumps(extractor)).extract(crops["real"][:1])
+    assert (rows.shape, rows.dtype) == ((1, extractor.dimensions), np.float32)
     assert rows == pytest.approx(features["real"][:1], abs=1e-3)
 
 
-def test_other_weights_are_not_passed_off_as_the_standard_ones(lens):
-    assert lens.key == "fid"
-    assert "non-standard weights (not FID)" in lens.name
+def test_other_weights_are_not_passed_off_as_the_standard_ones(extractor):
+    assert extractor.key == "fid"
+    assert "non-standard weights (not FID)" in extractor.name
 
 
 def test_the_standard_weights_are_fetched_once(published, monkeypatch):
     digest = hashlib.sha256(published.read_bytes()).hexdigest()
-    monkeypatch.setattr(feature_extractors, "_STANDARD_INCEPTION", digest[:8])
+    monkeypatch.setattr(feature_extractors, "_INCEPTION_SHA256_PREFIX", digest[:8])
     fetched = load_inception()
     published.unlink()
     assert fetched.name == load_inception().name == f"inception 2015-12-05 sha256:{digest[:12]}"
