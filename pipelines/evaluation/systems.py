@@ -4,11 +4,8 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lipsync_models.generator import Generator
-from lipsync_models.lips import Lips
-from lipsync_models.obamanet import ObamaNet
 from pipelines import storage
-from pipelines.dubbing.engines import load_engine_model
+from pipelines.dubbing.engines import EngineModel, load_engine_model
 from pipelines.evaluation.config import EvaluationConfig
 from pipelines.faces.model_files import load_face_models, load_lip_mesh
 from pipelines.metrics.definitions import EXPERT, LANDMARKS, LIPS, PIXELS, SYNCNET
@@ -16,7 +13,7 @@ from pipelines.metrics.feature_extractors import load_dinov2, load_inception
 from pipelines.metrics.lse import load_syncnet
 from pipelines.metrics.measurement import Scorers
 from pipelines.metrics.sync_scorers import ExpertSyncScorer, LipsSyncScorer
-from pipelines.model_store.references import BUILT_IN, LoadedModel
+from pipelines.model_store.references import BUILT_IN
 
 REAL = "real"
 """The label of the baseline in which each video has its own audio."""
@@ -29,7 +26,7 @@ class EvaluatedSystem:
     """One column of the comparison: a model, or a baseline, which has none."""
 
     label: str
-    model: LoadedModel[Generator | Lips | ObamaNet] | None = None
+    model: EngineModel | None = None
 
     @property
     def key(self) -> str:
@@ -51,7 +48,7 @@ class ScorerIdentity:
 
 def load_systems(references: Sequence[str]) -> list[EvaluatedSystem]:
     """Return the two baselines, then the model of each REF, with the shortest label that tells it apart."""
-    models: dict[str, LoadedModel[Generator | Lips | ObamaNet]] = {}
+    models: dict[str, EngineModel] = {}
     for reference in references:
         model = load_engine_model(reference)
         name = _full_name(reference, model.version)

@@ -160,7 +160,7 @@ def test_a_shift_shows_in_the_offset_and_is_forgiven_by_both_scores(late, in_syn
     assert found.lse_c >= in_sync.lse_c - padding - 0.05
 
 
-@pytest.mark.parametrize("seen", [np.full(100, 0.5), LEVELS[:14:-1]], ids=["frozen", "unrelated"])
+@pytest.mark.parametrize("brightness", [np.full(100, 0.5), LEVELS[:14:-1]], ids=["frozen", "unrelated"])
 def test_a_mouth_that_does_not_speak_the_audio_is_further_and_less_sure(brightness, in_sync):
     found = score_levels(brightness, LEVELS[15:115])
     assert found.lse_d > 0.5 > 10 * in_sync.lse_d
