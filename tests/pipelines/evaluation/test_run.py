@@ -11,18 +11,8 @@ from pipelines.errors import LipsyncError
 from pipelines.evaluation import promotion
 from pipelines.model_store import registry, runs
 from tests.browser import browser_page
-from tests.support import SHIPPED_LIPS, cartoon_dataset, read_frames, untrained, write_media
-
-AWKWARD_NAME = "<b>é & $(1).mp4"
-COMMON_OPTIONS = ["--pairs", "list.txt", "--out", "out", "--frechet", "none", "--workers", "1"]
-
-
-@pytest.fixture
-def clips(tmp_path, monkeypatch, talker, other_talker, sentence):
-    monkeypatch.chdir(tmp_path)
-    for name, frames in ((AWKWARD_NAME, talker), ("b.mp4", other_talker)):
-        write_media(tmp_path / name, frames[20:40], sentence[None, 12_800:25_600])
-    Path("list.txt").write_text(f"{AWKWARD_NAME} b.mp4\nb.mp4 {AWKWARD_NAME}\n")
+from tests.pipelines.evaluation.support import AWKWARD_NAME, COMMON_OPTIONS
+from tests.support import SHIPPED_LIPS, read_frames, untrained
 
 
 def register_model(weights, kind, name):
@@ -107,19 +97,3 @@ def test_a_folder_with_other_peoples_files_is_refused(theirs, capsys):
     assert main(["evaluate", *COMMON_OPTIONS]) == 2
     assert "was not written by this command" in capsys.readouterr().err
     assert list(storage.list_files("out")) == [theirs]
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("embedded_ray", "clips")
-def test_the_ablation_trains_and_compares_its_variants_on_s3(tmp_path, capsys, s3):
-    data = cartoon_dataset(tmp_path / "data").location
-    command = ["ablate", "--data", data, "--steps", "2", "--expert-steps", "2", "--only", "none", "tuned-1"]
-    command += [*COMMON_OPTIONS, "--out", "s3://bucket/ablation", "--json"]
-    main(command)
-    found = json.loads(capsys.readouterr().out)
-    assert list(found["models"]) == ["none", "tuned-1"]
-    assert found["off_sync_accuracy"]["none"] is None and 0 < found["off_sync_accuracy"]["tuned-1"] < 1
-    with storage.open_file("s3://bucket/ablation/evaluation/ablation.parquet") as file:
-        assert pq.read_table(file)["variant"].to_pylist() == ["none", "tuned-1"]
-    main(command)
-    assert capsys.readouterr().err.count("Had already trained") == 3
