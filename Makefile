@@ -7,7 +7,7 @@ PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # Most installed modules are never imported. The others are compiled when they first are, and must be kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test quick extras lint pins
+.PHONY: install demo test quick extras lint docs pins
 
 install: $(INSTALLED)
 
@@ -46,6 +46,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/python -m tests.command_reference
 
 pins:
 	{ head -n 1 requirements.txt; $(BIN)/pip freeze --all --exclude-editable --exclude syncnet-python | sed 's/+cpu//'; } > .venv/pins

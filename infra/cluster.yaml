@@ -1,4 +1,4 @@
-# A standing Ray cluster on EC2, for `ray up`. Replace each REPLACE and example.com. See docs/nightly.md.
+# A standing Ray cluster on EC2, for `ray up`. Replace each REPLACE and example.com. See docs/clusters.md.
 cluster_name: lipsync
 auth_mode: token  # the launcher gives every node the token of the machine that it runs on
 max_workers: 10

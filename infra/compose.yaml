@@ -1,4 +1,4 @@
-# An S3 store, MLflow and lipsync on one machine, for trying them out. See docs/nightly.md.
+# An S3 store, MLflow and lipsync on one machine, for trying them out. See docs/clusters.md.
 name: lipsync
 
 x-image: &image

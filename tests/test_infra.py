@@ -35,7 +35,7 @@ RAY_CLUSTER = RAYJOB["spec"]["rayClusterSpec"]
 RAY_PODS = [group["template"] for group in (RAY_CLUSTER["headGroupSpec"], *RAY_CLUSTER["workerGroupSpecs"])]
 NODES = [node["node_config"] for node in CLUSTER["available_node_types"].values()]
 DOCKERFILE = (INFRA / "Dockerfile").read_text()
-GUIDE = (ROOT / "docs/nightly.md").read_text()
+GUIDE = (ROOT / "docs/clusters.md").read_text()
 
 
 def resource(kind):
@@ -119,6 +119,7 @@ def test_the_build_sees_the_packages_and_nothing_else():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     rules = [line for line in (ROOT / ".dockerignore").read_text().splitlines() if not line.startswith("#")]
     needed = {"pyproject.toml", "requirements.txt", project["project"]["readme"]}
+    needed |= set(project["project"]["license-files"])
     needed |= set(project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"])
     assert rules[0] == "*"
     assert {rule[1:] for rule in rules if rule.startswith("!")} == needed

@@ -1,5 +1,5 @@
 # One run of the catalog, on a cluster that lasts as long as the run. Needs KubeRay 1.6 or later.
-# schedule.yaml starts this same file each night. See docs/nightly.md.
+# schedule.yaml starts this same file each night. See docs/clusters.md.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
