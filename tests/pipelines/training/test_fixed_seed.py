@@ -1,0 +1,44 @@
+"""The first losses of every model with a fixed seed.
+
+They change if anything changes the initial weights, the order of random draws, a sample, a loss or an update.
+Change the numbers only together with a deliberate change of what a model learns.
+"""
+
+import pytest
+import torch
+
+from lipsync_models.expert import Expert
+from pipelines.training import loop, meter
+from pipelines.training.models.lips import task as lips_task
+from pipelines.training.planning import make_plan
+from pipelines.training.request import TrainingConfig
+from tests.support import cartoon_dataset, untrained
+
+# By case: the settings, the losses of steps 1 to 3, and the validation score after them.
+CASES = {
+    "expert": ({"batch_size": 8}, [0.7658975, 0.7590083, 0.7036003, 0.7586839]),
+    "generator": ({"batch_size": 2}, [0.2390093, 0.2202912, 0.1682216, 0.2087467]),
+    "generator-no-gan": ({"batch_size": 2, "gan": False}, [0.2390093, 0.2200585, 0.1658385, 0.2087561]),
+    "lips": ({"batch_size": 2, "synthetic_minutes": 0}, [1.353714, 1.383302, 1.387052, 0.07726957]),
+    "obamanet": ({"batch_size": 2}, [1.169273, 1.566806, 0.872569, 2.213953]),
+    "occlusion": ({"batch_size": 4}, [0.7227284, 0.7212127, 0.6988036, 0.9218111]),
+    "voice": ({"batch_size": 2}, [1.06762, 1.091875, 0.9402717, 1.018481]),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_first_losses_are_the_recorded_ones(case, cartoons, tmp_path, one_worker, monkeypatch):
+    monkeypatch.setattr(meter, "_SECONDS_BETWEEN_REPORTS", 0)  # so that every step is reported
+    monkeypatch.setattr(lips_task, "fastest_type", lambda _: torch.float32)  # some CPUs would take bf16
+    model = case.partition("-")[0]
+    settings, expected = CASES[case]
+    dataset = cartoon_dataset(tmp_path / "data", size=128, frames=6) if model == "occlusion" else cartoons
+    if model == "generator":
+        settings = settings | {"expert": str(untrained(tmp_path / "expert", Expert))}
+    plan, _ = make_plan(TrainingConfig(model, dataset.location, "unused", steps=3, seed=1, **settings), None)
+    _, *steps, last = loop.train(plan, torch.device("cpu"))
+    losses = [step.metrics["train_loss"] for step in steps] + [last.saved.standing.latest.shortfall]
+    # Between CPUs with AVX and without, these differ by up to 1e-7, 6e-5 and 4e-4: Adam magnifies rounding.
+    assert losses[0] == pytest.approx(expected[0], rel=1e-5)
+    assert losses[1:3] == pytest.approx(expected[1:3], rel=3e-4)
+    assert losses[3] == pytest.approx(expected[3], rel=2e-3)
