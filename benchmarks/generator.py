@@ -1,10 +1,10 @@
-"""A generator's speed as a dub runs it, beside plain eager fp32, and how far their pictures differ.
+"""A generator's speed as a dub runs it, beside plain eager fp32, and how far their frames differ.
 
 python benchmarks/generator.py [--model REF] [--crops DATASET] [--batch-size 16] [--bf16]
 
 Without --model it is the `paper` generator with random weights; without --crops it is shown noise.
-With neither, this needs only torch and NumPy. The ways take turns, and each one's median counts.
-Pictures are compared in their lower halves, which is about what a dub pastes back.
+With neither, this needs only torch and NumPy. The variants take turns, and each one's median counts.
+Frames are compared in their lower halves, which is about what a dub pastes back.
 """
 
 import argparse
@@ -23,34 +23,36 @@ from lipsync_models.timing import FPS
 
 
 def random_generator() -> Generator:
-    """With norms fitted to what passes through, or every picture would be flat grey."""
+    """Return a `paper` generator with random weights. Its norms are fitted, or every frame would be grey."""
     generator = Generator(architectures.paper().generator)
     with torch.no_grad():
         for module in generator.modules():
             module.momentum = 1.0
-        generator(*noise(generator, 16))
+        generator(*noise_inputs(generator, 16))
     return generator.eval()
 
 
-def noise(generator: Generator, count: int) -> tuple[torch.Tensor, ...]:
+def noise_inputs(generator: Generator, count: int) -> tuple[torch.Tensor, ...]:
+    """Return random faces, references and mels."""
     size = generator.config.crop.size
     return *torch.rand(2, count, 3, size, size), torch.rand(count, 80, 16) * 8 - 4
 
 
-def real(location: str, count: int) -> tuple[torch.Tensor, ...]:
+def real_inputs(location: str, count: int) -> tuple[torch.Tensor, ...]:
+    """Return faces, references and mels from a dataset's first held-out clip."""
     import numpy as np
 
     from pipelines.dataset.clips import held_out_clips
     from pipelines.dataset.store import Dataset
 
     (clip,) = held_out_clips(Dataset.open(location), "val", 1, 10_000)
-    frames = np.linspace(0, len(clip) - 1, count).astype(int)
-    faces = to_faces(torch.from_numpy(clip.crops[frames]))
-    return faces, faces[:1].expand_as(faces), torch.from_numpy(audio.mel_windows(clip.mel, frames / FPS))
+    indices = np.linspace(0, len(clip) - 1, count).astype(int)
+    faces = to_faces(torch.from_numpy(clip.crops[indices]))
+    return faces, faces[:1].expand_as(faces), torch.from_numpy(audio.mel_windows(clip.mel, indices / FPS))
 
 
-def plain(generator: Generator) -> Generator:
-    """Layer after layer in PyTorch's default layout, as most programs run it."""
+def plain_generator(generator: Generator) -> Generator:
+    """Return a copy that runs layer after layer in PyTorch's default layout, as most programs would."""
 
     def forward(block: Block, x: torch.Tensor) -> torch.Tensor:
         y = block.norm(block.conv(x.contiguous()))
@@ -64,13 +66,15 @@ def plain(generator: Generator) -> Generator:
 
 
 def main() -> None:
+    """Print each variant's speed, and how far its worst frame is from the plain one's."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--model")
     parser.add_argument("--crops")
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--bf16", action="store_true", help="even where it is emulated: for the decibels")
-    args, device = parser.parse_args(), best_device()
+    args = parser.parse_args()
+    device = best_device()
     torch.manual_seed(0)
     if args.model:
         from pipelines.model_store.references import load_model
@@ -78,27 +82,32 @@ def main() -> None:
         generator = load_model(args.model, Generator).network
     else:
         generator = random_generator()
-    inputs = real(args.crops, args.batch_size) if args.crops else noise(generator, args.batch_size)
-    dtype, top = torch.bfloat16 if args.bf16 else fastest_type(device), generator.config.crop.size // 2
-    quick = FastGenerator(generator, device, dtype)
-    ways = {
-        "plain eager fp32": plain(generator).to(device),
+    inputs = (
+        real_inputs(args.crops, args.batch_size) if args.crops else noise_inputs(generator, args.batch_size)
+    )
+    dtype = torch.bfloat16 if args.bf16 else fastest_type(device)
+    top = generator.config.crop.size // 2
+    fast = FastGenerator(generator, device, dtype)
+    variants = {
+        "plain eager fp32": plain_generator(generator).to(device),
         "channels-last": deepcopy(generator).to(device, memory_format=torch.channels_last),
         "and folded norms": FastGenerator(generator, device, torch.float32),
-        **({f"and {dtype}": quick} if dtype != torch.float32 else {}),
-        "and the lower half only": partial(quick, top=top),
+        **({f"and {dtype}": fast} if dtype != torch.float32 else {}),
+        "and the lower half only": partial(fast, top=top),
     }
-    seconds, drawn = {name: [] for name in ways}, {}
+    seconds = {name: [] for name in variants}
+    rendered = {}
     with torch.inference_mode():
         for _ in range(args.repeats + 1):
-            for name, draw in ways.items():
+            for name, render in variants.items():
                 started = time.perf_counter()
-                drawn[name] = draw(*(each.to(device) for each in inputs))[..., top:, :].cpu()
+                rendered[name] = render(*(each.to(device) for each in inputs))[..., top:, :].cpu()
                 seconds[name].append(time.perf_counter() - started)
     print(f"{device}, {torch.get_num_threads()} threads, batches of {args.batch_size}")
-    slowest, truth = median(seconds["plain eager fp32"][1:]), drawn["plain eager fp32"]
+    slowest = median(seconds["plain eager fp32"][1:])
+    truth = rendered["plain eager fp32"]
     for name, (_, *spent) in seconds.items():
-        worst = min(map(decibels, drawn[name], truth))
+        worst = min(map(decibels, rendered[name], truth))
         rate, ratio = args.batch_size / median(spent), slowest / median(spent)
         print(f"{name:28}{rate:7.1f} frames/s {ratio:5.2f} times, worst frame {worst:.1f} dB")
 

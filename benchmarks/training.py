@@ -27,17 +27,20 @@ from lipsync_models.steps import OFF_SYNC_FRAMES, ExpertBatch, GeneratorBatch, e
 Step = Callable[[], dict[str, Tensor]]
 
 PRESETS = {"small": architectures.small(), "paper": architectures.paper(), "hd": architectures.hd(192)}
-# As in pipelines.training.presets, which needs more than torch.
+# As in the presets of pipelines.training.models, which need more than torch.
 BATCH_SIZES = {
     "expert": {"small": 64, "paper": 64, "hd": 64},
     "generator": {"small": 4, "paper": 80, "hd": 80},
     "lips": {"small": 8},
 }
-MEL = (audio.BANDS, audio.WINDOW_COLUMNS)
-LIPS_WINDOW, WARM_UP_STEPS = 160, 3
+MEL_SHAPE = (audio.BANDS, audio.WINDOW_COLUMNS)
+LIPS_WINDOW_STEPS = 160
+WARM_UP_STEPS = 3
 
 
 class AdamLearner:
+    """A `Learner` under plain Adam."""
+
     def __init__(self, network: nn.Module) -> None:
         self.network = network
         self._optimiser = torch.optim.Adam(network.parameters(), 1e-4, fused=True)
@@ -46,43 +49,54 @@ class AdamLearner:
         return self.network(*inputs)
 
     def descend(self, loss: Tensor) -> None:
+        """Backpropagate a loss, and update the network."""
         with torch.autocast(loss.device.type, enabled=False):
             loss.backward()
         self._optimiser.step()
         self._optimiser.zero_grad()
 
 
-def pictures(*shape: int) -> Tensor:
+def random_frames(*shape: int) -> Tensor:
+    """Return uint8 RGB noise of this shape."""
     return torch.randint(256, (*shape, 3), dtype=torch.uint8)
 
 
-def expert(preset: str, count: int) -> Step:
-    config, rows = PRESETS[preset].expert, torch.arange(count)
-    mouths = pictures(count, config.window, config.crop.size // 2, config.crop.size)
-    batch = ExpertBatch(mouths, torch.randn(count, *MEL), rows // 4, rows * OFF_SYNC_FRAMES)
+def make_expert_step(preset: str, count: int) -> Step:
+    """Return a function that trains a new expert for one step on a batch of `count` samples."""
+    config = PRESETS[preset].expert
+    rows = torch.arange(count)
+    mouths = random_frames(count, config.window, config.crop.size // 2, config.crop.size)
+    batch = ExpertBatch(mouths, torch.randn(count, *MEL_SHAPE), rows // 4, rows * OFF_SYNC_FRAMES)
     return partial(expert_step, AdamLearner(Expert(config)), batch)
 
 
-def generator(preset: str, count: int) -> Step:
-    networks, small = PRESETS[preset], preset == "small"
-    frames, size = networks.expert.window + small, networks.generator.crop.size  # `small` adds a lone frame
-    targets, poses, references = (pictures(count, frames, size, size) for _ in range(3))
-    mels, window_mels = torch.randn(count, frames, *MEL), torch.randn(2, count, 1, *MEL)
+def make_generator_step(preset: str, count: int) -> Step:
+    """Return a function that trains a new generator for one step on a batch of `count` samples."""
+    networks = PRESETS[preset]
+    is_small = preset == "small"
+    frames = networks.expert.window + (1 if is_small else 0)  # the small preset adds a lone frame
+    size = networks.generator.crop.size
+    targets, poses, references = (random_frames(count, frames, size, size) for _ in range(3))
+    mels, window_mels = torch.randn(count, frames, *MEL_SHAPE), torch.randn(2, count, 1, *MEL_SHAPE)
     batch = GeneratorBatch(targets, poses, references, mels, *window_mels)
     learners = AdamLearner(Generator(networks.generator)), AdamLearner(Discriminator(networks.discriminator))
-    judge = Expert(networks.expert).requires_grad_(False).eval()
-    return partial(generator_step, *learners, judge, batch, GeneratorLoss(hinged_sync=small), progress=1)
+    frozen_expert = Expert(networks.expert).requires_grad_(False).eval()
+    return partial(
+        generator_step, *learners, frozen_expert, batch, GeneratorLoss(hinged_sync=is_small), progress=1
+    )
 
 
-def lips(preset: str, count: int) -> Step:
-    shape, width = (count, LIPS_WINDOW), speech_encoder.KNOWN_FEATURES[speech_encoder.FEATURES].width
+def make_lips_step(preset: str, count: int) -> Step:
+    """Return a function that trains a new lips model for one step on a batch of `count` samples."""
+    shape = (count, LIPS_WINDOW_STEPS)
+    width = speech_encoder.KNOWN_FEATURES[speech_encoder.FEATURES].width
     batch = LipsBatch(
         features=torch.randn(*shape, width),
         movements=torch.randn(*shape, len(SPREADS)) / 20,
         seen=torch.ones(shape, dtype=torch.bool),
         spoken_features=torch.randn(*shape, width),
         visemes=torch.randint(visemes.COUNT, shape),
-        teacher_movements=torch.randn(2 * count, LIPS_WINDOW, len(SPREADS)) / 20,
+        teacher_movements=torch.randn(2 * count, LIPS_WINDOW_STEPS, len(SPREADS)) / 20,
         pictured_movements=torch.rand(count, len(SPREADS)) / 10,
         places=torch.rand(count, 8, 24, 3) / 10,
         tones=torch.rand(count, 8, 24, 2),
@@ -90,16 +104,17 @@ def lips(preset: str, count: int) -> Step:
     return partial(lips_step, AdamLearner(Lips(LipsConfig())), batch)
 
 
-MODELS = {"expert": expert, "generator": generator, "lips": lips}
+MODELS = {"expert": make_expert_step, "generator": make_generator_step, "lips": make_lips_step}
 
 
 def loss_of(step: Step, device: torch.device, precision: str) -> float:
-    """Reading the loss waits for the GPU, as the training loop does after every step."""
+    """Take a step and return its loss. Reading that waits for the GPU, as the training loop does."""
     with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
         return step()["loss"].item()
 
 
 def measure(make_step: Callable[[], Step], device: torch.device, precision: str, seconds: float) -> str:
+    """Take steps for so many seconds, and return the last columns of a row of the table."""
     torch.manual_seed(0)
     with device:
         step = make_step()
@@ -107,14 +122,17 @@ def measure(make_step: Callable[[], Step], device: torch.device, precision: str,
         loss_of(step, device, precision)
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
-    steps, started = 0, time.perf_counter()
+    steps = 0
+    started = time.perf_counter()
     while (elapsed := time.perf_counter() - started) < seconds:
-        loss, steps = loss_of(step, device, precision), steps + 1
+        loss = loss_of(step, device, precision)
+        steps += 1
     memory = f"{torch.cuda.max_memory_allocated() / 2**30:.2f}" if device.type == "cuda" else "-"
     return f"{steps / elapsed:8.2f} {memory:>9} {loss:7.3f}"
 
 
 def main() -> None:
+    """Print a row for each model, preset and precision."""
     parser = argparse.ArgumentParser(description=__doc__)
     for option, choices in (("--models", MODELS), ("--presets", PRESETS), ("--precisions", ("fp32", "bf16"))):
         parser.add_argument(option, nargs="+", choices=list(choices))
@@ -132,10 +150,10 @@ def main() -> None:
             continue
         count = args.batch_size or BATCH_SIZES[model][preset]
         try:
-            figures = measure(partial(MODELS[model], preset, count), device, precision, args.seconds)
+            row = measure(partial(MODELS[model], preset, count), device, precision, args.seconds)
         except torch.OutOfMemoryError:
-            figures = "out of memory"
-        print(f"{model:9} {preset:6} {precision:9} {count:5} {figures}", flush=True)
+            row = "out of memory"
+        print(f"{model:9} {preset:6} {precision:9} {count:5} {row}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,74 +1,84 @@
 """Train the sync expert, the generator, the lips or occlusion model, or one speaker's ObamaNet or voice."""
 
 import argparse
+from collections.abc import Callable
 from dataclasses import fields
+from typing import Any
 
 from jobs import command
+from pipelines.errors import LipsyncError
+from pipelines.training.models import MODELS, ModelEntry, all_options
+
+_COUNT = command.positive(int)
+_NUMBER = command.positive(float)
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "text": str,
+    "count": _COUNT,
+    "whole number": command.whole_number,
+    "number": _NUMBER,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    count, number = command.positive(int), command.positive(float)
-    parser.add_argument("model", choices=["expert", "generator", "lips", "obamanet", "occlusion", "voice"])
-    parser.add_argument("--data", required=True, metavar="DATASET", help="made by `lipsync shard`")
-    parser.add_argument(
-        "--out", required=True, metavar="RUN", help="the folder for weights and checkpoints; a rerun resumes"
-    )
-    parser.add_argument(
+    """Add a sub-parser for each model. Options may stand before MODEL as well as after it."""
+    parser.epilog = "`lipsync train MODEL --help` also shows that model's own options."
+    _add_options(parser, None)
+    models = parser.add_subparsers(dest="model", required=True, metavar="MODEL")
+    for entry in MODELS.values():
+        model_parser = models.add_parser(entry.name, help=entry.summary, description=entry.summary)
+        model_parser.usage = "%(prog)s --data DATASET --out RUN [options]"
+        _add_options(model_parser, entry)
+        model_parser.add_argument(
+            "--verbose",
+            action="store_true",
+            default=argparse.SUPPRESS,
+            help="show tracebacks, and what the libraries print",
+        )
+    parser.usage = "%(prog)s MODEL --data DATASET --out RUN [options]"
+
+
+def _add_options(parser: argparse.ArgumentParser, entry: ModelEntry | None) -> None:
+    """Add the options of one model's parser, or with None those of the parser above them all.
+
+    Other models' options are accepted but hidden, so that the pipeline can say which model they are for.
+    """
+    parser.argument_default = argparse.SUPPRESS  # or a sub-parser would reset what was given before MODEL
+    add = parser.add_argument
+    add("--data", metavar="DATASET", help="made by `lipsync shard`")
+    add("--out", metavar="RUN", help="the folder for weights and checkpoints; a rerun resumes")
+    presets = list(dict.fromkeys(preset for each in MODELS.values() for preset in each.presets))
+    add(
         "--preset",
-        choices=["small", "paper", "hd", "large"],
-        help="default: small, or paper for a dataset of box crops. The lips model is small or large",
+        choices=presets,
+        metavar="{" + ",".join(entry.presets if entry else presets) + "}",
+        help="default: small, or paper for Wav2Lip on a dataset of box crops",
     )
-    parser.add_argument(
-        "--workers", type=count, metavar="N", help="default: one for each GPU, or one without"
-    )
-    parser.add_argument(
-        "--steps", type=count, metavar="N", help="default: the preset's, unless --minutes is given"
-    )
-    parser.add_argument(
-        "--minutes", type=number, metavar="M", help="end within this time, with the schedule completed"
-    )
-    parser.add_argument("--expert", metavar="REF", help=f"the generator's expert: {command.REF_HELP}")
-    parser.add_argument("--no-expert", action="store_true", help="train the generator with no sync loss")
-    parser.add_argument(
-        "--tune-expert", action="store_true", help="let the expert learn to reject the generator's faces"
-    )
-    parser.add_argument(
+    add("--workers", type=_COUNT, metavar="N", help="default: one for each GPU, or one without")
+    add("--steps", type=_COUNT, metavar="N", help="default: the preset's, unless --minutes is given")
+    add("--minutes", type=_NUMBER, metavar="M", help="end within this time, with the schedule completed")
+    add(
         "--init",
+        dest="init" if entry else "init_before_model",  # a sub-parser's list would replace the other
         metavar="REF",
         action="append",
-        help="start from these weights; builtin:lips is the shipped model. "
-        "A generator takes a second, for its discriminator",
+        help="start from these weights; builtin:lips is the shipped model. Repeat it for a second network",
     )
-    parser.add_argument(
-        "--register", metavar="NAME[@ALIAS]", help="make an MLflow model version, and point an alias at it"
-    )
-    parser.add_argument(
-        "--no-gan", dest="gan", action="store_false", help="plain Wav2Lip, without the discriminator"
-    )
-    parser.add_argument(
-        "--window", type=count, metavar="FRAMES", help="frames that the expert judges together (default: 5)"
-    )
-    parser.add_argument(
-        "--synthetic-minutes",
-        type=command.whole_number,
-        metavar="M",
-        help="of speech that teaches the lips to shut on p, b and m (default: up to 30)",
-    )
-    parser.add_argument("--teacher", metavar="REF", help="a lips model whose predictions are learnt too")
-    parser.add_argument(
-        "--recordings", metavar="FOLDER", help="sound files of speech, for the teacher to label"
-    )
-    parser.add_argument(
-        "--speaker",
-        metavar="NAME",
-        help="whose obamanet or voice it is, if the dataset has several; or for whom to fine-tune the lips",
-    )
-    parser.add_argument(
-        "--language", metavar="CODE", help="in which a voice says numbers, such as de (default: en)"
-    )
-    parser.add_argument("--batch-size", type=count, metavar="N", help="samples in a step, over all workers")
-    parser.add_argument("--learning-rate", type=number, metavar="RATE")
-    parser.add_argument("--seed", type=command.whole_number, default=0)
+    register_help = "make an MLflow model version, and point an alias at it"
+    can_register = not entry or entry.mlflow_interface
+    add("--register", metavar="NAME[@ALIAS]", help=register_help if can_register else argparse.SUPPRESS)
+    add("--batch-size", type=_COUNT, metavar="N", help="samples in a step, over all workers")
+    add("--learning-rate", type=_NUMBER, metavar="RATE", help="default: the preset's")
+    add("--seed", type=command.whole_number, help="default: 0")
+
+    own = {option.name: option for option in entry.options} if entry else {}
+    add = parser.add_argument_group("for this model").add_argument
+    for name, option in (all_options() | own).items():
+        text = option.help if name in own else argparse.SUPPRESS
+        if option.kind == "switch":
+            add(option.flag, dest=name, action="store_const", const=not option.default, help=text)
+        else:
+            add(option.flag, dest=name, type=_PARSERS[option.kind], metavar=option.metavar, help=text)
+
     add = parser.add_argument_group("at scale").add_argument
     add(
         "--zero-stage",
@@ -77,47 +87,56 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how much DeepSpeed shares out among workers (default: 0)",
     )
     add("--precision", choices=["fp32", "bf16"], help="default: fp32")
-    add("--accumulate", type=count, metavar="N", help="split each step's batch into N passes, to save memory")
+    add(
+        "--accumulate", type=_COUNT, metavar="N", help="split each step's batch into N passes, to save memory"
+    )
     add("--deepspeed", metavar="FILE", help="a DeepSpeed JSON")
-    add("--checkpoint-minutes", type=number, metavar="M", help="the most that a fault can undo (default: 5)")
-    add("--loader-gib", type=number, metavar="G", help="of clips that each worker shuffles (default: 2)")
+    add("--checkpoint-minutes", type=_NUMBER, metavar="M", help="the most that a fault can undo (default: 5)")
+    add("--loader-gib", type=_NUMBER, metavar="G", help="of clips that each worker shuffles (default: 2)")
+    parser.argument_default = None
 
 
 def run(args: argparse.Namespace) -> int:
+    """Train the model, and print how it did."""
+    given = vars(args)
+    # argparse cannot require an option that may be given to either of two parsers.
+    if missing := [f"--{name}" for name in ("data", "out") if name not in given]:
+        raise LipsyncError(
+            f"the following arguments are required: {', '.join(missing)} (see `lipsync train --help`)"
+        )
+
     from pipelines.training.request import TrainingConfig
     from pipelines.training.run import train
 
     command.print_store()
-    given = {
-        field.name: value
-        for field in fields(TrainingConfig)
-        if (value := getattr(args, field.name)) is not None
-    }
-    request = TrainingConfig(**given)
-    trained = train(request, command.STARTED)
-    standing, done = trained.standing, "Had already trained" if trained.was_finished else "Trained"
-    print(f"{done} the {args.model} for {standing.step} steps: {trained.weights}")
-    print(f"  {_figures(standing.latest.metrics)}")
-    if request.starts and standing.initial.metrics:
-        print(f"  Before training: {_figures(standing.initial.metrics)}")
-        if standing.initial.shortfall <= standing.best.shortfall:
+    names = [field.name for field in fields(TrainingConfig)] + list(all_options())
+    settings = {name: given[name] for name in names if name in given}
+    settings["init"] = given.get("init_before_model", []) + given.get("init", [])
+    config = TrainingConfig(**settings)
+    summary = train(config, command.STARTED)
+
+    state = summary.state
+    verb = "Had already trained" if summary.was_finished else "Trained"
+    print(f"{verb} the {config.model} for {state.step} steps: {summary.weights}")
+    print(f"  {_format_metrics(state.latest.metrics)}")
+    if summary.is_fine_tuned and state.initial.metrics:
+        print(f"  Before training: {_format_metrics(state.initial.metrics)}")
+        if state.initial.score <= state.best.score:
             print("  No step beat the starting model on the val split, so that may be the one to use")
-    if standing.best.step != standing.step:
+    if state.best.step != state.step:
         print(
-            f"  Step {standing.best.step} did better on the val split, and is in {args.out.rstrip('/')}/best"
+            f"  Step {state.best.step} did better on the val split, and is in {config.out.rstrip('/')}/best"
         )
-    for warning in trained.warnings:
+    for warning in summary.warnings:
         print(f"warning: {warning}")
-    print(f"MLflow run: {trained.mlflow_run}")
-    if trained.registered_as:
-        print(
-            f"Registered as {trained.registered_as}"
-            + (f" and models:/{args.register}" if "@" in args.register else "")
-        )
+    print(f"MLflow run: {summary.mlflow_run}")
+    if summary.registered_as:
+        alias = f" and models:/{args.register}" if "@" in args.register else ""
+        print(f"Registered as {summary.registered_as}{alias}")
     return command.DONE
 
 
-def _figures(metrics: dict[str, float]) -> str:
+def _format_metrics(metrics: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
 
 

@@ -1,9 +1,14 @@
-"""Weight files: safetensors whose header says which network they are and what it expects."""
+"""Weight files: safetensors whose header says which network they hold and what it expects.
+
+The header has the keys `format`, `version`, `kind` and `config`, and any provenance that the writer adds.
+`config` is the network's config as JSON. The field names of every config class are therefore stored in users'
+files, and tests/lipsync_models/test_weights.py pins them.
+"""
 
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -21,33 +26,53 @@ from lipsync_models.reader import Reader, ReaderConfig
 from lipsync_models.speech_encoder import KNOWN_FEATURES
 from lipsync_models.torch_files import BadWeights, read_tensors
 
-FORMAT, VERSION = "lipsync-weights", 1
-_MISDESCRIBED = "its tensors do not match its description"
+FORMAT = "lipsync-weights"
+VERSION = "1"
+_MISMATCH = "its tensors do not match its description"
 
-Network = Expert | Generator | Discriminator | Lips | ObamaNet | OcclusionNet | Reader
-KINDS: dict[str, tuple[Any, TypeAdapter[Any]]] = {
-    "expert": (Expert, TypeAdapter(ExpertConfig)),
-    "generator": (Generator, TypeAdapter(GeneratorConfig)),
-    "discriminator": (Discriminator, TypeAdapter(DiscriminatorConfig)),
-    "lips": (Lips, TypeAdapter(LipsConfig)),
-    "obamanet": (ObamaNet, TypeAdapter(ObamaNetConfig)),
-    "occlusion": (OcclusionNet, TypeAdapter(OcclusionConfig)),
-    "voice": (Reader, TypeAdapter(ReaderConfig)),
-}
+Network = torch.nn.Module
+"""An instance of one of the classes in `KINDS`. It is built from a config, and keeps that as `config`."""
+
+
+class NetworkKind(NamedTuple):
+    """A network class, with the adapter that reads and writes its config."""
+
+    cls: Any
+    config_json: TypeAdapter[Any]
+
+
+KINDS: dict[str, NetworkKind] = {}
+"""The networks that a weight file can hold, by the `kind` in its header."""
+
+
+def register_network(kind: str, cls: type[Network], config_cls: type) -> None:
+    """Let weight files hold a network. `cls` is built from one `config_cls`, which is a dataclass."""
+    KINDS[kind] = NetworkKind(cls, TypeAdapter(config_cls))
+
+
+register_network("expert", Expert, ExpertConfig)
+register_network("generator", Generator, GeneratorConfig)
+register_network("discriminator", Discriminator, DiscriminatorConfig)
+register_network("lips", Lips, LipsConfig)
+register_network("obamanet", ObamaNet, ObamaNetConfig)
+register_network("occlusion", OcclusionNet, OcclusionConfig)
+register_network("voice", Reader, ReaderConfig)
 
 
 def kind_of(cls: type) -> str:
-    return next(kind for kind, (known, _) in KINDS.items() if known is cls)
+    """Return the name under which a network class is stored."""
+    return next(kind for kind, known in KINDS.items() if known.cls is cls)
 
 
 def serialise(network: Network, **provenance: str) -> bytes:
+    """Return the content of a network's weight file. `provenance` goes into its header."""
     kind = kind_of(type(network))
     header = {
         **provenance,
         "format": FORMAT,
-        "version": str(VERSION),
+        "version": VERSION,
         "kind": kind,
-        "config": KINDS[kind][1].dump_json(network.config).decode(),
+        "config": KINDS[kind].config_json.dump_json(network.config).decode(),
     }
     tensors = {
         name: tensor.detach().to("cpu", copy=True).contiguous()
@@ -57,44 +82,50 @@ def serialise(network: Network, **provenance: str) -> bytes:
 
 
 def header_of(path: Path) -> dict[str, str]:
-    """Empty unless lipsync wrote the file."""
+    """Return a file's header, or an empty one if lipsync did not write the file."""
     with suppress(SafetensorError), safe_open(path, "pt") as file:
-        if (header := file.metadata() or {}).get("format") == FORMAT:
+        header = file.metadata() or {}
+        if header.get("format") == FORMAT:
             return header
     return {}
 
 
 def header_in(content: bytes) -> dict[str, str]:
-    """The library reads one only from a file."""
+    """Return the header of a safetensors file that is in memory. The library reads one only from disk."""
     return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
 
 
 def load(path: Path) -> Network:
-    """The network in a weight file, ours or the Wav2Lip authors', in eval mode. Nothing in it is run."""
-    tensors, header = read_tensors(path), header_of(path)
-    network: Any = _described(header, tensors) if header else authors.network_in(tensors)
+    """Return the network in a weight file, ours or the Wav2Lip authors', in eval mode.
+
+    Nothing in the file is executed. A file that cannot be used raises `BadWeights`.
+    """
+    tensors = read_tensors(path)
+    header = header_of(path)
+    network: Any = _build_from_header(header, tensors) if header else authors.network_in(tensors)
     return network.float().to(memory_format=torch.channels_last).eval()
 
 
-def _described(header: dict[str, str], tensors: dict[str, torch.Tensor]) -> Network:
-    if header.get("version") != str(VERSION) or header.get("kind") not in KINDS:
+def _build_from_header(header: dict[str, str], tensors: dict[str, torch.Tensor]) -> Network:
+    if header.get("version") != VERSION or header.get("kind") not in KINDS:
         raise BadWeights(f"it holds a version {header.get('version')} {header.get('kind')}; upgrade lipsync")
-    cls, adapter = KINDS[header["kind"]]
+    cls, config_json = KINDS[header["kind"]]
     try:
-        config = adapter.validate_json(header.get("config", ""))
+        config = config_json.validate_json(header.get("config", ""))
     except ValidationError as error:
-        raise BadWeights(_MISDESCRIBED) from error
+        raise BadWeights(_MISMATCH) from error
     _require_known_features(config)
     try:
         with torch.device("meta"):  # a header must not get to allocate what the file does not hold
             network = cls(config)
         network.load_state_dict(tensors, assign=True)
     except (ValueError, RuntimeError) as error:
-        raise BadWeights(_MISDESCRIBED) from error
+        raise BadWeights(_MISMATCH) from error
     return network
 
 
 def _require_known_features(config: Any) -> None:
+    """Refuse a network that was trained on audio features which this version cannot compute."""
     usual = getattr(type(config), "audio_features", None)
     known = KNOWN_FEATURES if isinstance(config, LipsConfig) else [usual]
     if getattr(config, "audio_features", None) not in known:

@@ -10,7 +10,6 @@ import torch
 from lipsync_models import weights
 from lipsync_models.expert import Expert
 from lipsync_models.layers import lower_half, to_faces
-from lipsync_models.reader import Reader
 from pipelines import storage
 from pipelines.api import Dubber, LipsyncError, Options, Script, load_dubber, load_voice
 from pipelines.dubbing.overwriting import refuse_foreign_output
@@ -20,26 +19,32 @@ from pipelines.speech.script import read_script
 
 
 class LipsyncModel(mlflow.pyfunc.PythonModel):
-    """An expert scores `crops` and `mels`, and a voice speaks rows of `text` into a WAV `outfile`.
+    """Serves a weight file through one of three interfaces, which the version's signature selects.
 
-    The others dub rows of `video`, `audio` and `outfile`. The parameter `overwrite` allows an `outfile`
-    that is there already and that lipsync did not write.
+    - score: arrays of `crops` and `mels` give the probability that each pair is in sync.
+    - speak: rows of `text` and `outfile` give WAV files.
+    - dub: rows of `video`, `audio` and `outfile` give dubbed videos.
+
+    The parameter `overwrite` allows an `outfile` that is there already and that lipsync did not write.
     """
 
     def load_context(self, context: Any) -> None:
+        """Load the version's weight file."""
         self._file = context.artifacts["weights"]
-        self._network = weights.load(Path(self._file))
+        self._network: Any = weights.load(Path(self._file))
         self._dubber: Dubber | None = None
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> Any:
-        if isinstance(self._network, Expert):
+        """Score, speak or dub. MLflow has already cut the input down to the signature's columns."""
+        if "crops" in model_input:
             return self._score(self._network, model_input)
         rows = model_input.explode(list(model_input.columns))  # MLflow makes one row of a dict of lists
         overwrite = bool((params or {}).get("overwrite"))
-        return (self._speak if isinstance(self._network, Reader) else self._dub)(rows, overwrite)
+        return self._speak(rows, overwrite) if "text" in rows else self._dub(rows, overwrite)
 
     def _speak(self, rows: pd.DataFrame, overwrite: bool) -> pd.DataFrame:
-        voice, results = load_voice(self._file), []
+        voice = load_voice(self._file)
+        results = []
         for row in rows.itertuples():
             if not row.outfile.lower().endswith(".wav"):
                 raise LipsyncError(f"{row.outfile}: a voice writes .wav files")
@@ -55,8 +60,10 @@ class LipsyncModel(mlflow.pyfunc.PythonModel):
         self._dubber = self._dubber or load_dubber(self._file)
         results = []
         for row in rows.itertuples():
-            dub = self._dubber.dub(row.video, row.audio, row.outfile, Options(overwrite=overwrite))
-            results.append({"outfile": row.outfile, "frames": dub.frames, "frames_dubbed": dub.frames_dubbed})
+            report = self._dubber.dub(row.video, row.audio, row.outfile, Options(overwrite=overwrite))
+            results.append(
+                {"outfile": row.outfile, "frames": report.frames, "frames_dubbed": report.frames_dubbed}
+            )
         return pd.DataFrame(results)
 
     @torch.inference_mode()

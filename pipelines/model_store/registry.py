@@ -29,21 +29,19 @@ _REQUIREMENTS = (
 )
 
 _OVERWRITE = ParamSchema([ParamSpec("overwrite", "boolean", False)])
-_DUBBING = ModelSignature(
-    Schema([ColSpec("string", name) for name in ("video", "audio", "outfile")]),
-    Schema([ColSpec("string", "outfile"), ColSpec("long", "frames"), ColSpec("long", "frames_dubbed")]),
-    _OVERWRITE,
-)
+# By the name of each interface of `pipelines.pyfunc`.
 _SIGNATURES = {
-    "generator": _DUBBING,
-    "lips": _DUBBING,
-    "obamanet": _DUBBING,
-    "voice": ModelSignature(
+    "dub": ModelSignature(
+        Schema([ColSpec("string", name) for name in ("video", "audio", "outfile")]),
+        Schema([ColSpec("string", "outfile"), ColSpec("long", "frames"), ColSpec("long", "frames_dubbed")]),
+        _OVERWRITE,
+    ),
+    "speak": ModelSignature(
         Schema([ColSpec("string", name) for name in ("text", "outfile")]),
         Schema([ColSpec("string", "outfile"), ColSpec("double", "seconds")]),
         _OVERWRITE,
     ),
-    "expert": ModelSignature(
+    "score": ModelSignature(
         Schema(
             [
                 TensorSpec(np.dtype("uint8"), (-1, -1, -1, -1, 3), "crops"),
@@ -57,12 +55,14 @@ _SIGNATURES = {
 
 @dataclass(frozen=True)
 class Registration:
+    """The name of a registered model, and optionally one of its aliases."""
+
     name: str
     alias: str | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Registration":
-        """`NAME` or `NAME@ALIAS`, checked now so that a long training cannot end in a refusal."""
+        """Read `NAME` or `NAME@ALIAS`. It is checked now, so that a long run cannot end in a refusal."""
         name, at, alias = text.partition("@")
         if not re.fullmatch(r"\w[\w.-]*", name) or (at and not re.fullmatch(r"[\w-]+", alias, re.ASCII)):
             raise LipsyncError(
@@ -73,8 +73,14 @@ class Registration:
         return cls(name, alias or None)
 
 
-def register(weight_file: str, kind: str, run_id: str, registration: Registration) -> str:
-    """Make a model version of a run's weights, and return its URI."""
+def register(
+    weight_file: str, kind: str, run_id: str, registration: Registration, interface: str | None = None
+) -> str:
+    """Make a model version of a run's weights, and return its URI.
+
+    `kind` names the model within the run, and `interface` is `dub`, `speak` or `score`.
+    """
+    interface = interface or {"voice": "speak", "expert": "score"}.get(kind, "dub")
     with runs.mlflow_client() as client, storage.local_copy(weight_file) as path:
         with mlflow.start_run(run_id):
             logged = mlflow.pyfunc.log_model(
@@ -85,7 +91,7 @@ def register(weight_file: str, kind: str, run_id: str, registration: Registratio
                 pip_requirements=[
                     f"{name}=={metadata.version(name).partition('+')[0]}" for name in _REQUIREMENTS
                 ],
-                signature=_SIGNATURES[kind],
+                signature=_SIGNATURES[interface],
             )
         with redirect_stderr(io.StringIO()):  # MLflow announces this past its logger
             version = mlflow.register_model(logged.model_uri, registration.name).version
@@ -96,10 +102,10 @@ def register(weight_file: str, kind: str, run_id: str, registration: Registratio
 
 @contextmanager
 def registered_weights(uri: str) -> Iterator[tuple[Path, str]]:
-    """A version's weight file, and the URI with its alias resolved. None of its code is run."""
+    """Download a version's weight file, and give its path and the version's URI. None of its code is run."""
     version = resolve_version(uri)
     with scratch_folder() as folder:
-        with _fetching(uri):
+        with _client_for_fetching(uri):
             mlflow.artifacts.download_artifacts(version, dst_path=str(folder))
         files = list(folder.glob("artifacts/*.safetensors"))
         if len(files) != 1:
@@ -108,55 +114,58 @@ def registered_weights(uri: str) -> Iterator[tuple[Path, str]]:
 
 
 def resolve_version(uri: str) -> str:
-    """The URI of the version that this one names now."""
-    name, alias, number = _parts(uri)
-    with _fetching(uri) as client:
-        found = (
-            client.get_model_version_by_alias(name, alias)
-            if alias
-            else client.get_model_version(name, number)
-        )
+    """Return the URI of the numbered version that this URI names now."""
+    name, alias, number = _parse_uri(uri)
+    with _client_for_fetching(uri) as client:
+        if alias:
+            found = client.get_model_version_by_alias(name, alias)
+        else:
+            found = client.get_model_version(name, number)
     return f"models:/{name}/{found.version}"
 
 
 def model_name(uri: str) -> str:
-    return _parts(uri)[0]
+    """Return the NAME of a `models:/` URI."""
+    return _parse_uri(uri)[0]
 
 
-def alias_holder(place: Registration) -> str | None:
+def alias_holder(registration: Registration) -> str | None:
+    """Return the URI of the version that has an alias, or None if no version has it."""
     with runs.mlflow_client() as client:
-        number = client.get_registered_model(place.name).aliases.get(place.alias)
-    return f"models:/{place.name}/{number}" if number else None
+        number = client.get_registered_model(registration.name).aliases.get(registration.alias)
+    return f"models:/{registration.name}/{number}" if number else None
 
 
-def move_alias(place: Registration, holder: str | None, version: str) -> None:
-    """Only from the holder that was expected."""
-    if (now := alias_holder(place)) != holder:
+def move_alias(registration: Registration, holder: str | None, version: str) -> None:
+    """Give an alias to a version, unless someone has meanwhile taken it from the expected `holder`."""
+    current = alias_holder(registration)
+    if current != holder:
         raise LipsyncError(
-            f"{place.alias} was given to {now or 'no version'} meanwhile; run the command again"
+            f"{registration.alias} was given to {current or 'no version'} meanwhile; run the command again"
         )
     with runs.mlflow_client() as client:
-        client.set_registered_model_alias(place.name, place.alias, _parts(version)[2])
+        client.set_registered_model_alias(registration.name, registration.alias, _parse_uri(version)[2])
 
 
 def link_evaluation(version: str, run_id: str, benchmark: str) -> None:
-    """The run lists the model as an input, and the version names its latest run on that benchmark."""
-    name, _, number = _parts(version)
+    """Link a version and an evaluation run: the run lists it as an input, and it gets the run as a tag."""
+    name, _, number = _parse_uri(version)
     with runs.mlflow_client() as client:
         client.set_model_version_tag(name, number, f"evaluation.{benchmark}", run_id)
         model = client.get_model_version(name, number).source.removeprefix("models:/")
         client.log_inputs(run_id, models=[LoggedModelInput(model)])
 
 
-def _parts(uri: str) -> tuple[str, ...]:
-    """The name, and either an alias or a number."""
-    if not (parts := re.fullmatch(r"models:/([^/@]+)(?:@([^/@]+)|/(\d+))", uri)):
+def _parse_uri(uri: str) -> tuple[str, ...]:
+    """Return the name, the alias and the version number. One of the last two is empty."""
+    parts = re.fullmatch(r"models:/([^/@]+)(?:@([^/@]+)|/(\d+))", uri)
+    if not parts:
         raise LipsyncError(f"{uri}: write models:/NAME@ALIAS or models:/NAME/VERSION")
     return parts.groups("")
 
 
 @contextmanager
-def _fetching(uri: str) -> Iterator[mlflow.MlflowClient]:
+def _client_for_fetching(uri: str) -> Iterator[mlflow.MlflowClient]:
     try:
         with runs.mlflow_client() as client:
             yield client

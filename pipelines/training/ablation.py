@@ -1,4 +1,4 @@
-"""The runs of the paper's ablation: generators that differ in nothing but their expert."""
+"""The runs of the Wav2Lip paper's ablation: generators that differ in nothing but their expert."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,67 +10,66 @@ from lipsync_models.expert import Expert
 from pipelines import storage
 from pipelines.dataset.store import Dataset
 from pipelines.model_store.references import load_model
-from pipelines.training import presets
+from pipelines.training.models.expert import validate_expert
 from pipelines.training.request import TrainingConfig
 from pipelines.training.run import train
 from pipelines.training.validation import validation_clips
 
 
 @dataclass(frozen=True)
-class Variant:
-    window: int | None = None
-    """The expert's, if there is one."""
-    tuned: bool = False
+class TrainedVariant:
+    """One generator of the ablation."""
 
-    @classmethod
-    def named(cls, name: str) -> "Variant":
-        """`none`, or such as `frozen-5` and `tuned-3`."""
-        state, _, window = name.partition("-")
-        return cls(int(window) if window else None, state == "tuned")
-
-
-@dataclass(frozen=True)
-class Outcome:
     name: str
     generator: str
+    """Its run folder."""
     accuracy: float | None
-    """Its expert's, as that was when the generator finished."""
+    """Its expert's accuracy on real held-out faces when the generator finished, or None without an expert."""
 
 
 def train_variants(
     names: Sequence[str], common: TrainingConfig, expert_steps: int | None
-) -> Iterator[Outcome]:
-    """`common` is the generators' request. They meet the same batches, and as in the paper have no GAN."""
-    experts: dict[int, str] = {}
+) -> Iterator[TrainedVariant]:
+    """Train a generator for each variant, and an expert for each window that they need.
+
+    A name is `none`, or the expert's state and window, such as `frozen-5` or `tuned-3`. `common` is the
+    config that the generators share. They see the same batches, and as in the paper have no GAN.
+    """
+    experts: dict[str, str] = {}
     for name in names:
-        variant, out = Variant.named(name), storage.join(common.out, "generators", name)
-        if (window := variant.window) and window not in experts:
-            folder = storage.join(common.out, "experts", f"window-{window}")
-            request = replace(common, model="expert", out=folder, steps=expert_steps, window=window)
-            experts[window] = _trained(f"the expert of window {window}", request)
-        expert = experts[window] if window else None
-        request = replace(
-            common, out=out, gan=False, expert=expert, no_expert=not expert, tune_expert=variant.tuned
-        )
-        _trained(f"the generator {name}", request)
-        yield Outcome(name, out, _accuracy(out if variant.tuned else expert, common) if expert else None)
+        state, _, window = name.partition("-")
+        if window and window not in experts:
+            experts[window] = storage.join(common.out, "experts", f"window-{window}")
+            config = replace(
+                common,
+                model="expert",
+                out=experts[window],
+                steps=expert_steps,
+                options={"window": int(window)},
+            )
+            _train_and_announce(f"the expert of window {window}", config)
+        expert = experts.get(window)
+        is_tuned = state == "tuned"
+        out = storage.join(common.out, "generators", name)
+        options = {"gan": False, "expert": expert, "no_expert": not expert, "tune_expert": is_tuned}
+        _train_and_announce(f"the generator {name}", replace(common, out=out, options=options))
+        if expert:
+            yield TrainedVariant(name, out, _expert_accuracy(out if is_tuned else expert, common.data))
+        else:
+            yield TrainedVariant(name, out, None)
 
 
 @torch.no_grad()
-def _accuracy(expert: str, common: TrainingConfig) -> float:
-    """On the test split, or else on the val split."""
-    dataset, network = Dataset.open(common.data), load_model(expert, Expert).network
-    task = replace(
-        presets.expert_recipe(common.preset_for(dataset), dataset.crop), network=network.config
-    ).task()
-    task.networks["expert"].eval().load_state_dict(network.state_dict())
+def _expert_accuracy(reference: str, data: str) -> float:
+    """Measure an expert on the test split, or on the val split if there is none."""
+    dataset = Dataset.open(data)
     clips = validation_clips(dataset, "test") or validation_clips(dataset, "val")
-    return task.validate(clips, torch.device("cpu")).metrics["accuracy"]
+    expert = load_model(reference, Expert).network
+    return validate_expert(expert, clips, torch.device("cpu")).metrics["accuracy"]
 
 
-def _trained(title: str, request: TrainingConfig) -> str:
-    trained = train(request)
-    print(f"{'Had already trained' if trained.was_finished else 'Trained'} {title}", file=sys.stderr)
-    for warning in trained.warnings:
+def _train_and_announce(title: str, config: TrainingConfig) -> None:
+    summary = train(config)
+    print(f"{'Had already trained' if summary.was_finished else 'Trained'} {title}", file=sys.stderr)
+    for warning in summary.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    return request.out

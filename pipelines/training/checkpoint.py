@@ -1,9 +1,14 @@
-"""Everything that a run needs to carry on, as one safetensors file. Nothing in it is ever run."""
+"""Everything that a run needs in order to resume, as one safetensors file. Nothing in it is ever executed.
 
-from dataclasses import dataclass, field
+The tensors are named `weights/KIND/NAME` and `moments/KIND/NAME`. The header holds the train state as JSON,
+whose keys are the aliases below: users' files hold them, so they stay when a field is renamed.
+"""
+
+from dataclasses import astuple, dataclass, field
+from typing import Annotated
 
 import safetensors.torch
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -12,79 +17,101 @@ from pipelines import storage
 from pipelines.dataset.stream import Position
 from pipelines.errors import UnusableFile
 
-FORMAT, VERSION = "lipsync-checkpoint", 1
+FORMAT = "lipsync-checkpoint"
+VERSION = "1"
+_STATE_KEY = "standing"
+_POSITION_KEYS = ("group", "clip", "uses")
 
-States = dict[str, dict[str, Tensor]]
-"""By the kind of network."""
+StateDicts = dict[str, dict[str, Tensor]]
+"""One state dict for each kind of network."""
+
+_StoredPosition = Annotated[
+    Position,
+    PlainValidator(lambda stored: Position(*(int(stored[key]) for key in _POSITION_KEYS))),
+    PlainSerializer(lambda position: dict(zip(_POSITION_KEYS, astuple(position), strict=True))),
+]
 
 
 @dataclass(frozen=True)
-class Validated:
-    step: int = 0
-    progress: float = 0.0
-    shortfall: float = 0.0
-    """The one figure by which checkpoints are compared. Lower is better."""
-    metrics: dict[str, float] = field(default_factory=dict)
+class ValidationRecord:
+    """The result of the validation at one step."""
+
+    step: Annotated[int, Field(alias="step")] = 0
+    progress: Annotated[float, Field(alias="progress")] = 0.0
+    score: Annotated[float, Field(alias="shortfall")] = 0.0
+    """The one number by which checkpoints are compared. Lower is better."""
+    metrics: Annotated[dict[str, float], Field(alias="metrics")] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class TrainState:
     """How far a run has come.
 
-    The learning rate and the weights of the sync and adversarial terms are functions of `progress`,
-    and all random numbers of the seed and `step`.
+    Nothing else needs saving: the learning rate and the weights of the loss terms are functions of
+    `progress`, and all random numbers are functions of the seed and `step`.
     """
 
-    step: int = 0
-    progress: float = 0.0
-    positions: tuple[Position, ...] = ()
-    """In the data, of each worker."""
-    latest: Validated = Validated()
-    best: Validated = Validated()
-    initial: Validated = Validated()
+    step: Annotated[int, Field(alias="step")] = 0
+    progress: Annotated[float, Field(alias="progress")] = 0.0
+    """The share of the run's budget that is used. It is 1 when the run is finished."""
+    positions: Annotated[tuple[_StoredPosition, ...], Field(alias="positions")] = ()
+    """Where each worker is in the data."""
+    latest: Annotated[ValidationRecord, Field(alias="latest")] = ValidationRecord()
+    best: Annotated[ValidationRecord, Field(alias="best")] = ValidationRecord()
+    initial: Annotated[ValidationRecord, Field(alias="initial")] = ValidationRecord()
     """The validation before the first step, which a fine-tuned model should improve on."""
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether the run has used its whole budget."""
+        return self.progress == 1
 
-_STANDING = TypeAdapter(TrainState)
+
+_STATE_JSON = TypeAdapter(TrainState)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    standing: TrainState = TrainState()
-    weights: States = field(default_factory=dict)
-    moments: States = field(default_factory=dict)
-    """Adam's, whole: they suit any number of workers and any ZeRO stage."""
+    """The train state, the weights and the optimiser's state at one step."""
+
+    state: TrainState = TrainState()
+    weights: StateDicts = field(default_factory=dict)
+    moments: StateDicts = field(default_factory=dict)
+    """Adam's moments, unsharded, so that they suit any number of workers and any ZeRO stage."""
+
+    standing = property(lambda self: self.state)  # the old name of `state`
 
     def serialise(self) -> bytes:
+        """Return the content of a checkpoint file."""
         tensors = {
             f"{part}/{kind}/{name}": tensor
-            for part, states in (("weights", self.weights), ("moments", self.moments))
-            for kind, state in states.items()
-            for name, tensor in state.items()
+            for part, state_dicts in (("weights", self.weights), ("moments", self.moments))
+            for kind, state_dict in state_dicts.items()
+            for name, tensor in state_dict.items()
         }
-        standing = _STANDING.dump_json(self.standing).decode()
-        return safetensors.torch.save(
-            tensors, {"format": FORMAT, "version": str(VERSION), "standing": standing}
-        )
+        state = _STATE_JSON.dump_json(self.state, by_alias=True).decode()
+        return safetensors.torch.save(tensors, {"format": FORMAT, "version": VERSION, _STATE_KEY: state})
 
     @classmethod
     def parse(cls, content: bytes, location: str) -> "Checkpoint":
-        parts: dict[str, States] = {"weights": {}, "moments": {}}
+        """Read the content of a checkpoint file. `location` names it in errors."""
+        parts: dict[str, StateDicts] = {"weights": {}, "moments": {}}
         try:
             tensors = safetensors.torch.load(content)
             header = header_in(content)
-            if header["format"] == FORMAT and header["version"] != str(VERSION):
+            if header["format"] == FORMAT and header["version"] != VERSION:
                 raise UnusableFile(
                     location, f"is a version {header['version']} checkpoint", "upgrade lipsync"
                 )
             for key, tensor in tensors.items():
                 part, kind, name = key.split("/")
                 parts[part].setdefault(kind, {})[name] = tensor
-            return cls(_STANDING.validate_json(header["standing"]), **parts)
-        except (SafetensorError, KeyError, ValueError, ValidationError) as error:
+            return cls(_STATE_JSON.validate_json(header[_STATE_KEY]), parts["weights"], parts["moments"])
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
             advice = "to carry on from the best one, copy it from best/"
             raise UnusableFile(location, "not a whole checkpoint", advice) from error
 
     @classmethod
     def read(cls, location: str) -> "Checkpoint":
+        """Read a checkpoint file from any storage."""
         return cls.parse(storage.read_bytes(location), location)

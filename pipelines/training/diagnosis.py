@@ -1,117 +1,83 @@
-"""Noticing that a run is going wrong, and saying what to check."""
+"""Noticing from its metrics that a run is going wrong, and saying what to check.
 
-from collections.abc import Callable, Iterator, Mapping
+Each model's spec lists its own checks. The one here suits nearly all of them.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pipelines.training.report import StepReport
+from pipelines.training.reports import StepReport
 
-# A verdict on validation needs this much training: many steps, or a good part of a short run.
-_MANY_STEPS, _FEWEST_STEPS, _GOOD_PART = 5_000, 200, 1 / 3
-# Accuracies. Pauses alone give 0.7 on the wrong sound; but a good run may be no better at first.
-_CHANCE, _NEAR_CHANCE, _MEMORISED = 0.6, 0.75, 0.85
-_TELLING_GAP = 0.15  # between an expert's losses on the wrong sound and on the right one
-_IN_SYNC = 0.75  # the loss below which the original Wav2Lip takes a generator to be in sync
-_WINNING, _FLAT, _COLLAPSED_STEPS = 0.05, 1e-4, 300
-_STARVED, _STARVED_SECONDS = 0.25, 60
+LONG_RUN_STEPS = 5_000
+_SHORT_RUN_MIN_STEPS = 200
+_SHORT_RUN_MIN_PROGRESS = 1 / 3
+_STARVED_WAITING_SHARE = 0.25
+_STARVED_SECONDS = 60
+
+Findings = dict[str, str | None]
+"""By the name of a problem, the warning to give, or None if the problem is not there now."""
+
+Check = Callable[["Diagnosis", StepReport], Findings]
+"""A check leaves a problem out of its findings when the report says nothing about it."""
 
 
 @dataclass
 class Diagnosis:
-    describe_data: Callable[[], str]
-    """What speaks against the dataset. It is asked only when that is suspect."""
-    batch_size: int
-    expects_waiting: bool = False
-    """Whether making samples is meant to be most of the work."""
-    findings: dict[str, str] = field(default_factory=dict)
-    """Those that hold now, by name."""
-    _since: dict[str, float] = field(default_factory=dict)
-    _training: Mapping[str, float] = field(default_factory=dict)
-    _seconds: float = 0.0
-    _step: int | None = None
+    """Runs the checks on every report, and keeps the history that they need."""
 
-    def see(self, report: StepReport) -> list[str]:
-        """The findings that are new."""
+    checks: Sequence[Check]
+    describe_data: Callable[[], str]
+    """Returns what speaks against the dataset. It is slow, so call it only when the data is suspect."""
+    batch_size: int
+    warnings: dict[str, str] = field(default_factory=dict)
+    """The warnings that hold now, by the name of their problem."""
+    training_metrics: Mapping[str, float] = field(default_factory=dict)
+    """The latest ones."""
+    training_seconds: float = 0.0
+    _last_step: int | None = None
+    _symptom_starts: dict[str, float] = field(default_factory=dict)
+
+    def observe(self, report: StepReport) -> list[str]:
+        """Check a report, and return the warnings that are new."""
+        if "samples_per_second" in report.metrics:
+            steps = max(report.step - (self._last_step or report.step), 0)
+            self.training_seconds += steps * self.batch_size / report.metrics["samples_per_second"]
+            self._last_step = report.step
+            self.training_metrics = report.metrics
         new = []
-        for name, finding in (*self._of_validation(report), *self._of_training(report)):
-            if not finding:
-                self.findings.pop(name, None)
-                continue
-            new += [finding] * (name not in self.findings)
-            self.findings[name] = finding
+        for check in self.checks:
+            for problem, warning in check(self, report).items():
+                if not warning:
+                    self.warnings.pop(problem, None)
+                    continue
+                if problem not in self.warnings:
+                    new.append(warning)
+                self.warnings[problem] = warning
         return new
 
-    def _of_validation(self, report: StepReport) -> Iterator[tuple[str, str | None]]:
-        step, metrics = report.step, report.metrics
-        if not (step >= _MANY_STEPS or (step >= _FEWEST_STEPS and report.progress >= _GOOD_PART)):
-            return
-        if "val_accuracy" in metrics:
-            least = _NEAR_CHANCE if step >= _MANY_STEPS or report.progress == 1 else _CHANCE
-            yield (
-                "expert at chance",
-                self._at_chance(step, metrics) if metrics["val_accuracy"] < least else None,
-            )
-        if "val_sync" in metrics:
-            yield "sync loss idle", self._sync_idle(step, metrics)
+    def duration(self, symptom: str, is_present: bool, now: float) -> float:
+        """Return how long a symptom has been present without a break, in the unit of `now`."""
+        if not is_present:
+            self._symptom_starts.pop(symptom, None)
+            return 0
+        return now - self._symptom_starts.setdefault(symptom, now)
 
-    def _at_chance(self, step: int, metrics: Mapping[str, float]) -> str:
-        state = (
-            f"The expert is still near chance after {step} steps: its held-out accuracy is "
-            f"{metrics['val_accuracy']:.2f} and its loss {metrics['val_loss']:.2f}; chance is 0.50 and 0.69."
-        )
-        if self._training.get("train_accuracy", 0) > _MEMORISED:
-            return (
-                f"{state} It does learn the train split, so check that the val split's sound is in step, "
-                f"and add footage. {self.describe_data()}"
-            )
-        batch = f" Try --batch-size 64 or more, not {self.batch_size}." * (self.batch_size < 64)
-        return f"{state} Usually sound and picture do not match. {self.describe_data()}{batch}"
 
-    def _sync_idle(self, step: int, metrics: Mapping[str, float]) -> str | None:
-        drawn, real, wrong = (metrics[f"val_sync{of}"] for of in ("", "_of_real", "_of_mismatched"))
-        if wrong - real < _TELLING_GAP:
-            return (
-                f"The sync loss cannot come on: the expert gives real faces a loss of {real:.2f} "
-                f"with their own sound, and {wrong:.2f} with another. "
-                "Check its val_accuracy, and train it on this dataset."
-            )
-        if self._training.get("train_sync_weight") and drawn > max(_IN_SYNC, (real + wrong) / 2):
-            return (
-                f"The sync loss has not come on after {step} steps: it is {drawn:.2f} for drawn faces, "
-                f"{real:.2f} for real ones and {wrong:.2f} for the wrong sound. Check in samples.png whether "
-                "the mouth copies the reference; try --no-gan, and then --init from that run."
-            )
-        return None
+def has_trained_enough(report: StepReport) -> bool:
+    """Return whether poor validation metrics mean anything: after many steps, or well into a short run."""
+    is_well_into_run = report.step >= _SHORT_RUN_MIN_STEPS and report.progress >= _SHORT_RUN_MIN_PROGRESS
+    return report.step >= LONG_RUN_STEPS or is_well_into_run
 
-    def _of_training(self, report: StepReport) -> Iterator[tuple[str, str | None]]:
-        metrics, step = report.metrics, report.step
-        if "samples_per_second" not in metrics:
-            return
-        self._seconds += max(step - (self._step or step), 0) * self.batch_size / metrics["samples_per_second"]
-        self._step, self._training = step, metrics
-        if "train_discriminator" in metrics:
-            loss, spread = metrics["train_discriminator"], metrics["train_verdict_spread"]
-            symptom = (
-                f"is never fooled (its loss is {loss:.3f})"
-                if loss < _WINNING
-                else "gives every face the same verdict"
-            )
-            collapsed = self._lasted("collapse", loss < _WINNING or spread < _FLAT, step) >= _COLLAPSED_STEPS
-            finding = (
-                f"The discriminator has collapsed by step {step}: it {symptom}, and so teaches nothing. "
-                "Check samples.png for stains; go on from best/ with --init, "
-                "and a lower --learning-rate or --no-gan."
-            )
-            yield "discriminator collapsed", finding if collapsed else None
-        waiting = metrics["waiting_for_data"]
-        starved = self._lasted("hunger", waiting > _STARVED and not self.expects_waiting, self._seconds)
-        finding = (
-            f"The loader starves the model, which waits for data {waiting:.0%} of the time. "
-            "Check that each worker has several CPUs, and that the dataset lies near the cluster; "
-            "if it has many small shards, compact it."
-        )
-        yield "loader too slow", finding if starved >= _STARVED_SECONDS else None
 
-    def _lasted(self, name: str, holds: bool, now: float) -> float:
-        if not holds:
-            self._since.pop(name, None)
-        return now - self._since.setdefault(name, now) if holds else 0
+def check_loader(diagnosis: Diagnosis, report: StepReport) -> Findings:
+    """Warn when the model has spent much of a minute waiting for its batches."""
+    waiting = report.metrics.get("waiting_for_data")
+    if waiting is None:
+        return {}
+    seconds = diagnosis.duration("starved", waiting > _STARVED_WAITING_SHARE, diagnosis.training_seconds)
+    warning = (
+        f"The loader starves the model, which waits for data {waiting:.0%} of the time. "
+        "Check that each worker has several CPUs, and that the dataset lies near the cluster; "
+        "if it has many small shards, compact it."
+    )
+    return {"loader too slow": warning if seconds >= _STARVED_SECONDS else None}

@@ -1,172 +1,282 @@
-"""Turning a request into a plan, with all that can be checked before any work starts."""
+"""Turning a user's config into the plan that the workers follow, in two stages.
 
-from dataclasses import asdict, replace
+`resolve` opens the dataset, asks the model for its spec and loads every model that the config names, once.
+That is enough to tell whether a run folder can be resumed. `ResolvedConfig.plan` then does the slow
+preparation, which a finished run is spared. Both happen before Ray starts, so mistakes are reported early.
+"""
+
+import hashlib
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from lipsync_models.lips import Lips
-from lipsync_models.speech_encoder import KNOWN_FEATURES
-from pipelines.dataset.clips import Clip, spread_rows
-from pipelines.dataset.store import Dataset
+import safetensors.torch
+from torch import Tensor, nn
+
+from lipsync_models import audio, authors
+from pipelines import storage
+from pipelines.dataset.store import Dataset, UnknownVersion
+from pipelines.dataset.subsets import Subset
 from pipelines.errors import LipsyncError
-from pipelines.model_store.references import LoadedModel, load_model
-from pipelines.speech.encoder_weights import load_speech_encoder
-from pipelines.speech.tts.visemes import Utterance
-from pipelines.sync.lip_predictor import LipPredictor
-from pipelines.training.budget import Budget
+from pipelines.model_store.references import BUILT_IN
 from pipelines.training.checkpoint import Checkpoint
-from pipelines.training.material import open_dataset
-from pipelines.training.models.generator import GeneratorRecipe
-from pipelines.training.models.lips.labels import LipsLabels
-from pipelines.training.models.lips.recordings import read_recordings
-from pipelines.training.models.lips.synthetic_speech import babble
-from pipelines.training.models.lips.task import LipsMaterial, LipsRecipe
-from pipelines.training.models.obamanet.task import ObamaNetRecipe, fit_basis
-from pipelines.training.models.voice import VoiceRecipe, usual_frame
-from pipelines.training.plan import TrainingPlan
-from pipelines.training.request import (
-    TrainingConfig,
-    expert_for,
-    recipe_for,
-    steps_of,
-    synthetic_minutes,
-    teacher_for,
-)
-from pipelines.training.starting import initial_weights, starting_models
+from pipelines.training.distributed.execution import ExecutionConfig
+from pipelines.training.models import MODELS, ModelEntry, all_options
+from pipelines.training.request import TrainingConfig
+from pipelines.training.run_folder import SETTING_NAMES, RunRecord
+from pipelines.training.spec import RunInputs, TrainSpec
+from pipelines.training.task import Task
+from pipelines.utils.redaction import redact
 
-_SURVEYED_CLIPS = 128
+_MAX_LOGGED_TUPLE_CHARACTERS = 40  # longer tuples are lists of layers
 
 
-def make_plan(
-    request: TrainingConfig,
-    deadline: float | None,
-    version: str | None = None,
-    checkpoint: Checkpoint | None = None,
-    speech_features: str = "",
-) -> tuple[TrainingPlan, dict[str, Any]]:
-    """Return the plan for this version of the dataset, and the parameters that describe it.
+@dataclass(frozen=True)
+class Budget:
+    """When a run ends: after a number of steps or at a deadline, whichever comes first."""
 
-    A lips run that is resumed gives the `speech_features` that it started with.
-    """
-    dataset, execution = open_dataset(request, version), request.execution()
-    recipe = recipe_for(request, dataset)
-    if isinstance(recipe, LipsRecipe):
-        features = speech_features or speech_features_of(request, dataset)
-        recipe = replace(recipe, network=replace(recipe.network, audio_features=features))
-    provenance = {"preset": request.preset_for(dataset), "dataset_fingerprint": dataset.fingerprint}
-    budget = Budget(steps_of(request, recipe), deadline, (request.minutes or 0) * 60 / 4)
-    if not checkpoint:
-        checkpoint = Checkpoint(weights=initial_weights(request.starts, recipe, provenance["preset"]))
-    check_batch(request, recipe.batch_size, request.workers or 1, execution.passes)
-    make_task: Any = recipe.task
-    if expert := expert_for(request, dataset):
-        provenance["expert"] = expert.name
-    if isinstance(recipe, GeneratorRecipe):
-        make_task = partial(recipe.task, expert.network if expert else None)
-    if isinstance(recipe, ObamaNetRecipe):
-        make_task = partial(recipe.task, fit_basis(_surveyed(dataset), recipe.network))
-    if isinstance(recipe, VoiceRecipe):
-        make_task = partial(recipe.task, *usual_frame(_surveyed(dataset)))
-    if isinstance(recipe, LipsRecipe):  # last, because making speech takes minutes
-        minutes = synthetic_minutes(request, recipe)
-        teacher = teacher_for(request)
-        make_task = partial(recipe.task, _lips_material(request, dataset, recipe, teacher, minutes))
-        provenance["synthetic_minutes"] = str(minutes)
-        if teacher:
-            provenance["teacher"] = teacher.name
-    plan = TrainingPlan(
-        make_task,
-        dataset,
-        recipe.batch_size,
-        budget,
-        request.seed,
-        checkpoint,
-        provenance,
-        execution,
-        request.checkpoint_minutes * 60,
-        round(request.loader_gib * 2**30),
-        expert=expert,
+    steps: int | None = None
+    deadline: float | None = None
+    """In seconds since the epoch."""
+    min_seconds: float = 0.0
+    """So much training is done even past the deadline, so that a slow start yields no untrained model."""
+
+    def progress(
+        self, step: int, started: float, now: float, closing_seconds: float, resumed_at: float = 0.0
+    ) -> float:
+        """Return the share of the budget that is used, from 0 to 1.
+
+        The share was `resumed_at` at the time `started`. `closing_seconds` are kept for the last validation.
+        """
+        by_steps = step / self.steps if self.steps else 0.0
+        if self.deadline is None:
+            return min(by_steps, 1.0)
+        available = max(self.deadline - closing_seconds - started, self.min_seconds * (1 - resumed_at))
+        elapsed = now - started
+        by_clock = resumed_at + (1 - resumed_at) * elapsed / available if available > elapsed else 1.0
+        return min(max(by_steps, by_clock), 1.0)
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    """Everything that a worker needs in order to train. The driver pickles it and sends it to each."""
+
+    make_task: Callable[[], Task]
+    dataset: Dataset
+    batch_size: int
+    """The samples in one step, over all workers and accumulation steps."""
+    budget: Budget
+    seed: int
+    start: Checkpoint
+    """For a new run this is empty, or holds only the weights of `--init`."""
+    provenance: dict[str, str]
+    """Entries for the header of each weight file."""
+    execution: ExecutionConfig
+    checkpoint_seconds: float
+    pool_bytes: int
+    """The memory for the clips that each worker shuffles."""
+    loader_threads: int = 1
+
+
+@dataclass(frozen=True)
+class ResolvedConfig:
+    """A user's config with its defaults filled in and its models loaded. Get one from `resolve`."""
+
+    config: TrainingConfig
+    spec: TrainSpec
+    execution: ExecutionConfig
+
+    @property
+    def init(self) -> list[str]:
+        """The references of the models that the run starts from."""
+        return list(self.config.init or self.spec.default_init)
+
+    @property
+    def steps(self) -> int | None:
+        """The number of steps, or None if only the clock ends the run."""
+        if self.config.minutes and not self.config.steps:
+            return None
+        return self.config.steps or self.spec.recipe.steps
+
+    def new_record(self) -> RunRecord:
+        """Return the record of a run that starts now.
+
+        It holds the lineage, because the models that this comes from may be gone when the run resumes.
+        """
+        spec, settings = self.spec, self.settings()
+        lineage = {f"run:{storage.fingerprint(settings, spec.dataset.fingerprint)}"}
+        lineage.update(*(teacher.lineage for teacher in spec.teachers.values()))
+        lineage.update(*(start.lineage for start in spec.starts.values()))
+        return RunRecord(
+            settings, spec.dataset.fingerprint, lineage=sorted(lineage), speech_features=spec.speech_features
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """Return what must stay the same when the run resumes. Spelling out a default changes nothing."""
+        config, spec = self.config, self.spec
+        init = [
+            reference if reference.startswith(("models:/", BUILT_IN)) else redact(storage.resolved(reference))
+            for reference in self.init
+        ]
+        return {
+            **dict.fromkeys(SETTING_NAMES),
+            "the model": config.model,
+            "--preset": spec.preset,
+            "--steps": self.steps,
+            "--minutes": config.minutes,
+            "--batch-size": spec.recipe.batch_size,
+            "--learning-rate": spec.recipe.optimisation.learning_rate,
+            "--seed": config.seed,
+            "--init": " and ".join(sorted(init)) or None,
+            "--speaker": spec.dataset.speaker if isinstance(spec.dataset, Subset) else None,
+            **self.execution.settings(),
+            **{f"--{option}": _weights_digest(teacher.network) for option, teacher in spec.teachers.items()},
+            **spec.settings,
+        }
+
+    def plan(self, deadline: float | None = None, checkpoint: Checkpoint | None = None) -> TrainingPlan:
+        """Prepare the task, and return the plan that starts a new run or goes on from a checkpoint."""
+        config, spec = self.config, self.spec
+        start = checkpoint or Checkpoint(weights=self._initial_weights())
+        self.check_batch_size(config.workers or 1, self.execution.accumulation_steps)
+        return TrainingPlan(
+            make_task=partial(spec.task, spec.recipe, *spec.load_task_inputs()),
+            dataset=spec.dataset,
+            batch_size=spec.recipe.batch_size,
+            budget=Budget(self.steps, deadline, min_seconds=(config.minutes or 0) * 60 / 4),
+            seed=config.seed,
+            start=start,
+            provenance=self._provenance(),
+            execution=self.execution,
+            checkpoint_seconds=config.checkpoint_minutes * 60,
+            pool_bytes=round(config.loader_gib * 2**30),
+        )
+
+    def parameters(self) -> dict[str, Any]:
+        """Return the parameters that describe the run in MLflow."""
+        shared_options = asdict(self.config)
+        own_options = shared_options.pop("options")
+        return {
+            **{name: option.default for name, option in all_options().items()},
+            **shared_options,
+            **own_options,
+            **_flatten_recipe(asdict(self.spec.recipe)),
+            **self._provenance(),
+            "zero_stage": self.execution.zero_stage,
+            "precision": self.execution.precision,
+            "accumulate": self.execution.accumulation_steps,
+            "data": self.spec.dataset.location,
+            "init": " ".join(self.init) or None,
+            "steps": self.steps,
+        }
+
+    def check_batch_size(self, workers: int, accumulation_steps: int) -> None:
+        """Refuse a batch that cannot be split into equal micro-batches that are large enough."""
+        batch_size, minimum = self.spec.recipe.batch_size, self.spec.min_micro_batch_size
+        micro_batch_size, remainder = divmod(batch_size, workers * accumulation_steps)
+        if remainder or micro_batch_size < minimum:
+            passes = f" in {accumulation_steps} passes" if accumulation_steps > 1 else ""
+            options = "--batch-size, --accumulate" if accumulation_steps > 1 else "--batch-size"
+            raise LipsyncError(
+                f"a batch of {batch_size} cannot be shared evenly among {workers} workers{passes}, "
+                f"at least {minimum} each; change {options} or --workers"
+            )
+
+    def _provenance(self) -> dict[str, str]:
+        return {
+            "preset": self.spec.preset,
+            "dataset_fingerprint": self.spec.dataset.fingerprint,
+            **self.spec.provenance,
+            **{option: teacher.name for option, teacher in self.spec.teachers.items()},
+        }
+
+    def _initial_weights(self) -> dict[str, dict[str, Tensor]]:
+        """Return the weights of `--init` by kind. Their networks must be the ones that the recipe builds."""
+        for kind, start in self.spec.starts.items():
+            theirs = vars(start.network.config)
+            ours = vars(self.spec.other_networks.get(kind, self.spec.recipe.network))
+            if theirs.get("crop") != ours.get("crop"):
+                raise LipsyncError(
+                    f"{start.reference} does not fit: it was trained on {theirs['crop']}, "
+                    f"but the dataset holds {ours['crop']}; shard with {theirs['crop'].shard_options}"
+                )
+            if different := [key for key in ours if theirs[key] != ours[key] and key not in authors.AS_RUN]:
+                raise LipsyncError(
+                    f"{start.reference} does not fit: its {kind} differs from the {self.spec.preset} preset "
+                    f"here in {', '.join(different).replace('_', ' ')}"
+                )
+        return {kind: start.network.state_dict() for kind, start in self.spec.starts.items()}
+
+
+def resolve(config: TrainingConfig, resumed: RunRecord | None = None) -> ResolvedConfig:
+    """Check a config and load what it names. A `resumed` run gets the dataset version that it started on."""
+    entry = MODELS[config.model]
+    _refuse_foreign_options(config, entry)
+    dataset = _open_dataset(config.data, resumed.dataset_fingerprint if resumed else None)
+    execution = ExecutionConfig.parse(
+        config.zero_stage, config.precision, config.accumulate, config.deepspeed
     )
-    settings = {
-        key: value
-        for key, value in _flattened(asdict(recipe)).items()
-        if not isinstance(value, tuple) or len(str(value)) < 40
-    }
-    chosen = {
-        "zero_stage": execution.zero_stage,
-        "precision": execution.precision,
-        "accumulate": execution.passes,
-    }
-    return plan, asdict(request) | settings | provenance | chosen | {
-        "data": dataset.location,
-        "init": " ".join(request.starts) or None,
-        "steps": budget.steps,
-    }
+    spec = importlib.import_module(entry.module).make_spec(RunInputs(config, dataset, resumed))
+    return ResolvedConfig(config, spec, execution)
 
 
-def lineage_of(request: TrainingConfig, dataset: Dataset, mark: str) -> list[str]:
-    """Of a new run with this mark. Its record keeps it, as `--init` may be gone when it resumes."""
-    starts = starting_models(request.starts, recipe_for(request, dataset))
-    models = [expert_for(request, dataset), teacher_for(request), *(model for _, model in starts.values())]
-    return sorted({f"run:{mark}"}.union(*(model.lineage for model in models if model)))
+def make_plan(config: TrainingConfig, deadline: float | None) -> tuple[TrainingPlan, dict[str, Any]]:
+    """Return the plan of a new run and its MLflow parameters, for those who call the loop without Ray."""
+    resolved = resolve(config)
+    return resolved.plan(deadline), resolved.parameters()
 
 
-def speech_features_of(request: TrainingConfig, dataset: Dataset) -> str:
-    """Name the speech features of a new lips run, or return "" for a run of another model.
+def _refuse_foreign_options(config: TrainingConfig, entry: ModelEntry) -> None:
+    def require_among(owners: list[str], flag: str) -> None:
+        if entry.name not in owners:
+            raise LipsyncError(f"{flag} is for training the {' or the '.join(owners)}, not the {entry.name}")
 
-    They are those of the model that the run starts from, if that uses the same Whisper as the preset.
-    """
-    recipe = recipe_for(request, dataset)
-    if not isinstance(recipe, LipsRecipe):
-        return ""
-    if request.starts:
-        own = load_model(request.starts[0], Lips).network.config.audio_features
-        if KNOWN_FEATURES[own].whisper == KNOWN_FEATURES[recipe.network.audio_features].whisper:
-            return own
-    return recipe.network.audio_features
-
-
-def check_batch(request: TrainingConfig, batch_size: int, workers: int, passes: int) -> None:
-    fewest = 2 if request.model == "expert" else 1  # an expert's negatives come from its own batch
-    if batch_size < fewest:
-        raise LipsyncError(f"an expert needs a --batch-size of at least {fewest}")
-    if batch_size % (workers * passes) or batch_size // (workers * passes) < fewest:
-        parts, options = (f" in {passes} passes", ", --accumulate") if passes > 1 else ("", "")
+    entries = MODELS.values()
+    for name, value in config.options.items():
+        option = all_options().get(name)
+        if not option:
+            raise TypeError(f"no model has the option {name!r}")
+        if value not in (option.default, ""):
+            owners = [each.name for each in entries if any(own.name == name for own in each.options)]
+            require_among(owners, option.flag)
+    if config.register:
+        require_among([each.name for each in entries if each.mlflow_interface], "--register")
+    if config.preset and config.preset not in entry.presets:
+        owners = [each.name for each in entries if config.preset in each.presets]
+        if len(owners) == 1:
+            require_among(owners, f"--preset {config.preset}")
         raise LipsyncError(
-            f"a batch of {batch_size} cannot be shared evenly among {workers} workers{parts}, "
-            f"at least {fewest} each; change --batch-size{options} or --workers"
+            f"the {entry.name} model has no {config.preset} preset; choose {' or '.join(entry.presets)}"
         )
 
 
-def _surveyed(dataset: Dataset) -> list[Clip]:
-    return [Clip(row, dataset.crop.size) for row in spread_rows(dataset, "train", _SURVEYED_CLIPS)]
-
-
-def _lips_material(
-    request: TrainingConfig,
-    dataset: Dataset,
-    recipe: LipsRecipe,
-    teacher: LoadedModel[Lips] | None,
-    minutes: int,
-) -> LipsMaterial:
-    recordings = read_recordings(request.recordings) if request.recordings else []
-    return LipsMaterial(
-        load_speech_encoder(features=recipe.network.audio_features),
-        LipsLabels.of(dataset),
-        _synthetic_speech(minutes) + recordings,
-        LipPredictor.of(teacher.network) if teacher else None,
-    )
-
-
-def _synthetic_speech(minutes: int) -> list[Utterance]:
+def _open_dataset(location: str, version: str | None) -> Dataset:
     try:
-        return babble(minutes)
-    except LipsyncError as error:
-        raise LipsyncError(f"{error}; or train on footage alone, with --synthetic-minutes 0") from error
+        dataset = Dataset.open(location, version)
+    except UnknownVersion as error:
+        raise LipsyncError(
+            f"the data has changed: this run started on version {version}, and {error.path} {error.reason}; "
+            "name the dataset that it started on, or choose another --out (and --init to build on it)"
+        ) from error
+    if dataset.audio_features != audio.FEATURES:
+        raise LipsyncError(f"{location} holds the audio features {dataset.audio_features!r}; upgrade lipsync")
+    return dataset
 
 
-def _flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def _weights_digest(network: nn.Module) -> str:
+    """Name a network by its tensors alone, so that it does not matter which file they came in."""
+    tensors = safetensors.torch.save({name: each.contiguous() for name, each in network.state_dict().items()})
+    return f"weights {hashlib.sha256(tensors).hexdigest()[:12]}"
+
+
+def _flatten_recipe(recipe: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return nested values by dotted key, without the long tuples."""
     flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    for key, value in recipe.items():
+        if isinstance(value, dict):
+            flat |= _flatten_recipe(value, f"{prefix}{key}.")
+        elif not isinstance(value, tuple) or len(str(value)) < _MAX_LOGGED_TUPLE_CHARACTERS:
+            flat[prefix + key] = value
     return flat

@@ -1,8 +1,9 @@
-"""A training run as the driver sees it: checks, resuming, MLflow and the registry."""
+"""A training run as the driver sees it: resuming, checking the cluster, MLflow and the registry."""
 
 import posixpath
 import sys
 import time
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 from lipsync_models.weights import serialise
@@ -15,121 +16,143 @@ from pipelines.runtime import cluster
 from pipelines.runtime.signals import deferred_interrupts
 from pipelines.training.checkpoint import Checkpoint, TrainState
 from pipelines.training.distributed.worker_layout import WorkerLayout
-from pipelines.training.material import open_dataset, remarks_on
-from pipelines.training.planning import check_batch, lineage_of, make_plan, speech_features_of
+from pipelines.training.models import MODELS
+from pipelines.training.planning import ResolvedConfig, resolve
 from pipelines.training.recorder import Recorder
-from pipelines.training.request import TrainingConfig, settings_of
+from pipelines.training.request import TrainingConfig
 from pipelines.training.run_folder import RunFolder, RunRecord
 
-EXPERIMENT = "lipsync-training"
-# Kept back from `--minutes`, for stopping Ray and for registering.
-_SECONDS_TO_STOP, _SECONDS_TO_REGISTER = 10, 10
+_EXPERIMENT = "lipsync-training"
+_SECONDS_TO_STOP_RAY = 10
+_SECONDS_TO_REGISTER = 10
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainingSummary:
+    """What a finished run has produced."""
+
     weights: str
+    """The location of the model's weight file."""
     mlflow_run: str
-    standing: TrainState
+    state: TrainState
     was_finished: bool
+    """Whether the run was finished before this call, which then trained nothing."""
+    is_fine_tuned: bool
+    """Whether the run started from a trained model."""
     warnings: list[str]
     registered_as: str | None
+    """The URI of the model version, if the config asked for one."""
 
 
-def train(request: TrainingConfig, started: float | None = None) -> Trained:
-    """Train a model, or carry on with the run in its folder. `minutes` counts from `started`, or from now."""
-    location, started = storage.absolute(request.out), started or time.time()
+def train(config: TrainingConfig, started: float | None = None) -> TrainingSummary:
+    """Train a model, or resume the run in its folder, and register it if the config says so.
+
+    `config.minutes` count from `started`, in seconds since the epoch, or else from now.
+    """
+    started = started or time.time()
+    location = storage.absolute(config.out)
     cluster.refuse_disposable(location)
     runs.refuse_disposable_store()
     with storage.leased(location) as lease:
-        return _train_and_register(request, RunFolder(location, lease), started)
-
-
-def _train_and_register(request: TrainingConfig, folder: RunFolder, started: float) -> Trained:
-    registration = registry.Registration.parse(request.register) if request.register else None
-    earlier, checkpoint = folder.earlier_run()
-    record = _record_for(request, folder, earlier, checkpoint)
-    weights = weight_file(folder.location, request.model)
-    was_finished = bool(checkpoint and checkpoint.standing.progress == 1 and storage.exists(weights))
-    if checkpoint and was_finished:
-        standing, warnings = checkpoint.standing, list[str]()
-    else:
-        record, standing, warnings = _train(request, folder, record, checkpoint, started)
-    if registration and request.register and request.register not in record.registered:
-        try:
-            version = registry.register(weights, request.model, record.mlflow_run, registration)
-        except LipsyncError as error:
-            raise LipsyncError(
-                f"the weights are safe in {weights}, "
-                f"but registering failed, and the same command tries again: {error}"
-            ) from error
-        folder.write_record(
-            record := replace(record, registered={**record.registered, request.register: version})
-        )
-    registered_as = record.registered.get(request.register or "")
-    return Trained(weights, record.mlflow_run, standing, was_finished, warnings, registered_as)
-
-
-def _record_for(
-    request: TrainingConfig, folder: RunFolder, earlier: RunRecord | None, checkpoint: Checkpoint | None
-) -> RunRecord:
-    """Without a checkpoint there is nothing to lose, so other settings or data then start a new run."""
-    dataset = open_dataset(request, earlier.dataset_fingerprint if earlier and checkpoint else None)
-    new = RunRecord(settings_of(request, dataset), dataset.fingerprint)
-    if earlier and checkpoint:
-        earlier.refuse_changes(new.settings, folder.location)
-        return earlier
-    new = replace(
-        new,
-        lineage=lineage_of(request, dataset, storage.fingerprint(new.settings, dataset.fingerprint)),
-        speech_features=speech_features_of(request, dataset),
+        folder = RunFolder(location, lease)
+        registration = registry.Registration.parse(config.register) if config.register else None
+        resolved, record, checkpoint = open_run(config, folder)
+        weights = weight_file(location, config.model)
+        was_finished = bool(checkpoint and checkpoint.state.is_finished and storage.exists(weights))
+        warnings: list[str] = []
+        if checkpoint and was_finished:
+            state = checkpoint.state
+        else:
+            record, state, warnings = _train_on_cluster(resolved, folder, record, checkpoint, started)
+        version = record.registered.get(config.register or "")
+        if registration and not version:
+            version = _register(weights, config.model, record.mlflow_run, registration)
+            folder.write_record(
+                replace(record, registered=record.registered | {str(config.register): version})
+            )
+    return TrainingSummary(
+        weights, record.mlflow_run, state, was_finished, bool(resolved.init), warnings, version
     )
-    return earlier if earlier and replace(earlier, mlflow_run="") == new else new
 
 
-def _train(
-    request: TrainingConfig,
+def open_run(
+    config: TrainingConfig, folder: RunFolder
+) -> tuple[ResolvedConfig, RunRecord, Checkpoint | None]:
+    """Resolve a config against what its folder holds, and return the record and checkpoint to go on from.
+
+    Without a checkpoint there is nothing to lose, so other settings or data then start a new run.
+    """
+    earlier, checkpoint = folder.read_earlier_run()
+    if earlier and checkpoint:
+        resolved = resolve(config, earlier)
+        folder.refuse_changes(earlier.settings, resolved.settings())
+        return resolved, earlier, checkpoint
+    resolved = resolve(config)
+    record = resolved.new_record()
+    if earlier and replace(earlier, mlflow_run="") == record:
+        record = earlier  # the same run was stopped before its first checkpoint, and keeps its MLflow run
+    return resolved, record, None
+
+
+def _train_on_cluster(
+    resolved: ResolvedConfig,
     folder: RunFolder,
     record: RunRecord,
     checkpoint: Checkpoint | None,
     started: float,
 ) -> tuple[RunRecord, TrainState, list[str]]:
-    left = 1 - checkpoint.standing.progress if checkpoint else 1
-    kept_back = _SECONDS_TO_STOP + (_SECONDS_TO_REGISTER if request.register else 0)
-    deadline = started + request.minutes * 60 * left - kept_back if request.minutes else None
-    plan, parameters = make_plan(
-        request, deadline, record.dataset_fingerprint, checkpoint, record.speech_features
-    )
+    """Train to the end. Return the record with its MLflow run, the last state and the warnings."""
+    config, spec = resolved.config, resolved.spec
+    plan = resolved.plan(_deadline(config, checkpoint, started), checkpoint)
     plan = replace(plan, provenance=plan.provenance | {"lineage": " ".join(record.lineage)})
-    for remark in remarks_on(plan.dataset):
+    for remark in spec.remarks:
         print(remark, file=sys.stderr)
     with cluster.connect():
-        from pipelines.training.distributed.recovery import Supervisor
+        from pipelines.training.supervisor import Supervisor  # it imports Ray
 
         cluster.require_visible(plan.dataset.path(INDEX))
-        cluster.require_durable(folder.location)
-        for store_folder in runs.local_store_folders():
-            cluster.require_durable(store_folder)
-        crew = WorkerLayout.first(
-            cluster.node_resources(), request.workers, plan.batch_size, plan.execution.passes
+        for location in (folder.location, *runs.local_store_folders()):
+            cluster.require_durable(location)
+        layout = WorkerLayout.choose(
+            cluster.node_resources(), config.workers, plan.batch_size, plan.execution.accumulation_steps
         )
-        check_batch(request, plan.batch_size, crew.workers, crew.passes)
-        parameters |= {
+        resolved.check_batch_size(layout.workers, layout.accumulation_steps)
+        parameters = resolved.parameters() | {
             "out": folder.location,
-            "workers": crew.workers,
-            "device": "cuda" if crew.on_gpus else "cpu",
+            "workers": layout.workers,
+            "device": "cuda" if layout.on_gpus else "cpu",
         }
         name = posixpath.basename(folder.location)
-        with runs.tracked_run(EXPERIMENT, name, parameters, resume=record.mlflow_run) as run:
-            folder.clear_leftovers()
-            if plan.expert and not checkpoint:
-                folder.keep_expert(
-                    serialise(plan.expert.network, lineage=" ".join(sorted(plan.expert.lineage)))
-                )
-            folder.write_record(record := replace(record, mlflow_run=run.id))
+        with runs.tracked_run(_EXPERIMENT, name, parameters, resume=record.mlflow_run) as run:
+            folder.remove_leftovers()
+            if spec.keeps_teachers and not checkpoint:
+                for option, teacher in spec.teachers.items():
+                    lineage = " ".join(sorted(teacher.lineage))
+                    folder.keep_teacher(option, serialise(teacher.network, lineage=lineage))
+            record = replace(record, mlflow_run=run.id)
+            folder.write_record(record)
             with (
-                Recorder(plan, folder, run, request.model == "lips") as recorder,
+                closing(Recorder(plan, folder, run, spec.health_checks)) as recorder,
                 deferred_interrupts() as interrupted,
             ):
-                Supervisor(plan, crew, folder, recorder, interrupted).train_to_the_end()
-    return record, recorder.standing, recorder.warnings
+                Supervisor(plan, layout, folder, recorder, interrupted).train_to_the_end()
+    return record, recorder.saved_state, recorder.warnings
+
+
+def _deadline(config: TrainingConfig, checkpoint: Checkpoint | None, started: float) -> float | None:
+    """Return when training must end for the command to keep to what is left of `--minutes`."""
+    if not config.minutes:
+        return None
+    share_left = 1 - checkpoint.state.progress if checkpoint else 1
+    reserved = _SECONDS_TO_STOP_RAY + (_SECONDS_TO_REGISTER if config.register else 0)
+    return started + config.minutes * 60 * share_left - reserved
+
+
+def _register(weights: str, model: str, mlflow_run: str, registration: registry.Registration) -> str:
+    try:
+        return registry.register(weights, model, mlflow_run, registration, MODELS[model].mlflow_interface)
+    except LipsyncError as error:
+        raise LipsyncError(
+            f"the weights are safe in {weights}, "
+            f"but registering failed, and the same command tries again: {error}"
+        ) from error

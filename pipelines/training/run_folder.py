@@ -1,12 +1,21 @@
-"""What a run keeps: its settings, and the files of its latest and its best checkpoint."""
+"""The folder in which a run keeps its record, and the files of its latest and its best checkpoint.
+
+run.json                  the `RunRecord`
+checkpoint.safetensors    what resuming needs
+KIND.safetensors          a weight file for each network
+summary.json              the latest validation metrics
+samples.png               the latest validation samples
+best/                     the last four, from the step with the best validation score
+teacher/                  a copy of the expert that a generator learns from
+"""
 
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter
 
 from lipsync_models.speech_encoder import EARLIER_FEATURES
 from lipsync_models.weights import KINDS
@@ -14,103 +23,138 @@ from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.model_store.references import weight_file
 from pipelines.training.checkpoint import Checkpoint
-from pipelines.training.report import Saved
+from pipelines.training.reports import StepFiles
 from pipelines.utils.redaction import redact
 
-RECORD, CHECKPOINT, BEST, TEACHER = "run.json", "checkpoint.safetensors", "best", "teacher"
+SETTING_NAMES = (
+    *("the model", "--preset", "--steps", "--minutes", "--batch-size", "--learning-rate", "--seed"),
+    *("--expert", "--tune-expert", "--init", "--no-gan", "--window", "--synthetic-minutes", "--teacher"),
+    *("--recordings", "--speaker", "--language", "--precision", "gradient_clipping"),
+)
+"""Every record holds these settings, with null for those that do not apply.
+
+A run's mark in a lineage is a fingerprint of its settings, so this list is fixed. A new model's settings
+are simply added to its own records.
+"""
+
+_RECORD = "run.json"
+_CHECKPOINT = "checkpoint.safetensors"
+_BEST = "best"
+_TEACHER = "teacher"
 _RAY_SCRATCH = re.compile(r"\.ray-[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
 class RunRecord:
-    settings: dict[str, Any]
-    """Those that decide what is learnt, by the name of their option."""
-    dataset_fingerprint: str
-    mlflow_run: str = ""
-    registered: dict[str, str] = field(default_factory=dict)
-    """Each `--register` that has been done, with its version."""
-    lineage: list[str] = field(default_factory=list)
-    """For the run's weight files: see `references.Model`."""
-    speech_features: str = EARLIER_FEATURES
-    """Those of a lips run. Records of 0.7.0 do not name them, and all had these."""
+    """What identifies a run. The aliases are the keys of run.json, and stay when a field is renamed."""
 
-    def refuse_changes(self, settings: Mapping[str, Any], folder: str) -> None:
-        def shown(value: object) -> str:
-            return "not given" if value is None else str(value)
-
-        changed = [
-            name
-            for name in {**self.settings, **settings}
-            if _plain(settings.get(name)) != _plain(self.settings.get(name))
-        ]
-        changes = [
-            f"{name} was {shown(self.settings.get(name))}, and is {shown(settings.get(name))}"
-            for name in (["the model"] if "the model" in changed else changed)
-        ]
-        if changes:
-            teacher = f" (its expert is in {storage.join(folder, TEACHER)})" * (changed == ["--expert"])
-            raise LipsyncError(
-                f"{folder} holds a run with other settings: {'; '.join(changes)}. "
-                f"Resume it with its own{teacher}, or choose another --out (and --init to build on it)"
-            )
+    settings: Annotated[dict[str, Any], Field(alias="settings")]
+    """The settings that decide what is learnt, by flag."""
+    dataset_fingerprint: Annotated[str, Field(alias="dataset_fingerprint")]
+    mlflow_run: Annotated[str, Field(alias="mlflow_run")] = ""
+    registered: Annotated[dict[str, str], Field(alias="registered")] = field(default_factory=dict)
+    """For each `--register` that has been done, the URI of the model version."""
+    lineage: Annotated[list[str], Field(alias="lineage")] = field(default_factory=list)
+    """The lineage of the run's weight files: see `LoadedModel.lineage`."""
+    speech_features: Annotated[str, Field(alias="speech_features")] = ""
+    """See `TrainSpec.speech_features`."""
 
 
-def _plain(setting: object) -> object:
-    """Records of 0.7.0 hold the URL of `--init` with its password."""
-    return redact(setting) if isinstance(setting, str) else setting
+_RECORD_JSON = TypeAdapter(RunRecord)
 
 
-_RECORD = TypeAdapter(RunRecord)
+def _upgrade_record(stored: dict[str, Any]) -> dict[str, Any]:
+    """Bring a record of 0.7.0 up to date. It names no speech features, and `--init` may hold a password."""
+    if "speech_features" in stored:
+        return stored
+    settings = dict(stored["settings"])
+    if settings.get("--init"):
+        settings["--init"] = redact(settings["--init"])
+    return {**stored, "settings": settings, "speech_features": EARLIER_FEATURES}
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """Reads and writes the files of one run."""
+
     location: str
     lease: storage.Lease | None = None
-    """Nothing is written once another command has taken it over."""
+    """Nothing is written once another command has taken this lease over."""
 
-    def earlier_run(self) -> tuple[RunRecord | None, Checkpoint | None]:
-        """Weights that no checkpoint accounts for are refused, not overwritten."""
-        is_recorded = storage.exists(path := self._path(RECORD))
-        checkpoint = self.checkpoint() if is_recorded else None
-        if not checkpoint and (self._holds_a_model() or self._holds_a_model(BEST)):
+    def read_earlier_run(self) -> tuple[RunRecord | None, Checkpoint | None]:
+        """Return the record and the latest checkpoint, each if it is there.
+
+        Weights that no checkpoint accounts for are refused, because a new run would overwrite them.
+        """
+        path = self._path(_RECORD)
+        has_record = storage.exists(path)
+        checkpoint = self.read_checkpoint() if has_record else None
+        if not checkpoint and (_holds_a_model(self.location) or _holds_a_model(self._path(_BEST))):
             raise LipsyncError(
                 f"{self.location} already holds a trained model; "
                 "choose another --out (and --init to build on it)"
             )
+        if not has_record:
+            return None, None
+        text = storage.read_text(path)
         try:
-            return _RECORD.validate_json(storage.read_text(path)) if is_recorded else None, checkpoint
-        except ValidationError as error:
+            return _RECORD_JSON.validate_python(_upgrade_record(json.loads(text))), checkpoint
+        except (KeyError, TypeError, ValueError) as error:
             raise UnusableFile(path, "not the record of a lipsync run", "choose another --out") from error
 
-    def checkpoint(self) -> Checkpoint | None:
-        """The latest. The best one is written just before it, and so may be all that there is."""
-        folder = self.location if self._holds_a_model() else self._path(BEST)
-        there = storage.exists(location := storage.join(folder, CHECKPOINT))
-        return Checkpoint.read(location) if there else None
+    def read_checkpoint(self) -> Checkpoint | None:
+        """Return the latest checkpoint. The best is written just before it, and so may be the only one."""
+        folder = self.location if _holds_a_model(self.location) else self._path(_BEST)
+        path = storage.join(folder, _CHECKPOINT)
+        return Checkpoint.read(path) if storage.exists(path) else None
 
-    def keep_expert(self, content: bytes) -> None:
-        """The file that a generator's --expert names may be gone, or trained further, when it resumes."""
-        self._write(weight_file(self._path(TEACHER), "expert"), content)
+    def refuse_changes(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        """Refuse to resume the run with other settings than it had before, and name those that differ."""
+
+        def show(value: object) -> str:
+            return "not given" if value is None else str(value)
+
+        changed = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+        if not changed:
+            return
+        if "the model" in changed:
+            changed = ["the model"]
+        changes = [f"{name} was {show(before.get(name))}, and is {show(now.get(name))}" for name in changed]
+        option = changed[0].removeprefix("--")
+        has_copy = len(changed) == 1 and storage.exists(weight_file(self._path(_TEACHER), option))
+        hint = f" (its {option} is in {self._path(_TEACHER)})" if has_copy else ""
+        raise LipsyncError(
+            f"{self.location} holds a run with other settings: {'; '.join(changes)}. "
+            f"Resume it with its own{hint}, or choose another --out (and --init to build on it)"
+        )
+
+    def keep_teacher(self, option: str, content: bytes) -> None:
+        """Store a teacher's weight file. The original may be gone or changed when the run resumes."""
+        self._write(weight_file(self._path(_TEACHER), option), content)
 
     def write_record(self, record: RunRecord) -> None:
-        self._write(self._path(RECORD), _RECORD.dump_json(record, indent=1))
+        """Write run.json."""
+        self._write(self._path(_RECORD), _RECORD_JSON.dump_json(record, indent=1, by_alias=True))
 
-    def save(self, latest: Saved, best: Saved | None, notes: Mapping[str, object]) -> None:
-        """Each file appears whole. The best comes first, as the latest counts on it."""
-        files = _files(self._path(BEST), best, notes) if best else {}
-        files |= _files(self.location, latest, notes)
-        if latest.standing.progress == 1:  # such a checkpoint says that all else is there
-            files = dict(sorted(files.items(), key=lambda file: file[0].endswith(CHECKPOINT)))
-        for location, content in files.items():
-            self._write(location, content)
+    def save(self, latest: StepFiles, best: StepFiles | None, notes: Mapping[str, object]) -> None:
+        """Write the files of the latest step, and of a new best one. `notes` go into summary.json.
 
-    def clear_leftovers(self) -> None:
-        """Those of a command that was killed."""
+        Each file appears whole. The best step's come first, because the latest checkpoint refers to it.
+        """
+        files = _files_by_location(self._path(_BEST), best, notes) if best else {}
+        files |= _files_by_location(self.location, latest, notes)
+        locations = list(files)
+        if latest.state.is_finished:  # such a checkpoint says that everything else is there, so it comes last
+            locations.sort(key=lambda location: location.endswith(_CHECKPOINT))
+        for location in locations:
+            self._write(location, files[location])
+
+    def remove_leftovers(self) -> None:
+        """Remove the drafts and Ray's scratch folders that a killed command has left."""
         for name in {name.partition("/")[0] for name in storage.list_files(self.location)}:
             if _RAY_SCRATCH.fullmatch(name):
                 storage.remove(self._path(name))
-        for folder in (self.location, self._path(BEST)):
+        for folder in (self.location, self._path(_BEST)):
             storage.remove_abandoned_drafts(folder)
 
     def _write(self, location: str, content: bytes) -> None:
@@ -118,28 +162,29 @@ class RunFolder:
             self.lease.require()
         storage.write_bytes(location, content)
 
-    def _holds_a_model(self, *inner: str) -> bool:
-        files = (weight_file(self._path(*inner), kind) for kind in KINDS)
-        return any(map(storage.exists, (self._path(*inner, CHECKPOINT), *files)))
-
-    def _path(self, *names: str) -> str:
-        return storage.join(self.location, *names)
+    def _path(self, name: str) -> str:
+        return storage.join(self.location, name)
 
 
-def _files(folder: str, saved: Saved, notes: Mapping[str, object]) -> dict[str, bytes]:
-    standing = saved.standing
+def _holds_a_model(folder: str) -> bool:
+    files = [storage.join(folder, _CHECKPOINT), *(weight_file(folder, kind) for kind in KINDS)]
+    return any(map(storage.exists, files))
+
+
+def _files_by_location(folder: str, step: StepFiles, notes: Mapping[str, object]) -> dict[str, bytes]:
+    state = step.state
     summary = {
-        "steps": standing.step,
-        "finished": standing.progress == 1,
-        "validated_step": standing.latest.step,
-        "best_step": standing.best.step,
-        **standing.latest.metrics,
-        **{f"initial_{name}": value for name, value in standing.initial.metrics.items()},
+        "steps": state.step,
+        "finished": state.is_finished,
+        "validated_step": state.latest.step,
+        "best_step": state.best.step,
+        **state.latest.metrics,
+        **{f"initial_{name}": value for name, value in state.initial.metrics.items()},
         **notes,
     }
-    return {
-        storage.join(folder, CHECKPOINT): saved.checkpoint,
-        **{weight_file(folder, kind): content for kind, content in saved.weight_files.items()},
-        **({storage.join(folder, "samples.png"): saved.samples_png} if saved.samples_png else {}),
-        storage.join(folder, "summary.json"): json.dumps(summary, indent=1).encode(),
-    }
+    files = {storage.join(folder, _CHECKPOINT): step.checkpoint}
+    files |= {weight_file(folder, kind): content for kind, content in step.weight_files.items()}
+    if step.samples_png:
+        files[storage.join(folder, "samples.png")] = step.samples_png
+    files[storage.join(folder, "summary.json")] = json.dumps(summary, indent=1).encode()
+    return files

@@ -1,77 +1,143 @@
-"""What a model brings to the one training loop."""
+"""What the training loop asks of a model, how it loads the model's batches, and helpers that tasks share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from lipsync_models.discriminator import fine_detail
+from lipsync_models.layers import lower_half
 from lipsync_models.steps import Learner
-from lipsync_models.weights import Network
 from pipelines.dataset.clips import Clip
-from pipelines.dataset.stream import ClipPool
+from pipelines.dataset.stream import ClipPool, Position, WorkerStream
+from pipelines.utils.threads import map_ahead
 
 
 @dataclass(frozen=True)
 class Optimisation:
-    """Settings for Adam."""
+    """Adam's settings for one network. MLflow logs the fields as parameters, so their names are stored."""
 
     learning_rate: float
     betas: tuple[float, float] = (0.9, 0.999)
     decay: bool = False
-    """Warm up briefly, then fall to zero along a cosine. Otherwise the rate is constant."""
+    """Whether the rate warms up briefly and then falls to zero along a cosine. Otherwise it is constant."""
 
     def rate(self, progress: float) -> float:
+        """Return the learning rate when this share of the run is done."""
         if not self.decay:
             return self.learning_rate
-        return float(self.learning_rate * min(1, 0.05 + progress / 0.03) * (1 + np.cos(np.pi * progress)) / 2)
+        warm_up = min(1, 0.05 + progress / 0.03)
+        return float(self.learning_rate * warm_up * (1 + np.cos(np.pi * progress)) / 2)
 
 
 @dataclass(frozen=True)
 class Validation:
+    """How a model did on held-out clips."""
+
     metrics: dict[str, float]
-    shortfall: float
-    """The one figure by which checkpoints are compared. Lower is better."""
-    frame: np.ndarray
-    """RGB samples for a person to look at."""
+    score: float
+    """The one number by which checkpoints are compared. Lower is better."""
+    image: np.ndarray
+    """Samples for a person to look at, as (height, width, 3) uint8 RGB."""
 
 
 class Task(Protocol):
-    networks: Mapping[str, Network]
-    """The networks that learn, by kind. The first is the model that the run is for."""
-    optimisation: Mapping[str, Optimisation]
-    columns: Sequence[str]
-    """Those of the dataset that samples are made from."""
-    frames_per_sample: int
+    """A model's networks, with the code that samples for them, steps them and validates them."""
 
-    def to(self, device: torch.device) -> None: ...
+    @property
+    def networks(self) -> Mapping[str, nn.Module]:
+        """The networks that learn, by kind. The first is the model that the run is for."""
+
+    @property
+    def optimisation(self) -> Mapping[str, Optimisation]:
+        """Adam's settings for each of the networks."""
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """The dataset's columns that samples are made from."""
+
+    @property
+    def frames_per_sample(self) -> int:
+        """The frames that one sample counts as using. The fewer, the longer a clip stays in the pool."""
+
+    def to(self, device: torch.device) -> None:
+        """Move every network to the worker's device, including those that do not learn."""
 
     def sample(self, pool: ClipPool, count: int, rng: np.random.Generator) -> Any:
-        """A named tuple of tensors, with `count` samples."""
+        """Return a micro-batch of `count` samples, as a named tuple of tensors. Loader threads call this."""
 
-    def step(self, learners: Mapping[str, Learner], batch: Any, progress: float) -> dict[str, Tensor]: ...
+    def step(self, learners: Mapping[str, Learner], batch: Any, progress: float) -> dict[str, Tensor]:
+        """Learn from a micro-batch, and return the scalar terms to log. One of them is named `loss`."""
 
-    def validate(self, clips: Sequence[Clip], device: torch.device) -> Validation: ...
+    def validate(self, clips: Sequence[Clip], device: torch.device) -> Validation:
+        """Evaluate the networks, which are in eval mode, on held-out clips."""
 
 
 @runtime_checkable
-class Remembering(Protocol):
-    """A task whose samples depend on its earlier ones. On resuming, it is taken through those again."""
+class StatefulSampler(Protocol):
+    """A task whose samples depend on its earlier ones. A resumed run first takes it through those again."""
 
-    def pass_over(self, pool: ClipPool, count: int, rng: np.random.Generator) -> object:
-        """Have the effect that `sample` would have, without its cost."""
+    def advance(self, pool: ClipPool, count: int, rng: np.random.Generator) -> object:
+        """Change the task's state as `sample` would, without the cost of making the samples."""
+
+
+def load_batches(
+    task: Task,
+    stream: WorkerStream,
+    start: Position,
+    first_step: int,
+    batch_size: int,
+    accumulation_steps: int = 1,
+    threads: int = 1,
+) -> Generator[tuple[list[Any], Position], None, None]:
+    """Yield one worker's micro-batches for each step, with the position at which the next step starts.
+
+    `batch_size` is this worker's share of a step. A batch follows from the seed, its step and the pool of
+    clips alone, so any step can be the first, and any number of threads gives the same batches.
+    """
+    micro_batch_size = batch_size // accumulation_steps
+    frames_per_step = batch_size * task.frames_per_sample
+
+    def rngs(step: int) -> list[np.random.Generator]:
+        return np.random.default_rng([stream.seed, stream.rank, step, 1]).spawn(accumulation_steps)
+
+    def sample(numbered: tuple[int, tuple[ClipPool, Position]]) -> tuple[list[Any], Position]:
+        step, (pool, position) = numbered
+        return [task.sample(pool, micro_batch_size, rng) for rng in rngs(step)], position
+
+    if not isinstance(task, StatefulSampler):
+        return map_ahead(sample, enumerate(stream.pools(start, frames_per_step), first_step), threads)
+    steps = enumerate(stream.pools(Position(stream.rank), frames_per_step))
+    for step, (pool, _) in islice(steps, first_step):
+        for rng in rngs(step):
+            task.advance(pool, micro_batch_size, rng)
+    return map_ahead(sample, steps, threads=1)
+
+
+def detail_ratio(generated: Tensor, real: Tensor) -> Tensor:
+    """Return how much fine detail the lower halves of generated faces have, where real ones have 1."""
+    generated_detail, real_detail = (fine_detail(lower_half(each)).abs().mean() for each in (generated, real))
+    return generated_detail / real_detail.clamp(min=1e-6)
+
+
+def stack_columns(rows: Sequence[Sequence[np.ndarray]]) -> list[Tensor]:
+    """Turn samples, each a tuple of arrays, into one tensor for each place in the tuple."""
+    return [torch.from_numpy(np.stack(column)) for column in zip(*rows, strict=True)]
 
 
 def to_device(batch: Any, device: torch.device) -> Any:
+    """Return a named tuple of tensors with each of them on the device."""
     return type(batch)(*(tensor.to(device) for tensor in batch))
 
 
 def mean_terms(
     terms: Sequence[Mapping[str, Tensor | float]], weights: Sequence[int] | None = None
 ) -> dict[str, float]:
-    """The mean of each term, over the entries that have it."""
+    """Return the weighted mean of each term, over the entries that have it."""
     weights = weights or [1] * len(terms)
     means = {}
     for name in dict.fromkeys(name for entry in terms for name in entry):

@@ -1,4 +1,4 @@
-"""The first worker's other job: judging a checkpoint on held-out clips, and turning it into files."""
+"""The first worker's other job: validating checkpoints on held-out clips, and turning them into files."""
 
 import math
 import time
@@ -12,85 +12,96 @@ from lipsync_models import weights
 from pipelines.dataset.clips import Clip, held_out_clips
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
-from pipelines.training.checkpoint import Checkpoint, TrainState, Validated
-from pipelines.training.plan import TrainingPlan
-from pipelines.training.report import Saved, StepReport
+from pipelines.training.checkpoint import Checkpoint, TrainState, ValidationRecord
+from pipelines.training.planning import TrainingPlan
+from pipelines.training.reports import StepFiles, StepReport
 from pipelines.training.task import Task
 
-DIVERGED = "try a lower --learning-rate, in a new --out"
+DIVERGENCE_ADVICE = "try a lower --learning-rate, in a new --out"
 
-_VALIDATIONS = 6  # in a short run; a long one also validates every `_MOST_STEPS_UNVALIDATED`
-_FEWEST_STEPS_UNVALIDATED, _MOST_STEPS_UNVALIDATED = 20, 5_000
-_HELD_OUT_CLIPS, _HELD_OUT_FRAMES = 64, 100
+_VALIDATIONS_PER_RUN = 6  # unless one of the next two limits applies
+_MIN_INTERVAL_STEPS = 20
+_MAX_INTERVAL_STEPS = 5_000
+_MAX_CLIPS = 64
+_MAX_CLIP_FRAMES = 100
 
 
 def validation_clips(dataset: Dataset, split: str) -> list[Clip]:
-    return held_out_clips(dataset, split, _HELD_OUT_CLIPS, _HELD_OUT_FRAMES)
+    """Return the clips of a split that every validation uses."""
+    return held_out_clips(dataset, split, _MAX_CLIPS, _MAX_CLIP_FRAMES)
 
 
 class Validator:
+    """Validates on its own copy of the task, and keeps the initial, the latest and the best result.
+
+    Make it before the learners: it must copy plain networks, and ZeRO shards the ones that it is given.
+    """
+
     def __init__(self, plan: TrainingPlan, task: Task, device: torch.device) -> None:
-        """Make it before the learners: it needs plain networks, and ZeRO shares theirs out."""
-        self._plan, self._task, self._device = plan, deepcopy(task), device
+        self._provenance = plan.provenance
+        self._device = device
+        self._task = deepcopy(task)
         for network in self._task.networks.values():
             network.eval()
         self._clips = {split: validation_clips(plan.dataset, split) for split in ("val", "test")}
-        self._latest, self._best = plan.start.standing.latest, plan.start.standing.best
-        self._initial = plan.start.standing.initial
+        self._state = plan.start.state
         self.closing_seconds = 0.0
-        """How long the end will take, which validates on both splits."""
+        """An estimate of how long the last validation will take, which covers the test split too."""
 
     def is_due(self, step: int, progress: float) -> bool:
-        since = step - self._latest.step
-        due = since >= _MOST_STEPS_UNVALIDATED or progress - self._latest.progress >= 1 / _VALIDATIONS
-        near_the_end = progress >= 0.95 and since < _MOST_STEPS_UNVALIDATED
-        return due and since >= _FEWEST_STEPS_UNVALIDATED and not near_the_end
+        """Return whether to validate at this step. Just before the end, the last validation will do."""
+        steps_since = step - self._state.latest.step
+        if steps_since >= _MAX_INTERVAL_STEPS:
+            return True
+        has_progressed = progress - self._state.latest.progress >= 1 / _VALIDATIONS_PER_RUN
+        return has_progressed and steps_since >= _MIN_INTERVAL_STEPS and progress < 0.95
 
     def initial_report(self) -> StepReport:
         """Validate the weights that a new run starts from."""
         initial, _ = self._validate(TrainState())
-        if not _broken_figures(initial):  # otherwise the first step fails, and names the cause
-            self._initial = initial
-        return StepReport(0, 0.0, self._initial.metrics)
+        if not _non_finite_metrics(initial):  # otherwise the first step fails, and names the cause
+            self._state = replace(self._state, initial=initial)
+        return StepReport(0, 0.0, self._state.initial.metrics)
 
-    def report(self, checkpoint: Checkpoint, validating: bool) -> StepReport:
-        standing, metrics, picture = checkpoint.standing, {}, None
+    def report(self, checkpoint: Checkpoint, validate: bool) -> StepReport:
+        """Return a report with a checkpoint's files. One that has diverged raises, and so is never saved."""
+        reached = checkpoint.state
+        stopped = f"training stopped at step {reached.step}"
         for kind, network in self._task.networks.items():
             network.load_state_dict(checkpoint.weights[kind])
             if not all(tensor.isfinite().all() for tensor in checkpoint.weights[kind].values()):
-                raise LipsyncError(
-                    f"training stopped at step {standing.step}: its weights are not finite; {DIVERGED}"
-                )
-        if validating:
-            self._latest, picture = self._validate(standing)
-            if broken := _broken_figures(self._latest):
-                raise LipsyncError(
-                    f"training stopped at step {standing.step}: its {broken[0]} is not finite; {DIVERGED}"
-                )
-            metrics = self._latest.metrics
-            if not self._best.step or self._latest.shortfall < self._best.shortfall:
-                self._best = self._latest
-        standing = replace(standing, latest=self._latest, best=self._best, initial=self._initial)
-        files = {
-            kind: weights.serialise(network, **self._plan.provenance, steps=str(standing.step))
+                raise LipsyncError(f"{stopped}: its weights are not finite; {DIVERGENCE_ADVICE}")
+        latest, best = self._state.latest, self._state.best
+        samples_png = None
+        if validate:
+            latest, samples_png = self._validate(reached)
+            if broken := _non_finite_metrics(latest):
+                raise LipsyncError(f"{stopped}: its {broken[0]} is not finite; {DIVERGENCE_ADVICE}")
+            if not best.step or latest.score < best.score:
+                best = latest
+        self._state = replace(reached, latest=latest, best=best, initial=self._state.initial)
+        weight_files = {
+            kind: weights.serialise(network, **self._provenance, steps=str(reached.step))
             for kind, network in self._task.networks.items()
         }
-        saved = Saved(standing, replace(checkpoint, standing=standing).serialise(), files, picture)
-        return StepReport(standing.step, standing.progress, metrics, saved)
+        content = replace(checkpoint, state=self._state).serialise()
+        files = StepFiles(self._state, content, weight_files, samples_png)
+        return StepReport(reached.step, reached.progress, latest.metrics if validate else {}, files)
 
     @torch.no_grad()
-    def _validate(self, standing: TrainState) -> tuple[Validated, bytes]:
+    def _validate(self, state: TrainState) -> tuple[ValidationRecord, bytes]:
+        """Return the result and a PNG of samples. A finished run is also measured on the test split."""
         started = time.time()
-        splits = ["val", "test"] if standing.progress == 1 and self._clips["test"] else ["val"]
+        splits = ["val", "test"] if state.is_finished and self._clips["test"] else ["val"]
         results = {split: self._task.validate(self._clips[split], self._device) for split in splits}
         frames = {split: sum(map(len, clips)) for split, clips in self._clips.items()}
         self.closing_seconds = (time.time() - started) * sum(frames.values()) / frames["val"]
         metrics = {
             f"{split}_{name}": value for split in splits for name, value in results[split].metrics.items()
         }
-        _, png = cv2.imencode(".png", cv2.cvtColor(results["val"].frame, cv2.COLOR_RGB2BGR))
-        return Validated(standing.step, standing.progress, results["val"].shortfall, metrics), png.tobytes()
+        _, png = cv2.imencode(".png", cv2.cvtColor(results["val"].image, cv2.COLOR_RGB2BGR))
+        return ValidationRecord(state.step, state.progress, results["val"].score, metrics), png.tobytes()
 
 
-def _broken_figures(validated: Validated) -> list[str]:
-    return [name for name, value in validated.metrics.items() if not math.isfinite(value)]
+def _non_finite_metrics(record: ValidationRecord) -> list[str]:
+    return [name for name, value in record.metrics.items() if not math.isfinite(value)]

@@ -5,7 +5,12 @@ import safetensors.torch
 import torch
 
 from lipsync_models import architectures, weights
+from lipsync_models.crops import CropSpec
 from lipsync_models.generator import Generator
+from lipsync_models.lips import LipsConfig
+from lipsync_models.obamanet import ObamaNetConfig
+from lipsync_models.occlusion import OcclusionConfig
+from lipsync_models.reader import ReaderConfig
 from tests.support import untrained
 
 
@@ -37,3 +42,44 @@ def test_a_header_that_cannot_be_honoured_is_refused(tmp_path, change, message):
     path.write_bytes(safetensors.torch.save(safetensors.torch.load(path.read_bytes()), header | change))
     with pytest.raises(weights.BadWeights, match=message):
         weights.load(path)
+
+
+# Users' weight files hold these keys, which are the field names of the config classes.
+STORED_CONFIG_KEYS = {
+    "expert": ("crop face_encoder audio_encoder window audio_features "),
+    "generator": (
+        "crop face_encoder audio_encoder decoder head hidden_from drawn_from upscale modulated "
+        "audio_features audio_offset chin_pixels "
+    ),
+    "discriminator": ("crop layers region slope detail_gain "),
+    "lips": ("channels members dilations viseme_channels viseme_dilations audio_features "),
+    "obamanet": ("crop channels residuals blank components lstm_channels delay_steps audio_features "),
+    "occlusion": ("crop top channels "),
+    "voice": (
+        "alphabet language longest_text text_channels attention_channels decoder_channels decoder_layers "
+        "frames_per_step audio_features "
+    ),
+}
+
+
+def stored_header(kind):
+    others = {
+        "lips": LipsConfig(),
+        "obamanet": ObamaNetConfig(CropSpec(96), (24, 48)),
+        "occlusion": OcclusionConfig(),
+        "voice": ReaderConfig(),
+    }
+    config = others.get(kind) or getattr(architectures.small(), kind)
+    return weights.header_in(weights.serialise(weights.KINDS[kind].cls(config)))
+
+
+@pytest.mark.parametrize("kind", STORED_CONFIG_KEYS)
+def test_the_keys_of_a_header_are_those_that_users_have_stored(kind):
+    header = stored_header(kind)
+    assert list(json.loads(header.pop("config"))) == STORED_CONFIG_KEYS[kind].split()
+    assert header == {"format": "lipsync-weights", "version": "1", "kind": kind}
+
+
+def test_the_keys_of_a_layer_are_those_that_users_have_stored():
+    layer = json.loads(stored_header("expert")["config"])["face_encoder"][0]
+    assert list(layer) == ["channels", "kernel", "stride", "padding", "residuals", "transposed"]

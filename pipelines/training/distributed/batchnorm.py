@@ -9,6 +9,7 @@ from torch.nn.functional import batch_norm
 
 
 def share_batch_norms(network: nn.Module) -> None:
+    """Make a network's BatchNorm layers use the statistics of all workers, in place."""
     if next(network.parameters()).is_cuda:
         nn.SyncBatchNorm.convert_sync_batchnorm(network)
         return
@@ -18,14 +19,15 @@ def share_batch_norms(network: nn.Module) -> None:
 
 
 class SharedBatchNorm(nn.BatchNorm2d):
-    """For CPUs, where torch has none. Every worker must bring a batch of the same size.
+    """A SyncBatchNorm for CPUs, where torch has none. Every worker must bring a batch of the same size.
 
-    Each sample is summed alone and the samples in double precision, so the statistics do not
-    depend on how the batch is divided. A lone worker uses it too: torch's own rounds otherwise,
-    and the ReLUs that this tips over move some gradients by 1e-4.
+    Each sample is summed alone, and the samples are added in double precision, so the statistics do not
+    depend on how the batch is divided. A lone worker uses it too: torch's own rounds differently, and the
+    ReLUs that this tips over move some gradients by 1e-4.
     """
 
     def forward(self, x: Tensor) -> Tensor:
+        """Normalise a (batch, channels, height, width) tensor."""
         if not self.training:
             return super().forward(x)
         assert self.running_mean is not None and self.running_var is not None
@@ -34,8 +36,9 @@ class SharedBatchNorm(nn.BatchNorm2d):
         count = x.numel() // x.shape[1]
         with torch.no_grad():
             sums = torch.stack([x.sum(dim=(2, 3)), (x * x).sum(dim=(2, 3))]).double().sum(dim=1)
-            mean, square = mean_over_workers(sums / count)
-            mean, variance = mean.to(x.dtype), (square - mean**2).clamp(min=0).to(x.dtype)
+            mean, mean_square = mean_over_workers(sums / count)
+            variance = (mean_square - mean**2).clamp(min=0).to(x.dtype)
+            mean = mean.to(x.dtype)
             count *= dist.get_world_size()
             self.running_mean.lerp_(mean, self.momentum)
             self.running_var.lerp_(variance * count / (count - 1), self.momentum)
@@ -44,6 +47,8 @@ class SharedBatchNorm(nn.BatchNorm2d):
 
 
 class _Normalise(torch.autograd.Function):
+    """Normalises with given statistics, and backpropagates through them as statistics of all workers."""
+
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float
@@ -56,17 +61,18 @@ class _Normalise(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, mean, variance = ctx.saved_tensors
         gradient = gradient.contiguous(memory_format=torch.channels_last)
-        # First as if the statistics were constants; then less what every worker's loss sends through them.
-        of_x, of_weight, of_bias = torch.ops.aten.native_batch_norm_backward(
+        # First treat the statistics as constants. Then subtract what all workers' losses send through them.
+        x_grad, weight_grad, bias_grad = torch.ops.aten.native_batch_norm_backward(
             gradient, x, weight, mean, variance, None, None, False, ctx.eps, [True, True, True]
         )
-        shared = mean_over_workers(torch.stack([of_weight, of_bias])) / (x.numel() // x.shape[1])
+        shared = mean_over_workers(torch.stack([weight_grad, bias_grad])) / (x.numel() // x.shape[1])
         slope, offset = shared * weight * torch.rsqrt(variance + ctx.eps)
-        of_x -= batch_norm(x, mean, variance, slope, offset, eps=ctx.eps)
-        return of_x, of_weight, of_bias, None, None, None
+        x_grad -= batch_norm(x, mean, variance, slope, offset, eps=ctx.eps)
+        return x_grad, weight_grad, bias_grad, None, None, None
 
 
 def mean_over_workers(values: Tensor) -> Tensor:
+    """Return the elementwise mean of every worker's tensor. All workers must call this together."""
     if dist.get_world_size() == 1:
         return values
     total = values.clone(memory_format=torch.contiguous_format)

@@ -1,4 +1,4 @@
-"""How many workers train, and with what: at the start, and on whatever nodes are left later."""
+"""How many workers train, and with what resources: at the start, and on whatever nodes are left later."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,52 +6,69 @@ from dataclasses import dataclass
 from pipelines.errors import LipsyncError
 
 Nodes = Sequence[tuple[int, int]]
-"""The CPUs and GPUs of each."""
+"""The number of CPUs and the number of GPUs on each node."""
 
-_MOST_CPUS_BESIDE_A_GPU = 8
+_MAX_CPUS_PER_GPU = 8
+_MIN_MICRO_BATCH_SIZE = 2  # a model may compare the samples of a micro-batch with each other
 
 
 @dataclass(frozen=True)
 class WorkerLayout:
+    """A number of equal workers. Each has one GPU, or none has any."""
+
     workers: int
     cpus_each: int
     on_gpus: bool
-    passes: int = 1
+    accumulation_steps: int = 1
 
     def __str__(self) -> str:
-        each = "a GPU" if self.on_gpus else f"{self.cpus_each} CPU{'s' * (self.cpus_each > 1)}"
+        cpus = "1 CPU" if self.cpus_each == 1 else f"{self.cpus_each} CPUs"
+        each = "a GPU" if self.on_gpus else cpus
         return f"1 worker with {each}" if self.workers == 1 else f"{self.workers} workers with {each} each"
 
     @classmethod
-    def first(cls, nodes: Nodes, requested: int | None, batch_size: int, passes: int = 1) -> "WorkerLayout":
-        """By default one on each GPU, as many as share the batch evenly; without GPUs, one."""
+    def choose(
+        cls, nodes: Nodes, workers: int | None, batch_size: int, accumulation_steps: int = 1
+    ) -> "WorkerLayout":
+        """Return the layout that a run begins with.
+
+        By default it uses as many GPUs as can share the batch evenly, or one worker if there are no GPUs.
+        """
         cpus, gpus = map(sum, zip(*nodes, strict=True))
-        workers = requested or max(n for n in range(1, max(gpus, 1) + 1) if batch_size % (n * passes) == 0)
+        if not workers:
+            counts = range(1, max(gpus, 1) + 1)
+            workers = max(count for count in counts if batch_size % (count * accumulation_steps) == 0)
         if gpus and workers > gpus:
             raise LipsyncError(f"{workers} workers need a GPU each, and the cluster has {gpus}")
-        if not (each := _cpus_each(nodes, workers, bool(gpus))):
+        cpus_each = _cpus_per_worker(nodes, workers, bool(gpus))
+        if not cpus_each:
             raise LipsyncError(f"{workers} workers need a CPU each, and the cluster has {cpus}")
-        return cls(workers, each, bool(gpus), passes)
+        return cls(workers, cpus_each, bool(gpus), accumulation_steps)
 
-    def on(self, nodes: Nodes, batch_size: int, most: int | None = None) -> "WorkerLayout | None":
-        """As much of this crew as these nodes hold. Fewer GPUs take more passes, so that each still fits."""
-        usual = batch_size // (self.workers * self.passes)
-        for workers in range(most or self.workers, 0, -1):
-            if batch_size % workers or not (each := _cpus_each(nodes, workers, self.on_gpus)):
+    def fit_to(self, nodes: Nodes, batch_size: int, max_workers: int | None = None) -> "WorkerLayout | None":
+        """Return as much of this layout as the nodes hold, or None if they hold no worker.
+
+        The batch size stays. Fewer GPUs take more accumulation steps, so that none needs more memory.
+        """
+        usual_size = batch_size // (self.workers * self.accumulation_steps)
+        for workers in range(max_workers or self.workers, 0, -1):
+            cpus_each = _cpus_per_worker(nodes, workers, self.on_gpus)
+            if batch_size % workers or not cpus_each:
                 continue
             share = batch_size // workers
-            # An expert needs two samples in a pass.
-            sizes = range(usual, min(usual, 2) - 1, -1) if self.on_gpus else [share // self.passes]
-            if size := next((size for size in sizes if share % size == 0), None):
-                return WorkerLayout(workers, each, self.on_gpus, share // size)
+            micro_batch_sizes: Sequence[int] = [share // self.accumulation_steps]
+            if self.on_gpus:
+                micro_batch_sizes = range(usual_size, min(usual_size, _MIN_MICRO_BATCH_SIZE) - 1, -1)
+            for size in micro_batch_sizes:
+                if share % size == 0:
+                    return WorkerLayout(workers, cpus_each, self.on_gpus, share // size)
         return None
 
 
-def _cpus_each(nodes: Nodes, workers: int, on_gpus: bool) -> int:
-    """The most with which all fit, or 0."""
-
-    def places(each: int) -> int:
-        return sum(min(cpus // each, gpus) if on_gpus else cpus // each for cpus, gpus in nodes)
-
-    most = _MOST_CPUS_BESIDE_A_GPU if on_gpus else max((cpus for cpus, _ in nodes), default=0)
-    return next((each for each in range(most, 0, -1) if places(each) >= workers), 0)
+def _cpus_per_worker(nodes: Nodes, workers: int, on_gpus: bool) -> int:
+    """Return the most CPUs that each worker can have while all of them still fit, or 0 if they cannot."""
+    limit = _MAX_CPUS_PER_GPU if on_gpus else max((cpus for cpus, _ in nodes), default=0)
+    for each in range(limit, 0, -1):
+        if sum(min(cpus // each, gpus) if on_gpus else cpus // each for cpus, gpus in nodes) >= workers:
+            return each
+    return 0

@@ -3,8 +3,8 @@ import torch
 
 
 @pytest.fixture(autouse=True)
-def all_threads():
-    """A task may give some up, in what it takes to be a worker's process."""
+def restore_torch_threads():
+    """Some tasks halve torch's threads, as they expect to have a worker's process to themselves."""
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)

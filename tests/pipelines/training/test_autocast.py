@@ -8,8 +8,10 @@ from benchmarks import training as benchmark
 from lipsync_models import losses
 from lipsync_models.crops import CropSpec
 from lipsync_models.expert import every_pair
-from pipelines.training import presets
 from pipelines.training.distributed.batchnorm import share_batch_norms
+from pipelines.training.models.expert import expert_recipe
+from pipelines.training.models.generator import generator_recipe
+from pipelines.training.models.lips.task import lips_recipe
 
 CPU = torch.device("cpu")
 
@@ -38,8 +40,8 @@ def test_a_negative_that_looks_in_sync_keeps_its_gradient_in_bf16():
 def test_the_benchmark_uses_the_batch_sizes_of_the_presets():
     crops = {"small": CropSpec(96), "paper": CropSpec(96), "hd": CropSpec(192)}
     sizes = {
-        "expert": {name: presets.expert_recipe(name, crop).batch_size for name, crop in crops.items()},
-        "generator": {name: presets.generator_recipe(name, crop).batch_size for name, crop in crops.items()},
-        "lips": {"small": presets.lips_recipe("small").batch_size},
+        "expert": {name: expert_recipe(name, crop).batch_size for name, crop in crops.items()},
+        "generator": {name: generator_recipe(name, crop).batch_size for name, crop in crops.items()},
+        "lips": {"small": lips_recipe("small").batch_size},
     }
     assert sizes == benchmark.BATCH_SIZES

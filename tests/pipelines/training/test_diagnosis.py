@@ -1,8 +1,11 @@
 import pytest
 
-from pipelines.training.diagnosis import Diagnosis
-from pipelines.training.report import StepReport
+from pipelines.training.diagnosis import Diagnosis, check_loader
+from pipelines.training.models.expert import check_accuracy
+from pipelines.training.models.generator import check_discriminator, check_sync_loss
+from pipelines.training.reports import StepReport
 
+ALL_CHECKS = [check_accuracy, check_sync_loss, check_discriminator, check_loader]
 TRAINING = {
     "samples_per_second": 32,
     "waiting_for_data": 0.01,
@@ -14,11 +17,13 @@ EXPERT = {"val_accuracy": 0.9, "val_loss": 0.3}
 GENERATOR = {"val_sync": 0.4, "val_sync_of_real": 0.3, "val_sync_of_mismatched": 2.0}
 
 
-def said(training, validation, steps=1000, **settings):
-    diagnosis = Diagnosis(lambda: "Check the data.", 32, **settings)
+def warnings_for(training, validation, steps=1000, checks=ALL_CHECKS):
+    diagnosis = Diagnosis(checks, lambda: "Check the data.", 32)
     reports = [StepReport(step, step / steps, training) for step in range(1, steps, 10)]
     return [
-        line for report in [*reports, StepReport(steps, 1.0, validation)] for line in diagnosis.see(report)
+        line
+        for report in [*reports, StepReport(steps, 1.0, validation)]
+        for line in diagnosis.observe(report)
     ]
 
 
@@ -35,21 +40,21 @@ def said(training, validation, steps=1000, **settings):
     ],
 )
 def test_each_trouble_is_named_once(training, validation, words):
-    (line,) = said(training, validation)
+    (line,) = warnings_for(training, validation)
     assert words in line
 
 
 def test_healthy_young_and_briefly_troubled_runs_are_left_in_peace():
-    assert said(TRAINING, EXPERT) == said(GAN, GENERATOR) == []
-    assert said(GAN | {"train_sync_weight": 0}, GENERATOR | {"val_sync": 1.8}) == []
-    assert said(TRAINING | {"waiting_for_data": 0.9}, EXPERT, expects_waiting=True) == []
+    assert warnings_for(TRAINING, EXPERT) == warnings_for(GAN, GENERATOR) == []
+    assert warnings_for(GAN | {"train_sync_weight": 0}, GENERATOR | {"val_sync": 1.8}) == []
+    assert warnings_for(TRAINING | {"waiting_for_data": 0.9}, EXPERT, checks=[check_accuracy]) == []
     troubled = GAN | {"train_discriminator": 0.001, "waiting_for_data": 0.6}
-    assert said(troubled, EXPERT | {"val_accuracy": 0.5}, steps=40) == []
+    assert warnings_for(troubled, EXPERT | {"val_accuracy": 0.5}, steps=40) == []
 
 
 def test_a_finding_goes_when_its_cause_does():
-    diagnosis = Diagnosis(str, 64)
-    assert not diagnosis.see(StepReport(1000, 0.5, EXPERT | {"val_accuracy": 0.7}))
-    assert diagnosis.see(StepReport(5000, 0.01, EXPERT | {"val_accuracy": 0.7}))
-    diagnosis.see(StepReport(10_000, 0.02, EXPERT))
-    assert not diagnosis.findings
+    diagnosis = Diagnosis(ALL_CHECKS, str, 64)
+    assert not diagnosis.observe(StepReport(1000, 0.5, EXPERT | {"val_accuracy": 0.7}))
+    assert diagnosis.observe(StepReport(5000, 0.01, EXPERT | {"val_accuracy": 0.7}))
+    diagnosis.observe(StepReport(10_000, 0.02, EXPERT))
+    assert not diagnosis.warnings

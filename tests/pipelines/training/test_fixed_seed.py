@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from lipsync_models.expert import Expert
-from pipelines.training import loop, meter
+from pipelines.training import loop, reports
 from pipelines.training.models.lips import task as lips_task
 from pipelines.training.planning import make_plan
 from pipelines.training.request import TrainingConfig
@@ -28,7 +28,7 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_first_losses_are_the_recorded_ones(case, cartoons, tmp_path, one_worker, monkeypatch):
-    monkeypatch.setattr(meter, "_SECONDS_BETWEEN_REPORTS", 0)  # so that every step is reported
+    monkeypatch.setattr(reports, "_SECONDS_BETWEEN_REPORTS", 0)  # so that every step is reported
     monkeypatch.setattr(lips_task, "fastest_type", lambda _: torch.float32)  # some CPUs would take bf16
     model = case.partition("-")[0]
     settings, expected = CASES[case]
@@ -37,7 +37,7 @@ def test_the_first_losses_are_the_recorded_ones(case, cartoons, tmp_path, one_wo
         settings = settings | {"expert": str(untrained(tmp_path / "expert", Expert))}
     plan, _ = make_plan(TrainingConfig(model, dataset.location, "unused", steps=3, seed=1, **settings), None)
     _, *steps, last = loop.train(plan, torch.device("cpu"))
-    losses = [step.metrics["train_loss"] for step in steps] + [last.saved.standing.latest.shortfall]
+    losses = [step.metrics["train_loss"] for step in steps] + [last.files.state.latest.score]
     # Between CPUs with AVX and without, these differ by up to 1e-7, 6e-5 and 4e-4: Adam magnifies rounding.
     assert losses[0] == pytest.approx(expected[0], rel=1e-5)
     assert losses[1:3] == pytest.approx(expected[1:3], rel=3e-4)

@@ -1,4 +1,4 @@
-"""Rooms, microphones, codecs, noise and music, made at random, so that a model hears past them."""
+"""Rooms, microphones, codecs, noise and music, made at random, so that a model learns to ignore them."""
 
 import io
 
@@ -10,63 +10,70 @@ from lipsync_models.audio import SAMPLE_RATE, stretched
 _CODEC_SETTINGS = ((8_000, 8_000), (8_000, 16_000), (16_000, 16_000), (16_000, 24_000))  # Hz, and bit/s
 
 
-def as_recorded(speech: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Speech in some room, over some background, through some microphone and codec."""
-    speech = _unit(speech)
+def simulate_recording(speech: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return mono speech as if recorded in some room, over some background, by some microphone and codec."""
+    speech = _normalise(speech)
     if rng.random() < 0.5:
-        speech = speech + _unit(_echoes(speech, rng)) * _gain(-22, -3, rng)
+        speech = speech + _normalise(_reverberation(speech, rng)) * _random_gain(-22, -3, rng)
     if rng.random() < 0.7:
-        speech = speech + _noise(len(speech), rng) * _gain(-50, -10, rng)
+        speech = speech + _noise(len(speech), rng) * _random_gain(-50, -10, rng)
     if rng.random() < 0.25:
-        speech = speech + _music(len(speech), rng) * _gain(-22, 0, rng)
-    speech = _coloured(speech, rng)
-    return _compressed(speech, rng) if rng.random() < 0.3 else speech
+        speech = speech + _music(len(speech), rng) * _random_gain(-22, 0, rng)
+    speech = _random_equaliser(speech, rng)
+    return _through_mp3(speech, rng) if rng.random() < 0.3 else speech
 
 
 def no_speech(length: int, rng: np.random.Generator) -> np.ndarray:
-    background = _noise(length, rng) * _gain(-60, 0, rng) + _music(length, rng) * (rng.random() < 0.7)
+    """Return `length` float32 samples of noise and often music, sometimes with a gap of silence."""
+    background = _noise(length, rng) * _random_gain(-60, 0, rng) + _music(length, rng) * (rng.random() < 0.7)
     start, stop = np.sort(rng.integers(-length, 2 * length, 2).clip(0, length))
     background[start:stop] *= rng.random() < 0.7
-    return _coloured(background, rng)
+    return _random_equaliser(background, rng)
 
 
-def _echoes(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _reverberation(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the echoes of a random room, without the direct signal."""
     times = np.arange(SAMPLE_RATE // 2) / SAMPLE_RATE
     response = rng.normal(size=len(times)) * 1000 ** (-times / rng.uniform(0.1, 0.7)) * (times > 0.005)
-    size = 1 << (len(sound) + len(times)).bit_length()
-    return np.fft.irfft(np.fft.rfft(sound, size) * np.fft.rfft(response, size))[: len(sound)]
+    size = 1 << (len(signal) + len(times)).bit_length()
+    return np.fft.irfft(np.fft.rfft(signal, size) * np.fft.rfft(response, size))[: len(signal)]
 
 
-def _coloured(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    hertz = np.fft.rfftfreq(len(sound), 1 / SAMPLE_RATE) + 1
+def _random_equaliser(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    hertz = np.fft.rfftfreq(len(signal), 1 / SAMPLE_RATE) + 1
     gains = 10 ** (np.interp(np.log(hertz), np.log(np.geomspace(80, 8000, 7)), rng.normal(0, 4, 7)) / 20)
-    if rng.random() < 0.2:  # a telephone, or a mean codec
+    if rng.random() < 0.2:  # a telephone, or a poor codec
         gains /= (1 + (hertz / rng.uniform(3200, 7000)) ** 30) * (1 + (rng.uniform(50, 320) / hertz) ** 6)
-    return np.fft.irfft(np.fft.rfft(sound) * gains, len(sound)).astype(np.float32)
+    return np.fft.irfft(np.fft.rfft(signal) * gains, len(signal)).astype(np.float32)
 
 
-def _compressed(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Pass a sound through MP3 at a low bit rate. The decoder takes out the codec's delay."""
+def _through_mp3(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Encode and decode a signal at a low bit rate. The decoder takes out the codec's delay."""
     rate, bit_rate = _CODEC_SETTINGS[rng.integers(len(_CODEC_SETTINGS))]
-    frame = av.AudioFrame.from_ndarray(sound[None] / (abs(sound).max() + 1e-9) * 0.9, "flt", "mono")
+    frame = av.AudioFrame.from_ndarray(signal[None] / (abs(signal).max() + 1e-9) * 0.9, "flt", "mono")
     frame.rate, frame.pts = SAMPLE_RATE, 0
-    with av.open(content := io.BytesIO(), "w", format="mp3") as file:
+    content = io.BytesIO()
+    with av.open(content, "w", format="mp3") as file:
         stream = file.add_stream("libmp3lame", rate, layout="mono", bit_rate=bit_rate)
         file.mux(stream.encode(frame) + stream.encode(None))
     with av.open(io.BytesIO(content.getvalue()), "r", format="mp3") as file:
         decoded = np.concatenate([block.to_ndarray()[0] for block in file.decode(audio=0)])
-    return np.pad(stretched(decoded, SAMPLE_RATE / rate), (0, len(sound)))[: len(sound)]
+    return np.pad(stretched(decoded, SAMPLE_RATE / rate), (0, len(signal)))[: len(signal)]
 
 
 def _noise(length: int, rng: np.random.Generator) -> np.ndarray:
+    """Return noise of unit variance, between white and a little darker than brown."""
     spectrum = np.fft.rfft(rng.normal(size=length))
-    return _unit(np.fft.irfft(spectrum / (np.arange(len(spectrum)) + 100) ** rng.uniform(0, 1.2), length))
+    return _normalise(
+        np.fft.irfft(spectrum / (np.arange(len(spectrum)) + 100) ** rng.uniform(0, 1.2), length)
+    )
 
 
 def _music(length: int, rng: np.random.Generator) -> np.ndarray:
-    """Up to four instruments, held or plucked, and sometimes a drum."""
+    """Return music of unit variance: up to four instruments, held or plucked, and sometimes a drum."""
     times = np.arange(length, dtype=np.float32) / SAMPLE_RATE + np.float32(rng.uniform(0, 1))
-    music, beat = np.zeros(length, np.float32), rng.uniform(0.12, 0.6)
+    music = np.zeros(length, np.float32)
+    beat = rng.uniform(0.12, 0.6)
     for _ in range(rng.integers(1, 5)):
         notes, age = np.divmod(times, np.float32(beat * rng.choice([1, 2, 4, 40])))
         pitches = 55 * 2 ** (rng.integers(0, 4) + rng.integers(0, 14, int(notes[-1]) + 1) / 12)
@@ -75,15 +82,17 @@ def _music(length: int, rng: np.random.Generator) -> np.ndarray:
         harmonics = rng.random(rng.integers(1, 9))
         harmonics /= np.arange(1, len(harmonics) + 1) ** rng.uniform(0, 2)
         wave = np.fft.irfft(np.append(0, harmonics), 1024)[(cycles * 1024).astype(int) % 1024]
-        music += _unit(wave * np.exp(-age * rng.choice([0, 3, 10])) * (age / 0.01).clip(max=1))
+        music += _normalise(wave * np.exp(-age * rng.choice([0, 3, 10])) * (age / 0.01).clip(max=1))
     if rng.random() < 0.4:
-        music += _unit(_noise(length, rng) * np.exp(-(times % beat) * rng.uniform(10, 60))) * rng.random()
-    return _unit(music)
+        music += (
+            _normalise(_noise(length, rng) * np.exp(-(times % beat) * rng.uniform(10, 60))) * rng.random()
+        )
+    return _normalise(music)
 
 
-def _unit(sound: np.ndarray) -> np.ndarray:
-    return sound / (sound.std() + 1e-9)
+def _normalise(signal: np.ndarray) -> np.ndarray:
+    return signal / (signal.std() + 1e-9)
 
 
-def _gain(low_decibels: float, high_decibels: float, rng: np.random.Generator) -> float:
+def _random_gain(low_decibels: float, high_decibels: float, rng: np.random.Generator) -> float:
     return float(10 ** (rng.uniform(low_decibels, high_decibels) / 20))

@@ -1,4 +1,4 @@
-"""Speech without pictures, from which the lips model learns what its teacher predicts."""
+"""Recordings of speech without video, from which the lips model learns what its teacher predicts."""
 
 import posixpath
 
@@ -13,11 +13,11 @@ from pipelines.speech.tts.visemes import LABEL_RATE, Utterance
 
 _SUFFIXES = (".aac", ".aif", ".aiff", ".flac", ".m4a", ".mp3", ".oga", ".ogg", ".opus", ".wav")
 _PIECE_SECONDS = 8
-_MOST_HOURS = 2  # every worker holds all of it in memory
+_MAX_HOURS = 2  # every worker holds all of it in memory
 
 
-def recording_files(folder: str) -> dict[str, str]:
-    """Return the stamp of each sound file below a folder, by its name there."""
+def _list_recordings(folder: str) -> dict[str, str]:
+    """Return the stamp of each audio file below a folder, by its name there."""
     files = {
         name: stamp
         for name, stamp in sorted(storage.list_files(folder).items())
@@ -29,16 +29,23 @@ def recording_files(folder: str) -> dict[str, str]:
     return files
 
 
+def describe_recordings(folder: str) -> str:
+    """Identify the files by their names and sizes, which stay the same when the folder is copied."""
+    sizes = {name: storage.size_from_stamp(stamp) for name, stamp in _list_recordings(folder).items()}
+    return f"{len(sizes)} files ({storage.fingerprint(sizes)})"
+
+
 def read_recordings(folder: str) -> list[Utterance]:
-    """Cut the sound files below a folder into pieces of a few seconds, whose visemes are unknown."""
-    pieces, seconds = [], 0.0
-    for name in recording_files(folder):
+    """Cut the audio files below a folder into pieces of a few seconds, whose visemes are unknown."""
+    pieces = []
+    seconds = 0.0
+    for name in _list_recordings(folder):
         with storage.local_copy(storage.join(folder, name)) as path:
-            sound = AudioTrack.open(path)
-            seconds += sound.measured_seconds()
-            if seconds > _MOST_HOURS * 3600:
-                raise LipsyncError(f"{folder}: holds over {_MOST_HOURS} hours of sound; choose a part of it")
-            samples = np.nan_to_num(sound.mono(SAMPLE_RATE))
+            track = AudioTrack.open(path)
+            seconds += track.measured_seconds()
+            if seconds > _MAX_HOURS * 3600:
+                raise LipsyncError(f"{folder}: holds over {_MAX_HOURS} hours of sound; choose a part of it")
+            samples = np.nan_to_num(track.mono(SAMPLE_RATE))
         pcm = (samples / max(abs(samples).max(initial=0), 1e-9) * np.iinfo(np.int16).max).astype(np.int16)
         for piece in np.array_split(pcm, max(len(pcm) // (_PIECE_SECONDS * SAMPLE_RATE), 1)):
             labels = np.full(len(piece) * LABEL_RATE // SAMPLE_RATE, visemes.UNKNOWN, np.int8)

@@ -1,4 +1,4 @@
-"""Windows of sound with what a mouth does in them, varied so that each speaker stands for many."""
+"""The lips model's samples: labelled windows of audio, varied so that one speaker stands for many."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,90 +17,101 @@ from pipelines.media.colour import LUMA
 from pipelines.media.timing import interpolate_rows
 from pipelines.speech.tts.visemes import LABEL_RATE, Utterance
 from pipelines.training.models.lips import acoustics
-from pipelines.training.models.lips.splicing import spliced
+from pipelines.training.models.lips.splicing import LabelledSpeech, splice
 
-# Playing faster raises the voice; a faster tempo does not.
-_SPEEDS, _TEMPOS = (0.8, 1.25), (0.8, 1.25)
+_SPEED_FACTORS = (0.8, 1.25)  # playing faster raises the voice
+_TEMPO_FACTORS = (0.8, 1.25)  # a faster tempo does not
 _SPLICED_SHARE = 0.4
 _CLEAN_SHARE = 0.4  # noise hides the breath that lips part for
-_APERTURE_COLUMNS, _APERTURE_ROWS = 24, 8
+_APERTURE_COLUMNS = 24
+_APERTURE_ROWS = 8
 
 
-class Window(NamedTuple):
+class SpeechWindow(NamedTuple):
+    """Audio of `WINDOW` encoder steps, with what the mouth does at each step."""
+
     mel: Tensor
     clean_mel: Tensor
-    """The same speech without the added room, noise and microphone. A teacher hears this one."""
+    """The same speech without the added room, noise and microphone. A teacher is given this one."""
     movements: np.ndarray
-    seen: np.ndarray
-    """The steps for which the movements are known."""
+    """The (WINDOW, 4) movements of the mouth."""
+    is_known: np.ndarray
+    """Whether each step's movements are known."""
     visemes: np.ndarray
-    """Negative where they are not known."""
+    """Each step's viseme, which is negative where it is not known."""
 
 
-def filmed(takes: Sequence[tuple[np.ndarray, np.ndarray]], rng: np.random.Generator) -> Window:
-    """Cut a window from the first of one speaker's takes, or splice it from all of them.
-
-    A take is a clip's samples, with a movement for each of its frames.
-    """
-    pcm, movements = spliced(takes, rng) if rng.random() < _SPLICED_SHARE else takes[0]
-    mel, clean_mel, times = _varied(pcm, rng)
+def footage_window(clips: Sequence[LabelledSpeech], rng: np.random.Generator) -> SpeechWindow:
+    """Cut a window from the first of one speaker's clips, or from speech that is spliced from all of them."""
+    pcm, movements = splice(clips, rng) if rng.random() < _SPLICED_SHARE else clips[0]
+    mel, clean_mel, times = _cut_and_augment(pcm, rng)
     frames = times * FPS
-    seen = (frames >= 0) & (frames < len(movements))
-    return Window(mel, clean_mel, interpolate_rows(movements, frames), seen, np.full(WINDOW, visemes.UNKNOWN))
+    is_known = (frames >= 0) & (frames < len(movements))
+    return SpeechWindow(
+        mel, clean_mel, interpolate_rows(movements, frames), is_known, np.full(WINDOW, visemes.UNKNOWN)
+    )
 
 
-def spoken(utterance: Utterance, rng: np.random.Generator) -> Window:
-    """Cut a window from speech that has no picture."""
-    mel, clean_mel, times = _varied(utterance.pcm, rng)
+def utterance_window(utterance: Utterance, rng: np.random.Generator) -> SpeechWindow:
+    """Cut a window from speech that has no video, and so no movements."""
+    mel, clean_mel, times = _cut_and_augment(utterance.pcm, rng)
     padded = np.pad(utterance.visemes, 1, constant_values=visemes.REST)
     labels = padded.take(np.rint(times * LABEL_RATE).astype(int) + 1, mode="clip")
-    return Window(mel, clean_mel, np.zeros((WINDOW, 4)), np.zeros(WINDOW, bool), labels)
+    return SpeechWindow(mel, clean_mel, np.zeros((WINDOW, 4)), np.zeros(WINDOW, bool), labels)
 
 
-def speechless(rng: np.random.Generator) -> Window:
+def speechless_window(rng: np.random.Generator) -> SpeechWindow:
+    """Return a window of noise or music, during which the mouth is at rest."""
     mel = speech_encoder.log_mel(torch.from_numpy(acoustics.no_speech(WINDOW * HOP, rng))[None])[0]
-    return Window(mel, mel, np.zeros((WINDOW, 4)), np.ones(WINDOW, bool), np.full(WINDOW, visemes.REST))
+    return SpeechWindow(mel, mel, np.zeros((WINDOW, 4)), np.ones(WINDOW, bool), np.full(WINDOW, visemes.REST))
 
 
-def widest_mouth(
+def sample_open_mouth(
     clip: Clip, movements: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pick the most open of a few frames. Return its movement, places in its aperture, and their tones."""
-    frame = max(rng.integers(len(clip), size=6), key=lambda index: clip.shapes[index, 0])
-    upper, lower = cv2.resize(clip.aperture[frame], (_APERTURE_COLUMNS, 2))
+    """Pick the most open of a few frames, and sample a grid of points between its lips.
+
+    Returns three arrays:
+    - the frame's (4,) movement;
+    - (rows, columns, 3) places: how far across the mouth each point is, and its distances from the two lips;
+    - (rows, columns, 2) tones: each point's brightness and colourfulness, relative to the face around it.
+    """
+    index = max(rng.integers(len(clip), size=6), key=lambda index: clip.shapes[index, 0])
+    crop = clip.crops[index]
+    upper, lower = cv2.resize(clip.aperture[index], (_APERTURE_COLUMNS, 2))
     down = np.linspace(0.15, 0.85, _APERTURE_ROWS, dtype=np.float32)[:, None]
     points = upper + down[..., None] * (lower - upper)
-    rgb = cv2.remap(clip.crops[frame], points[..., 0], points[..., 1], cv2.INTER_CUBIC) + np.float32(1)
+    rgb = cv2.remap(crop, points[..., 0], points[..., 1], cv2.INTER_CUBIC) + np.float32(1)
     gaps = np.linalg.norm(lower - upper, axis=1)
-    gaps *= max(clip.shapes[frame, 0], 0) / max(gaps.max(), 1e-6)
+    gaps *= max(clip.shapes[index, 0], 0) / max(gaps.max(), 1e-6)
     across = np.broadcast_to(np.linspace(0, 1, _APERTURE_COLUMNS), rgb.shape[:2])
-    side = len(clip.crops[frame]) // 3
-    face = cv2.getRectSubPix(clip.crops[frame], (side, side), points.mean(axis=(0, 1))).mean(axis=(0, 1)) + 1
+    side = len(crop) // 3
+    face = cv2.getRectSubPix(crop, (side, side), points.mean(axis=(0, 1))).mean(axis=(0, 1)) + 1
     tint = face / (face @ LUMA) - 1
     colourfulness = (rgb / (rgb @ LUMA)[..., None] - 1) @ tint / (tint @ tint + 1e-3)
     tones = np.dstack([(rgb @ LUMA) / (face @ LUMA), colourfulness])
-    return movements[frame], np.dstack([across, down * gaps, (1 - down) * gaps]), tones
+    return movements[index], np.dstack([across, down * gaps, (1 - down) * gaps]), tones
 
 
-def _varied(pcm: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, Tensor, np.ndarray]:
+def _cut_and_augment(pcm: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, Tensor, np.ndarray]:
     """Cut a random window, and change its voice and its pace.
 
-    Returns its mel in some room, its clean mel, and the moments of `pcm` that its steps show.
+    Returns its mel as recorded in some room, its clean mel, and the time in `pcm` of each step, in seconds.
     """
-    speed, tempo = (np.exp(rng.uniform(*np.log(limits))) for limits in (_SPEEDS, _TEMPOS))
-    heard = int(WINDOW * tempo / 5) * 5 * HOP  # round lengths keep the Fourier transforms fast
-    taken = int(heard * speed / 800) * 800
+    speed, tempo = (np.exp(rng.uniform(*np.log(limits))) for limits in (_SPEED_FACTORS, _TEMPO_FACTORS))
+    resampled_length = int(WINDOW * tempo / 5) * 5 * HOP  # round lengths keep the Fourier transforms fast
+    length = int(resampled_length * speed / 800) * 800
     margin = min(0.2 * len(pcm), audio.SAMPLE_RATE)
-    start = round(rng.uniform(margin, len(pcm) - margin) - taken / 2)
-    part = pcm[max(start, 0) : start + taken].astype(np.float32)
-    samples = audio.stretched(np.pad(part, (max(-start, 0), taken))[:taken], heard / taken)
-    mel = clean_mel = _paced_mel(samples)
+    start = round(rng.uniform(margin, len(pcm) - margin) - length / 2)
+    part = pcm[max(start, 0) : start + length].astype(np.float32)
+    samples = audio.stretched(np.pad(part, (max(-start, 0), length))[:length], resampled_length / length)
+    mel = clean_mel = _mel_of_window_length(samples)
     if rng.random() >= _CLEAN_SHARE:
-        mel = _paced_mel(acoustics.as_recorded(samples, rng))
-    return mel, clean_mel, start / audio.SAMPLE_RATE + np.arange(WINDOW) / RATE * (taken / HOP / WINDOW)
+        mel = _mel_of_window_length(acoustics.simulate_recording(samples, rng))
+    return mel, clean_mel, start / audio.SAMPLE_RATE + np.arange(WINDOW) / RATE * (length / HOP / WINDOW)
 
 
-def _paced_mel(samples: np.ndarray) -> Tensor:
+def _mel_of_window_length(samples: np.ndarray) -> Tensor:
     """Return the mel of some samples, stretched or squeezed in time to fill a window."""
     mel = speech_encoder.log_mel(torch.from_numpy(samples)[None])[0]
     columns = torch.arange(2 * WINDOW) * (len(samples) / HOP / WINDOW)

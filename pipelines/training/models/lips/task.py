@@ -1,8 +1,14 @@
-"""Training the lips model."""
+"""Training the lips model, which predicts mouth movements and visemes from a frozen speech encoder.
 
+It learns from up to three sources: footage gives measured movements, synthetic speech gives visemes, and a
+teacher gives movements for any audio, including recordings that have no video.
+"""
+
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,160 +18,256 @@ from torch import Tensor
 from lipsync_models.inference import fastest_type
 from lipsync_models.lips import SPREADS, Lips, LipsConfig
 from lipsync_models.lips_step import LipsBatch, lips_step
-from lipsync_models.speech_encoder import SpeechEncoder
+from lipsync_models.speech_encoder import KNOWN_FEATURES, LARGE_FEATURES, SpeechEncoder
 from lipsync_models.steps import Learner
 from lipsync_models.timing import FPS
 from lipsync_models.visemes import REST
-from lipsync_models.weights import Network
 from pipelines.dataset.clips import Clip
+from pipelines.dataset.selection import of_speaker
 from pipelines.dataset.stream import ClipPool
+from pipelines.errors import LipsyncError
 from pipelines.faces.mouths import OPENING
+from pipelines.model_store.references import BUILT_IN, load_model
+from pipelines.speech.encoder_weights import load_speech_encoder
 from pipelines.speech.tts.visemes import Utterance
 from pipelines.sync.lip_predictor import LipPredictor, at_times
-from pipelines.training.memory import Memory, Sample
 from pipelines.training.models.lips import samples
 from pipelines.training.models.lips.labels import LipsLabels
-from pipelines.training.models.lips.samples import Window
-from pipelines.training.task import Optimisation, Validation
+from pipelines.training.models.lips.recordings import describe_recordings, read_recordings
+from pipelines.training.models.lips.replay import ReplayBuffer, Sample
+from pipelines.training.models.lips.samples import SpeechWindow
+from pipelines.training.models.lips.synthetic_speech import synthesise_speech
+from pipelines.training.spec import Recipe, RunInputs, StartingModel, TrainSpec, remarks_on_speaker
+from pipelines.training.task import Optimisation, Validation, stack_columns
 
+_MAX_SYNTHETIC_MINUTES = 30
+_STEPS_PER_SYNTHETIC_MINUTE = 50
 _SPEECHLESS_SHARE = 0.1
-_FIRST_WINDOWS, _REMEMBERED_WINDOWS = 400, 3000  # 250 kB each
-_PICTURED_CLIPS = 6
+_MIN_BUFFERED_WINDOWS = 400
+_MAX_BUFFERED_WINDOWS = 3000  # of 250 kB each
+_CLIPS_IN_IMAGE = 6
 
 
 @dataclass(frozen=True)
-class LipsRecipe:
+class LipsRecipe(Recipe):
+    """The hyperparameters of a lips run. A sample is a window of footage, and one of speech without video."""
+
     network: LipsConfig
-    optimisation: Optimisation
-    batch_size: int
-    """Windows of footage. As many of speech without pictures come with them."""
-    steps: int
     uses_per_window: int = 4
-    """Encoding a window costs far more than learning from it, so each is drawn again."""
-
-    def task(self, material: "LipsMaterial") -> "LipsTask":
-        return LipsTask(self, material)
+    """Encoding a window costs far more than learning from it, so each is used about this often."""
 
 
-@dataclass(frozen=True)
-class LipsMaterial:
-    """What a run needs besides the dataset's rows."""
+def make_spec(inputs: RunInputs) -> TrainSpec:
+    """Return the spec of a lips run. With `--speaker` it fine-tunes a model, by default the shipped one."""
+    config, options = inputs.config, inputs.config.options
+    is_for_speaker = options.get("speaker") is not None
+    dataset = of_speaker(inputs.dataset, options["speaker"]) if is_for_speaker else inputs.whole_dataset()
+    inputs.require_rigid_crops()
+    preset = config.preset or "small"
+    if preset == "large" and is_for_speaker and not config.init:
+        raise LipsyncError("the shipped lips model is small; name a large one to fine-tune with --init")
+    recordings = options.get("recordings")
+    if recordings and not options.get("teacher"):
+        raise LipsyncError(f"--recordings need a --teacher to label them, such as {BUILT_IN}")
+    teacher = load_model(options["teacher"], Lips) if options.get("teacher") else None
+    default_init = [BUILT_IN] if is_for_speaker else []
+    starts = inputs.load_starts(Lips, default=default_init)
 
-    encoder: SpeechEncoder
-    labels: LipsLabels
-    speech: Sequence[Utterance] = ()
-    """Synthetic speech, and recordings that have no picture."""
-    teacher: LipPredictor | None = None
+    recipe = inputs.override(lips_recipe(preset, is_for_speaker))
+    features = _choose_speech_features(inputs, recipe, starts.get("lips"))
+    minutes = _choose_synthetic_minutes(inputs, recipe)
+
+    def load_task_inputs() -> tuple[Any, ...]:
+        recorded = read_recordings(recordings) if recordings else []
+        return (
+            load_speech_encoder(features=features),
+            LipsLabels.from_dataset(dataset),
+            synthesise_speech(minutes) + recorded,
+            LipPredictor.of(teacher.network) if teacher else None,
+        )
+
+    return TrainSpec(
+        dataset,
+        preset,
+        replace(recipe, network=replace(recipe.network, audio_features=features)),
+        LipsTask,
+        starts=starts,
+        load_task_inputs=load_task_inputs,
+        default_init=default_init,
+        teachers={"teacher": teacher} if teacher else {},
+        settings={
+            "--synthetic-minutes": minutes,
+            "--recordings": describe_recordings(recordings) if recordings else None,
+        },
+        provenance={"synthetic_minutes": str(minutes)},
+        speech_features=features,
+        health_checks=(),  # making samples is most of the work, so waiting for them is no fault
+        remarks=remarks_on_speaker(dataset),
+    )
+
+
+def lips_recipe(preset: str, is_for_speaker: bool = False) -> LipsRecipe:
+    """Return the recipe of the `small` or `large` preset.
+
+    Fine-tuning for one speaker is short and gentle, so that the model keeps what it knows of other words.
+    """
+    network = LipsConfig(audio_features=LARGE_FEATURES) if preset == "large" else LipsConfig()
+    adam = Optimisation(3e-3, (0.9, 0.98), decay=True)
+    if is_for_speaker:
+        return LipsRecipe(network, replace(adam, learning_rate=5e-4), batch_size=8, steps=300)
+    return LipsRecipe(network, adam, batch_size=8, steps=800 if preset == "large" else 1_500)
+
+
+def _choose_speech_features(inputs: RunInputs, recipe: LipsRecipe, start: StartingModel | None) -> str:
+    """Keep the features of a resumed run, or of a starting model that uses the same Whisper as the preset."""
+    if inputs.resumed and inputs.resumed.speech_features:
+        return inputs.resumed.speech_features
+    usual = recipe.network.audio_features
+    own = start.network.config.audio_features if start else usual
+    return own if KNOWN_FEATURES[own].whisper == KNOWN_FEATURES[usual].whisper else usual
+
+
+def _choose_synthetic_minutes(inputs: RunInputs, recipe: LipsRecipe) -> int:
+    """Return the user's number, or else no more speech than the run has time to make and to learn from."""
+    config = inputs.config
+    if config.options.get("synthetic_minutes") is not None:
+        return config.options["synthetic_minutes"]
+    if config.options.get("speaker") is not None:  # the model that is fine-tuned knows the visemes already
+        return 0
+    by_steps = (config.steps or recipe.steps) / _STEPS_PER_SYNTHETIC_MINUTE
+    return math.ceil(min(_MAX_SYNTHETIC_MINUTES, by_steps, config.minutes or math.inf))
 
 
 class LipsTask:
-    def __init__(self, recipe: LipsRecipe, material: LipsMaterial) -> None:
-        self._recipe, self._encoder, self._labels = recipe, material.encoder, material.labels
-        self._speech, self._teacher = material.speech, material.teacher
-        lengths = np.array([len(utterance.pcm) for utterance in self._speech], float)
+    """The lips model's `Task`. `speech` is the synthetic speech and the recordings, which have no video."""
+
+    columns = ("source", "speaker", "crops", "audio", "landmarks")
+    frames_per_sample = FPS // 2
+
+    def __init__(
+        self,
+        recipe: LipsRecipe,
+        encoder: SpeechEncoder,
+        labels: LipsLabels,
+        speech: Sequence[Utterance],
+        teacher: LipPredictor | None,
+    ) -> None:
+        self._recipe = recipe
+        self._encoder = encoder
+        self._labels = labels
+        self._speech = speech
+        self._teacher = teacher
+        lengths = np.array([len(utterance.pcm) for utterance in speech], float)
         self._speech_shares = lengths / lengths.sum()
         # Recordings alone would show the viseme network nothing but silence, and it would never move again.
-        self._learns_visemes = any((utterance.visemes > REST).any() for utterance in self._speech)
+        self._learns_visemes = any((utterance.visemes > REST).any() for utterance in speech)
         self._lips = Lips(recipe.network)
-        self._filmed, self._spoken = Memory(_REMEMBERED_WINDOWS), Memory(_REMEMBERED_WINDOWS)
-        self.networks: Mapping[str, Network] = {"lips": self._lips}
-        self.optimisation: Mapping[str, Optimisation] = {"lips": recipe.optimisation}
-        self.columns: Sequence[str] = ("source", "speaker", "crops", "audio", "landmarks")
-        self.frames_per_sample = FPS // 2
+        self._footage_buffer = ReplayBuffer(_MAX_BUFFERED_WINDOWS)
+        self._speech_buffer = ReplayBuffer(_MAX_BUFFERED_WINDOWS)
+        self.networks = {"lips": self._lips}
+        self.optimisation = {"lips": recipe.optimisation}
 
     def to(self, device: torch.device) -> None:
+        """Move every network to the device, and leave half of the CPU threads for encoding samples."""
         self._lips.to(device)
         self._encoder.to(device, fastest_type(device))  # encoding is most of a run's work
         if self._teacher:
             self._teacher.lips.to(device)
             self._teacher.encoder.to(device, fastest_type(device))
-        torch.set_num_threads(max(torch.get_num_threads() // 2, 1))  # encoding runs beside the step
+        torch.set_num_threads(max(torch.get_num_threads() // 2, 1))
 
-    def pass_over(self, pool: ClipPool, count: int, rng: np.random.Generator) -> list[Clip]:
-        # The first windows would otherwise be drawn so often that they are learnt by heart.
-        fresh = count if len(self._filmed) < _FIRST_WINDOWS else -(-count // self._recipe.uses_per_window)
+    def advance(self, pool: ClipPool, count: int, rng: np.random.Generator) -> list[Clip]:
+        """Add one micro-batch's new windows to the buffers, unmade, and return the clips that it picked."""
+        new_count = math.ceil(count / self._recipe.uses_per_window)
+        if len(self._footage_buffer) < _MIN_BUFFERED_WINDOWS:
+            new_count = count  # or the first windows would be used so often that they are learnt by heart
         clips = pool.draw_by_weight(count, rng, self._labels.weight)
-        for_filmed, for_spoken = rng.spawn(2)
-        self._filmed.add(fresh, partial(self._film, clips, fresh, for_filmed))
+        footage_rng, speech_rng = rng.spawn(2)
+        self._footage_buffer.add(
+            new_count, partial(self._make_footage_samples, clips, new_count, footage_rng)
+        )
         if self._speech:
-            self._spoken.add(fresh, partial(self._speak, fresh, for_spoken))
+            self._speech_buffer.add(new_count, partial(self._make_speech_samples, new_count, speech_rng))
         return clips
 
     def sample(self, pool: ClipPool, count: int, rng: np.random.Generator) -> LipsBatch:
-        clips = self.pass_over(pool, count, rng)
-        features, teacher_movements, movements, seen, visemes = self._filmed.draw(count, rng)
-        spoken, visemes = features[:0], visemes[:0]
+        """Return windows from the buffers, and open mouths from new clips. What is not learnt is empty."""
+        clips = self.advance(pool, count, rng)
+        features, teacher_movements, movements, is_known, visemes = self._footage_buffer.sample(count, rng)
+        speech_features, visemes = features[:0], visemes[:0]
         if self._speech:
-            spoken, for_spoken, _, _, visemes = self._spoken.draw(count, rng)
-            teacher_movements = torch.cat([teacher_movements, for_spoken])
-        mouths = [samples.widest_mouth(clip, self._labels.movements(clip), rng) for clip in clips]
-        pictured = (torch.from_numpy(np.stack(column)).float() for column in zip(*mouths, strict=True))
+            speech_features, teacher_speech_movements, _, _, visemes = self._speech_buffer.sample(count, rng)
+            teacher_movements = torch.cat([teacher_movements, teacher_speech_movements])
+        mouths = [samples.sample_open_mouth(clip, self._labels.movements(clip), rng) for clip in clips]
         return LipsBatch(
             features.float(),
             movements.float(),
-            seen,
-            spoken.float(),
+            is_known,
+            speech_features.float(),
             visemes if self._learns_visemes else visemes[:0],
             teacher_movements if self._teacher else teacher_movements[:0],
-            *pictured,
+            *(column.float() for column in stack_columns(mouths)),
         )
 
     def step(self, learners: Mapping[str, Learner], batch: LipsBatch, progress: float) -> dict[str, Tensor]:
+        """Learn from a micro-batch, and return the loss terms."""
         return lips_step(learners["lips"], batch)
 
     def validate(self, clips: Sequence[Clip], device: torch.device) -> Validation:
-        """Whole clips, heard as a dub hears them. The picture has measured openings dark, predicted red."""
-        listen = LipPredictor(self._lips, self._encoder)
+        """Predict whole clips as a dub does. The image plots measured openings dark, predicted ones red."""
+        predict = LipPredictor(self._lips, self._encoder)
         measured = [self._labels.movements(clip) for clip in clips]
         predicted = [
-            at_times(listen(clip.pcm / np.float32(32768)), np.arange(len(clip)) / FPS) for clip in clips
+            at_times(predict(clip.pcm / np.float32(32768)), np.arange(len(clip)) / FPS) for clip in clips
         ]
-        truth, guess = np.concatenate(measured), np.concatenate(predicted)
-        metrics = {
-            f"{name}_correlation": _correlation(truth[:, index], guess[:, index])
-            for index, name in enumerate(("opening", "width", "jaw"))
-        }
-        plots = [_plot(*pair) for pair in zip(measured[:_PICTURED_CLIPS], predicted, strict=False)]
-        error = float(abs(truth - guess)[:, OPENING].mean())
-        return Validation({"opening_error": error, **metrics}, error, np.vstack(plots))
+        all_measured, all_predicted = np.concatenate(measured), np.concatenate(predicted)
+        metrics = {"opening_error": float(abs(all_measured - all_predicted)[:, OPENING].mean())}
+        for index, name in enumerate(("opening", "width", "jaw")):
+            metrics[f"{name}_correlation"] = _correlation(all_measured[:, index], all_predicted[:, index])
+        plots = [_plot_openings(*pair) for pair in zip(measured[:_CLIPS_IN_IMAGE], predicted, strict=False)]
+        return Validation(metrics, metrics["opening_error"], np.vstack(plots))
 
-    def _film(self, clips: Sequence[Clip], count: int, rng: np.random.Generator) -> list[Sample]:
-        filmed = []
+    def _make_footage_samples(
+        self, clips: Sequence[Clip], count: int, rng: np.random.Generator
+    ) -> list[Sample]:
+        windows = []
         for clip in clips[:count]:
-            own = [clip, *(other for other in clips if other.speaker == clip.speaker and other is not clip)]
-            filmed.append(samples.filmed([(each.pcm, self._labels.movements(each)) for each in own], rng))
+            others = [other for other in clips if other.speaker == clip.speaker and other is not clip]
+            labelled = [(each.pcm, self._labels.movements(each)) for each in (clip, *others)]
+            windows.append(samples.footage_window(labelled, rng))
         # Movements that are taught to rest in noise miss the breath, so the visemes learn that if they can.
-        return self._encoded(filmed if self._learns_visemes else _some_speechless(filmed, rng))
+        return self._encode(windows if self._learns_visemes else _replace_some_by_noise(windows, rng))
 
-    def _speak(self, count: int, rng: np.random.Generator) -> list[Sample]:
+    def _make_speech_samples(self, count: int, rng: np.random.Generator) -> list[Sample]:
         chosen = rng.choice(len(self._speech), count, p=self._speech_shares)
-        windows = [samples.spoken(self._speech[index], rng) for index in chosen]
-        return self._encoded(_some_speechless(windows, rng))
+        windows = [samples.utterance_window(self._speech[index], rng) for index in chosen]
+        return self._encode(_replace_some_by_noise(windows, rng))
 
     @torch.no_grad()
-    def _encoded(self, windows: list[Window]) -> list[Sample]:
+    def _encode(self, windows: list[SpeechWindow]) -> list[Sample]:
         """Return each window's features, the teacher's movements (zeros without one), and its labels."""
         mels, clean_mels, *labels = zip(*windows, strict=True)
         features = self._encoder.encode(torch.stack(mels)).half().cpu()
-        taught = torch.zeros(*features.shape[:2], len(SPREADS))
+        teacher_movements = torch.zeros(*features.shape[:2], len(SPREADS))
         if self._teacher:
-            heard = self._teacher.lips(self._teacher.encoder.encode(torch.stack(clean_mels)))
-            taught = heard.movements.mean(dim=0).cpu()
-        movements, seen, visemes = (torch.from_numpy(np.stack(column)) for column in labels)
-        return list(zip(features, taught, movements, seen, visemes.long(), strict=True))
+            prediction = self._teacher.lips(self._teacher.encoder.encode(torch.stack(clean_mels)))
+            teacher_movements = prediction.movements.mean(dim=0).cpu()
+        movements, is_known, visemes = (torch.from_numpy(np.stack(column)) for column in labels)
+        return list(zip(features, teacher_movements, movements, is_known, visemes.long(), strict=True))
 
 
-def _some_speechless(windows: list[Window], rng: np.random.Generator) -> list[Window]:
-    return [samples.speechless(rng) if rng.random() < _SPEECHLESS_SHARE else each for each in windows]
+def _replace_some_by_noise(windows: list[SpeechWindow], rng: np.random.Generator) -> list[SpeechWindow]:
+    return [samples.speechless_window(rng) if rng.random() < _SPEECHLESS_SHARE else each for each in windows]
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.corrcoef(first, second)[0, 1]) if first.std() and second.std() else 0.0
 
 
-def _plot(measured: np.ndarray, predicted: np.ndarray, width: int = 800, height: int = 120) -> np.ndarray:
-    picture = np.full((height, width, 3), 255, np.uint8)
+def _plot_openings(measured: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    width, height = 800, 120
+    image = np.full((height, width, 3), 255, np.uint8)
     for movements, colour in ((measured, (40, 40, 40)), (predicted, (220, 40, 40))):
-        points = np.c_[np.linspace(0, width, len(movements)), height * (0.9 - 2.5 * movements[:, 0])]
-        cv2.polylines(picture, [points.astype(np.int32)], False, colour, 2, cv2.LINE_AA)
-    return picture
+        points = np.c_[np.linspace(0, width, len(movements)), height * (0.9 - 2.5 * movements[:, OPENING])]
+        cv2.polylines(image, [points.astype(np.int32)], False, colour, 2, cv2.LINE_AA)
+    return image

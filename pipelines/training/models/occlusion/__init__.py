@@ -1,1 +1,1 @@
-"""Training the occlusion model, on real faces with drawn objects in front of them."""
+"""Training the occlusion model, on real faces with synthetic objects in front of them."""

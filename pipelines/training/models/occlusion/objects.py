@@ -1,6 +1,11 @@
-"""Drawn things that get in front of a face: captions, banners, microphones, hands and other objects."""
+"""Synthetic objects that get in front of a face: captions, banners, microphones, hands and others.
+
+Each function renders one at about `place`, an (x, y) position in a crop. All sizes are in pixels.
+"""
 
 import string
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -9,15 +14,15 @@ from numpy.random import Generator
 
 from pipelines.training.models.occlusion.drawing import (
     SIZE,
-    blurred,
-    colour,
-    direction,
+    blend,
+    blur,
     distance_to_segment,
-    mixed,
-    noise,
-    polygon,
-    ramp,
-    texture,
+    polygon_mask,
+    random_colour,
+    random_ramp,
+    random_texture,
+    smooth_noise,
+    unit_vector,
 )
 
 _DOWN = np.pi / 2
@@ -30,7 +35,9 @@ _STROKE_FONTS = (cv2.FONT_HERSHEY_SIMPLEX, cv2.FONT_HERSHEY_DUPLEX, cv2.FONT_HER
 _CAPTION_COLOURS = np.array([(255, 255, 255), (235, 235, 235), (255, 240, 20), (10, 10, 10)], np.float32)
 
 
-class Layer(NamedTuple):
+class ObjectLayer(NamedTuple):
+    """One object, ready to be laid over a crop."""
+
     rgb: np.ndarray
     opacity: np.ndarray
     mask: np.ndarray
@@ -38,42 +45,46 @@ class Layer(NamedTuple):
     casts_shadow: bool = True
 
 
-def random_object(rng: Generator, place: np.ndarray, skin: np.ndarray) -> Layer:
-    """Draw something at about this place. A hand has about the colour of the face's `skin`."""
-    kind = rng.choice(6, p=[0.27, 0.08, 0.18, 0.32, 0.1, 0.05])
-    if kind == 3:
-        return _hand(rng, place, skin)
-    return {0: _caption, 1: _banner, 2: _microphone, 4: _blob, 5: _stick}[kind](rng, place)
+def random_object(rng: Generator, place: np.ndarray, skin: np.ndarray) -> ObjectLayer:
+    """Render an object of a random kind. A hand has about the RGB colour of the face's `skin`."""
+    kinds: list[Callable[[Generator, np.ndarray], ObjectLayer]]
+    kinds = [_caption, _banner, _microphone, partial(_hand, skin=skin), _blob, _stick]
+    return kinds[rng.choice(len(kinds), p=[0.27, 0.08, 0.18, 0.32, 0.1, 0.05])](rng, place)
 
 
-def _caption(rng: Generator, place: np.ndarray) -> Layer:
+def _caption(rng: Generator, place: np.ndarray) -> ObjectLayer:
+    """Render subtitles: plain, outlined, with a shadow or on a plate."""
     height = float(np.exp(rng.uniform(np.log(5), np.log(30))))
     ink = _lettering(rng, place, height)
     words = cv2.morphologyEx(
         ink, cv2.MORPH_CLOSE, np.ones((int(height / 2) | 1, int(height / 2) | 1), np.uint8)
     )
-    fill = _CAPTION_COLOURS[rng.integers(4)] if rng.random() < 0.75 else colour(rng)
-    backing = np.full(3, 255 if fill.mean() < 80 else 0, np.float32) if rng.random() < 0.8 else colour(rng)
+    fill = _CAPTION_COLOURS[rng.integers(4)] if rng.random() < 0.75 else random_colour(rng)
+    backing = (
+        np.full(3, 255 if fill.mean() < 80 else 0, np.float32) if rng.random() < 0.8 else random_colour(rng)
+    )
     style = rng.choice(["plain", "outline", "shadow", "plate"], p=[0.25, 0.35, 0.15, 0.25])
     behind = np.zeros_like(ink)
     if style == "outline":
-        behind = (blurred(ink, height * rng.uniform(0.04, 0.1)) * rng.uniform(3, 8)).clip(0, 1)
+        behind = (blur(ink, height * rng.uniform(0.04, 0.1)) * rng.uniform(3, 8)).clip(0, 1)
     elif style == "shadow":
-        behind = np.roll(blurred(ink, rng.uniform(0.3, 2)), (1, 1), (0, 1))
+        behind = np.roll(blur(ink, rng.uniform(0.3, 2)), (1, 1), (0, 1))
     elif style == "plate" and ink.any():
         box = cv2.minAreaRect(cv2.findNonZero((ink > 0).astype(np.uint8)))
         padded = box[0], tuple(side + height * rng.uniform(0.2, 0.8) for side in box[1]), box[2]
-        behind = polygon(cv2.boxPoints(padded)) * min(rng.uniform(0.35, 1.2), 1)
+        behind = polygon_mask(cv2.boxPoints(padded)) * min(rng.uniform(0.35, 1.2), 1)
     opacity = ink + behind * (1 - ink)
-    rgb = mixed(backing, fill, ink / np.maximum(opacity, 1e-3))
+    rgb = blend(backing, fill, ink / np.maximum(opacity, 1e-3))
     mask = cv2.dilate((np.maximum(words, behind) > 0.15).astype(np.float32), np.ones((2, 2), np.uint8))
-    return Layer(rgb, opacity * min(rng.uniform(0.5, 3), 1), mask, casts_shadow=False)
+    return ObjectLayer(rgb, opacity * min(rng.uniform(0.5, 3), 1), mask, casts_shadow=False)
 
 
 def _lettering(rng: Generator, place: np.ndarray, height: float) -> np.ndarray:
-    """Write a line or two at twice the size, and shrink them, as video does to a face's crop."""
-    canvas, alphabet = np.zeros((2 * SIZE, 2 * SIZE), np.uint8), _ALPHABETS[rng.choice(3, p=[0.4, 0.5, 0.1])]
-    weight, font = int(rng.choice([300, 400, 600, 800, 900])), rng.integers(6)
+    """Return the mask of a line or two of text. It is written large and shrunk, as video is for a crop."""
+    canvas = np.zeros((2 * SIZE, 2 * SIZE), np.uint8)
+    alphabet = _ALPHABETS[rng.choice(3, p=[0.4, 0.5, 0.1])]
+    weight = int(rng.choice([300, 400, 600, 800, 900]))
+    font = rng.integers(6)
     for line in range(rng.choice([1, 1, 2])):
         words = ["".join(rng.choice(list(alphabet), rng.integers(1, 9))) for _ in range(rng.integers(1, 9))]
         text = " ".join(words)
@@ -92,86 +103,97 @@ def _lettering(rng: Generator, place: np.ndarray, height: float) -> np.ndarray:
     return cv2.resize(turned, (SIZE, SIZE), interpolation=cv2.INTER_AREA) / np.float32(255)
 
 
-def _banner(rng: Generator, place: np.ndarray) -> Layer:
+def _banner(rng: Generator, place: np.ndarray) -> ObjectLayer:
+    """Render a lower third or a ticker, which may carry text."""
     width, height = rng.uniform(20, 300), rng.uniform(8, 60)
     centre = place + np.array([0, 0.4 * height])
-    mask = polygon(cv2.boxPoints((tuple(centre), (width, height), rng.normal(0, 6))))
-    rgb = texture(rng) if rng.random() < 0.3 else np.broadcast_to(colour(rng), (SIZE, SIZE, 3))
+    mask = polygon_mask(cv2.boxPoints((tuple(centre), (width, height), rng.normal(0, 6))))
+    rgb = random_texture(rng) if rng.random() < 0.3 else np.broadcast_to(random_colour(rng), (SIZE, SIZE, 3))
     if rng.random() < 0.5:
-        rgb = mixed(rgb, colour(rng), _lettering(rng, centre, min(height * rng.uniform(0.3, 0.7), 25)))
-    return Layer(rgb, mask * min(rng.uniform(0.4, 2), 1), mask, casts_shadow=False)
+        rgb = blend(rgb, random_colour(rng), _lettering(rng, centre, min(height * rng.uniform(0.3, 0.7), 25)))
+    return ObjectLayer(rgb, mask * min(rng.uniform(0.4, 2), 1), mask, casts_shadow=False)
 
 
-def _microphone(rng: Generator, place: np.ndarray) -> Layer:
-    """A round head, from a headset's to a studio's, most often on a handle or a boom."""
+def _microphone(rng: Generator, place: np.ndarray) -> ObjectLayer:
+    """Render a round head, from a headset's to a studio's, most often on a handle or a boom."""
     radius = float(np.exp(rng.uniform(np.log(3.5), np.log(32))))
-    away = direction(_DOWN + rng.normal(0, 0.9))
+    away = unit_vector(_DOWN + rng.normal(0, 0.9))
     centre = place + away * radius * rng.uniform(0, 0.9)
     distance, _ = distance_to_segment(centre, centre + away * radius * max(rng.uniform(-1, 2), 0))
     head = (radius + 0.5 - distance).clip(0, 1)
-    surface = texture(rng)
+    surface = random_texture(rng)
     if rng.random() < 0.5:  # black foam
         surface = surface * np.float32(rng.uniform(8, 50) / max(surface.mean(), 1))
     roundness = np.sqrt((1 - (distance / radius) ** 2).clip(min=0))
-    rgb = mixed(surface, surface * 0.3, (1 - roundness) * rng.uniform(0, 1))
+    rgb = blend(surface, surface * 0.3, (1 - roundness) * rng.uniform(0, 1))
     handle = np.zeros_like(head)
     if rng.random() < 0.7:
         distance, _ = distance_to_segment(centre, centre + 150 * away)
         handle = (radius * rng.uniform(0.2, 0.7) + 0.5 - distance).clip(0, 1)
     mask = np.maximum(head, handle)
-    return Layer(mixed(colour(rng) * np.float32(rng.uniform(0.1, 1)), rgb, head), mask, mask)
+    return ObjectLayer(blend(random_colour(rng) * np.float32(rng.uniform(0.1, 1)), rgb, head), mask, mask)
 
 
-def _hand(rng: Generator, place: np.ndarray, skin: np.ndarray) -> Layer:
-    """Fingers whose tips are at about this place, side by side or spread, and most often a palm."""
+def _hand(rng: Generator, place: np.ndarray, skin: np.ndarray) -> ObjectLayer:
+    """Render fingers whose tips are at about this place, together or spread, and most often a palm."""
     tone = skin * rng.uniform(0.7, 1.35) * rng.uniform(0.93, 1.07, 3)
     if rng.random() < 0.25:  # a palm, or someone else's hand
         tone = np.array([1, rng.uniform(0.65, 0.85), rng.uniform(0.5, 0.75)]) * rng.uniform(90, 245)
     tone = tone.astype(np.float32)
-    angle, radius = _DOWN + rng.normal(0, 0.9), rng.uniform(3, 7)
-    length, count = radius * rng.uniform(4, 11), rng.choice([1, 2, 3, 4, 5], p=[0.12, 0.13, 0.2, 0.45, 0.1])
+    angle = _DOWN + rng.normal(0, 0.9)
+    radius = rng.uniform(3, 7)
+    length = radius * rng.uniform(4, 11)
+    count = rng.choice([1, 2, 3, 4, 5], p=[0.12, 0.13, 0.2, 0.45, 0.1])
     spacing, spread = 2 * radius * rng.uniform(0.9, 1.3), max(rng.normal(0, 0.1), 0)
-    shading, side = max(rng.uniform(-0.2, 0.7), 0), direction(angle + _DOWN)
+    shading = max(rng.uniform(-0.2, 0.7), 0)
+    side = unit_vector(angle + _DOWN)
     limbs = []
     if rng.random() < 0.7:
         palm_radius = max(count, 3) * radius * 1.1
-        palm = place + direction(angle) * (length + 0.6 * palm_radius)
-        limbs.append((palm, palm + 120 * direction(angle + rng.normal(0, 0.4)), palm_radius))
+        palm = place + unit_vector(angle) * (length + 0.6 * palm_radius)
+        limbs.append((palm, palm + 120 * unit_vector(angle + rng.normal(0, 0.4)), palm_radius))
     else:
         length *= rng.uniform(1, 3)
     for finger in rng.permutation(count) - (count - 1) / 2:
-        knuckle = place + length * direction(angle) + finger * spacing * side
+        knuckle = place + length * unit_vector(angle) + finger * spacing * side
         reach = length - radius * (abs(finger) * rng.uniform(0, 1) + rng.uniform(0, 0.7))
-        tip = knuckle - reach * direction(angle - finger * spread + rng.normal(0, 0.03))
+        tip = knuckle - reach * unit_vector(angle - finger * spread + rng.normal(0, 0.03))
         limbs.append((tip, knuckle, radius * rng.uniform(0.9, 1.1)))
     rgb, mask = np.broadcast_to(tone, (SIZE, SIZE, 3)), np.zeros((SIZE, SIZE), np.float32)
-    nail = colour(rng) if rng.random() < 0.2 else tone * np.array([1.12, 1.1, 1.15], np.float32)
-    has_nails, creases = rng.random() < 0.5, max(rng.uniform(-0.15, 0.25), 0)
+    nail = random_colour(rng) if rng.random() < 0.2 else tone * np.array([1.12, 1.1, 1.15], np.float32)
+    has_nails = rng.random() < 0.5
+    creases = max(rng.uniform(-0.15, 0.25), 0)
     for tip, root, thickness in limbs:
         distance, along = distance_to_segment(tip, root)
         limb = (thickness + 0.5 - distance).clip(0, 1)
         edge = (distance / np.float32(thickness)).clip(max=1) ** 3
         joints = np.exp(-((along % np.float32(3.3 * radius) - np.float32(2.6 * radius)) ** 2))
         shade = (shading * edge + creases * joints) * (along < np.linalg.norm(root - tip) - 0.01)
-        surface = mixed(tone, tone * np.array([0.35, 0.22, 0.2], np.float32), shade)
+        surface = blend(tone, tone * np.array([0.35, 0.22, 0.2], np.float32), shade)
         if has_nails and thickness < 1.5 * radius:
-            surface = mixed(surface, nail, (0.65 * thickness - distance).clip(0, 1) * (along < radius))
-        rgb, mask = mixed(rgb, surface, limb), np.maximum(mask, limb)
-    light = 1 + ramp(rng) * rng.uniform(0, 0.005) + noise(rng, rng.uniform(3, 14)) * rng.uniform(0, 0.06)
-    return Layer(rgb * light[..., None], mask, cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((3, 3))))
+            surface = blend(surface, nail, (0.65 * thickness - distance).clip(0, 1) * (along < radius))
+        rgb = blend(rgb, surface, limb)
+        mask = np.maximum(mask, limb)
+    light = (
+        1
+        + random_ramp(rng) * rng.uniform(0, 0.005)
+        + smooth_noise(rng, rng.uniform(3, 14)) * rng.uniform(0, 0.06)
+    )
+    return ObjectLayer(rgb * light[..., None], mask, cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((3, 3))))
 
 
-def _blob(rng: Generator, place: np.ndarray) -> Layer:
-    """A cup, a phone, a logo: any outline, with any surface."""
-    radius, corners = rng.uniform(6, 38), rng.choice([3, 4, 4, 6, 24])
+def _blob(rng: Generator, place: np.ndarray) -> ObjectLayer:
+    """Render any outline with any surface, to stand for a cup, a phone or a logo."""
+    radius = rng.uniform(6, 38)
+    corners = rng.choice([3, 4, 4, 6, 24])
     angles = np.linspace(0, 2 * np.pi, corners, endpoint=False) + rng.uniform(0, np.pi)
     points = np.column_stack([np.cos(angles), np.sin(angles)]) * radius * rng.uniform(0.6, 1.4, 2)
-    mask = polygon(place + points + direction(_DOWN + rng.normal(0, 1)) * radius * 0.6)
-    return Layer(texture(rng), mask, mask)
+    mask = polygon_mask(place + points + unit_vector(_DOWN + rng.normal(0, 1)) * radius * 0.6)
+    return ObjectLayer(random_texture(rng), mask, mask)
 
 
-def _stick(rng: Generator, place: np.ndarray) -> Layer:
-    """A pen, a straw or a cable."""
-    distance, _ = distance_to_segment(place, place + 150 * direction(_DOWN + rng.normal(0, 1.2)))
+def _stick(rng: Generator, place: np.ndarray) -> ObjectLayer:
+    """Render a pen, a straw or a cable."""
+    distance, _ = distance_to_segment(place, place + 150 * unit_vector(_DOWN + rng.normal(0, 1.2)))
     mask = (rng.uniform(1.2, 4) - distance).clip(0, 1)
-    return Layer(texture(rng), mask, mask)
+    return ObjectLayer(random_texture(rng), mask, mask)

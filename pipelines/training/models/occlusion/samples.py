@@ -1,6 +1,6 @@
 """The occlusion model's samples: a face that is made to look like another, and things in front of it.
 
-A few dozen people cannot show every beard, lipstick, skin and shirt. These are drawn on too, so that the
+A few dozen people cannot show every beard, lipstick, skin and shirt. These are rendered too, so that the
 network learns that they belong to the face.
 """
 
@@ -15,42 +15,49 @@ from pipelines.training.models.occlusion.drawing import (
     COLUMNS,
     ROWS,
     SIZE,
-    blurred,
-    colour,
+    blend,
+    blur,
     distance_to_segment,
-    mixed,
-    noise,
-    polygon,
-    ramp,
-    texture,
+    polygon_mask,
+    random_colour,
+    random_ramp,
+    random_texture,
+    smooth_noise,
 )
-from pipelines.training.models.occlusion.objects import Layer, random_object
+from pipelines.training.models.occlusion.objects import ObjectLayer, random_object
 
-_CHEEKS = [50, 280, 205, 425, 195]
-_HAIR = np.array([(14, 12, 12), (35, 27, 24), (75, 52, 38), (150, 90, 50), (135, 130, 128), (220, 215, 212)])
-_LIPSTICKS = np.array(
+_CHEEK_LANDMARKS = [50, 280, 205, 425, 195]
+_HAIR_COLOURS = np.array(
+    [(14, 12, 12), (35, 27, 24), (75, 52, 38), (150, 90, 50), (135, 130, 128), (220, 215, 212)]
+)
+_LIPSTICK_GAINS = np.array(
     [(1.25, 0.45, 0.55), (1.25, 0.8, 1), (0.6, 0.35, 0.5), (1.3, 1.1, 1.15), (1.3, 0.7, 0.6)]
 )
 
 
 def occluded_face(crop: np.ndarray, landmarks: np.ndarray, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Take a crop and its (468, 2) landmarks, and return a varied crop and the mask of what hides it."""
-    face, points = _moved(crop, landmarks, rng)
-    face = _another_person(face, points, rng)
-    cheeks = points[_CHEEKS].clip(0, SIZE - 1).astype(int)
+    """Vary a (SIZE, SIZE, 3) uint8 crop with (468, 2) landmarks, and put up to two objects in front of it.
+
+    Returns the new uint8 crop, and the (SIZE, SIZE) float32 mask of the objects.
+    """
+    face, points = _random_affine(crop, landmarks, rng)
+    face = _change_appearance(face, points, rng)
+    cheeks = points[_CHEEK_LANDMARKS].clip(0, SIZE - 1).astype(int)
     skin = np.median(face[cheeks[:, 1], cheeks[:, 0]], axis=0)
     mask = np.zeros((SIZE, SIZE), np.float32)
     for _ in range(rng.choice(3, p=[0.3, 0.58, 0.12])):
         place = points[OUTLINE[BOTTOM, 5]] + rng.normal((0, 5), (18, 14))
-        layer = _softened(random_object(rng, place, skin), rng)
+        layer = _defocus(random_object(rng, place, skin), rng)
         if layer.casts_shadow and rng.random() < 0.5:
-            shadow = np.roll(blurred(layer.opacity, rng.uniform(1, 4)), rng.integers(-4, 5, 2), (0, 1))
-            face = mixed(face, face * np.float32(rng.uniform(0.45, 0.9)), shadow)
-        face, mask = mixed(face, layer.rgb, layer.opacity), np.maximum(mask, layer.mask)
-    return _filmed(face, rng), mask.astype(np.float32)
+            shadow = np.roll(blur(layer.opacity, rng.uniform(1, 4)), rng.integers(-4, 5, 2), (0, 1))
+            face = blend(face, face * np.float32(rng.uniform(0.45, 0.9)), shadow)
+        face = blend(face, layer.rgb, layer.opacity)
+        mask = np.maximum(mask, layer.mask)
+    return _simulate_camera(face, rng), mask.astype(np.float32)
 
 
-def _moved(crop: np.ndarray, landmarks: np.ndarray, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+def _random_affine(crop: np.ndarray, landmarks: np.ndarray, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Rotate, scale, move and perhaps mirror a crop together with its landmarks."""
     move: np.ndarray = cv2.getRotationMatrix2D((SIZE / 2, SIZE / 2), rng.normal(0, 3), rng.uniform(0.9, 1.12))
     move[:, 2] += rng.normal(0, 2.5, 2)
     if rng.random() < 0.5:
@@ -59,59 +66,61 @@ def _moved(crop: np.ndarray, landmarks: np.ndarray, rng: Generator) -> tuple[np.
     return face.astype(np.float32), landmarks @ move[:, :2].T + move[:, 2]
 
 
-def _another_person(face: np.ndarray, points: np.ndarray, rng: Generator) -> np.ndarray:
+def _change_appearance(face: np.ndarray, points: np.ndarray, rng: Generator) -> np.ndarray:
+    """Change any of the skin, the lips, the teeth, the surroundings and the facial hair."""
     curves = points[OUTLINE]
-    mouth = polygon(np.vstack([curves[TOP], curves[BOTTOM][::-1]]))
-    aperture = blurred(polygon(np.vstack([curves[UPPER_EDGE], curves[LOWER_EDGE][::-1]])), 0.6)
-    lips = (blurred(mouth, 0.7) - aperture).clip(min=0)
+    mouth = polygon_mask(np.vstack([curves[TOP], curves[BOTTOM][::-1]]))
+    aperture = blur(polygon_mask(np.vstack([curves[UPPER_EDGE], curves[LOWER_EDGE][::-1]])), 0.6)
+    lips = (blur(mouth, 0.7) - aperture).clip(min=0)
     if rng.random() < 0.5:  # darker or paler skin, beside teeth that stay as they are
         tone = 255 * cv2.pow(face.clip(min=0) / 255, float(np.exp(rng.uniform(-0.7, 0.7))))
-        face = mixed(tone * np.float32(rng.uniform(0.65, 1.1)), face, aperture)
+        face = blend(tone * np.float32(rng.uniform(0.65, 1.1)), face, aperture)
     if rng.random() < 0.3:
-        lipstick = face * (_LIPSTICKS[rng.integers(len(_LIPSTICKS))] * rng.uniform(0.85, 1.2)).astype(
-            np.float32
-        )
-        gloss = (noise(rng, 4, 2) - 1.3).clip(0, 1) * rng.uniform(0, 1)
-        face = mixed(face, mixed(lipstick, np.full(3, 255, np.float32), gloss), lips * rng.uniform(0.5, 1))
+        lipstick = face * (
+            _LIPSTICK_GAINS[rng.integers(len(_LIPSTICK_GAINS))] * rng.uniform(0.85, 1.2)
+        ).astype(np.float32)
+        gloss = (smooth_noise(rng, 4, 2) - 1.3).clip(0, 1) * rng.uniform(0, 1)
+        face = blend(face, blend(lipstick, np.full(3, 255, np.float32), gloss), lips * rng.uniform(0.5, 1))
     if rng.random() < 0.3:  # whiter teeth, in a darker mouth
         teeth = (face @ LUMA - np.float32(rng.uniform(50, 110))) * np.float32(rng.uniform(1.5, 4)) + 70
         teeth *= 1 - (np.sin(COLUMNS * rng.uniform(1.2, 2)) - 0.5).clip(min=0) * max(rng.uniform(-1, 1.5), 0)
-        face = mixed(face, teeth[..., None] * np.array([1, 0.95, 0.9], np.float32), aperture).clip(0, 255)
+        face = blend(face, teeth[..., None] * np.array([1, 0.95, 0.9], np.float32), aperture).clip(0, 255)
     if rng.random() < 0.45:
-        face = _other_surroundings(face, points, rng)
+        face = _change_surroundings(face, points, rng)
     if rng.random() < 0.45:
-        face = _bearded(face, points, mouth, rng)
+        face = _add_beard(face, points, mouth, rng)
     if rng.random() < 0.15:  # a mole
         spot = points[rng.integers(mesh.POINTS)]
-        face = mixed(
+        face = blend(
             face, face * 0.4, (rng.uniform(0.8, 1.8) - distance_to_segment(spot, spot)[0]).clip(0, 1)
         )
     return face
 
 
-def _other_surroundings(face: np.ndarray, points: np.ndarray, rng: Generator) -> np.ndarray:
+def _change_surroundings(face: np.ndarray, points: np.ndarray, rng: Generator) -> np.ndarray:
     """Put other clothes, hair or walls behind the face. They may touch its outline, but never cross it."""
-    head = polygon(cv2.convexHull(points.astype(np.float32))[:, 0])
+    head = polygon_mask(cv2.convexHull(points.astype(np.float32))[:, 0])
     x, y = points[mesh.CHIN].tolist()
     neck = (rng.uniform(18, 34) - np.hypot(COLUMNS - x, (ROWS - y + 14) * rng.uniform(0.6, 1.4))).clip(0, 1)
     kept = np.maximum(head, neck * (rng.random() < 0.7))
     clothes = (ROWS - y + rng.uniform(-5, 25) - abs(COLUMNS - x) * rng.uniform(-0.4, 0.5)).clip(0, 1)
-    surroundings = mixed(texture(rng) if rng.random() < 0.6 else face, texture(rng), clothes)
+    surroundings = blend(random_texture(rng) if rng.random() < 0.6 else face, random_texture(rng), clothes)
     if rng.random() < 0.25:  # wood, walls and shirts often have the colour of skin
         warm = np.median(face[head > 0], axis=0) * np.float32(rng.uniform(0.7, 1.3))
         surroundings = warm + (surroundings - surroundings.mean(axis=(0, 1))) * np.float32(0.3)
     if rng.random() < 0.35:
-        strands = 1 + noise(rng, rng.uniform(1, 3), 40) * rng.uniform(0.05, 0.3)
-        hair = (_HAIR[rng.integers(4)] * strands[..., None]).astype(np.float32)
-        surroundings = mixed(
+        strands = 1 + smooth_noise(rng, rng.uniform(1, 3), 40) * rng.uniform(0.05, 0.3)
+        hair = (_HAIR_COLOURS[rng.integers(4)] * strands[..., None]).astype(np.float32)
+        surroundings = blend(
             surroundings, hair, (rng.uniform(45, 70) - abs(COLUMNS - x)).clip(0, 1) * (1 - clothes)
         )
-    return mixed(blurred(surroundings, rng.uniform(0.4, 1.5)), face, blurred(kept, rng.uniform(0.6, 1.5)))
+    return blend(blur(surroundings, rng.uniform(0.4, 1.5)), face, blur(kept, rng.uniform(0.6, 1.5)))
 
 
-def _bearded(face: np.ndarray, points: np.ndarray, mouth: np.ndarray, rng: Generator) -> np.ndarray:
-    """Draw a full beard, a goatee or a moustache, from stubble to one that hides the chin and upper lip."""
-    curves, nose, jaw = points[OUTLINE], points[mesh.UNDER_NOSE], points[mesh.JAW].copy()
+def _add_beard(face: np.ndarray, points: np.ndarray, mouth: np.ndarray, rng: Generator) -> np.ndarray:
+    """Add a full beard, a goatee or a moustache, from stubble to one that hides the chin and upper lip."""
+    curves, nose = points[OUTLINE], points[mesh.UNDER_NOSE]
+    jaw = points[mesh.JAW].copy()
     jaw[:, 1] += max(rng.uniform(-8, 24), 1) * np.sin(np.linspace(0, np.pi, len(jaw)))
     corners = curves[TOP, [0, -1]]
     style = rng.choice(["full", "goatee", "circle", "moustache"], p=[0.42, 0.2, 0.28, 0.1])
@@ -120,33 +129,38 @@ def _bearded(face: np.ndarray, points: np.ndarray, mouth: np.ndarray, rng: Gener
         cheek_line = (
             corners[:, 1].mean() + rng.uniform(-10, 14) - abs(COLUMNS - nose[0]) * rng.uniform(0, 0.7)
         )
-        chin = polygon(jaw) * ((ROWS - np.maximum(cheek_line, nose[1] - 8)) / rng.uniform(2, 10)).clip(0, 1)
-        chin *= 1 - (blurred(mouth, rng.uniform(1, 5)) * rng.uniform(2, 5)).clip(0, 1)
+        chin = polygon_mask(jaw) * ((ROWS - np.maximum(cheek_line, nose[1] - 8)) / rng.uniform(2, 10)).clip(
+            0, 1
+        )
+        chin *= 1 - (blur(mouth, rng.uniform(1, 5)) * rng.uniform(2, 5)).clip(0, 1)
     if style in ("goatee", "circle"):
         chin *= ((rng.uniform(9, 24) - abs(COLUMNS - curves[BOTTOM, 5, 0])) / 4).clip(0, 1)
     beside = np.sign(corners[:, :1] - nose[0]) * (rng.uniform(0, 6), 0) + (0, rng.uniform(0, 8))
     lower_edge = curves[TOP] + (curves[UPPER_EDGE] - curves[TOP]) * max(rng.uniform(-1.5, 1.2), 0)
     nostrils = nose + np.sign(corners[::-1, :1] - nose[0]) * (9, 0) + (0, rng.uniform(1, 4))
     ends = corners + beside
-    moustache = polygon(np.vstack([ends[:1], lower_edge, ends[1:], nostrils])) * (rng.random() < 0.9)
+    moustache = polygon_mask(np.vstack([ends[:1], lower_edge, ends[1:], nostrils])) * (rng.random() < 0.9)
     if style == "circle" or (style == "full" and rng.random() < 0.4):
-        moustache = _horseshoe(curves, rng) * (1 - mouth)
-    strands = noise(rng, rng.uniform(1, 2), rng.uniform(1, 5))
-    area = blurred(np.maximum(chin, moustache), rng.uniform(0.4, 1.8))
+        moustache = _horseshoe_moustache(curves, rng) * (1 - mouth)
+    strands = smooth_noise(rng, rng.uniform(1, 2), rng.uniform(1, 5))
+    area = blur(np.maximum(chin, moustache), rng.uniform(0.4, 1.8))
     opacity = (area * min(rng.uniform(0.3, 2), 1.3) * (1 + 0.25 * strands)).clip(0, 1)
-    hair = _HAIR[rng.choice(len(_HAIR), p=[0.33, 0.25, 0.1, 0.06, 0.11, 0.15])] * rng.uniform(0.75, 1.15)
-    shade = 1 + strands * rng.uniform(0.02, 0.2) + noise(rng, 12) * rng.uniform(0, 0.15)
-    greying = (noise(rng, 1.2) - 1).clip(0, 1) * max(rng.uniform(-0.6, 0.6), 0)
-    return mixed(
+    hair = _HAIR_COLOURS[rng.choice(len(_HAIR_COLOURS), p=[0.33, 0.25, 0.1, 0.06, 0.11, 0.15])] * rng.uniform(
+        0.75, 1.15
+    )
+    shade = 1 + strands * rng.uniform(0.02, 0.2) + smooth_noise(rng, 12) * rng.uniform(0, 0.15)
+    greying = (smooth_noise(rng, 1.2) - 1).clip(0, 1) * max(rng.uniform(-0.6, 0.6), 0)
+    return blend(
         face,
-        mixed((hair * shade[..., None]).astype(np.float32), _HAIR[-1].astype(np.float32), greying),
+        blend((hair * shade[..., None]).astype(np.float32), _HAIR_COLOURS[-1].astype(np.float32), greying),
         opacity,
     )
 
 
-def _horseshoe(curves: np.ndarray, rng: Generator) -> np.ndarray:
-    """Draw a moustache that runs round the corners of the mouth, and down towards the chin."""
-    thickness, centre = rng.uniform(2, 8), curves[TOP, 5]
+def _horseshoe_moustache(curves: np.ndarray, rng: Generator) -> np.ndarray:
+    """Return the mask of a moustache that runs round the corners of the mouth and down to the chin."""
+    thickness = rng.uniform(2, 8)
+    centre = curves[TOP, 5]
     arch = (
         centre + (curves[TOP] - centre) * (rng.uniform(1, 1.3), 1) - (0, thickness / 2 + rng.uniform(-1, 2))
     )
@@ -158,7 +172,7 @@ def _horseshoe(curves: np.ndarray, rng: Generator) -> np.ndarray:
     return cv2.polylines(canvas, [line], False, (255,), round(thickness), cv2.LINE_AA) / np.float32(255)
 
 
-def _softened(layer: Layer, rng: Generator) -> Layer:
+def _defocus(layer: ObjectLayer, rng: Generator) -> ObjectLayer:
     """Put a real object out of focus or into motion. Its mask grows with its blur."""
     if not layer.casts_shadow or rng.random() < 0.35:
         return layer
@@ -167,30 +181,31 @@ def _softened(layer: Layer, rng: Generator) -> Layer:
         cv2.GaussianBlur(np.ascontiguousarray(each, np.float32), (0, 0), sigmaX=across, sigmaY=down)
         for each in layer[:3]
     )
-    return Layer(rgb, opacity, (3 * mask).clip(0, 1))
+    return ObjectLayer(rgb, opacity, (3 * mask).clip(0, 1))
 
 
-def _filmed(face: np.ndarray, rng: Generator) -> np.ndarray:
-    """Vary the light, the camera and the compression, and return bytes."""
+def _simulate_camera(face: np.ndarray, rng: Generator) -> np.ndarray:
+    """Vary the light, the camera and the compression, and return a uint8 image."""
     if rng.random() < 0.35:  # light from one side, which may be coloured
-        side = (ramp(rng) / rng.uniform(8, 50) + rng.normal(0, 0.5)).clip(-1, 1) * 0.5 + 0.5
-        tint = 1 + (colour(rng) / 255 - 0.5) * rng.uniform(0, 0.8)
-        face = mixed(face, face * (tint * rng.uniform(0.3, 0.9)).astype(np.float32), side)
-    grey, saturation = np.tile(LUMA, (3, 1)), rng.uniform(0.55, 1.35) * (rng.random() < 0.96)
+        side = (random_ramp(rng) / rng.uniform(8, 50) + rng.normal(0, 0.5)).clip(-1, 1) * 0.5 + 0.5
+        tint = 1 + (random_colour(rng) / 255 - 0.5) * rng.uniform(0, 0.8)
+        face = blend(face, face * (tint * rng.uniform(0.3, 0.9)).astype(np.float32), side)
+    grey = np.tile(LUMA, (3, 1))
+    saturation = rng.uniform(0.55, 1.35) * (rng.random() < 0.96)
     gains = np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.06, (3, 1)))
     face = cv2.transform(
         face, np.c_[gains * (grey + saturation * (np.eye(3) - grey)), [rng.normal(0, 8)] * 3]
     )
     if rng.random() < 0.3:
-        face = blurred(face, rng.uniform(0.4, 1.3))
+        face = blur(face, rng.uniform(0.4, 1.3))
     elif rng.random() < 0.5:  # a large face is sharper in its crop than the training footage is
-        face = face + (face - blurred(face, 1)) * np.float32(rng.uniform(0, 1.5))
-    face += (noise(rng, 1) * rng.uniform(0, 3))[..., None]
+        face = face + (face - blur(face, 1)) * np.float32(rng.uniform(0, 1.5))
+    face += (smooth_noise(rng, 1) * rng.uniform(0, 3))[..., None]
     pixels = face.clip(0, 255).astype(np.uint8)
     if rng.random() < 0.4:
         _, jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(35, 95))])
         pixels = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), np.uint8)
-    if rng.random() < 0.06:  # a face at the bottom of the picture, whose last row repeats
+    if rng.random() < 0.06:  # a face at the bottom of the frame, whose last row repeats
         edge = rng.integers(SIZE * 3 // 4, SIZE)
         pixels[edge:] = pixels[edge]
     return pixels

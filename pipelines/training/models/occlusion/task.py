@@ -1,7 +1,6 @@
-"""What the occlusion model brings to the training loop."""
+"""Training the occlusion model, which finds the pixels of a face that something is in front of."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,67 +9,78 @@ from torch import Tensor
 from lipsync_models.layers import to_faces
 from lipsync_models.occlusion import OcclusionBatch, OcclusionConfig, OcclusionNet, occlusion_step
 from lipsync_models.steps import Learner
-from lipsync_models.weights import Network
 from pipelines.dataset.clips import Clip
 from pipelines.dataset.stream import ClipPool
+from pipelines.errors import LipsyncError
 from pipelines.training.models.occlusion.samples import occluded_face
-from pipelines.training.task import Optimisation, Validation
+from pipelines.training.spec import Recipe, RunInputs, TrainSpec
+from pipelines.training.task import Optimisation, Validation, stack_columns
 
-_VALIDATION_SAMPLES, _PICTURED_SAMPLES = 256, 12
+_RECIPE = Recipe(OcclusionConfig(), Optimisation(4e-3, (0.9, 0.99), decay=True), batch_size=16, steps=40_000)
+_VALIDATION_SAMPLES = 256
+_SAMPLES_IN_IMAGE = 12
 
 
-@dataclass(frozen=True)
-class OcclusionRecipe:
-    network: OcclusionConfig
-    optimisation: Optimisation
-    batch_size: int
-    steps: int
-
-    def task(self) -> "OcclusionTask":
-        return OcclusionTask(self)
+def make_spec(inputs: RunInputs) -> TrainSpec:
+    """Return the spec of an occlusion model's run."""
+    dataset = inputs.whole_dataset()
+    needed = _RECIPE.network.crop
+    if dataset.crop != needed:
+        raise LipsyncError(
+            f"the occlusion model needs {needed}, but the dataset holds {dataset.crop}; "
+            f"shard again with {needed.shard_options}"
+        )
+    return TrainSpec(
+        dataset, "small", inputs.override(_RECIPE), OcclusionTask, starts=inputs.load_starts(OcclusionNet)
+    )
 
 
 class OcclusionTask:
-    def __init__(self, recipe: OcclusionRecipe) -> None:
+    """The occlusion model's `Task`."""
+
+    columns = ("crops", "landmarks")
+    frames_per_sample = 1
+
+    def __init__(self, recipe: Recipe) -> None:
         self._model = OcclusionNet(recipe.network)
-        self.networks: Mapping[str, Network] = {"occlusion": self._model}
-        self.optimisation: Mapping[str, Optimisation] = {"occlusion": recipe.optimisation}
-        self.columns: Sequence[str] = ("crops", "landmarks")
-        self.frames_per_sample = 1
+        self.networks = {"occlusion": self._model}
+        self.optimisation = {"occlusion": recipe.optimisation}
 
     def to(self, device: torch.device) -> None:
+        """Move the model to the device, and leave half of the CPU threads for making samples."""
         self._model.to(device)
-        torch.set_num_threads(max(torch.get_num_threads() // 2, 1))  # samples are drawn beside the step
+        torch.set_num_threads(max(torch.get_num_threads() // 2, 1))
 
     def sample(self, pool: ClipPool, count: int, rng: np.random.Generator) -> OcclusionBatch:
-        # A short clip of another face teaches as much as a long one.
+        """Return occluded faces with their masks. A short clip teaches as much as a long one."""
         return self._batch(pool.draw_by_weight(count, rng, lambda _: 1), rng)
 
     def step(
         self, learners: Mapping[str, Learner], batch: OcclusionBatch, progress: float
     ) -> dict[str, Tensor]:
+        """Learn from a micro-batch, and return the loss terms."""
         return occlusion_step(learners["occlusion"], batch)
 
     def validate(self, clips: Sequence[Clip], device: torch.device) -> Validation:
-        """The picture has samples above, and what the network finds in them below."""
+        """Measure the masks of a fixed set of samples. The image has faces above their predicted masks."""
         chosen = [clips[index % len(clips)] for index in range(_VALIDATION_SAMPLES)]
         faces, masks = self._batch(chosen, np.random.default_rng(0))
-        found, hidden = self._model(to_faces(faces.to(device))).cpu() > 0, masks > 0.5
+        predicted = self._model(to_faces(faces.to(device))).cpu() > 0
+        occluded = masks > 0.5
         metrics = {
-            "iou": float((found & hidden).sum() / (found | hidden).sum()),
-            "recall": float(found[hidden].float().mean()),
-            "false_positives": float(found[~hidden].float().mean()),
+            "iou": float((predicted & occluded).sum() / (predicted | occluded).sum()),
+            "recall": float(predicted[occluded].float().mean()),
+            "false_positives": float(predicted[~occluded].float().mean()),
         }
-        columns = torch.cat([faces, (found * 255).byte()[..., None].expand_as(faces)], dim=1)
-        return Validation(
-            metrics, 1 - metrics["iou"], torch.cat(list(columns[:_PICTURED_SAMPLES]), dim=1).numpy()
-        )
+        columns = torch.cat([faces, (predicted * 255).byte()[..., None].expand_as(faces)], dim=1)
+        image = torch.cat(list(columns[:_SAMPLES_IN_IMAGE]), dim=1)
+        return Validation(metrics, 1 - metrics["iou"], image.numpy())
 
     def _batch(self, clips: Sequence[Clip], rng: np.random.Generator) -> OcclusionBatch:
-        top, faces, masks = self._model.config.top, [], []
+        top = self._model.config.top
+        rows = []
         for clip in clips:
-            frame = rng.integers(len(clip))
-            face, mask = occluded_face(clip.crops[frame], clip.landmarks[frame, :, :2], rng)
-            faces.append(face[top:])
-            masks.append(mask[top:])
-        return OcclusionBatch(torch.from_numpy(np.stack(faces)), torch.from_numpy(np.stack(masks)))
+            index = rng.integers(len(clip))
+            face, mask = occluded_face(clip.crops[index], clip.landmarks[index, :, :2], rng)
+            rows.append((face[top:], mask[top:]))
+        return OcclusionBatch(*stack_columns(rows))

@@ -4,14 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lipsync_models import weights
 from lipsync_models.crops import BOX
 from lipsync_models.expert import Expert
 from pipelines.errors import LipsyncError
-from pipelines.training.budget import Budget
-from pipelines.training.material import open_dataset, remarks_on
-from pipelines.training.planning import make_plan
+from pipelines.training import run
+from pipelines.training.planning import Budget, make_plan, resolve
 from pipelines.training.request import TrainingConfig
 from pipelines.training.run import train
+from pipelines.training.run_folder import RunFolder
 from pipelines.training.task import Optimisation
 from tests.support import cartoon_dataset, untrained
 
@@ -37,6 +38,11 @@ from tests.support import cartoon_dataset, untrained
         ({"model": "obamanet", "preset": "hd"}, "multiple of 64 px.* --crop-size 192"),
         ({"model": "voice", "language": "xx"}, "numbers cannot be spelt in 'xx'"),
         ({"model": "voice", "preset": "hd"}, "no hd preset"),
+        ({"batch_size": 1}, "an expert needs a --batch-size of at least 2"),
+        (
+            {"model": "occlusion", "register": "x"},
+            "--register is for training the expert or .*, not the occl",
+        ),
         ({"window": 10}, "at most 9 frames"),
         ({"register": "model@latest"}, "reserves the alias"),
         ({"register": "a/b"}, "NAME or NAME@ALIAS"),
@@ -44,7 +50,7 @@ from tests.support import cartoon_dataset, untrained
         ({"out": "/x/runtime_resources/working_dir_files/_ray_pkg_1/run"}, "Ray's working copy"),
     ],
 )
-def test_a_bad_request_is_refused_before_ray_starts(cartoons, tmp_path, settings, message):
+def test_a_bad_config_is_refused_before_ray_starts(cartoons, tmp_path, settings, message):
     with pytest.raises(LipsyncError, match=message):
         train(
             TrainingConfig(
@@ -96,11 +102,11 @@ def test_whichever_limit_comes_first_ends_the_run():
 
 
 def test_a_slow_start_still_leaves_time_to_train():
-    assert Budget(deadline=100, least_seconds=20).progress(1, 500, 505, 0) == 0.25
+    assert Budget(deadline=100, min_seconds=20).progress(1, 500, 505, 0) == 0.25
 
 
 def test_a_voice_says_what_it_learns_from_and_that_it_has_few_words(cartoons):
-    first, second = remarks_on(open_dataset(TrainingConfig("voice", cartoons.location, "run")))
+    first, second = resolve(TrainingConfig("voice", cartoons.location, "run")).spec.remarks
     assert first == "Learning from 0.1 minutes of cartoon; the dataset has 0.2 in all"
     assert "only 8 different words" in second
 
@@ -108,8 +114,8 @@ def test_a_voice_says_what_it_learns_from_and_that_it_has_few_words(cartoons):
 def test_the_authors_networks_start_a_run_on_box_crops_and_on_no_others(authors_files, cartoons, tmp_path):
     boxes = cartoon_dataset(tmp_path, shards=[("train", 1), ("val", 1)], geometry=BOX).location
     generator, discriminator = (str(authors_files(kind)) for kind in ("generator", "discriminator"))
-    request = TrainingConfig("generator", boxes, "run", init=[discriminator, generator], no_expert=True)
-    plan, parameters = make_plan(request, None)
+    config = TrainingConfig("generator", boxes, "run", init=[discriminator, generator], no_expert=True)
+    plan, parameters = make_plan(config, None)
     assert plan.start.weights.keys() == {"generator", "discriminator"}
     # As theirs was trained, and not as it is run.
     assert (parameters["preset"], parameters["network.audio_offset"]) == ("paper", -0.04)
@@ -120,4 +126,20 @@ def test_the_authors_networks_start_a_run_on_box_crops_and_on_no_others(authors_
         ({"model": "obamanet", "no_expert": False}, "without --geometry"),
     ):
         with pytest.raises(LipsyncError, match=message):
-            make_plan(replace(request, **changes), None)
+            make_plan(replace(config, **changes), None)
+
+
+def test_the_expert_and_init_are_each_loaded_once(cartoons, tmp_path, monkeypatch):
+    expert, generator = untrained(tmp_path / "expert", Expert), untrained(tmp_path / "generator")
+    loaded, load = [], weights.load
+    monkeypatch.setattr(weights, "load", lambda path: loaded.append(path.name) or load(path))
+    config = TrainingConfig("generator", cartoons.location, "", expert=str(expert), init=[str(generator)])
+    resolved, _, _ = run.open_run(config, RunFolder(str(tmp_path / "run")))
+    resolved.plan()
+    resolved.parameters()
+    assert loaded == ["expert", "generator"]
+
+
+def test_a_misspelt_option_is_not_ignored(cartoons):
+    with pytest.raises(TypeError, match="no model has the option 'windows'"):
+        resolve(TrainingConfig("expert", cartoons.location, "run", windows=3))

@@ -33,16 +33,16 @@ def test_the_jitter_of_a_still_mouth_is_not_scaled_up_into_speech():
     assert abs(speech_movements(mouth(0) + jitter)).max() < 0.025
 
 
-class Take(SimpleNamespace):
+class FakeClip(SimpleNamespace):
     def __len__(self):
         return len(self.shapes)
 
 
 @given(st.integers(-2, 2))
-def test_labels_are_delayed_by_as_much_as_the_stored_sound_is_late(frames):
-    labels, take = LipsLabels({"talk": 40 * frames}, {}), Take(source="talk", shapes=mouth())
-    expected = np.roll(speech_movements(take.shapes), frames, axis=0)
-    assert labels.movements(take)[2:-2] == pytest.approx(expected[2:-2])
+def test_labels_are_delayed_by_as_much_as_the_stored_audio_is_late(frames):
+    labels, clip = LipsLabels({"talk": 40 * frames}, {}), FakeClip(source="talk", shapes=mouth())
+    expected = np.roll(speech_movements(clip.shapes), frames, axis=0)
+    assert labels.movements(clip)[2:-2] == pytest.approx(expected[2:-2])
 
 
 def test_only_an_offset_that_sharding_left_over_is_corrected(cartoons, monkeypatch):
@@ -52,19 +52,19 @@ def test_only_an_offset_that_sharding_left_over_is_corrected(cartoons, monkeypat
         for video, (offset, corrected) in zip(migration.videos_in(cartoons), found, strict=False)
     ]
     monkeypatch.setattr(migration, "videos_in", lambda _: videos)
-    assert list(LipsLabels.of(cartoons).late_ms.values()) == [15, -30, 0, 0]
+    assert list(LipsLabels.from_dataset(cartoons).late_ms.values()) == [15, -30, 0, 0]
 
 
 def test_forty_minutes_of_one_person_count_less_than_ten_seconds_each_of_ten_others():
     frames = {"star": 60_000, **{f"guest {number}": 250 for number in range(10)}}
     labels = LipsLabels({}, {name: frame_weight(count) for name, count in frames.items()})
-    clips = [Take(source=name, shapes=range(250)) for name in frames for _ in range(frames[name] // 250)]
-    drawn = ClipPool(clips).draw_by_weight(2000, np.random.default_rng(0), labels.weight)
-    assert 0.3 < np.mean([clip.source == "star" for clip in drawn]) < 0.42
+    clips = [FakeClip(source=name, shapes=range(250)) for name in frames for _ in range(frames[name] // 250)]
+    sampled = ClipPool(clips).draw_by_weight(2000, np.random.default_rng(0), labels.weight)
+    assert 0.3 < np.mean([clip.source == "star" for clip in sampled]) < 0.42
 
 
 def test_every_clip_of_a_dataset_has_labels_and_a_weight(cartoons):
-    labels = LipsLabels.of(cartoons)
+    labels = LipsLabels.from_dataset(cartoons)
     for clip in held_out_clips(cartoons, "train", 8, 100):
         assert labels.movements(clip).shape == (len(clip), 4)
         assert labels.weight(clip) > 0

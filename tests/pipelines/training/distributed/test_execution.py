@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from pipelines.errors import LipsyncError
-from pipelines.training.distributed.execution import Execution
+from pipelines.training.distributed.execution import ExecutionConfig
 
 HUGGING_FACE = {
     "fp16": {"enabled": "auto", "loss_scale": 0, "hysteresis": 2},
@@ -27,29 +27,29 @@ HUGGING_FACE = {
 
 @pytest.fixture
 def parse(tmp_path):
-    def parse(config, zero_stage=None, precision=None, passes=None):
+    def parse(config, zero_stage=None, precision=None, accumulate=None):
         path = tmp_path / "ds.json"
         path.write_text(config if isinstance(config, str) else json.dumps(config), encoding="utf-8-sig")
-        return Execution.parse(zero_stage, precision, passes, str(path))
+        return ExecutionConfig.parse(zero_stage, precision, accumulate, str(path))
 
     return parse
 
 
 def test_flags_alone():
-    assert Execution.parse(None, None, None, None) == Execution(0, "fp32", 1, {})
-    assert Execution.parse(2, "bf16", 4, None) == Execution(2, "bf16", 4, {})
+    assert ExecutionConfig.parse(None, None, None, None) == ExecutionConfig(0, "fp32", 1, {})
+    assert ExecutionConfig.parse(2, "bf16", 4, None) == ExecutionConfig(2, "bf16", 4, {})
 
 
 def test_a_file_may_set_what_the_flags_set_and_may_agree_with_them(parse):
     config = {"zero_optimization": {"stage": 2}, "bf16": {"enabled": True}, "gradient_accumulation_steps": 4}
-    assert parse(config) == parse(config, 2, "bf16", 4) == Execution(2, "bf16", 4)
+    assert parse(config) == parse(config, 2, "bf16", 4) == ExecutionConfig(2, "bf16", 4)
 
 
 def test_auto_is_left_to_the_flags_and_what_is_off_is_dropped(parse):
     zero = {"offload_optimizer": {"device": "cpu", "pin_memory": True}, "sub_group_size": 1e9}
     rest = {"zero_optimization": zero, "steps_per_print": 2000}
-    assert parse(HUGGING_FACE) == Execution(3, "fp32", 1, rest)
-    assert parse(HUGGING_FACE, precision="bf16", passes=2) == Execution(3, "bf16", 2, rest)
+    assert parse(HUGGING_FACE) == ExecutionConfig(3, "fp32", 1, rest)
+    assert parse(HUGGING_FACE, precision="bf16", accumulate=2) == ExecutionConfig(3, "bf16", 2, rest)
 
 
 @pytest.mark.parametrize(
@@ -92,14 +92,14 @@ def test_what_cannot_be_honoured_is_refused_in_one_line(parse, config, words):
 )
 def test_flags_out_of_range_are_refused(flags, name):
     with pytest.raises(LipsyncError, match=f"{name} must be"):
-        Execution.parse(*flags, None)
+        ExecutionConfig.parse(*flags, None)
 
 
 def test_only_precision_and_clipping_decide_what_is_learnt(parse):
-    plain = Execution().deciding()
-    assert parse(HUGGING_FACE, passes=4).deciding() == parse({"gradient_clipping": 0}).deciding() == plain
-    assert parse({"gradient_clipping": 1}, precision="bf16").deciding() == {
-        "precision": "bf16",
+    plain = ExecutionConfig().settings()
+    assert parse(HUGGING_FACE, accumulate=4).settings() == parse({"gradient_clipping": 0}).settings() == plain
+    assert parse({"gradient_clipping": 1}, precision="bf16").settings() == {
+        "--precision": "bf16",
         "gradient_clipping": 1,
     }
 
@@ -107,7 +107,7 @@ def test_only_precision_and_clipping_decide_what_is_learnt(parse):
 @pytest.mark.parametrize(("precision", "dtype"), [("fp32", torch.float32), ("bf16", torch.bfloat16)])
 def test_autocast_computes_in_the_precision_with_the_latest_weights(precision, dtype):
     layer, x = torch.nn.Linear(2, 1, bias=False), torch.ones(2)
-    with Execution(precision=precision).autocast(torch.device("cpu")):
+    with ExecutionConfig(precision=precision).autocast(torch.device("cpu")):
         assert layer(x).dtype == dtype
         torch.nn.init.ones_(layer.weight)
         assert layer(x).item() == 2

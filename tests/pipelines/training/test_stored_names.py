@@ -1,0 +1,127 @@
+"""The names and values that users' run folders and MLflow stores hold. A rename must not change them."""
+
+import json
+
+import pytest
+
+from lipsync_models.expert import Expert
+from lipsync_models.weights import header_in
+from pipelines import storage
+from pipelines.dataset.stream import Position
+from pipelines.training.checkpoint import Checkpoint, TrainState, ValidationRecord
+from pipelines.training.planning import resolve
+from pipelines.training.request import TrainingConfig
+from pipelines.training.run_folder import RunFolder, RunRecord
+from tests.support import cartoon_dataset, untrained
+
+SHARED_PARAMETERS = (
+    "model data out preset workers steps minutes expert init register gan no_expert tune_expert window "
+    "batch_size learning_rate seed synthetic_minutes teacher recordings speaker language zero_stage "
+    "precision accumulate deepspeed checkpoint_minutes loader_gib optimisation.learning_rate "
+    "optimisation.betas optimisation.decay dataset_fingerprint "
+)
+OWN_PARAMETERS = {
+    "expert": (
+        "windows_per_clip augmentation.colour augmentation.flips augmentation.shift "
+        "augmentation.level_decibels augmentation.narrow_band "
+    ),
+    "generator": (
+        "discriminator_optimisation.learning_rate discriminator_optimisation.betas "
+        "discriminator_optimisation.decay loss.sync loss.adversarial loss.mouth_emphasis loss.hinged_sync "
+        "loss.sync_from loss.adversarial_from hear_like_expert lone_frames shut_references jitter_pixels "
+        "augmentation.colour augmentation.flips augmentation.shift augmentation.level_decibels "
+        "augmentation.narrow_band silenced_rests expert_optimisation.learning_rate "
+        "expert_optimisation.betas expert_optimisation.decay "
+    ),
+    "lips": ("uses_per_window "),
+    "obamanet": ("mouth_emphasis "),
+    "occlusion": "",
+    "voice": "",
+}
+# The fingerprints of each model's settings, from which a run's mark in a lineage is made.
+SETTINGS_FINGERPRINTS = {
+    "expert": "96690ee23fc8741c",
+    "lips": "d5b5fb61c48543f3",
+    "obamanet": "8aaa9b8fb634662e",
+    "occlusion": "6ba7bb43e75517c6",
+    "voice": "31a2fa1af8355731",
+}
+
+
+def test_the_header_of_a_checkpoint():
+    validation = ValidationRecord(2, 0.5, 0.25, {"val_loss": 0.25})
+    state = TrainState(2, 0.5, (Position(1, 2, 3),), validation, validation, validation)
+    content = Checkpoint(state).serialise()
+    stored = '{"step":2,"progress":0.5,"shortfall":0.25,"metrics":{"val_loss":0.25}}'
+    assert header_in(content) == {
+        "format": "lipsync-checkpoint",
+        "version": "1",
+        "standing": '{"step":2,"progress":0.5,"positions":[{"group":1,"clip":2,"uses":3}],'
+        f'"latest":{stored},"best":{stored},"initial":{stored}}}',
+    }
+    assert Checkpoint.parse(content, "here").state == state
+
+
+def test_the_keys_of_a_record(tmp_path):
+    record = RunRecord({"--seed": 1}, "data", "id", {"name@alias": "models:/name/1"}, ["run:1"], "features")
+    RunFolder(str(tmp_path)).write_record(record)
+    assert json.loads((tmp_path / "run.json").read_text()) == {
+        "settings": {"--seed": 1},
+        "dataset_fingerprint": "data",
+        "mlflow_run": "id",
+        "registered": {"name@alias": "models:/name/1"},
+        "lineage": ["run:1"],
+        "speech_features": "features",
+    }
+    assert RunFolder(str(tmp_path)).read_earlier_run() == (record, None)
+
+
+@pytest.fixture
+def resolve_example(cartoons, tmp_path):
+    def resolve_example(model):
+        options = {
+            "generator": {"expert": str(untrained(tmp_path / "expert", Expert)), "tune_expert": True},
+            "lips": {"speaker": "cartoon", "teacher": "builtin:lips"},
+        }
+        dataset = cartoon_dataset(tmp_path / "data", size=128, frames=6) if model == "occlusion" else cartoons
+        return resolve(TrainingConfig(model, dataset.location, "unused", **options.get(model, {})))
+
+    return resolve_example
+
+
+def test_the_settings_of_a_generator(resolve_example):
+    settings = resolve_example("generator").settings()
+    assert settings.pop("--expert").startswith("weights ")
+    assert settings == {
+        "the model": "generator",
+        "--preset": "small",
+        "--steps": 6000,
+        "--minutes": None,
+        "--batch-size": 4,
+        "--learning-rate": 0.003,
+        "--seed": 0,
+        "--tune-expert": "given",
+        "--init": None,
+        "--no-gan": None,
+        "--window": None,
+        "--synthetic-minutes": None,
+        "--teacher": None,
+        "--recordings": None,
+        "--speaker": None,
+        "--language": None,
+        "--precision": "fp32",
+        "gradient_clipping": 0.0,
+    }
+
+
+@pytest.mark.parametrize("model", SETTINGS_FINGERPRINTS)
+def test_the_settings_of_the_other_models(resolve_example, model):
+    assert storage.fingerprint(resolve_example(model).settings(), "data") == SETTINGS_FINGERPRINTS[model]
+
+
+@pytest.mark.parametrize("model", OWN_PARAMETERS)
+def test_the_names_of_the_mlflow_parameters(resolve_example, model):
+    """Those of the networks are the keys of their weight files, which are pinned there."""
+    parameters = resolve_example(model).parameters()
+    names = {name for name in parameters if not name.startswith(("network.", "discriminator."))}
+    assert names == set(SHARED_PARAMETERS.split() + OWN_PARAMETERS[model].split())
