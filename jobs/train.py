@@ -44,8 +44,8 @@ def _add_options(parser: argparse.ArgumentParser, entry: ModelEntry | None) -> N
     """
     parser.argument_default = argparse.SUPPRESS  # or a sub-parser would reset what was given before MODEL
     add = parser.add_argument
-    add("--data", metavar="DATASET", help="made by `lipsync shard`")
-    add("--out", metavar="RUN", help="the folder for weights and checkpoints; a rerun resumes")
+    add("--data", metavar="DATASET", help="made by `lipsync shard` (required)")
+    add("--out", metavar="RUN", help="the folder for weights and checkpoints; a rerun resumes (required)")
     presets = list(dict.fromkeys(preset for each in MODELS.values() for preset in each.presets))
     add(
         "--preset",
