@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from transformers import Wav2Vec2ForCTC
 
-from lipsync_models.lip_prediction import BITE
+from lipsync_models.lip_prediction import BITE_COLUMN
 from lipsync_models.lips import Lips
 from pipelines.media.audio import AudioTrack
 from pipelines.model_store import downloads
@@ -43,7 +43,7 @@ def main():
     parser.add_argument("recordings", nargs="+", type=Path)
     parser.add_argument("--model", default=BUILT_IN)
     args = parser.parse_args()
-    predictor = LipPredictor.of(load_model(args.model, Lips).network)
+    predictor = LipPredictor.for_model(load_model(args.model, Lips).network)
     recogniser = Wav2Vec2ForCTC.from_pretrained(RECOGNISER).eval()
     vocabulary = json.loads(downloads.hub_file(RECOGNISER, "vocab.json").read_bytes())
     alphabet = {token: letter for letter, token in vocabulary.items()}
@@ -51,11 +51,11 @@ def main():
     for path in args.recordings:
         with closing(SpeechTrack(AudioTrack.open(path))) as speech:
             frames = predictor.articulation(speech)[::2]
-            letters = recognise_letters(speech.recorded(0, len(speech)), recogniser, alphabet)
+            letters = recognise_letters(speech.raw_samples(0, len(speech)), recogniser, alphabet)
         labials = np.array([step for letter, step in letters if letter in "PBMFV"])
         for letter, step in letters:
             near = frames[max(step - TOLERANCE_STEPS + 1, 0) // 2 : (step + TOLERANCE_STEPS) // 2 + 1]
-            result = near[:, 0].min() < MAX_SHUT_OPENING, near[:, BITE].max() > MIN_BITE
+            result = near[:, 0].min() < MAX_SHUT_OPENING, near[:, BITE_COLUMN].max() > MIN_BITE
             if letter in "PBM":
                 shown["p, b and m"].append(result)
             elif letter in "FV":

@@ -9,14 +9,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from lipsync_models.obamanet import COLUMNS_PER_STEP, STEP_RATE, WINDOW_SECONDS, Shaper, shape_error
+from lipsync_models.obamanet import COLUMNS_PER_STEP, STEP_RATE, WINDOW_SECONDS, MouthShapeLSTM, shape_error
 from pipelines.dataset.clips import held_out_clips
-from pipelines.dataset.selection import of_speaker
 from pipelines.dataset.store import Dataset
-from pipelines.dataset.stream import Position, WorkerStream
-from pipelines.training import presets
-from pipelines.training.models.obamanet.samples import heard
-from pipelines.training.models.obamanet.task import fit_basis, shape_metrics
+from pipelines.dataset.stream import StreamPosition, WorkerStream
+from pipelines.dataset.subsets import select_speaker
+from pipelines.training.models.obamanet.samples import sample_audio_window
+from pipelines.training.models.obamanet.task import fit_basis, obamanet_recipe, shape_metrics
 
 DELAY_STEPS = (0, 2, 4, 8, 16)
 
@@ -28,19 +27,20 @@ def main():
     parser.add_argument("--speaker")
     parser.add_argument("--steps", type=int, default=2500)
     args = parser.parse_args()
-    dataset = of_speaker(Dataset.open(args.dataset), args.speaker)
-    recipe = presets.obamanet_recipe("small", dataset.crop)
+    dataset = select_speaker(Dataset.open(args.dataset), args.speaker)
+    recipe = obamanet_recipe("small", dataset.crop)
     rng = np.random.default_rng(0)
     basis = fit_basis(held_out_clips(dataset, "train", 128, 160), recipe.network)
     networks = []
     for delay in DELAY_STEPS:
         torch.manual_seed(0)
-        networks.append(Shaper(replace(recipe.network, delay_steps=delay)))
+        networks.append(MouthShapeLSTM(replace(recipe.network, delay_steps=delay)))
     adam = torch.optim.Adam(torch.nn.ModuleList(networks).parameters(), betas=recipe.optimisation.betas)
-    pools = WorkerStream(dataset, columns=["audio", "landmarks"]).pools(Position(0), recipe.batch_size)
+    pools = WorkerStream(dataset, columns=["audio", "landmarks"]).pools(StreamPosition(0), recipe.batch_size)
     for step in range(args.steps):
         windows = [
-            heard(clip, basis, max(DELAY_STEPS), rng) for clip in next(pools)[0].draw(recipe.batch_size, rng)
+            sample_audio_window(clip, basis, max(DELAY_STEPS), rng)
+            for clip in next(pools)[0].draw(recipe.batch_size, rng)
         ]
         mels, shapes, known = (torch.from_numpy(np.stack(column)) for column in zip(*windows, strict=True))
         for network in networks:

@@ -15,11 +15,12 @@ from statistics import median
 
 import torch
 
-from lipsync_models import architectures, audio
-from lipsync_models.generator import Generator
-from lipsync_models.inference import FastGenerator, best_device, decibels, fastest_type
+from lipsync_models import audio
+from lipsync_models.inference import FastGenerator, best_device, fastest_dtype, psnr_db
 from lipsync_models.layers import Block, to_faces
 from lipsync_models.timing import FPS
+from lipsync_models.wav2lip import architectures
+from lipsync_models.wav2lip.generator import Generator
 
 
 def random_generator() -> Generator:
@@ -85,7 +86,7 @@ def main() -> None:
     inputs = (
         real_inputs(args.crops, args.batch_size) if args.crops else noise_inputs(generator, args.batch_size)
     )
-    dtype = torch.bfloat16 if args.bf16 else fastest_type(device)
+    dtype = torch.bfloat16 if args.bf16 else fastest_dtype(device)
     top = generator.config.crop.size // 2
     fast = FastGenerator(generator, device, dtype)
     variants = {
@@ -107,7 +108,7 @@ def main() -> None:
     slowest = median(seconds["plain eager fp32"][1:])
     truth = rendered["plain eager fp32"]
     for name, (_, *spent) in seconds.items():
-        worst = min(map(decibels, rendered[name], truth))
+        worst = min(map(psnr_db, rendered[name], truth))
         rate, ratio = args.batch_size / median(spent), slowest / median(spent)
         print(f"{name:28}{rate:7.1f} frames/s {ratio:5.2f} times, worst frame {worst:.1f} dB")
 

@@ -18,7 +18,7 @@ from pipelines.faces.model_files import load_face_models, load_lip_mesh
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.tracking import track_faces
 from pipelines.media.video import Video
-from pipelines.metrics.movement import against_truth, openings_of
+from pipelines.metrics.movement import compare_with_ground_truth, measure_mouth
 from pipelines.utils.scratch import scratch_folder
 
 
@@ -34,7 +34,7 @@ def main():
 
     def measure_openings(path):
         video = Video.open(path)
-        return openings_of(video, [max(track_faces(video.frames(), networks).tracks, key=len)], lip_mesh)
+        return measure_mouth(video, [max(track_faces(video.frames(), networks).tracks, key=len)], lip_mesh)
 
     def dub_and_measure(video, audio):
         with scratch_folder() as folder:
@@ -45,7 +45,8 @@ def main():
     leaks = []
     for source, audio, third in zip(*(np.roll(args.videos, -shift) for shift in range(3)), strict=True):
         metrics = [
-            against_truth(dub_and_measure(each, audio), real[source], real[audio]) for each in (source, third)
+            compare_with_ground_truth(dub_and_measure(each, audio), real[source], real[audio])
+            for each in (source, third)
         ]
         if all(metrics):
             leaks.append([each["leak"] for each in metrics])

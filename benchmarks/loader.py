@@ -21,7 +21,7 @@ from lipsync_models import audio
 from lipsync_models.timing import FPS
 from pipelines.dataset.clips import Clip, held_out_clips
 from pipelines.dataset.store import Dataset
-from pipelines.dataset.stream import Position, WorkerStream
+from pipelines.dataset.stream import StreamPosition, WorkerStream
 from pipelines.training.models.expert import ExpertTask, expert_recipe
 from pipelines.training.task import load_batches
 
@@ -34,7 +34,7 @@ def loader_rate(dataset: Dataset, preset: str, pool_bytes: int, seconds: float) 
     recipe = expert_recipe(preset, dataset.crop)
     task = ExpertTask(recipe)
     stream = WorkerStream(dataset, columns=task.columns, pool_bytes=pool_bytes)
-    loader = load_batches(task, stream, Position(0), 0, recipe.batch_size)
+    loader = load_batches(task, stream, StreamPosition(0), 0, recipe.batch_size)
     # The first pool is decoded faster than clips come and go, so it is sampled before the clock starts.
     for _ in range(150):
         _, position = next(loader)

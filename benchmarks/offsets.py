@@ -17,7 +17,7 @@ import numpy as np
 from lipsync_models.audio import SAMPLE_RATE, SAMPLES_PER_FRAME
 from lipsync_models.crops import CropSpec
 from lipsync_models.timing import FPS
-from pipelines.dataset.build.extraction import Extractor
+from pipelines.dataset.build.extraction import ClipExtractor
 from pipelines.dataset.curation.config import CurationConfig
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.model_files import load_face_models, load_lip_mesh
@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("videos", nargs="+", type=Path)
     videos = parser.parse_args().videos
     predictor = load_lip_predictor()
-    extract = Extractor(
+    extract = ClipExtractor(
         CropSpec(), CurationConfig(), FaceNetworks(load_face_models()), LipMesh(load_lip_mesh()), predictor
     )
     errors: dict[str, list[float]] = {"shifted": [], "unshifted": []}

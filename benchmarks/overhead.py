@@ -18,12 +18,12 @@ import cv2
 import torch
 import torch.distributed as dist
 
-from benchmarks.training import BATCH_SIZES, MODELS, PRESETS, loss_of
+from benchmarks.training import BATCH_SIZES, MODELS, PRESETS, take_step
 from lipsync_models import weights
 from lipsync_models.expert import Expert
+from pipelines.training.config import TrainingConfig
 from pipelines.training.distributed.execution import PRECISIONS, ZERO_STAGES
 from pipelines.training.planning import make_plan
-from pipelines.training.request import TrainingConfig
 
 WARM_UP_TURNS = 3
 MIN_TIMED_TURNS = 5
@@ -42,7 +42,7 @@ def time_both_loops(config: TrainingConfig, device: torch.device, seconds: float
         """Time one bare step while our loop is paused, and return whether to stop."""
         nonlocal resumed
         paused = time.perf_counter()
-        loss_of(bare_step, device, config.precision)
+        take_step(bare_step, device, config.precision)
         turns.append((time.perf_counter() - paused, paused - resumed))
         resumed = time.perf_counter()
         return len(turns) >= WARM_UP_TURNS + MIN_TIMED_TURNS and resumed - started > seconds

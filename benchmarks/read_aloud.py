@@ -16,8 +16,14 @@ from lipsync_models.crops import CropSpec
 from lipsync_models.timing import FPS
 from pipelines.api import load_voice
 from pipelines.dataset import schema
-from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry, tables_of
-from pipelines.dataset.store import SHELVED, Dataset, Shard
+from pipelines.dataset.source_index import (
+    ExtractedVideo,
+    RowRange,
+    SourceEntry,
+    VideoLabels,
+    serialise_tables,
+)
+from pipelines.dataset.store import SHELVED_FOLDER, Dataset, Shard
 from pipelines.dataset.tables import ClipWriter
 from pipelines.training.models.lips.synthetic_speech import random_sentence
 
@@ -47,7 +53,7 @@ SENTENCES = (
 
 def synthesise_row(voice, labels):
     """Return a dataset row in which the voice says the labels' transcript."""
-    samples = audio.stretched(voice.say(labels.transcript), audio.SAMPLE_RATE / voice.sample_rate)
+    samples = audio.resample(voice.say(labels.transcript), audio.SAMPLE_RATE / voice.sample_rate)
     samples = np.pad(samples, (0, -len(samples) % audio.SAMPLES_PER_FRAME))
     frames = len(samples) // audio.SAMPLES_PER_FRAME
     return {
@@ -73,7 +79,7 @@ def main():
     voice = load_voice("en_US-john-medium")
     rng = np.random.default_rng(0)
     shards, source_index = [], {}
-    (args.dataset / SHELVED).mkdir(parents=True)
+    (args.dataset / SHELVED_FOLDER).mkdir(parents=True)
     random_sentences = iter(lambda: random_sentence(rng), None)
     for split, texts, minutes in (
         ("train", random_sentences, args.minutes),
@@ -81,19 +87,19 @@ def main():
         ("test", SENTENCES, 10),
     ):
         name = f"{split}-{0:016}.parquet"
-        writer = ClipWriter(args.dataset / SHELVED / name)
+        writer = ClipWriter(args.dataset / SHELVED_FOLDER / name)
         for number, text in enumerate(texts):
             source = f"{split}-{number}"
-            labels = Labels(source, "piper", split, text)
+            labels = VideoLabels(source, "piper", split, text)
             row = synthesise_row(voice, labels)
-            writer.add(pa.Table.from_pylist([row], schema.CLIPS))
+            writer.add(pa.Table.from_pylist([row], schema.CLIP_SCHEMA))
             footage = ExtractedVideo(source, "read", (RowRange(name, number, 1),), row["frames"])
             source_index[source] = SourceEntry(source, "", labels, footage)
             if writer.frames >= minutes * 60 * FPS:
                 break
         writer.finish()
         shards.append(Shard(name, split, writer.clips, writer.frames))
-    Dataset(str(args.dataset), CropSpec()).publish_next_version(shards, tables_of(source_index, []))
+    Dataset(str(args.dataset), CropSpec()).publish_next_version(shards, serialise_tables(source_index, []))
 
 
 if __name__ == "__main__":

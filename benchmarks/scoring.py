@@ -15,7 +15,7 @@ from pipelines.faces.tracking import FaceTrack, track_faces
 from pipelines.media.video import Video
 from pipelines.metrics.scoring import read_speech
 from pipelines.metrics.sync_scorers import load_sync_scorer
-from pipelines.sync.agreement import Agreement, agreement
+from pipelines.sync.agreement import Agreement, measure_agreement
 
 SHIFTS_MS = [sign * 40 * frames for frames in range(2, 9) for sign in (-1, 1)]
 TOLERANCE_MS = 40
@@ -31,7 +31,7 @@ def best_agreement(
     faces: list[tuple[FaceTrack, np.ndarray]], audio: np.ndarray, stillness: float
 ) -> Agreement:
     """Return the agreement of the face that is in sync for longest, given mouth and audio embeddings."""
-    scored = [(agreement(track.times, mouth, audio, stillness), len(track)) for track, mouth in faces]
+    scored = [(measure_agreement(track.times, mouth, audio, stillness), len(track)) for track, mouth in faces]
     return max(scored, key=lambda face: (face[0].confidence * face[1], face[1]))[0]
 
 

@@ -18,9 +18,15 @@ import psutil
 
 from lipsync_models.crops import CropSpec
 from pipelines import storage
-from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry, tables_of
+from pipelines.dataset.source_index import (
+    ExtractedVideo,
+    RowRange,
+    SourceEntry,
+    VideoLabels,
+    serialise_tables,
+)
 from pipelines.dataset.sources import find_sources, list_videos, speaker_of
-from pipelines.dataset.store import SHELVED, Dataset, Shard
+from pipelines.dataset.store import SHELVED_FOLDER, Dataset, Shard
 from pipelines.faces.model_files import load_face_models
 from pipelines.faces.networks import FaceNetworks, Region
 from pipelines.faces.tracking import track_faces
@@ -133,11 +139,11 @@ def fake_finished_run(videos: Path, location: Path, lists: Path) -> None:
     for number, source in enumerate(find_sources(str(videos), str(lists))[0]):
         rows = (RowRange(shards[number % 400].name, number // 400, 1),)
         footage = ExtractedVideo(f"{number:064x}", "default", rows, 125, (), 0, 0.5)
-        labels = Labels(source.name, speaker_of(source.name), "train", f"{number} WORDS " * 10)
+        labels = VideoLabels(source.name, speaker_of(source.name), "train", f"{number} WORDS " * 10)
         index[source.location] = SourceEntry(source.location, source.stamp, labels, footage)
     for shard in shards:
-        storage.write_bytes(dataset.path(SHELVED, shard.name), b"")
-    dataset.publish_next_version(shards, tables_of(index, []))
+        storage.write_bytes(dataset.path(SHELVED_FOLDER, shard.name), b"")
+    dataset.publish_next_version(shards, serialise_tables(index, []))
 
 
 def planning(args: argparse.Namespace, scratch: Path) -> None:

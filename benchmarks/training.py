@@ -15,14 +15,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lipsync_models import architectures, audio, speech_encoder, visemes
-from lipsync_models.discriminator import Discriminator
+from lipsync_models import audio, visemes
 from lipsync_models.expert import Expert
-from lipsync_models.generator import Generator
-from lipsync_models.lips import SPREADS, Lips, LipsConfig
-from lipsync_models.lips_step import LipsBatch, lips_step
-from lipsync_models.losses import GeneratorLoss
-from lipsync_models.steps import OFF_SYNC_FRAMES, ExpertBatch, GeneratorBatch, expert_step, generator_step
+from lipsync_models.lips import MOVEMENT_SCALES, Lips, LipsBatch, LipsConfig, lips_step
+from lipsync_models.pretrained import speech_encoder
+from lipsync_models.wav2lip import architectures
+from lipsync_models.wav2lip.discriminator import Discriminator
+from lipsync_models.wav2lip.generator import Generator
+from lipsync_models.wav2lip.losses import GeneratorLoss
+from lipsync_models.wav2lip.steps import (
+    OFF_SYNC_FRAMES,
+    ExpertBatch,
+    GeneratorBatch,
+    expert_step,
+    generator_step,
+)
 
 Step = Callable[[], dict[str, Tensor]]
 
@@ -33,7 +40,7 @@ BATCH_SIZES = {
     "generator": {"small": 4, "paper": 80, "hd": 80},
     "lips": {"small": 8},
 }
-MEL_SHAPE = (audio.BANDS, audio.WINDOW_COLUMNS)
+MEL_SHAPE = (audio.MEL_BANDS, audio.WINDOW_COLUMNS)
 LIPS_WINDOW_STEPS = 160
 WARM_UP_STEPS = 3
 
@@ -48,7 +55,7 @@ class AdamLearner:
     def __call__(self, *inputs: Tensor) -> Any:
         return self.network(*inputs)
 
-    def descend(self, loss: Tensor) -> None:
+    def backward_and_step(self, loss: Tensor) -> None:
         """Backpropagate a loss, and update the network."""
         with torch.autocast(loss.device.type, enabled=False):
             loss.backward()
@@ -89,15 +96,15 @@ def make_generator_step(preset: str, count: int) -> Step:
 def make_lips_step(preset: str, count: int) -> Step:
     """Return a function that trains a new lips model for one step on a batch of `count` samples."""
     shape = (count, LIPS_WINDOW_STEPS)
-    width = speech_encoder.KNOWN_FEATURES[speech_encoder.FEATURES].width
+    width = speech_encoder.KNOWN_FEATURES[speech_encoder.DEFAULT_FEATURES].width
     batch = LipsBatch(
         features=torch.randn(*shape, width),
-        movements=torch.randn(*shape, len(SPREADS)) / 20,
-        seen=torch.ones(shape, dtype=torch.bool),
-        spoken_features=torch.randn(*shape, width),
+        movements=torch.randn(*shape, len(MOVEMENT_SCALES)) / 20,
+        is_measured=torch.ones(shape, dtype=torch.bool),
+        audio_only_features=torch.randn(*shape, width),
         visemes=torch.randint(visemes.COUNT, shape),
-        teacher_movements=torch.randn(2 * count, LIPS_WINDOW_STEPS, len(SPREADS)) / 20,
-        pictured_movements=torch.rand(count, len(SPREADS)) / 10,
+        teacher_movements=torch.randn(2 * count, LIPS_WINDOW_STEPS, len(MOVEMENT_SCALES)) / 20,
+        interior_movements=torch.rand(count, len(MOVEMENT_SCALES)) / 10,
         places=torch.rand(count, 8, 24, 3) / 10,
         tones=torch.rand(count, 8, 24, 2),
     )
@@ -107,7 +114,7 @@ def make_lips_step(preset: str, count: int) -> Step:
 MODELS = {"expert": make_expert_step, "generator": make_generator_step, "lips": make_lips_step}
 
 
-def loss_of(step: Step, device: torch.device, precision: str) -> float:
+def take_step(step: Step, device: torch.device, precision: str) -> float:
     """Take a step and return its loss. Reading that waits for the GPU, as the training loop does."""
     with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16"):
         return step()["loss"].item()
@@ -119,13 +126,13 @@ def measure(make_step: Callable[[], Step], device: torch.device, precision: str,
     with device:
         step = make_step()
     for _ in range(WARM_UP_STEPS):
-        loss_of(step, device, precision)
+        take_step(step, device, precision)
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
     steps = 0
     started = time.perf_counter()
     while (elapsed := time.perf_counter() - started) < seconds:
-        loss = loss_of(step, device, precision)
+        loss = take_step(step, device, precision)
         steps += 1
     memory = f"{torch.cuda.max_memory_allocated() / 2**30:.2f}" if device.type == "cuda" else "-"
     return f"{steps / elapsed:8.2f} {memory:>9} {loss:7.3f}"

@@ -16,7 +16,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from lipsync_models.audio import SAMPLE_RATE
 from pipelines.api import load_voice
 from pipelines.dataset.clips import held_out_clips
-from pipelines.dataset.lines import as_lines
+from pipelines.dataset.lines import select_lines
 from pipelines.dataset.store import Dataset
 from pipelines.speech.text.spelling import spell_out
 
@@ -42,7 +42,7 @@ def main():
     parser.add_argument("--split", default="test")
     parser.add_argument("--whisper", default="openai/whisper-base")
     args = parser.parse_args()
-    lines = as_lines(Dataset.open(args.dataset), args.speaker, partial(spell_out, language="en"))
+    lines = select_lines(Dataset.open(args.dataset), args.speaker, partial(spell_out, language="en"))
     clips = held_out_clips(lines, args.split, MAX_LINES, 1)
     voice = load_voice(args.voice)
     # By default it may fetch compiled code from the Hub.

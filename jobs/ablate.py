@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Train and evaluate the variants, print the results, and return the exit status."""
     from pipelines.evaluation.ablation import ablate
-    from pipelines.training.request import TrainingConfig
+    from pipelines.training.config import TrainingConfig
 
     training = TrainingConfig("generator", args.data, args.out, args.preset, steps=args.steps, seed=args.seed)
     config = replace(evaluation_options.config_from_args(args), pairs=args.pairs or [args.data])

@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     dub_options.add_what_is_written(add, CODECS)
     add("--compare", nargs="?", const=True, metavar="FILE", help="also write source and dub side by side")
     add("--overwrite", action="store_true", help="also replace files that lipsync did not write")
-    wav2lip_flags.add(parser)
+    wav2lip_flags.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -56,10 +56,10 @@ def run(args: argparse.Namespace) -> int:
         if not args.checkpoint_path:
             raise LipsyncError("name the video to write in --outfile")
         args.outfile = wav2lip_flags.DEFAULT_OUTFILE
-    wav2lip_flags.settle_model_and_length(args)
+    wav2lip_flags.resolve_model_and_length(args)
     if args.compare is True:  # the flag was given without a file name
         args.compare = args.outfile.removesuffix(PurePosixPath(args.outfile).suffix) + ".compare.mp4"
-    options = dub_options.options_from(args)
+    options = dub_options.options_from_args(args)
     audio = _audio_or_script(args)
     dubber = load_dubber(args.model, args.face_models, show_progress=True)
     report = dubber.dub(args.face, audio, args.outfile, options)
@@ -79,13 +79,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _audio_or_script(args: argparse.Namespace) -> "str | Script":
     """Return what the face is to say. A subtitle file that is named in `--text` moves to `args.text_file`."""
-    from pipelines.speech.script import Script, names_subtitles
+    from pipelines.speech.script import Script, text_names_subtitle_file
 
     if args.audio is not None:
         if args.voice:
             raise LipsyncError("--voice speaks --text or --text-file; --audio is heard as it is")
         return str(args.audio)
-    if args.text and names_subtitles(args.text, "--text-file"):
+    if args.text and text_names_subtitle_file(args.text, "--text-file"):
         args.text_file = args.text.strip()
         args.text = None
     return Script(args.text, file=args.text_file, voice=args.voice)
@@ -93,7 +93,7 @@ def _audio_or_script(args: argparse.Namespace) -> "str | Script":
 
 def _summary_lines(report: "Report", options: Options) -> Iterator[str]:
     """Yield a line for each thing in a report that the user should know."""
-    from pipelines.dubbing.report import NOT_CARRIED
+    from pipelines.dubbing.report import NOT_CARRIED_REASON
 
     for reason, count in report.frames_passed.items():
         yield f"{count} frames are passed through: {reason}"
@@ -107,7 +107,7 @@ def _summary_lines(report: "Report", options: Options) -> Iterator[str]:
         yield f"the sound outlasts the video, and its last {excess_seconds:.1f} s are cut"
     yield from (f"{option} changes nothing: {reason}" for option, reason in report.options_ignored.items())
     yield from report.notes
-    yield from (f"{NOT_CARRIED}: {item}" for item in report.not_carried)
+    yield from (f"{NOT_CARRIED_REASON}: {item}" for item in report.not_carried)
     if report.unfit_lines:
         yield f"warning: speech does not fit its subtitle's time at {format_times(report.unfit_lines)}"
     if report.annotations_skipped:

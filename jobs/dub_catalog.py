@@ -59,15 +59,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     dub_options.add_voice(add)
     dub_options.add_what_is_dubbed(add)
     dub_options.add_what_is_written(add, MP4_CODECS)
-    wav2lip_flags.add(parser)
+    wav2lip_flags.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from pipelines.catalog.run import CatalogRun
 
-    wav2lip_flags.settle_model_and_length(args)
+    wav2lip_flags.resolve_model_and_length(args)
     given = {field.name: getattr(args, field.name) for field in fields(CatalogConfig) if field.name in args}
-    config = CatalogConfig(**given, options=dub_options.options_from(args), redo_stale=args.redo == "stale")
+    config = CatalogConfig(
+        **given, options=dub_options.options_from_args(args), redo_stale=args.redo == "stale"
+    )
     if args.dry_run:
         return _dry_run(CatalogRun(config))
     command.print_store()

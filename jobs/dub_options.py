@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 
 from jobs.command import REF_HELP
-from pipelines.dubbing.options import LABEL, LENGTHS, PIXEL_FORMATS, Options
+from pipelines.dubbing.options import DEFAULT_LABEL, LENGTHS, PIXEL_FORMATS, Options
 from pipelines.faces.detectors import DETECTORS
 from pipelines.speech.tts.voices import DEFAULT_VOICE
 
@@ -64,13 +64,13 @@ def add_what_is_written(add: AddArgument, codecs: Sequence[str]) -> None:
     add(
         "--label",
         nargs="?",
-        const=LABEL,
+        const=DEFAULT_LABEL,
         metavar="TEXT",
-        help=f"show this in a corner (default text: {LABEL})",
+        help=f"show this in a corner (default text: {DEFAULT_LABEL})",
     )
 
 
-def options_from(args: argparse.Namespace) -> Options:
+def options_from_args(args: argparse.Namespace) -> Options:
     """Build `Options` from parsed arguments. A field that the command does not offer keeps its default."""
     return Options(
         **{field.name: getattr(args, field.name) for field in fields(Options) if field.name in args}

@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     """Track the video, print its faces, and return the exit status."""
     from pipelines.api import load_dubber
 
-    options = dub_options.options_from(args)
+    options = dub_options.options_from_args(args)
     faces = load_dubber(face_models=args.face_models, show_progress=True).faces(args.video, options=options)
     if args.json:
         print(json.dumps([asdict(face) for face in faces]))

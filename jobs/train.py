@@ -105,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
             f"the following arguments are required: {', '.join(missing)} (see `lipsync train --help`)"
         )
 
-    from pipelines.training.request import TrainingConfig
+    from pipelines.training.config import TrainingConfig
     from pipelines.training.run import train
 
     command.print_store()

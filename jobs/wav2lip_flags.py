@@ -12,7 +12,7 @@ DEFAULT_OUTFILE = "results/result_voice.mp4"
 _SIDE_NAMES = ("TOP", "BOTTOM", "LEFT", "RIGHT")
 
 
-def add(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse.ArgumentParser) -> None:
     """Add all of Wav2Lip's flags, in a group of their own."""
     add = parser.add_argument_group("as in the original Wav2Lip").add_argument
     add("--checkpoint_path", metavar="REF", help="--model, with a dub as long as its sound by default")
@@ -59,7 +59,7 @@ def add_framing(add: AddArgument) -> None:
     add("--crop", nargs=4, type=int, metavar=_SIDE_NAMES, help="then keep only this part; -1 is the far edge")
 
 
-def settle_model_and_length(args: argparse.Namespace) -> None:
+def resolve_model_and_length(args: argparse.Namespace) -> None:
     """Fill in `args.model` and `args.length`.
 
     `--checkpoint_path` names the model, and makes a dub as long as its audio by default, as in the original.

@@ -15,9 +15,9 @@ FEATURES = "wav2lip-mel"
 
 SAMPLE_RATE = 16_000
 SAMPLES_PER_FRAME = SAMPLE_RATE // FPS
-HOP = 200
-BANDS = 80
-COLUMNS_PER_SECOND = SAMPLE_RATE // HOP
+HOP_SAMPLES = 200
+MEL_BANDS = 80
+COLUMNS_PER_SECOND = SAMPLE_RATE // HOP_SAMPLES
 WINDOW_COLUMNS = 16
 """The width of the window that the expert and the generator take, which is 0.2 s."""
 SILENCE = -4.0
@@ -38,9 +38,9 @@ def mel_spectrogram(samples: np.ndarray) -> np.ndarray:
     Column i is centred on sample 200 i.
     """
     emphasised = np.append(samples[:1], samples[1:] - _PRE_EMPHASIS * samples[:-1])
-    segments = sliding_window_view(np.pad(emphasised, _FFT_SIZE // 2, "reflect"), _FFT_SIZE)[::HOP]
+    segments = sliding_window_view(np.pad(emphasised, _FFT_SIZE // 2, "reflect"), _FFT_SIZE)[::HOP_SAMPLES]
     hann = np.hanning(_FFT_SIZE + 1)[:-1]
-    mel = np.empty((len(segments), BANDS), np.float32)
+    mel = np.empty((len(segments), MEL_BANDS), np.float32)
     for start in range(0, len(segments), _BATCH_COLUMNS):
         batch = slice(start, start + _BATCH_COLUMNS)
         magnitude = np.abs(np.fft.rfft(segments[batch] * hann)) @ mel_filters(_FFT_SIZE, *_BAND_LIMITS_HZ)
@@ -60,7 +60,7 @@ def mel_windows(mel: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return windows.swapaxes(-1, -2).astype(np.float32)
 
 
-def stretched(samples: np.ndarray, ratio: float) -> np.ndarray:
+def resample(samples: np.ndarray, ratio: float) -> np.ndarray:
     """Resample mono audio by FFT, and return `ratio` times as many float32 samples."""
     return (np.fft.irfft(np.fft.rfft(samples), round(len(samples) * ratio)) * ratio).astype(np.float32)
 
@@ -72,7 +72,7 @@ def mel_filters(fft_size: int, lowest_hz: float, highest_hz: float) -> np.ndarra
     They are evenly spaced on Slaney's mel scale, which is linear below 1 kHz (mel 15) and logarithmic above.
     """
     log_step = np.log(6.4) / 27
-    edges_mel = np.linspace(lowest_hz * 15 / 1000, 15 + np.log(highest_hz / 1000) / log_step, BANDS + 2)
+    edges_mel = np.linspace(lowest_hz * 15 / 1000, 15 + np.log(highest_hz / 1000) / log_step, MEL_BANDS + 2)
     edges_hz = np.where(edges_mel < 15, edges_mel * 1000 / 15, 1000 * np.exp((edges_mel - 15) * log_step))
     bins_hz = np.fft.rfftfreq(fft_size, 1 / SAMPLE_RATE)
     triangles = [

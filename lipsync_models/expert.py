@@ -59,7 +59,7 @@ class Expert(nn.Module):
         return (self.embed_mouths(mouths) * self.embed_mels(mels)).sum(dim=1)
 
 
-def every_pair(mouth_embeddings: Tensor, mel_embeddings: Tensor) -> Tensor:
+def pairwise_probabilities(mouth_embeddings: Tensor, mel_embeddings: Tensor) -> Tensor:
     """Return the (mouths, mels) float32 probabilities of being in sync, for every pair of embeddings."""
     # bf16 rounds a probability near 1 to 1, where the loss of a negative has no gradient.
     with torch.autocast(mouth_embeddings.device.type, enabled=False):

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from lipsync_models.generator import Generator
 from lipsync_models.layers import Block
+from lipsync_models.wav2lip.generator import Generator
 
-FAITHFUL_DB = 40
+MIN_PSNR_DB = 40
 """A generator may run in 16 bits if its output has at least this PSNR against its float32 output."""
 
 _Network = TypeVar("_Network", bound=nn.Module)
@@ -21,7 +21,7 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def fastest_type(device: torch.device) -> torch.dtype:
+def fastest_dtype(device: torch.device) -> torch.dtype:
     """Return the floating-point type in which networks run fastest on a device."""
     if device.type == "cuda":
         return torch.float16
@@ -29,7 +29,7 @@ def fastest_type(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
 
 
-def folded(network: _Network) -> _Network:
+def fold_batch_norms(network: _Network) -> _Network:
     """Return a frozen copy for inference, with each block's BatchNorm multiplied into its convolution."""
     network = deepcopy(network).eval().requires_grad_(False)
     for block in [module for module in network.modules() if isinstance(module, Block)]:
@@ -44,7 +44,7 @@ class FastGenerator:
     def __init__(self, generator: Generator, device: torch.device, dtype: torch.dtype) -> None:
         self.device = device
         self.dtype = dtype
-        self._network = folded(generator).to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._network = fold_batch_norms(generator).to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.inference_mode()
     def __call__(self, faces: Tensor, references: Tensor, mels: Tensor, top: int = 0) -> Tensor:
@@ -53,6 +53,6 @@ class FastGenerator:
         return self._network(*inputs, top).float()
 
 
-def decibels(image: Tensor, truth: Tensor) -> float:
+def psnr_db(image: Tensor, truth: Tensor) -> float:
     """Return the PSNR of an image in 0..1. One that has overflowed gives NaN, which reaches no threshold."""
     return float(-10 * (image.cpu() - truth.cpu()).square().mean().log10())

@@ -17,5 +17,5 @@ class Learner(Protocol):
     def __call__(self, *inputs: Tensor) -> Any:
         """Run the network's forward pass for training."""
 
-    def descend(self, loss: Tensor) -> None:
+    def backward_and_step(self, loss: Tensor) -> None:
         """Backpropagate a loss, and update the weights unless gradients are still being accumulated."""

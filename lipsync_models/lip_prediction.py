@@ -11,17 +11,17 @@ from torch import Tensor
 from torch.nn.functional import avg_pool1d, conv1d, max_pool1d, pad
 
 from lipsync_models import visemes
-from lipsync_models.lips import SPREADS, Lips
-from lipsync_models.speech_encoder import HOP, SpeechEncoder, loudness, step_levels
+from lipsync_models.lips import MOVEMENT_SCALES, Lips
+from lipsync_models.pretrained.speech_encoder import SAMPLES_PER_STEP, SpeechEncoder, loudness, step_levels
 from lipsync_models.timing import SPEECH_RATE
 
-WINDOW = 160
+WINDOW_STEPS = 160
 """How many steps the model is given at once, in training too."""
 
-BITE = len(SPREADS)
+BITE_COLUMN = len(MOVEMENT_SCALES)
 """The column that follows the four movements: how far, from 0 to 1, the lower lip is under the teeth."""
 
-_STRIDE_STEPS = WINDOW // 2
+_STRIDE_STEPS = WINDOW_STEPS // 2
 _BATCH_SIZE = 8  # windows
 # The probabilities of a viseme at which it begins to show, and at which it shows in full.
 _SHUT_PROBABILITIES = (0.3, 0.7)
@@ -42,14 +42,17 @@ def predict_articulation(samples: np.ndarray, encoder: SpeechEncoder, lips: Lips
     Each phrase is predicted alone, in windows that are counted from its own start and brought to one level.
     So neither the track's level nor the silence round a phrase changes its movements.
     """
-    steps = len(samples) // HOP + 1
-    padded = pad(torch.from_numpy(samples), (WINDOW * HOP, (WINDOW + steps) * HOP - len(samples)))
-    articulation = torch.zeros(len(padded) // HOP, BITE + 1)
+    steps = len(samples) // SAMPLES_PER_STEP + 1
+    padded = pad(
+        torch.from_numpy(samples),
+        (WINDOW_STEPS * SAMPLES_PER_STEP, (WINDOW_STEPS + steps) * SAMPLES_PER_STEP - len(samples)),
+    )
+    articulation = torch.zeros(len(padded) // SAMPLES_PER_STEP, BITE_COLUMN + 1)
     for start, stop in _find_phrases(padded):
-        predicted = _predict_phrase(padded[start * HOP : stop * HOP], encoder, lips)
-        movements, probabilities = predicted.split([len(SPREADS), visemes.COUNT], dim=1)
+        predicted = _predict_phrase(padded[start * SAMPLES_PER_STEP : stop * SAMPLES_PER_STEP], encoder, lips)
+        movements, probabilities = predicted.split([len(MOVEMENT_SCALES), visemes.COUNT], dim=1)
         articulation[start:stop] = _apply_visemes(movements, probabilities) * _fade_at_ends(stop - start)
-    return articulation[WINDOW:][:steps].numpy()
+    return articulation[WINDOW_STEPS:][:steps].numpy()
 
 
 @torch.inference_mode()
@@ -58,9 +61,11 @@ def predict_roughly(samples: np.ndarray, encoder: SpeechEncoder, lips: Lips) -> 
 
     They are good enough to compare with a mouth, but not to drive one.
     """
-    padded = pad(torch.from_numpy(samples), (0, HOP - len(samples) % HOP))
+    padded = pad(torch.from_numpy(samples), (0, SAMPLES_PER_STEP - len(samples) % SAMPLES_PER_STEP))
     movements, logits = lips(encoder(padded[None].to(next(lips.parameters()).device)))
-    return _apply_visemes(movements.mean(dim=0)[0].cpu(), logits.softmax(dim=2)[0].cpu())[:, :BITE].numpy()
+    return _apply_visemes(movements.mean(dim=0)[0].cpu(), logits.softmax(dim=2)[0].cpu())[
+        :, :BITE_COLUMN
+    ].numpy()
 
 
 def _find_phrases(samples: Tensor) -> list[list[int]]:
@@ -75,18 +80,18 @@ def _find_phrases(samples: Tensor) -> list[list[int]]:
 
 def _predict_phrase(samples: Tensor, encoder: SpeechEncoder, lips: Lips) -> Tensor:
     """Return a row for each step: the ensemble's mean movement, and then each viseme's probability."""
-    padded = pad(samples, (_STRIDE_STEPS * HOP, WINDOW * HOP - 1))
-    windows = padded.unfold(0, WINDOW * HOP, _STRIDE_STEPS * HOP)
+    padded = pad(samples, (_STRIDE_STEPS * SAMPLES_PER_STEP, WINDOW_STEPS * SAMPLES_PER_STEP - 1))
+    windows = padded.unfold(0, WINDOW_STEPS * SAMPLES_PER_STEP, _STRIDE_STEPS * SAMPLES_PER_STEP)
     # Window i is added to strides i and i + 1. Hann windows that overlap by half sum to 1.
-    strides = torch.zeros(len(windows) + 1, _STRIDE_STEPS, len(SPREADS) + visemes.COUNT)
+    strides = torch.zeros(len(windows) + 1, _STRIDE_STEPS, len(MOVEMENT_SCALES) + visemes.COUNT)
     for first in range(0, len(windows), _BATCH_SIZE):
         batch = windows[first : first + _BATCH_SIZE].to(next(lips.parameters()).device)
         movements, logits = lips(encoder(batch))
         predicted = torch.cat([movements.mean(dim=0), logits.softmax(dim=2)], dim=2).cpu()
-        tapered = predicted * torch.hann_window(WINDOW)[:, None]
+        tapered = predicted * torch.hann_window(WINDOW_STEPS)[:, None]
         for index, half in enumerate(tapered.split(_STRIDE_STEPS, dim=1)):
             strides[first + index :][: len(batch)] += half
-    return strides[1:].flatten(0, 1)[: len(samples) // HOP]
+    return strides[1:].flatten(0, 1)[: len(samples) // SAMPLES_PER_STEP]
 
 
 def _apply_visemes(movements: Tensor, probabilities: Tensor) -> Tensor:

@@ -17,10 +17,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout1d, gelu, smooth_l1_loss
 
-from lipsync_models import speech_encoder, visemes
+from lipsync_models import visemes
 from lipsync_models.learner import Learner
+from lipsync_models.pretrained import speech_encoder
 
-SPREADS = (0.055, 0.035, 0.07, 0.03)
+MOVEMENT_SCALES = (0.055, 0.035, 0.07, 0.03)
 """How much each of the four measures varies in speech, in head sizes."""
 USUAL_OPENING = 0.15
 """How far the predicted mouth usually opens in speech, in head sizes."""
@@ -58,7 +59,7 @@ class LipsConfig:
     dilations: tuple[int, ...] = (1, 2, 4, 8, 1)
     viseme_channels: int = 128
     viseme_dilations: tuple[int, ...] = (1, 2, 4)
-    audio_features: str = speech_encoder.FEATURES
+    audio_features: str = speech_encoder.DEFAULT_FEATURES
 
 
 class LipsOutput(NamedTuple):
@@ -82,11 +83,11 @@ class Lips(nn.Module):
         self.config = config
         width = speech_encoder.KNOWN_FEATURES[config.audio_features].width
         self.members = nn.ModuleList(
-            _DilatedConvNet(width, config.channels, config.dilations, len(SPREADS))
+            _DilatedConvNet(width, config.channels, config.dilations, len(MOVEMENT_SCALES))
             for _ in range(config.members)
         )
         self.visemes = _DilatedConvNet(width, config.viseme_channels, config.viseme_dilations, visemes.COUNT)
-        self.interior = Interior(len(SPREADS))
+        self.interior = MouthInterior(len(MOVEMENT_SCALES))
         # Until it is trained, the model favours no viseme, and so leaves the movements alone.
         nn.init.zeros_(self.visemes.exit[1].get_parameter("weight"))
 
@@ -97,7 +98,7 @@ class Lips(nn.Module):
         """
         logits = self.visemes(features if viseme_features is None else viseme_features)
         movements = torch.stack([member(features) for member in self.members])
-        return LipsOutput(movements * features.new_tensor(SPREADS), logits)
+        return LipsOutput(movements * features.new_tensor(MOVEMENT_SCALES), logits)
 
 
 class _DilatedConvNet(nn.Module):
@@ -119,7 +120,7 @@ class _DilatedConvNet(nn.Module):
         return self.exit(hidden)
 
 
-class Interior(nn.Module):
+class MouthInterior(nn.Module):
     """A differentiable renderer of the inside of a mouth.
 
     A small network says how much of the teeth and tongue a movement shows. They are then laid over a shadow:
@@ -173,15 +174,15 @@ class LipsBatch(NamedTuple):
     """The (windows, steps, width) speech features of the footage."""
     movements: Tensor
     """The (windows, steps, 4) movements that were measured in that footage."""
-    seen: Tensor
+    is_measured: Tensor
     """The (windows, steps) mask of the steps at which they were measured."""
-    spoken_features: Tensor
+    audio_only_features: Tensor
     """The speech features of windows that have no video. There may be none."""
     visemes: Tensor
     """The viseme at each step of those windows, or `UNKNOWN`. It is empty if the visemes are not learnt."""
     teacher_movements: Tensor
     """A teacher's predictions for the footage and then for the other windows. It is empty without one."""
-    pictured_movements: Tensor
+    interior_movements: Tensor
     """The (mouths, 4) movements of the open mouths, from which the interior learns."""
     places: Tensor
     """(mouths, rows, columns, 3) points within those mouths, as the interior takes them."""
@@ -193,13 +194,15 @@ def lips_step(learner: Learner, batch: LipsBatch) -> dict[str, Tensor]:
     """Train all three parts of a lips model on one batch, and return the loss terms."""
     has_teacher = len(batch.teacher_movements) > 0
     if has_teacher:
-        features = _drop_channels(torch.cat([batch.features, batch.spoken_features]), _DROPOUT_WITH_TEACHER)
+        features = _drop_channels(
+            torch.cat([batch.features, batch.audio_only_features]), _DROPOUT_WITH_TEACHER
+        )
     else:
         features = _drop_channels(batch.features, _DROPOUT)
-    movements, viseme_logits = learner(features, _drop_channels(batch.spoken_features, _VISEME_DROPOUT))
-    tones = learner.network.interior(batch.pictured_movements, batch.places, _CROP_BLUR)
+    movements, viseme_logits = learner(features, _drop_channels(batch.audio_only_features, _VISEME_DROPOUT))
+    tones = learner.network.interior(batch.interior_movements, batch.places, _CROP_BLUR)
     terms = {
-        "shape": _movement_loss(movements[:, : len(batch.movements)], batch.movements, batch.seen),
+        "shape": _movement_loss(movements[:, : len(batch.movements)], batch.movements, batch.is_measured),
         "interior": (tones - batch.tones).abs().mean(),
     }
     if has_teacher:
@@ -211,7 +214,7 @@ def lips_step(learner: Learner, batch: LipsBatch) -> dict[str, Tensor]:
             viseme_logits.mT, batch.visemes, ignore_index=visemes.UNKNOWN, reduction="none"
         ).mean()
     terms["loss"] = sum(terms.values(), movements.new_zeros(()))
-    learner.descend(terms["loss"])
+    learner.backward_and_step(terms["loss"])
     return terms
 
 
@@ -223,7 +226,7 @@ def _drop_channels(features: Tensor, share: float) -> Tensor:
 def _movement_loss(predicted: Tensor, target: Tensor, known: Tensor) -> Tensor:
     """Compare (members, windows, steps, 4) movements with their targets, in position and in velocity."""
     known = known[..., None].float()
-    errors = (predicted - target) / predicted.new_tensor(SPREADS)
+    errors = (predicted - target) / predicted.new_tensor(MOVEMENT_SCALES)
     # An error that lasts a whole window is mostly the person's expression, which the audio cannot tell.
     offsets = (errors * known).sum(dim=2, keepdim=True) / known.sum(dim=1, keepdim=True).clamp(min=1)
     position = _weighted_smooth_l1(errors - _FORGIVEN_OFFSET_SHARE * offsets, known)

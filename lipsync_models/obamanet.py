@@ -20,7 +20,7 @@ from lipsync_models import audio
 from lipsync_models.crops import CropSpec
 from lipsync_models.layers import Conv, conv_stack, to_faces
 from lipsync_models.learner import Learner
-from lipsync_models.losses import reconstruction_loss
+from lipsync_models.wav2lip.losses import reconstruction_loss
 
 COLUMNS_PER_STEP = 2
 """How many mel columns the LSTM takes at each step."""
@@ -102,7 +102,7 @@ class ObamaNetConfig:
     """How many steps late the LSTM answers, and so how far it looks ahead."""
     audio_features: str = audio.FEATURES
 
-    def blanked(self) -> tuple[slice, slice]:
+    def blank_slices(self) -> tuple[slice, slice]:
         """Return the rows and the columns of the blanked box."""
         left, top, right, bottom = (round(share * self.crop.size) for share in self.blank)
         return slice(top, bottom), slice(left, right)
@@ -114,7 +114,7 @@ class ObamaNet(nn.Module):
     def __init__(self, config: ObamaNetConfig) -> None:
         super().__init__()
         self.config = config
-        self.shaper = Shaper(config)
+        self.shaper = MouthShapeLSTM(config)
         self.painter = InpaintingUNet(config)
         self.register_buffer("mean", torch.zeros(_LIP_POINTS, 2))
         self.register_buffer("components", torch.zeros(config.components, _LIP_POINTS, 2))
@@ -135,7 +135,7 @@ class ObamaNet(nn.Module):
             self.get_buffer(name).copy_(torch.tensor(values))
 
 
-class Shaper(nn.Module):
+class MouthShapeLSTM(nn.Module):
     """The time-delayed LSTM, which predicts a mouth's PCA coefficients from a mel spectrogram."""
 
     def __init__(self, config: ObamaNetConfig) -> None:
@@ -143,7 +143,7 @@ class Shaper(nn.Module):
         self.delay = config.delay_steps
         width = config.lstm_channels
         self.entry = nn.Sequential(
-            nn.Linear(COLUMNS_PER_STEP * audio.BANDS, 2 * width),
+            nn.Linear(COLUMNS_PER_STEP * audio.MEL_BANDS, 2 * width),
             nn.LayerNorm(2 * width),
             nn.GELU(),
             nn.Linear(2 * width, width),
@@ -155,11 +155,11 @@ class Shaper(nn.Module):
 
     def forward(self, mels: Tensor) -> Tensor:
         """Map (batch, 2 x steps, 80) mels to (batch, steps - delay, components) coefficients."""
-        features = self.entry(mels.reshape(len(mels), -1, COLUMNS_PER_STEP * audio.BANDS) / 2)
+        features = self.entry(mels.reshape(len(mels), -1, COLUMNS_PER_STEP * audio.MEL_BANDS) / 2)
         states, _ = self.lstm(dropout(features, 0.1, self.training))
         return self.exit(dropout(states[:, self.delay :], 0.2, self.training))
 
-    def follow(self, mel: Tensor) -> Tensor:
+    def predict_track(self, mel: Tensor) -> Tensor:
         """Return the (steps, components) coefficients for a (columns, 80) spectrogram of any length.
 
         They are predicted in windows that overlap by half, and are cross-faded.
@@ -180,7 +180,7 @@ class InpaintingUNet(nn.Module):
 
     def __init__(self, config: ObamaNetConfig) -> None:
         super().__init__()
-        self._rows, self._columns = config.blanked()
+        self._rows, self._columns = config.blank_slices()
         self.down = nn.ModuleList()
         channels = 3
         for width in config.channels:
@@ -233,7 +233,7 @@ def obamanet_step(obamanet: Learner, batch: ObamaNetBatch, mouth_emphasis: float
         "l1": reconstruction_loss(generated, to_faces(batch.faces), mouth_emphasis, drawn_from=0),
     }
     terms["loss"] = terms["shape_error"] + terms["l1"]
-    obamanet.descend(terms["loss"])
+    obamanet.backward_and_step(terms["loss"])
     return terms
 
 

@@ -68,5 +68,5 @@ def occlusion_step(learner: Learner, batch: OcclusionBatch) -> dict[str, Tensor]
     """Train the network by per-pixel cross-entropy on one batch, and return the loss."""
     logits = learner(to_faces(batch.faces)).float()
     loss = binary_cross_entropy_with_logits(logits, batch.masks)
-    learner.descend(loss)
+    learner.backward_and_step(loss)
     return {"loss": loss}

@@ -25,7 +25,7 @@ ENVELOPE = slice(0, 40)  # the cepstrum of the spectral envelope
 PITCH = 40  # as a logarithm
 APERIODICITY = 41
 VOICING = 42
-WIDTH = 43
+FRAME_COLUMNS = 43
 
 _PADDING_TOKEN = 0
 _START_TOKEN = 1
@@ -95,22 +95,24 @@ class Reader(nn.Module):
         super().__init__()
         self.config = config
         text, attention, decoder = config.text_channels, config.attention_channels, config.decoder_channels
-        self.register_buffer("means", torch.zeros(WIDTH))
-        self.register_buffer("spreads", torch.ones(WIDTH))
+        self.register_buffer("means", torch.zeros(FRAME_COLUMNS))
+        self.register_buffer("spreads", torch.ones(FRAME_COLUMNS))
         self.characters = nn.Embedding(_FIRST_CHARACTER_TOKEN + len(config.alphabet), text, _PADDING_TOKEN)
         self.spelling = nn.Conv1d(text, text, 5, padding=2)
         self.encoder = nn.GRU(text, text // 2, batch_first=True, bidirectional=True)
-        self.memory = nn.ModuleList([nn.Linear(WIDTH, attention), nn.Linear(attention, attention // 2)])
+        self.memory = nn.ModuleList(
+            [nn.Linear(FRAME_COLUMNS, attention), nn.Linear(attention, attention // 2)]
+        )
         self.attention = nn.GRUCell(attention // 2 + text, attention)
         self.movement = nn.Linear(attention, 2)
         self.decoder = nn.GRU(attention + text, decoder, config.decoder_layers, batch_first=True)
-        self.to_frames = nn.Linear(decoder + text, config.frames_per_step * WIDTH)
+        self.to_frames = nn.Linear(decoder + text, config.frames_per_step * FRAME_COLUMNS)
         self.polish = nn.Sequential(
-            nn.Conv1d(WIDTH, decoder // 2, 5, padding=2, padding_mode="replicate"),
+            nn.Conv1d(FRAME_COLUMNS, decoder // 2, 5, padding=2, padding_mode="replicate"),
             nn.GELU(),
             nn.Conv1d(decoder // 2, decoder // 2, 3, padding=2, dilation=2),
             nn.GELU(),
-            nn.Conv1d(decoder // 2, WIDTH, 3, padding=1),
+            nn.Conv1d(decoder // 2, FRAME_COLUMNS, 3, padding=1),
         )
 
     def forward(self, texts: Tensor, frames: Tensor) -> ReaderOutput:
@@ -135,14 +137,14 @@ class Reader(nn.Module):
         encoded = self._encode(texts)
         attention = self._initial_attention(encoded)
         hidden = None
-        outputs = [encoded.new_zeros(1, 1, WIDTH)]
+        outputs = [encoded.new_zeros(1, 1, FRAME_COLUMNS)]
         while attention.position < texts.shape[1] - 1:
             attention = self._attend(attention, self._prenet(outputs[-1][:, -1], False), encoded, texts)
             frames, hidden = self._decode(attention.state[:, None], attention.context[:, None], hidden)
             outputs.append(frames)
         return self._postnet(torch.cat(outputs[1:], dim=1))[0] * self.spreads + self.means
 
-    def for_texts(self, config: ReaderConfig) -> "Reader":
+    def with_alphabet(self, config: ReaderConfig) -> "Reader":
         """Return a copy with the alphabet, language and longest text of `config`, to train on new texts.
 
         The characters that this reader knows keep their embeddings. New ones start as the unknown one.
@@ -155,7 +157,7 @@ class Reader(nn.Module):
         reader.load_state_dict(self.state_dict() | {"characters.weight": self.characters.weight[rows]})
         return reader
 
-    def standardised(self, frames: Tensor) -> Tensor:
+    def standardise(self, frames: Tensor) -> Tensor:
         """Convert (..., 43) frames from the vocoder's units to those that the network works in."""
         return (frames - self.means) / self.spreads
 
@@ -196,7 +198,7 @@ class Reader(nn.Module):
         """Return the frames for (batch, steps, channels) of attention, and the decoder's last state."""
         decoded, last_hidden = self.decoder(torch.cat([states, contexts], dim=2), hidden)
         frames = self.to_frames(torch.cat([dropout(decoded, 0.1, self.training), contexts], dim=2))
-        return frames.reshape(len(frames), -1, WIDTH), last_hidden
+        return frames.reshape(len(frames), -1, FRAME_COLUMNS), last_hidden
 
     def _postnet(self, rough: Tensor) -> Tensor:
         return rough + self.polish(rough.mT).mT
@@ -213,7 +215,9 @@ class ReaderBatch(NamedTuple):
     """The (lines,) number of decoder steps that each line takes."""
 
     @classmethod
-    def of(cls, config: ReaderConfig, texts: Sequence[str], frames: Sequence[Tensor]) -> "ReaderBatch":
+    def from_lines(
+        cls, config: ReaderConfig, texts: Sequence[str], frames: Sequence[Tensor]
+    ) -> "ReaderBatch":
         """Make a batch from each line's text and its (frames, 43) recording."""
         steps = torch.tensor([math.ceil(len(line) / config.frames_per_step) for line in frames])
         indices = torch.arange((int(steps.max()) + _STEPS_AFTER_END) * config.frames_per_step)
@@ -226,9 +230,9 @@ class ReaderBatch(NamedTuple):
 
 def reader_step(reader: Learner, batch: ReaderBatch) -> dict[str, Tensor]:
     """Train a reader on one batch, and return the loss terms."""
-    output = reader(batch.texts, reader.network.standardised(batch.frames))
+    output = reader(batch.texts, reader.network.standardise(batch.frames))
     terms = reader_terms(reader.network, output, batch)
-    reader.descend(terms["loss"])
+    reader.backward_and_step(terms["loss"])
     return terms
 
 
@@ -238,7 +242,7 @@ def reader_terms(reader: Reader, output: ReaderOutput, batch: ReaderBatch) -> di
     `arrival` is how many characters the window is from the end of the text when the recording ends. Nothing
     else tells the reader when to stop, and it gives the attention its first rough alignment.
     """
-    real = reader.standardised(batch.frames)
+    real = reader.standardise(batch.frames)
     indices = torch.arange(batch.frames.shape[1]).to(batch.steps)
     counted = indices < (batch.steps[:, None] + _STEPS_AFTER_END) * reader.config.frames_per_step
     rough_l1, final_l1 = (

@@ -7,5 +7,5 @@ FRAME_MS = 1000 // FPS
 SPEECH_RATE = 50
 """Steps per second, of speech features and of the lip movements that are predicted from them."""
 
-VOICE_HOP = 512
+VAD_HOP_SAMPLES = 512
 """The number of 16 kHz samples in one step of the voice activity detector."""

@@ -34,5 +34,5 @@ SHUT = 1
 LIP_ON_TEETH = 2
 UNKNOWN = -1
 """The label of speech whose phonemes are not known."""
-OF_SYMBOL = {symbol: viseme for viseme, symbols in enumerate(_PHONEMES) for symbol in symbols}
+VISEME_BY_SYMBOL = {symbol: viseme for viseme, symbols in enumerate(_PHONEMES) for symbol in symbols}
 """Maps an IPA symbol to its viseme."""

@@ -15,16 +15,16 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from lipsync_models import authors
-from lipsync_models.discriminator import Discriminator, DiscriminatorConfig
 from lipsync_models.expert import Expert, ExpertConfig
-from lipsync_models.generator import Generator, GeneratorConfig
 from lipsync_models.lips import Lips, LipsConfig
 from lipsync_models.obamanet import ObamaNet, ObamaNetConfig
 from lipsync_models.occlusion import OcclusionConfig, OcclusionNet
+from lipsync_models.pretrained.speech_encoder import KNOWN_FEATURES
 from lipsync_models.reader import Reader, ReaderConfig
-from lipsync_models.speech_encoder import KNOWN_FEATURES
 from lipsync_models.torch_files import BadWeights, read_tensors
+from lipsync_models.wav2lip import authors
+from lipsync_models.wav2lip.discriminator import Discriminator, DiscriminatorConfig
+from lipsync_models.wav2lip.generator import Generator, GeneratorConfig
 
 FORMAT = "lipsync-weights"
 VERSION = "1"
@@ -81,7 +81,7 @@ def serialise(network: Network, **provenance: str) -> bytes:
     return safetensors.torch.save(tensors, header)
 
 
-def header_of(path: Path) -> dict[str, str]:
+def read_header(path: Path) -> dict[str, str]:
     """Return a file's header, or an empty one if lipsync did not write the file."""
     with suppress(SafetensorError), safe_open(path, "pt") as file:
         header = file.metadata() or {}
@@ -90,7 +90,7 @@ def header_of(path: Path) -> dict[str, str]:
     return {}
 
 
-def header_in(content: bytes) -> dict[str, str]:
+def parse_header(content: bytes) -> dict[str, str]:
     """Return the header of a safetensors file that is in memory. The library reads one only from disk."""
     return json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
 
@@ -101,8 +101,8 @@ def load(path: Path) -> Network:
     Nothing in the file is executed. A file that cannot be used raises `BadWeights`.
     """
     tensors = read_tensors(path)
-    header = header_of(path)
-    network: Any = _build_from_header(header, tensors) if header else authors.network_in(tensors)
+    header = read_header(path)
+    network: Any = _build_from_header(header, tensors) if header else authors.convert_checkpoint(tensors)
     return network.float().to(memory_format=torch.channels_last).eval()
 
 

@@ -13,7 +13,7 @@ from lipsync_models.layers import lower_half, to_faces
 from pipelines import storage
 from pipelines.api import Dubber, LipsyncError, Options, Script, load_dubber, load_voice
 from pipelines.dubbing.overwriting import refuse_foreign_output
-from pipelines.media.seal import seal
+from pipelines.media.metadata import append_end_marker
 from pipelines.speech.narration import narrate
 from pipelines.speech.script import read_script
 
@@ -52,7 +52,7 @@ class LipsyncModel(mlflow.pyfunc.PythonModel):
                 refuse_foreign_output(row.outfile)
             with storage.publishing(row.outfile) as draft:
                 spoken = narrate(read_script(Script(row.text), voice).lines, voice, draft, lambda: None)
-                seal(draft, "wav")
+                append_end_marker(draft, "wav")
             results.append({"outfile": row.outfile, "seconds": spoken[-1].end})
         return pd.DataFrame(results)
 

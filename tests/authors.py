@@ -10,7 +10,7 @@ import torch
 
 
 @cache
-def tensors(facts, kind):
+def seeded_state(facts, kind):
     """Return a state dict of this kind of network.
 
     `facts` is the folder that lists the tensors' names and shapes, and holds the original code's outputs.
@@ -66,7 +66,7 @@ def save_script(state, path, root=None):
     return path
 
 
-def copier(state):
+def reference_copier_state(state):
     """Return a generator's state that ignores the audio, and copies only the reference's blue channel."""
     state = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
     for name in state:

@@ -52,7 +52,7 @@ def authors_files(wav2lip_facts, tmp_path_factory):
     @cache
     def file(kind, form="checkpoint"):
         path = tmp_path_factory.mktemp(form) / f"{kind}.pth"
-        return getattr(authors, f"save_{form}")(authors.tensors(wav2lip_facts, kind), path)
+        return getattr(authors, f"save_{form}")(authors.seeded_state(wav2lip_facts, kind), path)
 
     return file
 
@@ -79,13 +79,13 @@ def other_talker(footage):
 
 
 @pytest.fixture(scope="session")
-def listener():
+def lip_predictor():
     return LipPredictor(load_model(BUILT_IN, Lips).network, load_speech_encoder())
 
 
 @pytest.fixture(scope="session")
 def voice():
-    return visemes.VisemeVoice(visemes.WOMAN)
+    return visemes.VisemeVoice(visemes.FEMALE_VOICE)
 
 
 @pytest.fixture(scope="session")

@@ -15,11 +15,18 @@ import psutil
 import pyarrow as pa
 import torch
 
-from lipsync_models import architectures, audio, weights
+from lipsync_models import audio, weights
 from lipsync_models.crops import RIGID, CropSpec
-from lipsync_models.generator import Generator
+from lipsync_models.wav2lip import architectures
+from lipsync_models.wav2lip.generator import Generator
 from pipelines.dataset import schema
-from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry, tables_of
+from pipelines.dataset.source_index import (
+    ExtractedVideo,
+    RowRange,
+    SourceEntry,
+    VideoLabels,
+    serialise_tables,
+)
 from pipelines.dataset.store import Dataset, Shard
 from pipelines.dataset.tables import ClipWriter
 from pipelines.faces import landmarks as mesh
@@ -145,10 +152,10 @@ def remuxed(path, *sources, tags=(), default=0):
 
 def spool_rows(spool, rows):
     """Leave a video's rows as sharding's isolated process does."""
-    blank = dict.fromkeys(schema.CLIPS.names, "") | dict.fromkeys(schema.CLIPS.names[-4:], ())
-    with pa.ipc.new_stream(str(spool), schema.CLIPS) as writer:
+    blank = dict.fromkeys(schema.CLIP_SCHEMA.names, "") | dict.fromkeys(schema.CLIP_SCHEMA.names[-4:], ())
+    with pa.ipc.new_stream(str(spool), schema.CLIP_SCHEMA) as writer:
         for row in rows:
-            writer.write(pa.Table.from_pylist([blank | row], schema.CLIPS))
+            writer.write(pa.Table.from_pylist([blank | row], schema.CLIP_SCHEMA))
 
 
 def with_subtitles(video, path, subtitles, chapters=()):
@@ -184,7 +191,7 @@ def picture(luma, time=0, duration=Fraction(1, 25)):
 
 def head(opening=0.0):
     """Landmarks of no face in particular, upright in a 96 px crop."""
-    points = np.random.default_rng(0).uniform((30, 20, -5), (66, 80, 5), (mesh.POINTS, 3))
+    points = np.random.default_rng(0).uniform((30, 20, -5), (66, 80, 5), (mesh.LANDMARK_COUNT, 3))
     points[mesh.LEFT_EYE_CORNERS], points[mesh.RIGHT_EYE_CORNERS] = (32, 20, 0), (64, 20, 0)
     points[mesh.FOREHEAD], points[mesh.NOSE] = (48, 2, 0), (48, 36, -10)
     points[mesh.INNER_UPPER_LIP], points[mesh.INNER_LOWER_LIP] = (48, 60, 0), (48, 60 + opening, 0)
@@ -219,7 +226,7 @@ def cartoon_dataset(
             source, words = f"{number}-{clip}", "".join("ma"[int(level > 0.5)] for level in loudness[::3])
             footage = ExtractedVideo(source, "drawn", (RowRange(name, clip, 1),), frames)
             ledger[f"/{source}"] = SourceEntry(
-                f"/{source}", "", Labels(source, "cartoon", split, words), footage
+                f"/{source}", "", VideoLabels(source, "cartoon", split, words), footage
             )
             names = {"id": f"{source}#0", "source": source, "speaker": "cartoon", "split": split}
             row = {
@@ -230,9 +237,11 @@ def cartoon_dataset(
                 "transforms": np.tile(np.eye(2, 3, dtype=np.float32).ravel(), frames),
             }
             row |= {"first_frame": 0, "frames": frames, "source_frames": frames}
-            writer.add(pa.Table.from_pylist([names | row], schema.CLIPS))
+            writer.add(pa.Table.from_pylist([names | row], schema.CLIP_SCHEMA))
         writer.finish()
-    return Dataset(str(folder), CropSpec(size, geometry)).publish_next_version(written, tables_of(ledger, []))
+    return Dataset(str(folder), CropSpec(size, geometry)).publish_next_version(
+        written, serialise_tables(ledger, [])
+    )
 
 
 def untrained(path, cls=Generator, seed=0):

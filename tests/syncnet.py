@@ -10,7 +10,7 @@ import torch
 
 
 @cache
-def reference(module):
+def reference_module(module):
     """Run one module of the package by itself, because its `__init__` needs more than is installed."""
     path = distribution("syncnet-python").locate_file(f"syncnet_python/{module}.py")
     return SimpleNamespace(**runpy.run_path(str(path)))
@@ -19,7 +19,7 @@ def reference(module):
 def reference_network(path):
     """Load a weight file into the package's own network."""
     with torch.device("meta"):
-        network = reference("SyncNetModel").S()
+        network = reference_module("SyncNetModel").S()
     network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True), assign=True)
     return network.eval()
 
@@ -27,7 +27,7 @@ def reference_network(path):
 def random_syncnet(path):
     """Save seeded weights as in 2018: in the old format, from a GPU, and without BatchNorm's counters."""
     with torch.device("meta"):
-        placeholders = reference("SyncNetModel").S().state_dict()
+        placeholders = reference_module("SyncNetModel").S().state_dict()
     generator = torch.Generator().manual_seed(0)
     tensors = {}
     for name, placeholder in placeholders.items():

@@ -10,10 +10,11 @@ from functools import cache
 from typing import Any
 
 from pipelines import storage
-from pipelines.dubbing.options import LABEL, MP4_CODECS, Options
+from pipelines.dubbing.options import DEFAULT_LABEL, MP4_CODECS, Options
 from pipelines.errors import LipsyncError
-from pipelines.speech.script import clean_text, is_timed, names_subtitles
-from pipelines.speech.tts.voices import is_path
+from pipelines.speech.script import is_subtitle_file, text_names_subtitle_file
+from pipelines.speech.text.characters import clean_text
+from pipelines.speech.tts.voices import is_voice_path
 from pipelines.storage.tables import Table, read_table
 from pipelines.utils.redaction import redact, remember_secrets
 
@@ -72,7 +73,7 @@ class ManifestRow:
     @property
     def has_subtitles(self) -> bool:
         """Whether its text comes with times."""
-        return is_timed(self.text_file)
+        return is_subtitle_file(self.text_file)
 
     @property
     def inputs(self) -> list[str]:
@@ -163,9 +164,9 @@ def _with_script(row: ManifestRow, text: str, file: str, voice: str, folder: str
         raise LipsyncError("it has both text and a text_file")
     if half := _SURROGATE.search(text):  # JSON can hold one, and the table of results cannot
         raise LipsyncError(f"its text has {half[0]!r}, which is half of a character")
-    if names_subtitles(text, "the column text_file"):
+    if text_names_subtitle_file(text, "the column text_file"):
         text, file = "", text
-    voice = _resolve_path(voice, folder) if is_path(voice) else voice
+    voice = _resolve_path(voice, folder) if is_voice_path(voice) else voice
     return replace(row, text=clean_text(text), text_file=_resolve_path(file, folder), voice=voice)
 
 
@@ -177,7 +178,7 @@ def _parse_setting(name: str, text: str, folder: str, defaults: Options) -> Any:
     if name == "label":
         if word not in _BOOLEANS:
             return text
-        return (defaults.label or LABEL) if _BOOLEANS[word] else None
+        return (defaults.label or DEFAULT_LABEL) if _BOOLEANS[word] else None
     if name in ("quality", "resize_factor"):
         return int(word) if word.isdecimal() else text
     if name == "fps":

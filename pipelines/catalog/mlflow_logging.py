@@ -9,7 +9,7 @@ from statistics import median
 
 from pipelines import storage
 from pipelines.catalog.results import STATUSES, RowResult
-from pipelines.media.excerpt import opening_seconds
+from pipelines.media.preview import copy_opening
 from pipelines.model_store import runs
 
 EXPERIMENT = "lipsync-catalogs"
@@ -40,7 +40,7 @@ def _samples(results: Sequence[RowResult]) -> Iterator[tuple[str, bytes]]:
             # MLflow refuses some names that are fine as ids.
             plain = "".join(letter if letter.isalnum() else "-" for letter in result.row.id)
             with suppress(Exception), storage.open_file(str(result.output), block_size=2**22) as video:
-                yield f"samples/{kind}-{number}-{plain}.mp4", opening_seconds(video, _SAMPLE_SECONDS)
+                yield f"samples/{kind}-{number}-{plain}.mp4", copy_opening(video, _SAMPLE_SECONDS)
 
 
 def _metrics(results: Sequence[RowResult], seconds: float) -> dict[str, float]:

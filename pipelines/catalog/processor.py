@@ -12,13 +12,13 @@ from pipelines.catalog.worker import DubOutcome
 from pipelines.dubbing.dubber import Dubber
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Options
-from pipelines.dubbing.report import ANNOTATION, NOT_CARRIED, UNFIT, Review
+from pipelines.dubbing.report import ANNOTATION_REASON, NOT_CARRIED_REASON, UNFIT_LINE_REASON, Review
 from pipelines.dubbing.speaker_activity import PredictMovements
 from pipelines.errors import UnusableFile
 from pipelines.faces.detectors import Detector
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
-from pipelines.faces.track_file import FaceTracks
+from pipelines.faces.track_file import TrackFile
 from pipelines.media.container import open_media
 from pipelines.speech.script import Script
 from pipelines.speech.tts.voices import Voice
@@ -44,7 +44,7 @@ class CatalogProcessor:
         self._dubber = Dubber(
             lambda: engine,
             face_models,
-            hear=predict_movements,
+            predict_movements=predict_movements,
             load_detector=(detectors or {}).get,
         )
         self._networks, self._predict_movements = FaceNetworks(face_models), predict_movements
@@ -68,7 +68,7 @@ class CatalogProcessor:
             audio = replace(audio, voice=self._voices[str(audio.voice)])
         tracks = Path(str(options.tracks))
         try:
-            FaceTracks.open(tracks)
+            TrackFile.open(tracks)
         except (UnusableFile, FileNotFoundError):
             tracks.unlink(missing_ok=True)  # they can be made again
         with temporary_files_beside(outfile), self._dubber.drafting(video, audio, outfile, options) as draft:
@@ -90,7 +90,9 @@ class CatalogProcessor:
             (review.start, review.end, review.reason) for review in _most_important(report.review)
         )
         if report.not_carried:
-            review.append((0, report.video_seconds or 0, f"{NOT_CARRIED}: {'; '.join(report.not_carried)}"))
+            review.append(
+                (0, report.video_seconds or 0, f"{NOT_CARRIED_REASON}: {'; '.join(report.not_carried)}")
+            )
         return DubOutcome(
             metrics,
             review,
@@ -103,7 +105,10 @@ def _most_important(reviews: Sequence[Review]) -> set[Review]:
     """Return the longest few, and the longest of each kind, so that every kind can flag its row."""
     longest_last = sorted(reviews, key=lambda review: review.end - review.start)
     kinds = {
-        next((kind for kind in (UNFIT, ANNOTATION) if review.reason.startswith(kind)), review.reason): review
+        next(
+            (kind for kind in (UNFIT_LINE_REASON, ANNOTATION_REASON) if review.reason.startswith(kind)),
+            review.reason,
+        ): review
         for review in longest_last
     }
     return {*longest_last[-_REVIEWS_KEPT:], *kinds.values()}

@@ -11,7 +11,7 @@ from pipelines import storage
 from pipelines.catalog import records
 from pipelines.catalog.manifest import ManifestRow
 from pipelines.catalog.records import DubMetrics, Record
-from pipelines.dubbing.report import ANNOTATION, NOT_CARRIED, REPEATING, UNFIT
+from pipelines.dubbing.report import ANNOTATION_REASON, NOT_CARRIED_REASON, REPEAT_REASONS, UNFIT_LINE_REASON
 from pipelines.utils.progress import format_times
 from pipelines.utils.redaction import redact
 
@@ -69,10 +69,12 @@ class Thresholds:
         if metrics.unfit_lines:
             flags.append(f"speech does not fit its subtitle's time at {format_times(metrics.unfit_lines)}")
         for start, end, reason in review:
-            is_brief_repeat = reason in REPEATING.values() and end - start < _MAX_UNFLAGGED_REPEAT_SECONDS
+            is_brief_repeat = (
+                reason in REPEAT_REASONS.values() and end - start < _MAX_UNFLAGGED_REPEAT_SECONDS
+            )
             if (
                 not is_brief_repeat
-                and not reason.startswith((UNFIT, ANNOTATION, NOT_CARRIED))
+                and not reason.startswith((UNFIT_LINE_REASON, ANNOTATION_REASON, NOT_CARRIED_REASON))
                 and reason not in flags
             ):
                 flags.append(reason)

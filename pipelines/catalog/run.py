@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-from lipsync_models.lips import Lips
 from pipelines import storage
 from pipelines.catalog import page, planning, records, results
 from pipelines.catalog.config import CatalogConfig
@@ -22,7 +21,7 @@ from pipelines.catalog.results import RowResult, Thresholds
 from pipelines.catalog.resume import same_model
 from pipelines.catalog.voices import load_voices, script_problems
 from pipelines.catalog.worker import TRACKS, WorkerConfig
-from pipelines.dubbing.engines import engine_loader, load_engine_model
+from pipelines.dubbing.engines import engine_loader, engine_spec, load_engine_model
 from pipelines.errors import LipsyncError, log_traceback
 from pipelines.faces.detectors import Detector, load_detector
 from pipelines.faces.model_files import load_face_models
@@ -172,7 +171,7 @@ class CatalogRun:
             make_processor=self._pickled_processor(rows),
             time_limit=config.time_limit,
         )
-        gains_from_gpu = any(self._detectors.values()) or not isinstance(self.model.network, Lips)
+        gains_from_gpu = any(self._detectors.values()) or engine_spec(self.model).gains_from_gpu
         batch = BatchConfig(
             job_count=len(rows),
             durable_folders=[self._folder, *runs.local_store_folders()],

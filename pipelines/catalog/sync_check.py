@@ -12,8 +12,8 @@ from lipsync_models.timing import SPEECH_RATE
 from pipelines.dubbing.dubber import Draft
 from pipelines.dubbing.speaker_activity import PredictMovements
 from pipelines.faces import mouths
-from pipelines.faces.networks import MARGIN, FaceNetworks, Region
-from pipelines.faces.track_file import landmarks_of
+from pipelines.faces.networks import REGION_MARGIN, FaceNetworks, Region
+from pipelines.faces.track_file import decode_landmarks
 from pipelines.media.audio import AudioTrack
 from pipelines.media.frame import Frame
 from pipelines.media.timing import interpolate_rows
@@ -23,8 +23,8 @@ from pipelines.sync.agreement import (
     MIN_OFFSET_CONFIDENCE,
     SHAPE_STILLNESS,
     SHAPE_WEIGHTS,
-    agreement,
-    correlation_in_step,
+    aligned_correlation,
+    measure_agreement,
     weighted_shapes,
 )
 
@@ -68,7 +68,7 @@ def check_sync(draft: Draft, networks: FaceNetworks, predict_movements: PredictM
     with ExitStack() as stack:
         # The dub's own speech track has cached predictions, so it is used unless the file differs from it.
         speech = draft.speech
-        if not speech.is_in_step_with(stack.enter_context(closing(SpeechTrack(audio, only_speech=True)))):
+        if not speech.is_same_audio_as(stack.enter_context(closing(SpeechTrack(audio, only_speech=True)))):
             speech = stack.enter_context(closing(SpeechTrack(audio)))
         predicted = predict_movements(speech).take(steps, axis=0, mode="clip")
         sync, offset_ms = worst_stretch(seen, predicted, speech.voiced_at(steps / SPEECH_RATE))
@@ -92,8 +92,8 @@ def worst_stretch(seen: np.ndarray, predicted: np.ndarray, voiced: np.ndarray) -
     for steps in stretches:
         if voiced[steps].sum() >= enough:
             both = weighted_shapes(seen[steps]), predicted[steps] * SHAPE_WEIGHTS
-            syncs.append(correlation_in_step(*both, SHAPE_STILLNESS))
-            best = agreement(np.arange(len(steps)) / SPEECH_RATE, *both, SHAPE_STILLNESS)
+            syncs.append(aligned_correlation(*both, SHAPE_STILLNESS))
+            best = measure_agreement(np.arange(len(steps)) / SPEECH_RATE, *both, SHAPE_STILLNESS)
             if best.confidence >= MIN_OFFSET_CONFIDENCE:
                 offsets.append(best.offset_ms or 0)
     return min(syncs), max(offsets, key=abs, default=None)
@@ -103,8 +103,8 @@ def _measure_mouth(
     video: Video, draft: Draft, networks: FaceNetworks
 ) -> tuple[_MouthSamples, list[np.ndarray]]:
     """Measure the dubbed mouth and collect the thumbnails, in one pass over the video."""
-    regions = _dubbed_regions(draft)[draft.frames]
-    speakers = draft.cast.speakers[draft.frames]
+    regions = _dubbed_regions(draft)[draft.source_indices]
+    speakers = draft.selection.speakers[draft.source_indices]
     thumbnail_indices = np.linspace(0, len(regions), 2 * _THUMBNAIL_COUNT + 1)[1::2].astype(int).tolist()
     times, runs = array("d"), array("i")
     shapes = [np.zeros((0, len(SHAPE_WEIGHTS)))]
@@ -122,7 +122,7 @@ def _measure_mouth(
             runs.append(run)
             pending.append(landmarks)
         if pending and (len(pending) == _LANDMARK_BATCH or index == len(regions) - 1):
-            shapes.append(mouths.shapes_of(np.array(pending)))
+            shapes.append(mouths.mouth_shapes(np.array(pending)))
             pending.clear()
     return _MouthSamples(np.array(times), np.concatenate(shapes), np.array(runs)), thumbnails
 
@@ -133,14 +133,14 @@ def _dubbed_regions(draft: Draft) -> np.ndarray:
     # A face that the user gave as a box has no landmarks, so every face starts from its box.
     for face in draft.report.faces:
         corners = np.reshape(face.box, (2, 2))
-        side = np.ptp(corners, axis=0).max() * MARGIN
-        regions[draft.cast.speakers == face.number, :3] = *corners.mean(axis=0), side
+        side = np.ptp(corners, axis=0).max() * REGION_MARGIN
+        regions[draft.selection.speakers == face.number, :3] = *corners.mean(axis=0), side
     dubbed_track = np.full(len(regions), -1)
-    for take in draft.cast.takes:
+    for take in draft.selection.takes:
         dubbed_track[take["frame"]] = take["track"]
     for piece in draft.tracks.pieces():
         dubbed = piece[piece["track"] == dubbed_track[piece["frame"]]]
-        for index, region in zip(dubbed["frame"], map(Region.around, landmarks_of(dubbed)), strict=True):
+        for index, region in zip(dubbed["frame"], map(Region.around, decode_landmarks(dubbed)), strict=True):
             regions[index] = *region.centre, region.side, region.angle
     return regions
 

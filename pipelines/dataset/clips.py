@@ -11,9 +11,9 @@ from lipsync_models.timing import FPS
 from pipelines.dataset.schema import unpack_landmarks, unpack_mel
 from pipelines.dataset.store import Dataset, Shard
 from pipelines.faces import mouths
-from pipelines.faces.face import StabilisedFace
 from pipelines.faces.keypoints import Keypoints
 from pipelines.faces.landmarks import mouth_opening
+from pipelines.faces.stabilised_face import StabilisedFace
 from pipelines.faces.tracking import LandmarkSequence
 from pipelines.media.crop_clips import decode_crops
 from pipelines.speech.track import normalise_loudness
@@ -71,7 +71,7 @@ class Clip:
         return self._row["transcript"][0].as_py() or ""
 
     @cached_property
-    def levelled_mel(self) -> np.ndarray:
+    def normalised_mel(self) -> np.ndarray:
         """The mel spectrogram at the loudness to which dubbing normalises every audio track."""
         return audio.mel_spectrogram(normalise_loudness(self.pcm / np.float32(32768)))
 
@@ -88,7 +88,7 @@ class Clip:
     @cached_property
     def shapes(self) -> np.ndarray:
         """The (frames, 4) measures of the mouth's shape that `faces.mouths` defines."""
-        return mouths.shapes_of(self.landmarks)
+        return mouths.mouth_shapes(self.landmarks)
 
     @cached_property
     def aperture(self) -> np.ndarray:
@@ -114,7 +114,7 @@ def read_clips(
     return [Clip(table.slice(row, 1), dataset.crop.size) for row in range(len(table))]
 
 
-def spread_rows(dataset: Dataset, split: str, max_rows: int) -> list[pa.Table]:
+def read_evenly_spaced_rows(dataset: Dataset, split: str, max_rows: int) -> list[pa.Table]:
     """Read evenly spaced rows of a split, each as a table of its own. They are the same every time."""
     shards = dataset.split(split)
     shard_starts = np.cumsum([0] + [shard.clips for shard in shards])
@@ -132,4 +132,6 @@ def spread_rows(dataset: Dataset, split: str, max_rows: int) -> list[pa.Table]:
 
 def held_out_clips(dataset: Dataset, split: str, max_clips: int, max_frames: int) -> list[Clip]:
     """Return a fixed sample of clips from all over a split, each cut to at most `max_frames`."""
-    return [Clip(row, dataset.crop.size, max_frames) for row in spread_rows(dataset, split, max_clips)]
+    return [
+        Clip(row, dataset.crop.size, max_frames) for row in read_evenly_spaced_rows(dataset, split, max_clips)
+    ]

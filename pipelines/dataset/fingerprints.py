@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from lipsync_models.crops import CropSpec
 from pipelines import storage
 from pipelines.dataset.curation.config import CurationConfig
-from pipelines.media.cues import SubtitleLine
+from pipelines.media.subtitle_files import SubtitleLine
 
 
 def labels_text(source: str, speaker: str, split: str, transcript: str | None) -> str:

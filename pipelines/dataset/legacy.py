@@ -18,7 +18,7 @@ from lipsync_models.crops import CropSpec
 from pipelines import storage
 from pipelines.dataset import store, tables
 from pipelines.dataset.curation.config import DroppedFrames
-from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry, SourceIndex
+from pipelines.dataset.source_index import ExtractedVideo, RowRange, SourceEntry, SourceIndex, VideoLabels
 from pipelines.dataset.sources import SourceVideo, speaker_of
 from pipelines.dataset.store import Dataset, Shard
 from pipelines.errors import LipsyncError
@@ -109,14 +109,14 @@ def _read_shard(dataset: Dataset, name: str) -> tuple[Shard, list[SourceEntry]] 
     all_rows = tables.read_rows(location, ["source", "speaker", "transcript", "frames"])
     for source, group in groupby(all_rows, lambda row: row["source"]):
         rows = list(group)
-        labels = Labels(source, rows[0]["speaker"], shard.split, rows[0]["transcript"])
+        labels = VideoLabels(source, rows[0]["speaker"], shard.split, rows[0]["transcript"])
         frames = sum(row["frames"] for row in rows)
         footage = ExtractedVideo(stamps[source], "", (RowRange(name, first_row, len(rows)),), frames)
         entries.append(SourceEntry(source, stamps[source], labels, footage))
         first_row += len(rows)
     for reject in record["rejects"]:
         source = reject["source"]
-        labels = Labels(source, speaker_of(source), shard.split, None)
+        labels = VideoLabels(source, speaker_of(source), shard.split, None)
         drop = DroppedFrames(reject["reason"], reject["detail"], 0)
         footage = ExtractedVideo(stamps[source], "", drops=(drop,))
         entries.append(SourceEntry(source, stamps[source], labels, footage))

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from lipsync_models.audio import SAMPLES_PER_FRAME
-from pipelines.dataset import passages, schema
-from pipelines.dataset.passages import LineFinder, TimedText
+from pipelines.dataset import line_finder, schema
+from pipelines.dataset.line_finder import LineFinder, TimedText
 from pipelines.dataset.store import Dataset
 from pipelines.dataset.subsets import (
     StoredClip,
@@ -26,16 +26,18 @@ from pipelines.dataset.subsets import (
 )
 from pipelines.errors import LipsyncError
 
-_COLUMNS = pa.schema([schema.CLIPS.field(name) for name in ("frames", "audio", "transcript")])
+_COLUMNS = pa.schema([schema.CLIP_SCHEMA.field(name) for name in ("frames", "audio", "transcript")])
 _MAX_CUT_SHIFT_FRAMES = 8
 _SHIFT_COST_DB_PER_FRAME = 1.5  # without it, a cut would jump over a word to reach a deeper silence
 _QUIET_AMPLITUDE = 0.02  # relative to the line's own; everything below it is equally quiet
 _ADD_SUBTITLES = "put NAME.srt or NAME.vtt beside each video, and run `lipsync shard` again"
 _ADVICE_BY_REASON = {
-    passages.NO_TRANSCRIPT: f"{_ADD_SUBTITLES} (NAME.txt will do for a video of one sentence)",
-    passages.UNTIMED: f"long videos need timed words: {_ADD_SUBTITLES}",
-    passages.UNREADABLE_TRANSCRIPT: "mend the files that `lipsync shard` names, and run it again",
-    passages.AUDIO_MISSING: "`lipsync inspect` shows what curation cut out; check the subtitles' times too",
+    line_finder.NO_TRANSCRIPT: f"{_ADD_SUBTITLES} (NAME.txt will do for a video of one sentence)",
+    line_finder.UNTIMED: f"long videos need timed words: {_ADD_SUBTITLES}",
+    line_finder.UNREADABLE_TRANSCRIPT: "mend the files that `lipsync shard` names, and run it again",
+    line_finder.AUDIO_MISSING: (
+        "`lipsync inspect` shows what curation cut out; check the subtitles' times too"
+    ),
 }
 
 
@@ -61,7 +63,7 @@ class SpokenLines(Subset):
     rows: Mapping[str, Sequence[_Line]] = field(repr=False)
     left_out: Counter[str]
     """The number of cues, and of videos without cues, that were left out for each reason."""
-    first_complaint: str
+    first_spelling_error: str
     """The first error met in spelling a line, with the text that caused it, or ""."""
 
     def texts(self, split: str) -> list[str]:
@@ -83,7 +85,7 @@ class SpokenLines(Subset):
         return pa.table(values, _COLUMNS).select(list(dict.fromkeys(columns or _COLUMNS.names)))
 
 
-def as_lines(dataset: Dataset, speaker: str | None, spell: Callable[[str], str]) -> SpokenLines:
+def select_lines(dataset: Dataset, speaker: str | None, spell: Callable[[str], str]) -> SpokenLines:
     """Return a view of one speaker's lines.
 
     `spell` turns text into the form that the voice learns from. If it raises `LipsyncError`, the line is
@@ -105,7 +107,7 @@ def as_lines(dataset: Dataset, speaker: str | None, spell: Callable[[str], str])
         speaker,
         ensure_val_split(rows, f"usable line of {speaker}"),
         left_out=finder.left_out,
-        first_complaint=finder.first_complaint,
+        first_complaint=finder.first_spelling_error,
     )
 
 
@@ -151,7 +153,7 @@ def _explain_left_out(finder: LineFinder) -> str:
     """List the reasons for which lines were left out, with advice on the commonest."""
     reasons = finder.left_out.most_common()
     advice_by_reason = _ADVICE_BY_REASON | {
-        passages.UNSPELLABLE: finder.first_complaint or "no cue has words"
+        line_finder.UNSPELLABLE: finder.first_spelling_error or "no cue has words"
     }
     advice = advice_by_reason.get(reasons[0][0], "give each sentence a cue of its own, one at a time")
     return ", ".join(f"{reason} ({count})" for reason, count in reasons) + f"; {advice}"

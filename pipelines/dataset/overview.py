@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from lipsync_models.timing import FPS, FRAME_MS
-from pipelines.dataset import migration
+from pipelines.dataset import contents
 from pipelines.dataset.curation.config import MIN_OFFSET_CONFIDENCE
 from pipelines.dataset.schema import SPLITS
 from pipelines.dataset.source_index import SourceEntry
@@ -14,7 +14,7 @@ from pipelines.dataset.subsets import Subset
 
 def summarise_dataset(dataset: Dataset) -> dict[str, Any]:
     """Return the statistics that `lipsync inspect --json` prints."""
-    videos = migration.videos_in(dataset)
+    videos = contents.videos_in(dataset)
     reject_counts, rejected_frames = Counter[str](), Counter[str]()
     for reject in dataset.rejects():
         reject_counts[reject.reason] += 1

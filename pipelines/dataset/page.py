@@ -12,7 +12,7 @@ import pyarrow as pa
 from lipsync_models import audio
 from lipsync_models.timing import FPS
 from pipelines import storage
-from pipelines.dataset.clips import Clip, spread_rows
+from pipelines.dataset.clips import Clip, read_evenly_spaced_rows
 from pipelines.dataset.schema import Reject
 from pipelines.dataset.store import Dataset
 from pipelines.storage import guard
@@ -34,7 +34,7 @@ def write_page(dataset: Dataset, summary: dict[str, Any], location: str) -> None
         if len(examples[reject.reason]) < _EXAMPLES_PER_REASON:
             examples[reject.reason].append(reject)
     samples = {
-        split: [_describe_sample(row, dataset) for row in spread_rows(dataset, split, count)]
+        split: [_describe_sample(row, dataset) for row in read_evenly_spaced_rows(dataset, split, count)]
         for split, count in _SAMPLES_BY_SPLIT.items()
     }
     storage.write_bytes(

@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from lipsync_models import audio
-from pipelines.faces.landmarks import POINTS
+from pipelines.faces.landmarks import LANDMARK_COUNT
 
 SPLITS = ("train", "val", "test")
 LANDMARK_STEPS = 512
 """Landmarks are stored as integers, in units of the crop's side divided by this number."""
 
-CLIPS = pa.schema(
+CLIP_SCHEMA = pa.schema(
     [
         pa.field("id", pa.string(), nullable=False),
         pa.field("source", pa.string(), nullable=False),
@@ -73,10 +73,10 @@ def pack_landmarks(landmarks: np.ndarray, crop_size: int) -> np.ndarray:
 
 def unpack_landmarks(packed: np.ndarray, crop_size: int) -> np.ndarray:
     """Decode a `landmarks` cell into (frames, 468, 3) float32 points, in crop pixels."""
-    steps = packed.reshape(-1, POINTS, 3).cumsum(axis=0, dtype=np.float32)
+    steps = packed.reshape(-1, LANDMARK_COUNT, 3).cumsum(axis=0, dtype=np.float32)
     return steps * np.float32(crop_size / LANDMARK_STEPS)
 
 
 def unpack_mel(packed: np.ndarray) -> np.ndarray:
     """Decode a `mel` cell into a (steps, 80) float32 spectrogram."""
-    return packed.reshape(-1, audio.BANDS).astype(np.float32)
+    return packed.reshape(-1, audio.MEL_BANDS).astype(np.float32)

@@ -14,7 +14,7 @@ from pipelines.dataset import schema, store, tables
 from pipelines.dataset.curation.config import DroppedFrames
 from pipelines.dataset.schema import Reject
 from pipelines.dataset.store import Dataset
-from pipelines.media.cues import SubtitleLine
+from pipelines.media.subtitle_files import SubtitleLine
 
 TRANSCRIPT_FAULT_PREFIX = "transcript: "
 """The start of a reject's reason when the video keeps its clips, and only its transcript is at fault."""
@@ -53,7 +53,7 @@ class ExtractedVideo:
 
 
 @dataclass(frozen=True, slots=True)
-class Labels:
+class VideoLabels:
     """The columns that all clips of a video share. `source` is the video's unique name in the dataset."""
 
     source: str
@@ -69,7 +69,7 @@ class SourceEntry:
     location: str
     stamp: str
     """The `SourceVideo.stamp` that it had when it was read."""
-    labels: Labels
+    labels: VideoLabels
     footage: ExtractedVideo
     transcript_fault: str | None = None
     """Why its transcript could not be read: a reason, and perhaps a colon and a detail."""
@@ -115,7 +115,7 @@ _COLUMNS_WITH_SUBTITLES = _COLUMNS.append(
 
 
 def read_source_index(dataset: Dataset) -> SourceIndex:
-    """Read the source index of a version. Format 1 has none; `migration.read_contents` takes any format."""
+    """Read the source index of a version. Format 1 has none; `contents.read_contents` takes any format."""
     return {
         row["location"]: _ENTRY_ADAPTER.validate_python({**row, "labels": row, "footage": row})
         for row in tables.read_rows(dataset.version_path(store.SOURCES_FILE))
@@ -133,7 +133,7 @@ def read_unindexed_rejects(dataset: Dataset, index: SourceIndex) -> list[Reject]
     return [reject for reject in dataset.rejects() if reject.source not in indexed]
 
 
-def tables_of(index: SourceIndex, unindexed_rejects: Iterable[Reject]) -> dict[str, bytes]:
+def serialise_tables(index: SourceIndex, unindexed_rejects: Iterable[Reject]) -> dict[str, bytes]:
     """Return the contents of `rejects.parquet` and `sources.parquet`, by file name."""
     entries = sorted(index.values(), key=lambda entry: entry.labels.source)
     rejects = chain(*map(_rejects_of, entries), unindexed_rejects)

@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from pipelines import storage
 from pipelines.dataset.schema import Reject
 from pipelines.errors import LipsyncError, storable_text
-from pipelines.media import cues
+from pipelines.media import subtitle_files
 
 VIDEO_SUFFIXES = {
     *(".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
@@ -126,7 +126,7 @@ def _subtitles_by_stem(files: Collection[str]) -> dict[str, list[str]]:
     untagged, tagged = defaultdict(list), defaultdict(list)
     for name in files:
         stem, suffix = posixpath.splitext(name)
-        if suffix.lower() in cues.SUFFIXES:
+        if suffix.lower() in subtitle_files.SUBTITLE_SUFFIXES:
             if stem in video_stems:
                 untagged[stem].append(name)
             elif _LANGUAGE_TAG.fullmatch(posixpath.splitext(stem)[1]):

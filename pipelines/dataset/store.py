@@ -31,12 +31,12 @@ from pipelines.dataset.schema import Reject
 from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.utils.threads import map_in_threads
 
-INDEX = "dataset.json"
+INDEX_FILE = "dataset.json"
 SOURCES_FILE = "sources.parquet"
 REJECTS_FILE = "rejects.parquet"
 PAGE_FILE = "report.html"
 CLIPS_FOLDER = "clips"
-SHELVED = "shelved"
+SHELVED_FOLDER = "shelved"
 PARTS_FOLDER = "parts"
 _VERSIONS_FOLDER = "versions"
 
@@ -44,7 +44,7 @@ _FORMAT = "lipsync-dataset"
 _FORMAT_VERSION = 2
 _FORMAT_VERSION_WITH_SUBTITLES = 3  # a release that knows only format 2 would drop them when it compacts
 _SHARD_OR_PART = re.compile(r"[a-z]+-[0-9a-f]{16}\.parquet")
-_VERSION_FILE = re.compile(rf"[0-9a-f]{{16}}/({INDEX}|{SOURCES_FILE}|{REJECTS_FILE})")
+_VERSION_FILE = re.compile(rf"[0-9a-f]{{16}}/({INDEX_FILE}|{SOURCES_FILE}|{REJECTS_FILE})")
 
 
 class UnknownVersion(UnusableFile):
@@ -90,14 +90,14 @@ class Dataset:
     def open(cls, location: str, fingerprint: str | None = None) -> "Dataset":
         """Open the current version, or the one with this fingerprint."""
         location = storage.absolute(location)
-        if not storage.exists(storage.join(location, INDEX)):
+        if not storage.exists(storage.join(location, INDEX_FILE)):
             raise LipsyncError(
-                f"{location}: not a dataset (it has no {INDEX}); make one with `lipsync shard`"
+                f"{location}: not a dataset (it has no {INDEX_FILE}); make one with `lipsync shard`"
             )
-        current = cls._read_index(location, storage.join(location, INDEX))
+        current = cls._read_index(location, storage.join(location, INDEX_FILE))
         if fingerprint is None or fingerprint == current.fingerprint:
             return current
-        path = storage.join(location, _VERSIONS_FOLDER, fingerprint, INDEX)
+        path = storage.join(location, _VERSIONS_FOLDER, fingerprint, INDEX_FILE)
         if not storage.exists(path):
             raise UnknownVersion(location, f"is at version {current.fingerprint}, and does not have that one")
         return cls._read_index(location, path)
@@ -149,7 +149,7 @@ class Dataset:
     def read(self, name: str, rows: range, columns: Sequence[str] | None = None) -> pa.Table:
         """Read consecutive rows of the shard or part with this name."""
         # Another command may move a shard either way at any moment, so `clips/` is tried twice.
-        folders = (PARTS_FOLDER,) if is_part(name) else (CLIPS_FOLDER, SHELVED, CLIPS_FOLDER)
+        folders = (PARTS_FOLDER,) if is_part(name) else (CLIPS_FOLDER, SHELVED_FOLDER, CLIPS_FOLDER)
         for folder in folders:
             with suppress(UnusableFile, FileNotFoundError):
                 return tables.read_clip_rows(self.path(folder, name), rows, columns)
@@ -162,7 +162,7 @@ class Dataset:
 
     def missing_shards(self) -> set[str]:
         """Return the names of this version's shards that are no longer on storage."""
-        return self.shard_names.difference(self.files_in(CLIPS_FOLDER), self.files_in(SHELVED))
+        return self.shard_names.difference(self.files_in(CLIPS_FOLDER), self.files_in(SHELVED_FOLDER))
 
     def publish_next_version(
         self, shards: list[Shard], contents: Mapping[str, bytes], subtitles: str | None = None
@@ -183,10 +183,10 @@ class Dataset:
         )
         files = {}
         if self._is_format_1:  # a training run may have started on it, and will ask for it by fingerprint
-            files[self.path(_VERSIONS_FOLDER, self.fingerprint, INDEX)] = self._serialise_index()
+            files[self.path(_VERSIONS_FOLDER, self.fingerprint, INDEX_FILE)] = self._serialise_index()
         files |= {new.path(name): content for name, content in contents.items()}
         files |= {new.version_path(name): content for name, content in contents.items()}
-        files |= dict.fromkeys((new.version_path(INDEX), new.path(INDEX)), new._serialise_index())
+        files |= dict.fromkeys((new.version_path(INDEX_FILE), new.path(INDEX_FILE)), new._serialise_index())
         with storage.leased(self.location, wait=True) as lease:
             self._require_current()
             new._unshelve_shards()
@@ -211,7 +211,7 @@ class Dataset:
             names = filter(_VERSION_FILE.fullmatch, storage.list_files(self.path(_VERSIONS_FOLDER)))
             for version in {name.partition("/")[0] for name in names} - {self.fingerprint}:
                 storage.remove(self.path(_VERSIONS_FOLDER, version))
-            self.remove(SHELVED, set(self.files_in(SHELVED)) - self.shard_names)
+            self.remove(SHELVED_FOLDER, set(self.files_in(SHELVED_FOLDER)) - self.shard_names)
             self.remove(PARTS_FOLDER, self.files_in(PARTS_FOLDER))
 
     def remove(self, folder: str, names: Collection[str]) -> None:
@@ -219,24 +219,24 @@ class Dataset:
         map_in_threads(lambda name: storage.remove_file(self.path(folder, name)), list(names))
 
     def _require_current(self) -> None:
-        if storage.exists(self.path(INDEX)) and Dataset.open(self.location).published != self.published:
+        if storage.exists(self.path(INDEX_FILE)) and Dataset.open(self.location).published != self.published:
             raise LipsyncError(f"another command has just changed {self.location}; run this one again")
 
     def _tidy_under_lease(self) -> None:
         present = set(self.files_in(CLIPS_FOLDER))
         current = Dataset.open(self.location)  # which may be newer than `self`
         if not current._is_format_1:  # where an interrupted run's shards wait in `clips/`
-            current._move(present - current.shard_names, CLIPS_FOLDER, SHELVED)
+            current._move(present - current.shard_names, CLIPS_FOLDER, SHELVED_FOLDER)
             current._unshelve_shards()
 
     def _unshelve_shards(self) -> None:
         """Move into `clips/` those of this version's shards that are not there yet."""
         if absent := self.shard_names - set(self.files_in(CLIPS_FOLDER)):
-            if missing := absent - set(self.files_in(SHELVED)):
+            if missing := absent - set(self.files_in(SHELVED_FOLDER)):
                 raise UnusableFile(
                     self.path(CLIPS_FOLDER, min(missing)), "is missing", "`lipsync shard` makes it again"
                 )
-            self._move(absent, SHELVED, CLIPS_FOLDER)
+            self._move(absent, SHELVED_FOLDER, CLIPS_FOLDER)
 
     def _move(self, names: set[str], origin: str, target: str) -> None:
         map_in_threads(

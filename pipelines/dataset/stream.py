@@ -28,7 +28,7 @@ _PREFETCHED_GROUPS = 2
 
 
 @dataclass(frozen=True)
-class Position:
+class StreamPosition:
     """Where a worker is in its stream: the oldest clip in its pool, from which the whole pool follows.
 
     Checkpoints store the field names.
@@ -42,7 +42,7 @@ class Position:
     """How many frames have been used since a clip last left the pool."""
 
 
-def starting_positions(saved: Sequence[Position], workers: int) -> list[Position]:
+def starting_positions(saved: Sequence[StreamPosition], workers: int) -> list[StreamPosition]:
     """Return where each worker starts, given the positions in a checkpoint, if there are any.
 
     A different number of workers carries on from the first row group that the old ones had not finished.
@@ -50,7 +50,7 @@ def starting_positions(saved: Sequence[Position], workers: int) -> list[Position
     if len(saved) == workers:
         return list(saved)
     first = min((position.group for position in saved), default=0)
-    return [Position(first + rank) for rank in range(workers)]
+    return [StreamPosition(first + rank) for rank in range(workers)]
 
 
 class ClipPool:
@@ -85,8 +85,8 @@ class WorkerStream:
     pool_bytes: int = POOL_BYTES
 
     def pools(
-        self, start: Position, frames_per_batch: int
-    ) -> Generator[tuple[ClipPool, Position], None, None]:
+        self, start: StreamPosition, frames_per_batch: int
+    ) -> Generator[tuple[ClipPool, StreamPosition], None, None]:
         """Yield, without end, the pool for each batch and the position from which to resume after it."""
         crop_bytes = 3 * self.dataset.crop.size**2 if "crops" in self.columns else 0
         max_frames = self.pool_bytes // (crop_bytes + _OTHER_BYTES_PER_FRAME)
@@ -96,7 +96,7 @@ class WorkerStream:
                 yield pool, start
 
         incoming = self._stream_clips(start)
-        window: deque[tuple[Position, Clip]] = deque()
+        window: deque[tuple[StreamPosition, Clip]] = deque()
         window_frames = 0
 
         def fill_window() -> None:
@@ -132,7 +132,7 @@ class WorkerStream:
             first_row = (first_row - shard.clips) % self.workers
         return clips
 
-    def _stream_clips(self, start: Position) -> Iterator[tuple[Position, Clip]]:
+    def _stream_clips(self, start: StreamPosition) -> Iterator[tuple[StreamPosition, Clip]]:
         """Yield this worker's clips with their positions, from `start` on, epoch after epoch."""
         groups = [
             (shard, range(first, min(first + CLIPS_PER_GROUP, shard.clips)))
@@ -151,4 +151,4 @@ class WorkerStream:
 
         for group, clips in prefetch(map(read_group, count(start.group, self.workers)), _PREFETCHED_GROUPS):
             for row in range(start.clip if group == start.group else 0, len(clips)):
-                yield Position(group, row), clips[row]
+                yield StreamPosition(group, row), clips[row]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import pyarrow as pa
 
-from pipelines.dataset import migration
+from pipelines.dataset import contents
 from pipelines.dataset.schema import SPLITS
 from pipelines.dataset.source_index import SourceEntry
 from pipelines.dataset.sources import HELD_OUT_SHARE
@@ -66,7 +66,7 @@ class SpeakerSubset(Subset):
         return gather_rows(self.whole, [(clip.file, clip.row) for clip in clips], columns)
 
 
-def of_speaker(dataset: Dataset, speaker: str | None) -> SpeakerSubset:
+def select_speaker(dataset: Dataset, speaker: str | None) -> SpeakerSubset:
     """Return a view of one speaker's clips. See `find_speaker_videos` for what `speaker` may be."""
     speaker, videos = find_speaker_videos(dataset, speaker)
     rows = {split: list[StoredClip]() for split in SPLITS}
@@ -80,7 +80,7 @@ def find_speaker_videos(dataset: Dataset, speaker: str | None) -> tuple[str, lis
 
     `speaker` is a speaker label, the name of a folder of videos, or None for the dataset's only speaker.
     """
-    videos = migration.videos_in(dataset)
+    videos = contents.videos_in(dataset)
     videos.sort(key=lambda video: (video.footage.rows[0].file, video.footage.rows[0].first))
     if not videos:
         raise LipsyncError(f"{dataset.location} has no clips; `lipsync inspect` says why")

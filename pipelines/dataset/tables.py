@@ -29,15 +29,15 @@ class ClipWriter:
     """
 
     def __init__(self, file: Path) -> None:
-        self._writer = pq.ParquetWriter(file, schema.CLIPS, **schema.PARQUET_OPTIONS)
-        self._pending = schema.CLIPS.empty_table()
+        self._writer = pq.ParquetWriter(file, schema.CLIP_SCHEMA, **schema.PARQUET_OPTIONS)
+        self._pending = schema.CLIP_SCHEMA.empty_table()
         self.clips = self.frames = 0
 
     def add(self, rows: pa.Table) -> None:
         """Append rows. They are written as soon as they fill a row group."""
         self.clips += len(rows)
         self.frames += sum(rows["frames"].to_pylist())
-        self._pending = pa.concat_tables([self._pending, rows.cast(schema.CLIPS)])
+        self._pending = pa.concat_tables([self._pending, rows.cast(schema.CLIP_SCHEMA)])
         if ready := len(self._pending) // CLIPS_PER_GROUP * CLIPS_PER_GROUP:
             self._writer.write_table(self._pending[:ready], CLIPS_PER_GROUP)
             self._pending = self._pending[ready:]

@@ -16,7 +16,7 @@ from pipelines.demo.sample_footage import make_samples
 from pipelines.dubbing.engines import engine_loader, load_engine_model
 from pipelines.errors import LipsyncError
 from pipelines.runtime import cluster
-from pipelines.training.request import TrainingConfig
+from pipelines.training.config import TrainingConfig
 from pipelines.training.run import train
 
 _MAX_VIDEOS = 100

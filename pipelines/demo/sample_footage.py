@@ -11,7 +11,7 @@ from pipelines import storage
 from pipelines.api import load_dubber
 from pipelines.errors import LipsyncError
 from pipelines.speech.tts import visemes
-from pipelines.speech.tts.piper_voice import EXTRA
+from pipelines.speech.tts.piper_voice import SPEECH_EXTRA_ADVICE
 
 # NASA's of Eileen Collins and the US Navy's of Grace Hopper, in the packages that carry them.
 _PORTRAITS = {
@@ -38,7 +38,7 @@ def make_samples(folder: str) -> tuple[str, list[tuple[str, str]]]:
 
     Return that folder, and the pairs of a portrait and an audio file that the demo dubs.
     """
-    voice = visemes.VisemeVoice(visemes.WOMAN)
+    voice = visemes.VisemeVoice(visemes.FEMALE_VOICE)
     portraits = [_copy_portrait(name, folder) for name in _PORTRAITS]
     dubber = load_dubber()
     videos = storage.join(folder, "videos")
@@ -58,7 +58,7 @@ def portrait(name: str) -> bytes:
     try:
         return metadata.distribution(package).locate_file(path).read_bytes()  # type: ignore[attr-defined]
     except metadata.PackageNotFoundError as error:
-        raise LipsyncError(f"the sample portraits need {EXTRA}") from error
+        raise LipsyncError(f"the sample portraits need {SPEECH_EXTRA_ADVICE}") from error
 
 
 def _copy_portrait(name: str, folder: str) -> str:

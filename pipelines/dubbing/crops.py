@@ -10,7 +10,7 @@ from torch import Tensor
 from lipsync_models.crops import CropSpec
 from pipelines.dubbing.engine import Take, TakeFrame
 from pipelines.faces.alignment import crop_transforms
-from pipelines.faces.paste import lower_half_mask, match_colour, mouth_and_jaw_mask
+from pipelines.faces.blending import lower_half_mask, match_colour, mouth_and_jaw_mask
 from pipelines.media.frame import Frame
 from pipelines.utils import affine
 

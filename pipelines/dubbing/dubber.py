@@ -37,7 +37,7 @@ from pipelines.errors import UnusableFile
 from pipelines.faces.detectors import Detector, load_detector
 from pipelines.faces.model_files import FaceModels
 from pipelines.faces.networks import FaceNetworks
-from pipelines.faces.track_file import FaceTracks
+from pipelines.faces.track_file import TrackFile
 from pipelines.faces.tracking import follow_faces
 from pipelines.media.audio import AudioTrack
 from pipelines.media.video import Video
@@ -65,10 +65,10 @@ class Draft(NamedTuple):
 
     path: Path
     report: Report
-    frames: np.ndarray
+    source_indices: np.ndarray
     """For each frame of the dub, the index of the source frame that it was made from."""
-    tracks: FaceTracks
-    cast: SpeakerSelection
+    tracks: TrackFile
+    selection: SpeakerSelection
     speech: SpeechTrack
     """The speech that drove the lips."""
 
@@ -81,7 +81,7 @@ class Dubber:
         load_engine: Callable[[], Engine],
         face_models: FaceModels,
         show_progress: bool = False,
-        hear: PredictMovements = predict_movements_lazily,
+        predict_movements: PredictMovements = predict_movements_lazily,
         load_detector: Callable[[str], Detector | None] = load_detector,
     ) -> None:
         # Each cached loader runs on first use. That is mostly during tracking, which hides torch's import.
@@ -89,7 +89,7 @@ class Dubber:
         self._occlusion_finder = cache(_load_occlusion_finder)
         self._default_voice = cache(load_voice)
         self._detector = cache(load_detector)
-        self._predict_movements = hear
+        self._predict_movements = predict_movements
         self._networks = FaceNetworks(face_models)
         self._progress = partial(progress_bar, unit="frames", shown=show_progress)
 
@@ -125,8 +125,8 @@ class Dubber:
             selection = plan.selection.with_occluded(written.occluded)
             report = build_report(plan, selection, written, self._engine(), source, options)
             writer.report_draft.write_text(report.to_json())
-            frames = np.array(written.source_indices)
-            yield Draft(writer.video_draft, report, frames, plan.tracking.tracks, selection, plan.speech)
+            indices = np.array(written.source_indices)
+            yield Draft(writer.video_draft, report, indices, plan.tracking.tracks, selection, plan.speech)
             refuse_foreign_dub_files(outfile, options)  # again, since hours may have passed
 
     def faces(
@@ -254,7 +254,7 @@ def _fetch(location: Location, inputs: ExitStack) -> Path:
 def _reframe_and_check(source: Video, options: Options) -> Video:
     # Scanning reads through what may be hours of video, so first check what the header states.
     input_checks.check_video(framing.reframe(source, options))
-    scanned = source if options.static else source.scanned()
+    scanned = source if options.static else source.after_full_scan()
     return input_checks.check_video(framing.reframe(scanned, options))
 
 

@@ -49,7 +49,7 @@ class Take(LandmarkSequence):
     A position is an index into `times` and `landmarks`. Interlaced video has a position for each field.
     """
 
-    clear: np.ndarray
+    clear_positions: np.ndarray
     """The ascending positions with nothing near the mouth. An engine copies pixels only from these."""
     box_options: BoxOptions = field(default_factory=BoxOptions)
     review_reasons: list[str] = field(default_factory=list)

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from lipsync_models.generator import Generator
 from lipsync_models.lips import Lips
 from lipsync_models.obamanet import ObamaNet
+from lipsync_models.wav2lip.generator import Generator
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.morph.engine import MorphEngine
 from pipelines.dubbing.obamanet import ObamaNetEngine
@@ -36,7 +35,7 @@ def _load_morph_extras(
     if built_in and model.name == load_engine_model().name:
         predictor = built_in
     else:
-        predictor = LipPredictor.of(model.network, face_models)
+        predictor = LipPredictor.for_model(model.network, face_models)
     return predictor, load_lip_mesh(face_models)
 
 
@@ -70,8 +69,3 @@ def engine_loader(
     spec = engine_spec(model)
     extras = spec.load_extras(model, face_models, built_in) if spec.load_extras else ()
     return partial(spec.engine_class, model, *extras)
-
-
-def load_dubbing_model(reference: str | None = None) -> SimpleNamespace:
-    """Return an object whose `engine` is the `engine_loader` of a REF."""
-    return SimpleNamespace(engine=engine_loader(load_engine_model(reference)))

@@ -5,20 +5,19 @@ from fractions import Fraction
 
 from pipelines.dubbing.options import WHOLE_FRAME, Options, Sides
 from pipelines.errors import UnusableFile
-from pipelines.faces.boxes import SMALLEST_SIDE, BoxOptions, Edges
-from pipelines.media.layout import Orientation
+from pipelines.faces.boxes import MIN_BOX_SIDE_PIXELS, BoxOptions, Edges
+from pipelines.media.layout import Orientation, Viewport
 from pipelines.media.video import Video
-from pipelines.media.window import Viewport
 
 
 def reframe(video: Video, options: Options) -> Video:
     """Return the video shrunk, rotated and cropped, in that order, and held on its first frame if asked."""
     layout = video.layout
     if options.rotate and not _has_orientation_tag(video):
-        layout = layout.turned_clockwise()
+        layout = layout.rotated_clockwise()
     if options.crop or options.resize_factor > 1:
         size = layout.size[0] // options.resize_factor, layout.size[1] // options.resize_factor
-        if min(size) < SMALLEST_SIDE:
+        if min(size) < MIN_BOX_SIDE_PIXELS:
             raise UnusableFile(
                 str(video.path), f"is too small to be made {options.resize_factor} times smaller"
             )
@@ -27,10 +26,10 @@ def reframe(video: Video, options: Options) -> Video:
         row_multiple = 4 if layout.first_field else 2
         width = (right - left) // 2 * 2
         height = (bottom - top) // row_multiple * row_multiple
-        layout = layout.through(Viewport(left, top, width, height, options.resize_factor))
+        layout = layout.with_viewport(Viewport(left, top, width, height, options.resize_factor))
     video = replace(video, layout=layout)
     if options.static or (video.still and options.fps):
-        video = video.held(_exact_frame_rate(options.fps) if options.fps else video.rate)
+        video = video.as_still(_exact_frame_rate(options.fps) if options.fps else video.rate)
     return video
 
 
@@ -99,7 +98,7 @@ def _resolve_sides(
     width, height = size
     rows = range(height)[top : None if bottom == -1 else bottom]
     columns = range(width)[left : None if right == -1 else right]
-    if min(len(rows), len(columns)) < SMALLEST_SIDE:
+    if min(len(rows), len(columns)) < MIN_BOX_SIDE_PIXELS:
         given = f"top {top}, bottom {bottom}, left {left}, right {right}"
         raise UnusableFile(
             str(video.path),

@@ -7,7 +7,7 @@ from pipelines import storage
 from pipelines.dubbing.options import Location, Options, report_location
 from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.media.audio import AudioTrack
-from pipelines.media.colour import PAINTABLE_MATRICES
+from pipelines.media.colour import YCBCR_MATRICES
 from pipelines.media.video import Video
 from pipelines.runtime import cluster
 from pipelines.speech.script import Script
@@ -56,7 +56,7 @@ def check_video(video: Video) -> Video:
     check_duration(path, video.seconds)
     if video.layout.transparent and not video.still:
         raise UnusableFile(path, "has transparency, which a dub cannot keep", "put it on a background first")
-    if video.layout.colour.matrix not in PAINTABLE_MATRICES:
+    if video.layout.colour.matrix not in YCBCR_MATRICES:
         raise UnusableFile(
             path, "has colours that cannot be painted", "convert it to BT.709 or BT.2020 YCbCr"
         )

@@ -18,8 +18,8 @@ from lipsync_models.layers import to_faces
 from lipsync_models.obamanet import COLUMNS_PER_STEP, STEP_RATE, WINDOW_SECONDS, ObamaNet
 from pipelines.dubbing.crops import FaceCrops
 from pipelines.dubbing.engine import Engine, LookAhead, Renderer, RendererFactory, Take, TakeFrame
-from pipelines.faces.face import StabilisedFace
-from pipelines.faces.keypoints import Keypoints, opening, sketched
+from pipelines.faces.keypoints import Keypoints, keypoint_opening, render_sketch
+from pipelines.faces.stabilised_face import StabilisedFace
 from pipelines.media.frame import Frame
 from pipelines.media.timing import interpolate_rows, smooth_rows
 from pipelines.model_store.references import LoadedModel
@@ -68,14 +68,16 @@ class ObamaNetEngine(Engine):
 
     @torch.inference_mode()
     def _run_lstm(self, mel: np.ndarray) -> np.ndarray:
-        return self._model.shaper.follow(torch.from_numpy(mel).to(self._device)).cpu().numpy()
+        return self._model.shaper.predict_track(torch.from_numpy(mel).to(self._device)).cpu().numpy()
 
     def _compute_rest_shape(self) -> np.ndarray:
         """Return the coefficients that the LSTM gives silence on average, with the lips shut."""
-        silence = np.full((WINDOW_SECONDS * audio.COLUMNS_PER_SECOND, audio.BANDS), audio.SILENCE, np.float32)
+        silence = np.full(
+            (WINDOW_SECONDS * audio.COLUMNS_PER_SECOND, audio.MEL_BANDS), audio.SILENCE, np.float32
+        )
         shape = self._run_lstm(silence).mean(axis=0)
-        gap = opening(self._basis.restore(shape, np.zeros(2)))
-        slopes = opening(self._basis.components)
+        gap = keypoint_opening(self._basis.restore(shape, np.zeros(2)))
+        slopes = keypoint_opening(self._basis.components)
         # Each coefficient moves in proportion to how much it varies with the opening in real speech.
         direction = slopes * self._basis.shares
         return shape - max(gap, 0) * direction / max(direction @ slopes, 1e-9)
@@ -85,7 +87,7 @@ class ObamaNetEngine(Engine):
         face_crops = FaceCrops(take, config.crop)
         keypoints = Keypoints(StabilisedFace(take))
         # The mouth keeps one place on the head for the whole take: the source's own sinks whenever it opens.
-        anchor = np.median(self._basis.reduce(keypoints.points[take.clear])[1], axis=0)
+        anchor = np.median(self._basis.reduce(keypoints.points[take.clear_positions])[1], axis=0)
 
         def generate(
             batch: Sequence[TakeFrame], crops: np.ndarray, shapes: np.ndarray, anchors: np.ndarray
@@ -95,9 +97,9 @@ class ObamaNetEngine(Engine):
             for take_frame, crop, lips in zip(
                 batch, crops, self._basis.restore(shapes, anchors), strict=True
             ):
-                lips_in_frame = keypoints.in_picture(lips, take_frame.position)
+                lips_in_frame = keypoints.to_frame_pixels(lips, take_frame.position)
                 lips_in_crop = affine.apply(face_crops.transforms[take_frame.position], lips_in_frame)
-                sketches.append(sketched(crop, lips_in_crop, config))
+                sketches.append(render_sketch(crop, lips_in_crop, config))
             with torch.inference_mode():
                 return self._model.painter(to_faces(torch.from_numpy(np.stack(sketches)).to(self._device)))
 
@@ -107,7 +109,11 @@ class ObamaNetEngine(Engine):
             return face_crops.paste(batch, crops, generate(batch, crops, shapes, anchor))
 
         # Given the outline of the real lips, the model can reconstruct the face that it learnt and no other.
-        positions = np.unique(take.clear[np.linspace(0, len(take.clear) - 1, _FACE_CHECK_FRAMES).astype(int)])
+        positions = np.unique(
+            take.clear_positions[
+                np.linspace(0, len(take.clear_positions) - 1, _FACE_CHECK_FRAMES).astype(int)
+            ]
+        )
         real_frames = list(look_ahead(positions.tolist()))
         real_crops = face_crops.cut(real_frames)
         reconstructed = generate(real_frames, real_crops, *self._basis.reduce(keypoints.points[positions]))

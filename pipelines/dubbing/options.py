@@ -18,7 +18,7 @@ LENGTHS = ("bounce", "loop", "cut", "sound")
 MP4_CODECS = ("h264", "hevc")
 CODECS = (*MP4_CODECS, "prores", "ffv1")
 PIXEL_FORMATS = ("source", "yuv420p")
-LABEL = "AI-dubbed"
+DEFAULT_LABEL = "AI-dubbed"
 WHOLE_FRAME = (0, -1, 0, -1)
 
 _SPEAKER_PATTERN = r"largest|left|right|[1-9]\d*( *, *[1-9]\d*)*"

@@ -11,18 +11,17 @@ from time import monotonic
 from pipelines import storage
 from pipelines.dubbing.engine import Engine
 from pipelines.dubbing.options import Location, Options, report_location
-from pipelines.dubbing.overwriting import SYNTHETIC, video_locations
+from pipelines.dubbing.overwriting import SYNTHETIC_COMMENT, video_locations
 from pipelines.dubbing.rendering import RenderedFrame
 from pipelines.errors import UnusableFile
 from pipelines.media.audio import AudioTrack
 from pipelines.media.closed_captions import can_carry_captions
-from pipelines.media.comparison import side_by_side
 from pipelines.media.encodings import Encoding, container_format
-from pipelines.media.inventory import not_carried
-from pipelines.media.label import labelled, refuse_undrawable
-from pipelines.media.subtitles import refuse_unkeepable_subtitles
+from pipelines.media.metadata import describe_lost_contents
+from pipelines.media.overlay import add_label, check_label_text, side_by_side
+from pipelines.media.subtitles import check_subtitles_fit
 from pipelines.media.video import Video
-from pipelines.media.writer import Contents, refuse_unkeepable_sound, video_writer
+from pipelines.media.writer import OutputContents, check_audio_fits, video_writer
 
 _COMPARISON_CRF = 20
 
@@ -59,7 +58,7 @@ def check_output_options(outfile: Location, options: Options) -> None:
     """Refuse an unknown file extension, or a label that the font cannot show. This reads no input."""
     for location in video_locations(outfile, options):
         container_format(location)
-    refuse_undrawable(options.label or "")
+    check_label_text(options.label or "")
 
 
 class OutputWriter:
@@ -77,7 +76,7 @@ class OutputWriter:
             os.fspath(outfile), video.layout, options.codec, options.quality, yuv420p
         )
         if options.subtitles:
-            refuse_unkeepable_subtitles(video, self._encoding.format)
+            check_subtitles_fit(video, self._encoding.format)
         self._audio_tracks: list[AudioTrack] = []
         if options.keep_original_sound:
             self.prepend_audio(_open_original_audio(video))
@@ -94,7 +93,7 @@ class OutputWriter:
 
     def prepend_audio(self, audio: AudioTrack) -> None:
         """Make this the output's first audio track, or refuse it if the container cannot hold it."""
-        refuse_unkeepable_sound(audio, self._encoding.format)
+        check_audio_fits(audio, self._encoding.format)
         self._audio_tracks.insert(0, audio)
 
     def write(
@@ -104,17 +103,17 @@ class OutputWriter:
         started_at = monotonic()
         options = self._options
         comment = _synthetic_comment(engine, voice_name)
-        contents = Contents(self._video, self._audio_tracks, seconds, comment, options.subtitles)
+        contents = OutputContents(self._video, self._audio_tracks, seconds, comment, options.subtitles)
         written = WrittenFrames()
         with ExitStack() as stack:
             write_frame = stack.enter_context(video_writer(self.video_draft, self._encoding, contents))
             if options.compare:
-                comparison_contents = replace(contents, sounds=self._audio_tracks[:1], subtitles=False)
+                comparison_contents = replace(contents, audio_tracks=self._audio_tracks[:1], subtitles=False)
                 write_comparison = stack.enter_context(
                     video_writer(self._comparison_draft, self._comparison_encoding, comparison_contents)
                 )
             for rendered in frames:
-                frame = labelled(rendered.dubbed, options.label) if options.label else rendered.dubbed
+                frame = add_label(rendered.dubbed, options.label) if options.label else rendered.dubbed
                 write_frame(frame)
                 if options.compare:
                     write_comparison(side_by_side(rendered.source, frame))
@@ -127,7 +126,9 @@ class OutputWriter:
         """Name all that the source holds and the finished draft lacks, except the replaced audio track."""
         if self._video.still:
             return []
-        lost = not_carried(self._video.path, self.video_draft) + _name_other_audio_tracks(self._video)
+        lost = describe_lost_contents(self._video.path, self.video_draft) + _name_other_audio_tracks(
+            self._video
+        )
         if had_captions and self._options.subtitles and not can_carry_captions(self._encoding.encoder):
             lost.append("closed captions, which only h264 and hevc hold")
         return lost
@@ -135,7 +136,7 @@ class OutputWriter:
 
 def _synthetic_comment(engine: Engine, voice_name: str | None) -> str:
     """Return the comment tag of a dubbed video. Scorers read the model's lineage back from it."""
-    comment = f"{SYNTHETIC} ({engine.name})"
+    comment = f"{SYNTHETIC_COMMENT} ({engine.name})"
     if voice_name:
         comment += f", and speech made from text ({voice_name})"
     if ancestors := sorted(mark for mark in engine.lineage if mark not in engine.name):

@@ -14,10 +14,9 @@ from pipelines import storage
 from pipelines.dubbing.options import Location, Options, report_location
 from pipelines.errors import UnusableFile
 from pipelines.media.container import open_media
-from pipelines.media.inventory import tags_of
-from pipelines.media.seal import SEAL_BYTES, seal_for
+from pipelines.media.metadata import END_MARKER_BYTES, end_marker, read_tags
 
-SYNTHETIC = "Synthetic: lips redrawn by lipsync"
+SYNTHETIC_COMMENT = "Synthetic: lips redrawn by lipsync"
 """The comment tag of every dubbed video begins with this."""
 
 _MAX_REPORT_BYTES = 2**26
@@ -76,8 +75,8 @@ def _size_or_zero(location: str) -> int:
 @storage.with_retries
 def _is_sealed(location: str, size: int) -> bool:
     with storage.open_file(location, block_size=2**16) as file:
-        file.seek(max(size - SEAL_BYTES, 0))
-        return file.read() == seal_for(size)
+        file.seek(max(size - END_MARKER_BYTES, 0))
+        return file.read() == end_marker(size)
 
 
 def _is_dub_of_0_7_0(location: str, report: str | None) -> bool:
@@ -95,5 +94,7 @@ def _has_our_comment(location: str) -> bool:
     ):
         # An editor that encodes a dub again may keep its comment, but names its encoder, which we do not.
         stream_tags = {name.lower() for stream in media.streams.video for name in stream.metadata}
-        return tags_of(media).get("comment", "").startswith(SYNTHETIC) and "encoder" not in stream_tags
+        return (
+            read_tags(media).get("comment", "").startswith(SYNTHETIC_COMMENT) and "encoder" not in stream_tags
+        )
     return False

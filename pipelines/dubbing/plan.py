@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pipelines.dubbing.engine import RendererFactory
 from pipelines.dubbing.options import Location
-from pipelines.dubbing.report import why_nothing
+from pipelines.dubbing.report import explain_no_takes
 from pipelines.dubbing.speaker_selection import SpeakerSelection
 from pipelines.dubbing.timeline import Timeline
 from pipelines.dubbing.tracking_pass import TrackingResult
@@ -60,7 +60,7 @@ def plan_timeline(
 ) -> Timeline:
     """Fit the video's length to the audio's, and refuse a dub that would change no frame."""
     if not selection.takes:
-        raise UnusableFile(str(video.path), "no face to dub", why_nothing(selection))
+        raise UnusableFile(str(video.path), "no face to dub", explain_no_takes(selection))
     tracks = tracking.tracks
     timeline = Timeline.plan(
         tracks.times, tracks.seconds, tracking.last_shot(), video.layout.frame_bytes, audio_seconds, length

@@ -13,7 +13,7 @@ import numpy as np
 
 from pipelines.dubbing.engine import Engine, Take, TakeFrame
 from pipelines.dubbing.plan import DubPlan
-from pipelines.media import fields
+from pipelines.media import timing
 from pipelines.media.frame import Frame
 from pipelines.media.timing import interpolate_rows
 from pipelines.media.video import Video
@@ -131,16 +131,18 @@ class _TakeRenderer:
             batch, take_frames[::per_frame], fields_by_frame, strict=True
         ):
             dubbed = (
-                fields.woven(source, new_fields, self._first_field) if self._first_field else new_fields[0]
+                timing.weave_fields(source, new_fields, self._first_field)
+                if self._first_field
+                else new_fields[0]
             )
             strength = float(self._strengths[index]) * self._strength_behind_occlusion(take_frame)
             if strength != 1:
-                dubbed = source.mixed(dubbed, strength)
+                dubbed = source.cross_fade(dubbed, strength)
             rendered.append(RenderedFrame(index, source, dubbed, strength == 0, self._take.review_reasons))
         return rendered
 
     def _split_fields(self, frame: Frame) -> list[Frame]:
-        return fields.split(frame, self._first_field) if self._first_field else [frame]
+        return timing.split_fields(frame, self._first_field) if self._first_field else [frame]
 
     def _to_take_frames(self, frames: Sequence[Frame], positions: Sequence[int]) -> list[TakeFrame]:
         return list(map(TakeFrame, frames, positions, self._find_occlusions(frames, positions)))
@@ -149,7 +151,7 @@ class _TakeRenderer:
         """Return 1, falling to 0 as the mouth is hidden: what is left of it would not fit a new mouth."""
         if not take_frame.occlusion:
             return 1.0
-        occluded_share = take_frame.occlusion.share_of_lips(self._take.landmarks[take_frame.position])
+        occluded_share = take_frame.occlusion.hidden_lip_fraction(self._take.landmarks[take_frame.position])
         return float(np.interp(occluded_share, _FADE_OUT_OCCLUDED_SHARES, (1, 0)))
 
 
@@ -174,7 +176,7 @@ def _at_field_rate(take: Take, frame_seconds: float) -> Take:
         rows = np.interp(times - frame_seconds / 4, take.times, np.arange(len(take)))
         landmarks = interpolate_rows(landmarks.reshape(len(take), -1), rows).astype(np.float32)
         landmarks = landmarks.reshape(len(times), *take.landmarks.shape[1:])
-    return Take(times, landmarks, (2 * take.clear[:, None] + (0, 1)).ravel(), take.box_options)
+    return Take(times, landmarks, (2 * take.clear_positions[:, None] + (0, 1)).ravel(), take.box_options)
 
 
 class _LookAheadDecoder:

@@ -19,10 +19,10 @@ PASS_THROUGH_REASONS = {
 """The keys of `Report.frames_passed`."""
 
 # A catalog stores reasons for review, and recognises these by how they begin.
-REPEATING = {False: "the video bounces", True: "the video loops"}  # by `Timeline.looped`
-UNFIT = "a line does not fit its time"
-ANNOTATION = "a sound annotation is not read out"
-NOT_CARRIED = "not carried over from the source"
+REPEAT_REASONS = {False: "the video bounces", True: "the video loops"}  # by `Timeline.looped`
+UNFIT_LINE_REASON = "a line does not fit its time"
+ANNOTATION_REASON = "a sound annotation is not read out"
+NOT_CARRIED_REASON = "not carried over from the source"
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def summarise_faces(tracking: TrackingResult, selection: SpeakerSelection) -> li
     ]
 
 
-def why_nothing(selection: SpeakerSelection) -> str:
+def explain_no_takes(selection: SpeakerSelection) -> str:
     """Explain to the user why a selection has no takes."""
     for status in (FrameStatus.OCCLUDED, FrameStatus.PROFILE):
         if status in selection.statuses:

@@ -11,10 +11,11 @@ from functools import cache
 
 import numpy as np
 
+from pipelines.faces.appearance import JITTER_SECONDS, PHRASE_SECONDS, TREND_SECONDS
 from pipelines.faces.people import Person
 from pipelines.media.timing import smooth_rows
 from pipelines.speech.track import STEPS_PER_SECOND, SpeechTrack
-from pipelines.sync.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, agreement, weighted_shapes
+from pipelines.sync.agreement import SHAPE_STILLNESS, SHAPE_WEIGHTS, measure_agreement, weighted_shapes
 from pipelines.utils.spans import dilate, sustained_runs, true_runs
 
 NOBODY = 0
@@ -37,9 +38,6 @@ _UNRELATED_CORRELATION = 0.27
 _MATCHING_CORRELATION = 0.5
 
 # Time scales for smoothing.
-_JITTER_SECONDS = 0.03
-_TREND_SECONDS = 0.2
-_PHRASE_SECONDS = 0.3
 _SENTENCE_SECONDS = 1.5
 
 _MIN_CUTAWAY_SECONDS = 2.0
@@ -77,7 +75,7 @@ def find_active_speakers(
     if speech and speech.voiced.any():
         get_predicted = cache(lambda: predict(speech) * SHAPE_WEIGHTS)
         for person in _find_non_speakers(evidence, times, get_predicted):
-            never = np.zeros(len(person.seen), bool)
+            never = np.zeros(len(person.observations), bool)
             evidence[person] = replace(evidence[person], talks=never, moves_silently=never)
 
     talker_counts = np.zeros(len(times), np.int32)
@@ -99,17 +97,17 @@ def find_active_speakers(
 
 def _measure_mouth(person: Person, times: np.ndarray, speech: SpeechTrack | None) -> _MouthEvidence:
     seen_times = times[person.frames]
-    is_clear = ~(person.hidden | person.seen["unclear"])
+    is_clear = ~(person.hidden | person.observations["unclear"])
     if not is_clear.any():
         return _MouthEvidence(is_clear, is_clear, is_clear, np.zeros(len(is_clear)))
 
     # The mouth is resampled to the audio's steps, so that nothing depends on the frame rate.
     step_times = np.arange(seen_times[0], seen_times[-1] + 1 / STEPS_PER_SECOND, 1 / STEPS_PER_SECOND)
-    opening = np.interp(step_times, seen_times[is_clear], person.seen["shape"][is_clear, 0])
-    band_passed = _smooth(opening, _JITTER_SECONDS) - _smooth(opening, _TREND_SECONDS)
-    activity = np.sqrt(_smooth(band_passed**2, _PHRASE_SECONDS))
+    opening = np.interp(step_times, seen_times[is_clear], person.observations["shape"][is_clear, 0])
+    band_passed = _smooth(opening, JITTER_SECONDS) - _smooth(opening, TREND_SECONDS)
+    activity = np.sqrt(_smooth(band_passed**2, PHRASE_SECONDS))
     # Under a moustache the mesh misses part of each movement, which the colours of the lips still show.
-    lip_activity = np.interp(step_times, seen_times[is_clear], person.seen["lip_activity"][is_clear])
+    lip_activity = np.interp(step_times, seen_times[is_clear], person.observations["lip_activity"][is_clear])
     activity *= (lip_activity / _QUIET_LIP_ACTIVITY).clip(1, _MAX_ACTIVITY_BOOST)
 
     moves = sustained_runs(activity > _MOVING_ACTIVITY, activity > _TALKING_ACTIVITY)
@@ -172,7 +170,9 @@ def _choose_best_talkers(
 def _agreement_by_frame(person: Person, times: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     """Return the correlation of a person's mouth with the predicted one, around each of their frames."""
     seen_times = times[person.frames]
-    curve = agreement(seen_times, weighted_shapes(person.seen["shape"]), predicted, SHAPE_STILLNESS).curve
+    curve = measure_agreement(
+        seen_times, weighted_shapes(person.observations["shape"]), predicted, SHAPE_STILLNESS
+    ).curve
     if len(curve) < 2:
         return np.zeros(len(seen_times))
     curve_times, correlations = np.nan_to_num(np.array(curve, float)).T
@@ -197,7 +197,7 @@ def _find_off_screen_speech(
     """Return for each frame whether it lies in long speech during which every mouth in view is still."""
     off_screen = np.zeros(len(times), bool)
     if speech:
-        margin_steps = round(_PHRASE_SECONDS * STEPS_PER_SECOND)
+        margin_steps = round(PHRASE_SECONDS * STEPS_PER_SECOND)
         phrase_steps = np.append(dilate(speech.voiced, margin_steps, margin_steps), False)
         in_phrase = phrase_steps.take((times * STEPS_PER_SECOND).astype(int), mode="clip")
         for span in true_runs(all_still & in_phrase):

@@ -13,7 +13,7 @@ import numpy as np
 from pipelines.dubbing.speaker_activity import NOBODY, PredictMovements, find_active_speakers
 from pipelines.errors import LipsyncError
 from pipelines.faces.people import Person
-from pipelines.faces.track_file import FaceTracks
+from pipelines.faces.track_file import TrackFile
 from pipelines.speech.track import SpeechTrack
 from pipelines.utils.spans import true_runs
 
@@ -69,7 +69,7 @@ class SpeakerSelection:
 
 def select_speakers(
     people: Sequence[Person],
-    tracks: FaceTracks,
+    tracks: TrackFile,
     source_speech: SpeechTrack | None,
     speaker: str | int | None,
     predict_movements: PredictMovements,
@@ -95,11 +95,11 @@ def select_speakers(
     for person in people:
         is_chosen = speakers[person.frames] == person.number
         is_hidden = _hidden_with_glimpses(person, times)
-        hidden_statuses = np.where(person.seen["profile"], FrameStatus.PROFILE, FrameStatus.OCCLUDED)
+        hidden_statuses = np.where(person.observations["profile"], FrameStatus.PROFILE, FrameStatus.OCCLUDED)
         statuses[person.frames[is_chosen]] = np.where(is_hidden, hidden_statuses, FrameStatus.DUBBED)[
             is_chosen
         ]
-        dubbed = person.seen[is_chosen & ~is_hidden]
+        dubbed = person.observations[is_chosen & ~is_hidden]
         if len(dubbed):
             strengths[dubbed["frame"]] = _fade_strengths(dubbed["frame"], person, tracks)
             is_others_turn = np.isin(speakers, (NOBODY, person.number), invert=True)
@@ -144,7 +144,7 @@ def _hidden_with_glimpses(person: Person, times: np.ndarray) -> np.ndarray:
     return is_hidden
 
 
-def _fade_strengths(dubbed_frames: np.ndarray, person: Person, tracks: FaceTracks) -> np.ndarray:
+def _fade_strengths(dubbed_frames: np.ndarray, person: Person, tracks: TrackFile) -> np.ndarray:
     """Return a strength for each dubbed frame, which rises with the time from the nearest undubbed one."""
     neighbours = np.setdiff1d(np.r_[dubbed_frames - 1, dubbed_frames + 1], dubbed_frames)
     # Someone who appears or leaves with a cut, or with either end of the video, needs no fade there.

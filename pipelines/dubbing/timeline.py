@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from pipelines.media.frame import Frame
-from pipelines.media.timing import bounce
+from pipelines.media.timing import bounce_indices
 
 _LENGTH_TOLERANCE_FRAMES = 2.001  # lengths that are this close count as equal
 _MAX_BOUNCE_SECONDS = 10
@@ -101,7 +101,7 @@ class Timeline:
                 yield index, frame
 
             time = last_time + max(frame.duration, last_gap)
-            for position, next_position in pairwise(bounce(len(offsets_and_times))):
+            for position, next_position in pairwise(bounce_indices(len(offsets_and_times))):
                 if time >= self.seconds - 1e-6:
                     return
                 offset, source_time = offsets_and_times[position]

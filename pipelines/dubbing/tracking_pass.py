@@ -16,10 +16,9 @@ from pipelines.dubbing import input_checks
 from pipelines.dubbing.options import Options
 from pipelines.errors import LipsyncError, UnusableFile
 from pipelines.faces.boxes import Edges
-from pipelines.faces.people import MEASURES, Person, people_in
-from pipelines.faces.shots import CutDetector
-from pipelines.faces.track_file import FaceTracks, write_tracks
-from pipelines.faces.tracking import TrackedFrame
+from pipelines.faces.people import OBSERVATION_DTYPE, Person, find_people
+from pipelines.faces.track_file import TrackFile, write_tracks
+from pipelines.faces.tracking import CutDetector, TrackedFrame
 from pipelines.media.frame import Frame
 from pipelines.media.video import Video
 from pipelines.utils.progress import with_progress
@@ -32,7 +31,7 @@ _MIN_SHOT_SECONDS = 0.3
 class TrackingResult:
     """The face tracks of a video, and the people that they were grouped into."""
 
-    tracks: FaceTracks
+    tracks: TrackFile
     people: list[Person]
     reused: bool
     """Whether the tracks were read from a saved file."""
@@ -66,7 +65,7 @@ class TrackingResult:
             stop = faces_stop
         # After a dissolve, a shot starts with the first clear view of the new face.
         dissolve_ends = [
-            int(person.frames[np.argmin(person.seen["unclear"] | person.hidden)])
+            int(person.frames[np.argmin(person.observations["unclear"] | person.hidden)])
             for person in self.people
             if person.dissolves_in
         ]
@@ -101,10 +100,10 @@ def track_in_background(
             write_tracks(
                 path, _detect_cuts(frames) if assumed_box else follow_faces(frames), digest, settings
             )
-        tracks = FaceTracks.open(path)
+        tracks = TrackFile.open(path)
         _check_tracks_match(tracks, digest, settings, saved_location)
         stopped_early = tracks.times[-1] > until_seconds
-        people = [_person_in_box(assumed_box, tracks)] if assumed_box else people_in(tracks)
+        people = [_person_in_box(assumed_box, tracks)] if assumed_box else find_people(tracks)
         if not people:
             where = f" in its first {until_seconds:.1f} s" if stopped_early else ""
             raise UnusableFile(str(video.path), f"no face found{where}")
@@ -137,7 +136,7 @@ def _tracking_settings(video: Video, options: Options) -> str:
     return f"{options.tracking} size={width}x{height}".strip()
 
 
-def _check_tracks_match(tracks: FaceTracks, video_digest: str | None, settings: str, location: str) -> None:
+def _check_tracks_match(tracks: TrackFile, video_digest: str | None, settings: str, location: str) -> None:
     if tracks.video != video_digest:
         raise UnusableFile(location, "holds the face tracks of another video", "name a new file")
     if tracks.settings != settings:
@@ -165,8 +164,8 @@ def _detect_cuts(frames: Iterable[Frame]) -> Iterator[TrackedFrame]:
     return (TrackedFrame(frame, detector.starts_shot(frame), {}) for frame in frames)
 
 
-def _person_in_box(box: Edges, tracks: FaceTracks) -> Person:
+def _person_in_box(box: Edges, tracks: TrackFile) -> Person:
     """Return a stand-in person, who is in the box and clearly visible in every frame."""
-    measures = np.zeros(len(tracks.times), MEASURES)
+    measures = np.zeros(len(tracks.times), OBSERVATION_DTYPE)
     measures["frame"] = np.arange(len(measures))
     return Person(1, [round(edge) for edge in box], measures)

@@ -11,15 +11,15 @@ from time import monotonic
 from tqdm import tqdm
 
 from pipelines.dubbing import input_checks
-from pipelines.dubbing.report import ANNOTATION, UNFIT, Review
+from pipelines.dubbing.report import ANNOTATION_REASON, UNFIT_LINE_REASON, Review
 from pipelines.errors import UnusableFile
 from pipelines.media.audio import AudioTrack
-from pipelines.media.cues import SubtitleLine
+from pipelines.media.subtitle_files import SubtitleLine
 from pipelines.media.video import Video
 from pipelines.speech.narration import narrate
 from pipelines.speech.script import ParsedScript, Script, read_script
-from pipelines.speech.text.language import LANGUAGES, name_of, other_language
-from pipelines.speech.text.sentences import sentences
+from pipelines.speech.text.language import LANGUAGES, detect_other_language, language_name
+from pipelines.speech.text.sentences import split_sentences
 from pipelines.speech.tts.voices import DEFAULT_VOICE, Voice
 from pipelines.utils.progress import format_time
 from pipelines.utils.scratch import scratch_folder
@@ -56,7 +56,7 @@ def check_script(script: Script, voice: Voice, voice_is_chosen: bool = True) -> 
         hint = f", such as --voice {LANGUAGES[language].voice}" if language in LANGUAGES else " with --voice"
         raise UnusableFile(
             name,
-            f"is in {name_of(language)}, and the default voice speaks {name_of(voice.language)}",
+            f"is in {language_name(language)}, and the default voice speaks {language_name(voice.language)}",
             f"name a voice for it{hint}; or insist, with --voice {DEFAULT_VOICE}",
         )
     min_seconds = sum(len(line.text) for line in parsed.lines) / _MAX_CHARACTERS_PER_SECOND
@@ -92,7 +92,7 @@ def synthesise_voiceover(
 ) -> Iterator[Voiceover]:
     """Speak a script that `check_script` accepted, into a temporary file that lasts until the block ends."""
     started_at = monotonic()
-    sentence_count = sum(1 for line in parsed.lines for _ in sentences(line.text))
+    sentence_count = sum(1 for line in parsed.lines for _ in split_sentences(line.text))
     with scratch_folder() as folder:
         path = folder / "speech.wav"
         with progress("Speaking", sentence_count, unit="sentences") as bar:
@@ -103,18 +103,21 @@ def synthesise_voiceover(
         language = _detect_other_language(parsed, voice) if voice_is_chosen else None
         if language:
             reason = (
-                f"the text seems to be in {name_of(language)}, but the voice speaks {name_of(voice.language)}"
+                f"the text seems to be in {language_name(language)}, "
+                f"but the voice speaks {language_name(voice.language)}"
             )
             wrong_language = [Review(round(spoken_lines[0].start, 3), round(spoken_lines[-1].end, 3), reason)]
         yield Voiceover(
             audio=AudioTrack.open(path),
             voice_name=voice.name,
             unfit_lines=[
-                _review_line(spoken.line._replace(end=spoken.end), f"{UNFIT}, and {spoken.misfit}")
+                _review_line(
+                    spoken.line._replace(end=spoken.end), f"{UNFIT_LINE_REASON}, and {spoken.timing_problem}"
+                )
                 for spoken in spoken_lines
-                if spoken.misfit
+                if spoken.timing_problem
             ],
-            annotations=[_review_line(line, ANNOTATION) for line in parsed.annotations],
+            annotations=[_review_line(line, ANNOTATION_REASON) for line in parsed.annotations],
             wrong_language=wrong_language,
             seconds_taken=monotonic() - started_at,
         )
@@ -127,7 +130,7 @@ def _timed_lines(parsed: ParsedScript) -> list[SubtitleLine]:
 
 def _detect_other_language(parsed: ParsedScript, voice: Voice) -> str | None:
     """Return the code of the script's language, if that is surely not the voice's."""
-    return other_language(" ".join(line.text for line in parsed.lines), voice.language)
+    return detect_other_language(" ".join(line.text for line in parsed.lines), voice.language)
 
 
 def _review_line(line: SubtitleLine, reason: str) -> Review:

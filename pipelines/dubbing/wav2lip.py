@@ -12,13 +12,13 @@ import torch
 
 from lipsync_models import audio
 from lipsync_models.crops import BOX
-from lipsync_models.generator import Generator
-from lipsync_models.inference import FAITHFUL_DB, FastGenerator, best_device, decibels, fastest_type
+from lipsync_models.inference import MIN_PSNR_DB, FastGenerator, best_device, fastest_dtype, psnr_db
 from lipsync_models.layers import to_faces
+from lipsync_models.wav2lip.generator import Generator
 from pipelines.dubbing.crops import FaceCrops
 from pipelines.dubbing.engine import Engine, LookAhead, Renderer, RendererFactory, Take, TakeFrame
 from pipelines.errors import LipsyncError
-from pipelines.faces.landmarks import facing, mouth_opening
+from pipelines.faces.landmarks import head_directions, mouth_opening
 from pipelines.media.frame import Frame
 from pipelines.model_store.references import LoadedModel
 from pipelines.speech.track import SpeechTrack
@@ -42,7 +42,7 @@ class Wav2LipEngine(Engine):
             self.render_threads = 2  # one batch is cut out or pasted back while the other is on the GPU
         generator_in = cache(partial(FastGenerator, model.network, device))
         self._exact_generator = generator_in(torch.float32)
-        self._fast_generator = generator_in(fastest_type(device))
+        self._fast_generator = generator_in(fastest_dtype(device))
 
     def prepare_audio(self, speech: SpeechTrack) -> RendererFactory:
         """Return the renderer factory. The mel windows are computed later, batch by batch."""
@@ -77,7 +77,7 @@ class Wav2LipEngine(Engine):
         if exact.isnan().any():
             raise LipsyncError(f"{self.name} draws NaN: its weights are damaged, or diverged")
         fast = self._fast_generator
-        if fast is self._exact_generator or decibels(fast(face, face, mel), exact) >= FAITHFUL_DB:
+        if fast is self._exact_generator or psnr_db(fast(face, face, mel), exact) >= MIN_PSNR_DB:
             return fast
         return self._exact_generator
 
@@ -90,7 +90,7 @@ def mel_windows(speech: SpeechTrack, start_times: np.ndarray) -> np.ndarray:
     first, last = (start_times[[0, -1]] * audio.COLUMNS_PER_SECOND).astype(int).tolist()
     start_column = first - _MEL_MARGIN_COLUMNS - 1
     stop_column = last + 1 + audio.WINDOW_COLUMNS + _MEL_MARGIN_COLUMNS
-    mel = audio.mel_spectrogram(speech[start_column * audio.HOP : stop_column * audio.HOP])
+    mel = audio.mel_spectrogram(speech[start_column * audio.HOP_SAMPLES : stop_column * audio.HOP_SAMPLES])
     return audio.mel_windows(mel, start_times - start_column / audio.COLUMNS_PER_SECOND)
 
 
@@ -99,7 +99,7 @@ def rank_reference_candidates(landmarks: np.ndarray) -> np.ndarray:
 
     There is one from each part of the (frames, 468, 3) landmarks, because an occlusion may last a while.
     """
-    poses = facing(landmarks)
+    poses = head_directions(landmarks)
     costs = mouth_opening(landmarks) + 0.2 * np.linalg.norm(poses - np.median(poses, axis=0), axis=1)
     parts = np.array_split(np.arange(len(costs)), min(_REFERENCE_CANDIDATES, len(costs)))
     best = np.array([part[costs[part].argmin()] for part in parts])
@@ -110,7 +110,7 @@ def _choose_reference(take: Take, look_ahead: LookAhead) -> TakeFrame:
     """Return the best-ranked candidate among those that are about the least occluded."""
     ranking = [0]
     if len(take.landmarks):
-        ranking = list(take.clear[rank_reference_candidates(take.landmarks[take.clear])])
+        ranking = list(take.clear_positions[rank_reference_candidates(take.landmarks[take.clear_positions])])
 
     def cost(candidate: TakeFrame) -> float:
         occluded_share = candidate.occlusion.mask.mean() if candidate.occlusion else 0

@@ -12,7 +12,7 @@ from pipelines.evaluation.run import EvaluationRun, EvaluationSummary
 from pipelines.evaluation.systems import load_systems
 from pipelines.runtime import cluster
 from pipelines.training.ablation import train_variants
-from pipelines.training.request import TrainingConfig
+from pipelines.training.config import TrainingConfig
 
 
 def ablate(

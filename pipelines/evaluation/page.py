@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from pipelines import storage
-from pipelines.dubbing.overwriting import SYNTHETIC
+from pipelines.dubbing.overwriting import SYNTHETIC_COMMENT
 from pipelines.evaluation.pairs import Category
 from pipelines.evaluation.results import EvaluationResults, MetricSummary, PairResult
 from pipelines.evaluation.systems import REAL
-from pipelines.media.preview import preview
+from pipelines.media.preview import write_preview
 from pipelines.utils import pages
 from pipelines.utils.scratch import scratch_folder
 
@@ -79,7 +79,7 @@ def _side_by_side_clip(folder: str, path: str, rows: Sequence[PairResult]) -> by
     with ExitStack() as stack:
         dubs = [stack.enter_context(storage.local_copy(storage.join(folder, str(row.dub)))) for row in rows]
         clip = stack.enter_context(scratch_folder()) / "clip.mp4"
-        preview(dubs, clip, SYNTHETIC, _CLIP_HEIGHT_PIXELS, _CLIP_SECONDS)
+        write_preview(dubs, clip, SYNTHETIC_COMMENT, _CLIP_HEIGHT_PIXELS, _CLIP_SECONDS)
         return clip.read_bytes()
 
 

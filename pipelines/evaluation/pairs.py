@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pipelines import storage
 from pipelines.dataset.source_index import read_source_index
 from pipelines.dataset.sources import list_videos
-from pipelines.dataset.store import INDEX, Dataset
+from pipelines.dataset.store import INDEX_FILE, Dataset
 from pipelines.errors import LipsyncError, storable_text
 from pipelines.evaluation.config import EvaluationConfig
 from pipelines.evaluation.lists import FileFinder, ListedFile, read_list
@@ -52,7 +52,7 @@ def read_categories(config: EvaluationConfig) -> list[Category]:
             finder = finder_for(storage.absolute(config.videos or storage.parent(location)))
             name = posixpath.splitext(name)[0].removesuffix("_pairs") or name
             category = _category_from_list(name, location, finder, config)
-        elif storage.exists(storage.join(location, INDEX)):
+        elif storage.exists(storage.join(location, INDEX_FILE)):
             category = pair_at_random(name, _test_split(location, config.videos), config.seed)
         else:
             category = _category_from_folder(name, location, storage.absolute(config.out))

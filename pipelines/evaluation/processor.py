@@ -46,7 +46,7 @@ class EvaluationProcessor:
     def __init__(self, engine_loaders: Mapping[str, Callable[[], Engine]], scorers: Scorers) -> None:
         predict_movements = scorers.lips.predictor.predict_movements
         self._dubbers = {
-            key: Dubber(load, scorers.face_models, hear=predict_movements)
+            key: Dubber(load, scorers.face_models, predict_movements=predict_movements)
             for key, load in engine_loaders.items()
         }
         self._measurer = VideoMeasurer(scorers)
@@ -88,7 +88,7 @@ class EvaluationProcessor:
         tracks = []
         with dubber.selecting_speakers(video, Options(tracks=tracks_file)) as (tracking, selection):
             if not selection.takes:
-                raise UnusableFile(str(video), "no face to dub", report.why_nothing(selection))
+                raise UnusableFile(str(video), "no face to dub", report.explain_no_takes(selection))
             for take in selection.takes:
                 indices = np.arange(take["frame"][0], take["frame"][-1] + 1)
                 if len(indices) >= MIN_TRACK_FRAMES:
@@ -96,7 +96,7 @@ class EvaluationProcessor:
                     tracks.append(FaceTrack(tracking.tracks.times[indices], landmarks, int(indices[0])))
         if not tracks:
             raise UnusableFile(str(video), "shows no speaker for long enough", _TOO_SHORT_DETAIL)
-        return self._measurer.speaker_video(Video.open(video).scanned(), tracks)
+        return self._measurer.speaker_video(Video.open(video).after_full_scan(), tracks)
 
 
 def _write_silence(path: Path, seconds: float) -> Path:

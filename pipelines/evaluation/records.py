@@ -50,7 +50,7 @@ def serialise_record(measurements: Measurements) -> bytes:
 
 def read_record(folder: str, trial: Trial) -> Measurements:
     """Read a finished trial's record from the evaluation's folder."""
-    from lipsync_models.weights import header_in  # imports torch
+    from lipsync_models.weights import parse_header  # imports torch
 
     content = storage.read_bytes(storage.join(folder, trial.record_path))
-    return Measurements(json.loads(header_in(content)[_METRICS_HEADER]), safetensors.numpy.load(content))
+    return Measurements(json.loads(parse_header(content)[_METRICS_HEADER]), safetensors.numpy.load(content))

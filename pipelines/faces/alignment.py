@@ -37,7 +37,7 @@ def crop_transforms(
     if crop.geometry != RIGID:
         raise LipsyncError(f"crop geometry {crop.geometry!r} is unknown to this version of lipsync")
     points = track.landmarks.astype(np.float64)
-    across = mesh.facing(points)
+    across = mesh.head_directions(points)
     anchors = smooth(track.times, points[:, _ANCHOR_POINTS, :2].mean(axis=1), _POSITION_SIGMA_SECONDS)
     angles = smooth(track.times, np.unwrap(np.arctan2(across[:, 1], across[:, 0])), _ANGLE_SIGMA_SECONDS)
     sides = (

@@ -13,7 +13,7 @@ FOREHEAD_FRACTION = 0.15
 Detectors that learnt from the same data as S3FD (WIDER FACE) end their boxes at the chin as the mesh does,
 but begin higher. Stored datasets and weights depend on this value.
 """
-SMALLEST_SIDE = 8
+MIN_BOX_SIDE_PIXELS = 8
 """The shortest side, in pixels, of a box that a user may give."""
 
 Edges = tuple[float, float, float, float]
@@ -43,7 +43,7 @@ def face_boxes(landmarks: np.ndarray) -> np.ndarray:
 def box_transforms(boxes: np.ndarray, size: int) -> np.ndarray:
     """Return the (frames, 2, 3) affine maps that stretch each box onto a square of `size` pixels."""
     sides = boxes[:, 2:] - boxes[:, :2]
-    if sides.min() < SMALLEST_SIDE / 2:
+    if sides.min() < MIN_BOX_SIDE_PIXELS / 2:
         raise LipsyncError("the pads leave nothing of the face's box")
     return np.stack(
         [

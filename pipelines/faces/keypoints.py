@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from lipsync_models.obamanet import ObamaNetConfig
-from pipelines.faces.face import StabilisedFace
 from pipelines.faces.mouths import BOTTOM, LOWER_EDGE, TOP, UPPER_EDGE
+from pipelines.faces.stabilised_face import StabilisedFace
 
 # The paper's keypoints on an outline: twelve round the lips and eight round the aperture, clockwise.
 _POINTS_BY_CURVE = {
@@ -32,22 +32,22 @@ class Keypoints:
         self._axes = face.projections @ from_views.mT
         self._origins = -(from_views @ face.to_views[..., 2:])[..., 0]
 
-    def in_picture(self, points: np.ndarray, position: int) -> np.ndarray:
+    def to_frame_pixels(self, points: np.ndarray, position: int) -> np.ndarray:
         """Map any (20, 2) keypoints from the head's axes into the pixels of one frame of the track."""
         return np.hstack([points, self._depths]) @ self._axes[position] + self._origins[position]
 
 
-def opening(points: np.ndarray) -> np.ndarray:
+def keypoint_opening(points: np.ndarray) -> np.ndarray:
     """Return the gap between the middles of the lips, for (..., 20, 2) keypoints."""
     return (points[..., 17:20, 1] - points[..., 13:16, 1]).mean(axis=-1)
 
 
-def sketched(crop: np.ndarray, points: np.ndarray, config: ObamaNetConfig) -> np.ndarray:
+def render_sketch(crop: np.ndarray, points: np.ndarray, config: ObamaNetConfig) -> np.ndarray:
     """Return the U-Net's input: a copy of a crop with the mouth and jaw blanked, and the lips outlined there.
 
     `crop` is (size, size, 3) uint8 RGB, and `points` are (20, 2) keypoints in its pixels.
     """
-    rows, columns = config.blanked()
+    rows, columns = config.blank_slices()
     sketch = crop.copy()
     height, width = sketch[rows, columns].shape[:2]
     canvas = np.zeros((height * _SUPERSAMPLING, width * _SUPERSAMPLING, 3), np.uint8)

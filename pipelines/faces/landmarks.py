@@ -5,7 +5,7 @@ Landmarks are (..., 468, 3) arrays of x, y and depth, in pixels of the frame. Le
 
 import numpy as np
 
-POINTS = 468
+LANDMARK_COUNT = 468
 OUTER_EYE_CORNERS = [33, 263]
 LEFT_EYE_CORNERS = [33, 133]
 RIGHT_EYE_CORNERS = [362, 263]
@@ -39,7 +39,7 @@ def mouth_opening(landmarks: np.ndarray) -> np.ndarray:
     return np.linalg.norm(gap, axis=-1).mean(axis=-1) / head_size(landmarks)
 
 
-def facing(landmarks: np.ndarray) -> np.ndarray:
+def head_directions(landmarks: np.ndarray) -> np.ndarray:
     """Return the head's pose as (..., 6): the unit vector across the face, then the one down it."""
     across = landmarks[..., RIGHT_EYE_CORNERS, :].mean(-2) - landmarks[..., LEFT_EYE_CORNERS, :].mean(-2)
     down = landmarks[..., NOSE, :].mean(-2) - landmarks[..., FOREHEAD, :].mean(-2)
@@ -51,14 +51,14 @@ def face_height(landmarks: np.ndarray) -> np.ndarray:
     return np.linalg.norm(landmarks[..., CHIN, :] - landmarks[..., TOP, :], axis=-1)
 
 
-def turn(landmarks: np.ndarray) -> np.ndarray:
+def turn_degrees(landmarks: np.ndarray) -> np.ndarray:
     """Return how far the head is turned from the camera, in degrees: the larger of its yaw and pitch."""
     left, right = OUTER_EYE_CORNERS
     axes = landmarks[..., [right, CHIN], :] - landmarks[..., [left, TOP], :]
     return np.degrees(np.arcsin(abs(axes[..., 2]) / np.linalg.norm(axes, axis=-1))).max(axis=-1)
 
 
-def usual_box(landmarks: np.ndarray) -> np.ndarray:
+def median_box(landmarks: np.ndarray) -> np.ndarray:
     """Return the median left, top, right and bottom of a face's (frames, 468, 3) landmarks."""
     points = landmarks[..., :2]
     return np.median(np.hstack([points.min(axis=1), points.max(axis=1)]), axis=0)

@@ -58,7 +58,7 @@ class HeadPoses:
     def from_landmarks(cls, landmarks: np.ndarray) -> "HeadPoses":
         """Measure the pose in each frame of (frames, 468, 3) landmarks, without smoothing."""
         origins = landmarks[:, _ORIGIN_LANDMARKS].mean(axis=1)
-        across = mesh.unit_vectors(mesh.facing(landmarks)[:, :3])
+        across = mesh.unit_vectors(mesh.head_directions(landmarks)[:, :3])
         inward = mesh.unit_vectors(np.cross(across, origins - landmarks[:, mesh.FOREHEAD].mean(axis=1)))
         axes = np.stack([across, np.cross(inward, across), inward], axis=1)
         return cls(origins, axes * mesh.head_size(landmarks)[:, None, None])
@@ -75,7 +75,7 @@ def measure_outlines(outlines: np.ndarray) -> np.ndarray:
     return np.array([lower - upper, (outer + inner) / 2, jaw, (upper - top) + (bottom - lower)]).T.copy()
 
 
-def shapes_of(landmarks: np.ndarray) -> np.ndarray:
+def mouth_shapes(landmarks: np.ndarray) -> np.ndarray:
     """Return the (frames, 4) shapes of the mouth in (frames, 468, 3) landmarks."""
     return measure_outlines(HeadPoses.from_landmarks(landmarks).outlines(landmarks))
 

@@ -15,7 +15,7 @@ from pipelines.utils import affine
 
 INPUT_PIXELS = 192
 """The side of every network's input."""
-MARGIN = 1.5
+REGION_MARGIN = 1.5
 """A region's side as a multiple of its face's. The mesh was trained on faces that fill two thirds of it."""
 _DETECTOR_STRIDE = 4  # input pixels between the detector's anchors
 
@@ -36,7 +36,7 @@ class Region:
         levelling = affine.square_view(np.zeros(2), 1, angle, 1)[:, :2]
         points = levelling @ landmarks[:, :2].T
         low, high = points.min(axis=1), points.max(axis=1)
-        return cls((low + high) / 2 @ levelling, float((high - low).max()) * MARGIN, angle)
+        return cls((low + high) / 2 @ levelling, float((high - low).max()) * REGION_MARGIN, angle)
 
     def distance(self, other: "Region") -> float:
         """Return the distance between two regions' centres, as a fraction of the larger one's side."""
@@ -72,7 +72,7 @@ class FaceNetworks:
         return [
             Region(
                 affine.apply(affine.invert(to_input), centres[i]),
-                float(boxes[i, 1].max()) * MARGIN * region.side / INPUT_PIXELS,
+                float(boxes[i, 1].max()) * REGION_MARGIN * region.side / INPUT_PIXELS,
                 region.angle + _angle(boxes[i, 3] - boxes[i, 2]),
             )
             for i in kept

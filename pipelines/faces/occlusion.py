@@ -71,7 +71,7 @@ class Occlusion:
         feather = _FEATHER_PIXELS * affine.magnification(to_image) / affine.magnification(self.to_mask)
         return (self.clearance(to_image, size) / feather).clip(max=1)
 
-    def share_of_lips(self, landmarks: np.ndarray) -> float:
+    def hidden_lip_fraction(self, landmarks: np.ndarray) -> float:
         """Return how much of the mouth at these (468, 3) landmarks is hidden, from 0 to 1."""
         mouth = _mouth_mask(landmarks, self.to_mask, self.mask.shape)
         return float(self.mask[mouth].mean()) if mouth.any() else 0.0

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from lipsync_models.inference import fastest_type, folded
+from lipsync_models.inference import fastest_dtype, fold_batch_norms
 from lipsync_models.layers import to_faces
 from lipsync_models.occlusion import OcclusionNet
 from pipelines.faces.alignment import crop_transforms
@@ -25,8 +25,8 @@ class OcclusionFinder:
 
     def __init__(self) -> None:
         network = load_model(BUILT_IN_OCCLUSION, OcclusionNet).network
-        self._dtype = fastest_type(torch.device("cpu"))
-        self._network = folded(network).to(self._dtype)
+        self._dtype = fastest_dtype(torch.device("cpu"))
+        self._network = fold_batch_norms(network).to(self._dtype)
         self._config = network.config
 
     def for_face(self, face: LandmarkSequence) -> FindOcclusions:

@@ -16,7 +16,7 @@ import numpy as np
 from pipelines.faces import appearance, mouths
 from pipelines.faces import landmarks as mesh
 from pipelines.faces.covered_mouth import find_occluded_frames
-from pipelines.faces.track_file import FaceTracks, landmarks_of
+from pipelines.faces.track_file import TrackFile, decode_landmarks
 from pipelines.utils.progress import heartbeat
 
 _MIN_PERSON_FRAMES = 4  # a shorter glimpse is usually not a face, and dubbing it would only flash
@@ -29,7 +29,7 @@ _COMPARED_FRAMES = 60  # how far back a returning face is compared with the one 
 _PROFILE_YAW_SINE = np.sin(np.radians(50))
 _BLOCK_FRAMES = 750  # a mouth's usual appearance is learnt from about this many frames at a time
 
-MEASURES = np.dtype(
+OBSERVATION_DTYPE = np.dtype(
     [
         ("frame", "i4"),  # its index in the video
         ("track", "i4"),
@@ -52,28 +52,28 @@ class Person:
     """Counted from 1 in order of appearance, and from left to right among those who appear together."""
     box: list[int]
     """The left, top, right and bottom of where the face usually is, in pixels."""
-    seen: np.ndarray
-    """A row of `MEASURES` for each frame that shows the face."""
+    observations: np.ndarray
+    """A row of `OBSERVATION_DTYPE` for each frame that shows the face."""
     dissolves_in: bool = False
     """Whether the face appears by a dissolve from another one in the same place."""
 
     @property
     def frames(self) -> np.ndarray:
         """The ascending indices of the frames that show the face."""
-        return self.seen["frame"]
+        return self.observations["frame"]
 
     @property
     def hidden(self) -> np.ndarray:
         """For each of those frames, whether the mouth is occluded or the head is in profile."""
-        return self.seen["covered"] | self.seen["profile"]
+        return self.observations["covered"] | self.observations["profile"]
 
     @property
     def prominence(self) -> int:
         """The face's height in pixels, times the number of frames that show it."""
-        return (self.box[3] - self.box[1]) * len(self.seen)
+        return (self.box[3] - self.box[1]) * len(self.observations)
 
 
-def people_in(tracks: FaceTracks) -> list[Person]:
+def find_people(tracks: TrackFile) -> list[Person]:
     """Return the people in a video's tracks, in order of their numbers."""
     chains: list[_TrackChain] = []
     open_chains: list[_TrackChain] = []
@@ -98,7 +98,9 @@ def people_in(tracks: FaceTracks) -> list[Person]:
             chain_by_track[row["track"]].add(row)
 
     min_frames = min(_MIN_PERSON_FRAMES, len(tracks.times))
-    people = [person for chain in chains for person in chain.finish() if len(person.seen) >= min_frames]
+    people = [
+        person for chain in chains for person in chain.finish() if len(person.observations) >= min_frames
+    ]
     people.sort(key=lambda person: (person.frames[0], person.box))
     return [replace(person, number=number) for number, person in enumerate(people, start=1)]
 
@@ -106,7 +108,7 @@ def people_in(tracks: FaceTracks) -> list[Person]:
 class _TrackChain:
     """Tracks that continue each other in one place. It keeps their rows only until they are measured."""
 
-    def __init__(self, tracks: FaceTracks) -> None:
+    def __init__(self, tracks: TrackFile) -> None:
         self._tracks = tracks
         self._pending: list[np.ndarray] = []
         self._segments_by_person: list[list[tuple[np.ndarray, np.ndarray]]] = [[]]
@@ -125,7 +127,7 @@ class _TrackChain:
         """Return whether the first row of a new track shows the face that this chain last showed."""
         last = self._pending[-1]
         absence = self.seconds_absent(row)
-        old_size, new_size = (mesh.head_size(landmarks_of(each)) for each in (last, row))
+        old_size, new_size = (mesh.head_size(decode_landmarks(each)) for each in (last, row))
         size_ratio = max(old_size / new_size, new_size / old_size)
         distance = np.linalg.norm((last["centre"] - row["centre"])[:2]) / old_size
         if absence <= 0 or size_ratio >= _MAX_SIZE_RATIO or distance >= _MAX_RETURN_DISTANCE:
@@ -175,16 +177,16 @@ class _TrackChain:
 
 
 def _measure(rows: np.ndarray, times: np.ndarray, blended: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the median box of a run of one face's rows, and a row of `MEASURES` for each of them."""
-    landmarks = landmarks_of(rows)
+    """Return the median box of a run of one face's rows, and a row of `OBSERVATION_DTYPE` for each."""
+    landmarks = decode_landmarks(rows)
     occluded, nearly_occluded = find_occluded_frames(rows["colours"])
-    measurements = np.empty(len(rows), MEASURES)
+    measurements = np.empty(len(rows), OBSERVATION_DTYPE)
     measurements["frame"] = rows["frame"]
     measurements["track"] = rows["track"]
-    measurements["shape"] = mouths.shapes_of(landmarks)
+    measurements["shape"] = mouths.mouth_shapes(landmarks)
     measurements["lip_activity"] = appearance.lip_activity(rows["colours"], times)
     measurements["covered"] = occluded
     measurements["unclear"] = nearly_occluded | blended
     measurements["blended"] = blended
-    measurements["profile"] = abs(mesh.facing(landmarks)[:, 2]) > _PROFILE_YAW_SINE
-    return mesh.usual_box(landmarks), measurements
+    measurements["profile"] = abs(mesh.head_directions(landmarks)[:, 2]) > _PROFILE_YAW_SINE
+    return mesh.median_box(landmarks), measurements

@@ -12,18 +12,18 @@ from torch import Tensor, nn
 
 from pipelines.errors import LipsyncError, one_line
 from pipelines.faces.boxes import FOREHEAD_FRACTION
-from pipelines.faces.networks import MARGIN, Region
+from pipelines.faces.networks import REGION_MARGIN, Region
 from pipelines.faces.retinaface_weights import RetinaFaceWeights, load_retinaface_weights
 from pipelines.media.frame import Frame
 from pipelines.utils import affine
 from pipelines.utils.progress import heartbeat
 
 try:  # at import, so that a worker that lacks the extra gives this message when it unpickles a detector
-    from lipsync_models.retinaface import find_faces, network_with
+    from lipsync_models.pretrained.retinaface import build_retinaface, find_faces
 except (ImportError, RuntimeError) as error:  # the latter from a torchvision built for another torch
     raise LipsyncError(
         "RetinaFace needs the retinaface extra on every machine: "
-        f"run `pip install '.[retinaface]'` in a clone, as docs/retinaface.md says ({one_line(error)})"
+        f"run `pip install '.[retinaface]'` in a clone, as docs/faces.md says ({one_line(error)})"
     ) from error
 
 # Frames are shrunk until their longer side is at most this. A face then needs about 24 pixels.
@@ -82,7 +82,7 @@ class RetinaFace:
     @cached_property
     def _network(self) -> nn.Module:
         device, dtype = ("cuda", torch.float16) if torch.cuda.is_available() else ("cpu", torch.float32)
-        return network_with(self._weights).to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return build_retinaface(self._weights).to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def load_retinaface(folder: str | None = None) -> RetinaFace:
@@ -101,7 +101,7 @@ def _build_detector(file: RetinaFaceWeights) -> RetinaFace:
     """Return a detector with these weights, or refuse them now if they do not fit the network."""
     weights = file.tensors()
     try:
-        network_with(weights)
+        build_retinaface(weights)
     except RuntimeError as error:
         raise file.unusable("its tensors are not those of the ResNet-50 model") from error
     return RetinaFace(weights)
@@ -114,4 +114,6 @@ def _mesh_region(box: np.ndarray, points: np.ndarray) -> Region:
     angle = math.atan2(-x, y)
     mesh_height = float((box[1] - box[0]).max()) / (1 + FOREHEAD_FRACTION)
     down = np.array([-math.sin(angle), math.cos(angle)])
-    return Region(box.mean(axis=0) + down * mesh_height * FOREHEAD_FRACTION / 2, mesh_height * MARGIN, angle)
+    return Region(
+        box.mean(axis=0) + down * mesh_height * FOREHEAD_FRACTION / 2, mesh_height * REGION_MARGIN, angle
+    )

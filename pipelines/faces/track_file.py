@@ -29,7 +29,7 @@ ROW_DTYPE = np.dtype(
         ("frame", "<i4"),
         ("track", "<i4"),
         ("centre", "<f4", 3),  # the landmark under the nose, in pixels
-        ("offsets", "<f2", (mesh.POINTS, 3)),  # from the centre, which makes half precision enough
+        ("offsets", "<f2", (mesh.LANDMARK_COUNT, 3)),  # from the centre, which makes half precision enough
         ("colours", "u1", (appearance.SAMPLE_COUNT, 3)),
     ]
 )
@@ -37,7 +37,7 @@ ROW_DTYPE = np.dtype(
 
 
 @dataclass(frozen=True, eq=False)
-class FaceTracks:
+class TrackFile:
     """The index of a file of face tracks. Landmarks are read from the file when they are asked for."""
 
     path: Path
@@ -53,7 +53,7 @@ class FaceTracks:
     """The options that the tracks depend on, where those are not the defaults."""
 
     @classmethod
-    def open(cls, path: Path) -> "FaceTracks":
+    def open(cls, path: Path) -> "TrackFile":
         """Read a file's index. Raise `UnusableFile` if it is not face tracks of a known version."""
         with _open_archive(path) as archive:
             index = json.loads(bytes(archive["index.json"]))
@@ -75,13 +75,13 @@ class FaceTracks:
         """Return the (frames, 468, 3) landmarks of one track, at some of its frame indices, which ascend."""
         return np.concatenate(
             [
-                landmarks_of(piece[(piece["track"] == track) & np.isin(piece["frame"], frames)])
+                decode_landmarks(piece[(piece["track"] == track) & np.isin(piece["frame"], frames)])
                 for piece in self.pieces(range(frames[0], frames[-1] + 1))
             ]
         )
 
 
-def landmarks_of(rows: np.ndarray) -> np.ndarray:
+def decode_landmarks(rows: np.ndarray) -> np.ndarray:
     """Return the (..., 468, 3) float32 landmarks in one row of `ROW_DTYPE`, or in an array of them."""
     return rows["offsets"] + rows["centre"][..., None, :]
 
@@ -89,7 +89,7 @@ def landmarks_of(rows: np.ndarray) -> np.ndarray:
 def write_tracks(
     path: Path, tracked_frames: Iterable[TrackedFrame], video: str | None, settings: str = ""
 ) -> None:
-    """Write tracks as the tracker yields them. `video` and `settings` are as in `FaceTracks`."""
+    """Write tracks as the tracker yields them. `video` and `settings` are as in `TrackFile`."""
     times = array("d")
     shot_starts = []
     seconds = 0.0

@@ -46,13 +46,13 @@ class LandmarkSequence:
 class FaceTrack(LandmarkSequence):
     """The landmarks of one face in consecutive frames."""
 
-    first: int
+    first_frame: int
     """The index of its first frame in the video."""
 
     @property
     def frames(self) -> range:
         """The indices of its frames in the video."""
-        return range(self.first, self.first + len(self))
+        return range(self.first_frame, self.first_frame + len(self))
 
 
 @dataclass(frozen=True)
@@ -229,5 +229,5 @@ def _make_thumbnail(frame: Frame) -> np.ndarray:
         cv2.resize(plane, (4 * width, 4 * height), interpolation=cv2.INTER_NEAREST) for plane in frame.planes
     )
     planes = [cv2.resize(grid, _THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA) for grid in grids]
-    black = np.array([0 if frame.colour.full_range else 16, 128, 128], np.float32)
-    return np.array(planes, np.float32) / 2 ** (frame.colour.bits - 8) - black[:, None, None]
+    black = np.array(frame.colour.black, np.float32)
+    return np.array(planes, np.float32) / frame.colour.depth_scale - black[:, None, None]

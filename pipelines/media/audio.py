@@ -47,7 +47,7 @@ class AudioTrack:
     """Its index among the file's audio tracks."""
     languages: tuple[str | None, ...] = (None,)
     """The language of every audio track in the file."""
-    parts: tuple[EmbeddedRecording, ...] = (EmbeddedRecording(),)
+    recordings: tuple[EmbeddedRecording, ...] = (EmbeddedRecording(),)
     """There are several if WAV files were joined with `cat`."""
 
     @classmethod
@@ -140,10 +140,10 @@ class AudioTrack:
                 yield from resampler.resample(frame)
 
     def _decoded_frames(self) -> Generator[av.AudioFrame, None, None]:
-        for recording in self.parts:
+        for recording in self.recordings:
             with open_media(self.path, options=recording.demuxer_options) as container:
                 stream = container.streams.audio[self.track]
                 for frame in decode_frames(container, stream, self.path, self.on_damage):
-                    if len(self.parts) > 1:  # each has its own clock, and simply follows the one before
+                    if len(self.recordings) > 1:  # each has its own clock, and simply follows the one before
                         frame.pts = None
                     yield frame

@@ -17,7 +17,7 @@ _MAX_CAPTION_BYTES_PER_UNIT = 3 * 31
 _START_CODE = re.compile(rb"\x00?\x00\x00\x01(.)", re.DOTALL)  # the group is the unit's first byte
 
 
-def captions_of(frame: av.VideoFrame, codec: str) -> bytes:
+def read_captions(frame: av.VideoFrame, codec: str) -> bytes:
     """Return a decoded frame's caption data, which comes in triplets of bytes, or `b""` if it has none."""
     # The frame's own `side_data` would refer back to the frame, and so keep it in memory.
     data = SideDataContainer(frame).get("A53_CC") if codec in _DECODERS_WITH_CAPTIONS else None  # type: ignore[call-arg]

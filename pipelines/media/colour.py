@@ -9,9 +9,9 @@ import numpy as np
 BT709 = 1
 UNSPECIFIED = 2
 BT601 = 6
-PAINTABLE_MATRICES = {1, 2, 3, 4, 5, 6, 7, 9}
+YCBCR_MATRICES = {1, 2, 3, 4, 5, 6, 7, 9}
 """The matrix codes that mean plain YCbCr, which is all that can be converted to RGB and back here."""
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
 """The weights that turn RGB into brightness."""
 # The shares of red and blue in luma, by matrix code. The other codes in use mean BT.601.
 _RED_AND_BLUE_WEIGHTS = {BT709: (0.2126, 0.0722), 7: (0.212, 0.087), 9: (0.2627, 0.0593)}

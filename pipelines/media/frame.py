@@ -56,9 +56,9 @@ class Frame:
         """
         luma, *chroma = self.planes
         luma_interpolation = cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR
-        chroma_to_view = self.from_plane(chroma[0], to_view)
+        chroma_to_view = self.plane_to_view(chroma[0], to_view)
         yuv = [
-            _resample(luma, self.from_plane(luma, to_view), size, luma_interpolation),
+            _resample(luma, self.plane_to_view(luma, to_view), size, luma_interpolation),
             *(_resample(plane, chroma_to_view, size, cv2.INTER_LINEAR) for plane in chroma),
         ]
         rgb = cv2.transform(cv2.merge(yuv), yuv_to_rgb(self.colour, self.height))
@@ -66,7 +66,7 @@ class Frame:
 
     def brightness(self, to_view: np.ndarray, size: int) -> np.ndarray:
         """Return the luma of a view as (size, size) float32, in 8-bit levels above black."""
-        luma = _resample(self.planes[0], self.from_plane(self.planes[0], to_view), size, cv2.INTER_CUBIC)
+        luma = _resample(self.planes[0], self.plane_to_view(self.planes[0], to_view), size, cv2.INTER_CUBIC)
         return luma.astype(np.float32) / self.colour.depth_scale - self.colour.black[0]
 
     def blend(self, rgb: np.ndarray, opacity: np.ndarray, to_view: np.ndarray) -> "Frame":
@@ -79,7 +79,7 @@ class Frame:
         box = np.array([[left - 1, top - 1], [left + width, top + height]])
         planes = tuple(plane.copy() for plane in self.planes)
         for plane, channel in zip(planes, yuv, strict=True):
-            to_plane = affine.invert(self.from_plane(plane, to_view))
+            to_plane = affine.invert(self.plane_to_view(plane, to_view))
             x0, y0, x1, y1 = pixel_bounds(to_plane, box, plane.shape)
             region = plane[y0:y1, x0:x1]
             to_region = affine.compose(affine.translation(-x0, -y0), to_plane)
@@ -91,7 +91,7 @@ class Frame:
             region[:] = np.rint(region + weight * (warped - region)).clip(0, self.colour.max_sample)
         return replace(self, planes=planes)
 
-    def mixed(self, other: "Frame", share: float) -> "Frame":
+    def cross_fade(self, other: "Frame", share: float) -> "Frame":
         """Return a cross-fade with another frame: this frame at `share` 0, and the other's pixels at 1."""
         pairs = zip(self.planes, other.planes, strict=True)
         return replace(self, planes=tuple(cv2.addWeighted(a, 1 - share, b, share, 0) for a, b in pairs))
@@ -101,7 +101,7 @@ class Frame:
         rows, columns = self.planes[0].shape
         return columns // plane.shape[1], rows // plane.shape[0]
 
-    def from_plane(self, plane: np.ndarray, to_view: np.ndarray) -> np.ndarray:
+    def plane_to_view(self, plane: np.ndarray, to_view: np.ndarray) -> np.ndarray:
         """Return the (2, 3) affine map from the samples of one of the planes to a view."""
         rows, columns = plane.shape
         return affine.compose(to_view, affine.resizing(self.width / columns, self.height / rows))

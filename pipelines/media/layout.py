@@ -109,7 +109,7 @@ class FrameLayout:
     mastering_display: tuple[int, ...]
     """This and `light_level` are HDR10's static metadata, as FFmpeg lays it out. They may be empty."""
     light_level: tuple[int, ...]
-    window: Viewport | None = None
+    viewport: Viewport | None = None
     sizes: tuple[FrameSize, ...] = ()
     """Every size of a video that is known to change its size."""
 
@@ -157,8 +157,8 @@ class FrameLayout:
     @property
     def size(self) -> tuple[int, int]:
         """The width and the height of the luma plane, after rotation and cropping."""
-        if self.window:
-            return self.window.width, self.window.height
+        if self.viewport:
+            return self.viewport.width, self.viewport.height
         return self.stored_size[::-1] if self.orientation.transposed else self.stored_size
 
     @property
@@ -172,7 +172,7 @@ class FrameLayout:
         aspect = 1 / aspect if self.orientation.transposed else aspect
         return replace(self, stored_size=(width, height), pixel_aspect=aspect, sizes=tuple(sizes))
 
-    def turned_clockwise(self) -> "FrameLayout":
+    def rotated_clockwise(self) -> "FrameLayout":
         """Return the layout that turns each frame by a further 90 degrees."""
         old = self.orientation
         return replace(
@@ -184,13 +184,13 @@ class FrameLayout:
             first_field=None,
         )
 
-    def through(self, viewport: Viewport) -> "FrameLayout":
+    def with_viewport(self, viewport: Viewport) -> "FrameLayout":
         """Return the layout that keeps only this viewport of each frame."""
         keeps_fields = viewport.shrink == 1 and viewport.top % 2 == 0
         return replace(
             self,
             colour=self.colour.with_explicit_matrix(self.size[1]),
-            window=viewport,
+            viewport=viewport,
             first_field=self.first_field if keeps_fields else None,
         )
 
@@ -209,7 +209,7 @@ class FrameLayout:
             )
         stored = plane_arrays(frame) if size == self.stored_size else self._add_bars(frame)
         planes = tuple(map(self.orientation.make_upright, stored))
-        return self.window.crop(planes) if self.window else planes
+        return self.viewport.crop(planes) if self.viewport else planes
 
     def _fitted_size(self, frame: av.VideoFrame) -> tuple[int, int]:
         """Return the largest size within `stored_size` at which a frame keeps its shape."""

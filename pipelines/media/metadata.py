@@ -16,7 +16,7 @@ from av.stream import Disposition
 from pipelines.media.container import decode_frames, open_media, video_stream
 from pipelines.media.filters import side_data_names
 
-SEAL_BYTES = 16
+END_MARKER_BYTES = 16
 
 COPIED_TAGS = (
     *("title", "artist", "author", "album", "album_artist", "composer", "performer", "publisher"),
@@ -46,7 +46,7 @@ _SIDE_DATA_DESCRIPTIONS = {
 _FRAMES_TO_INSPECT = 2
 
 
-def tags_of(container: InputContainer) -> dict[str, str]:
+def read_tags(container: InputContainer) -> dict[str, str]:
     """Return a file's tags under plain lower-case names, however its format spells them."""
     tags = {name.lower(): value for name, value in container.metadata.items() if value}
     for name, value in list(tags.items()):
@@ -57,7 +57,7 @@ def tags_of(container: InputContainer) -> dict[str, str]:
     return {name: value for name, value in tags.items() if not name.startswith("com.apple.quicktime.")}
 
 
-def not_carried(source: Path, output: Path) -> list[str]:
+def describe_lost_contents(source: Path, output: Path) -> list[str]:
     """Describe what the source holds and the output lacks, apart from audio tracks and closed captions."""
     source_tags, source_extras = _read_tags_and_extras(source)
     output_tags, output_extras = _read_tags_and_extras(output)
@@ -81,7 +81,7 @@ def _read_tags_and_extras(path: Path) -> tuple[dict[str, str], list[str]]:
         with closing(decode_frames(container, main, path)) as frames:
             for frame in islice(frames, _FRAMES_TO_INSPECT):
                 extras += [_SIDE_DATA_DESCRIPTIONS.get(name) for name in side_data_names(frame)]
-        return tags_of(container), [extra for extra in dict.fromkeys(extras) if extra]
+        return read_tags(container), [extra for extra in dict.fromkeys(extras) if extra]
 
 
 def _describe_stream(stream: Any) -> str | None:
@@ -96,22 +96,22 @@ def _describe_stream(stream: Any) -> str | None:
     return f"a data track (stream {stream.index})" if stream.type == "data" and not is_copied else None
 
 
-def seal_for(size: int) -> bytes:
+def end_marker(size: int) -> bytes:
     """Return the last bytes of a file of this size that lipsync wrote. Users' files hold them."""
     return b"lipsync\0" + size.to_bytes(8)
 
 
-def seal(path: Path, format: str) -> None:
+def append_end_marker(path: Path, format: str) -> None:
     """Append the end marker to a finished file. `format` is `mp4`, `mov`, `matroska` or `wav`."""
     padding_header = {
-        "matroska": bytes([0xEC, 0x80 | SEAL_BYTES]),  # a Void element
-        "wav": struct.pack("<4sI", b"JUNK", SEAL_BYTES),
-    }.get(format, struct.pack(">I4s", 8 + SEAL_BYTES, b"free"))
+        "matroska": bytes([0xEC, 0x80 | END_MARKER_BYTES]),  # a Void element
+        "wav": struct.pack("<4sI", b"JUNK", END_MARKER_BYTES),
+    }.get(format, struct.pack(">I4s", 8 + END_MARKER_BYTES, b"free"))
     old_size = path.stat().st_size
-    new_size = old_size + len(padding_header) + SEAL_BYTES
+    new_size = old_size + len(padding_header) + END_MARKER_BYTES
     with path.open("r+b") as file:
         if format == "wav":  # its header counts all the bytes that follow
             file.seek(4)
             file.write(struct.pack("<I", new_size - 8))
         file.seek(old_size)
-        file.write(padding_header + seal_for(new_size))
+        file.write(padding_header + end_marker(new_size))

@@ -18,7 +18,7 @@ _HDR_WHITES = {16: 148, 18: 191}  # by transfer code: in PQ and HLG, full white 
 _MAX_COMPARISON_PIXELS = 1920  # the longer side of each half
 
 
-def labelled(frame: Frame, text: str) -> Frame:
+def add_label(frame: Frame, text: str) -> Frame:
     """Return a copy with white text on a dark box at the top left, where it is clear of subtitles."""
     size = max(round(min(frame.width, frame.height) * _FONT_SIZE_SHARE), _MIN_FONT_PIXELS)
     mask = _text_mask(text, size)
@@ -28,13 +28,13 @@ def labelled(frame: Frame, text: str) -> Frame:
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     background = cv2.warpAffine(np.ones_like(mask), patch.to_view, patch.size, flags=flags)
     letters = cv2.warpAffine(mask, patch.to_view, patch.size, flags=flags)
-    canvas = patch.holding(patch.rgb.copy())
-    canvas.paint(np.zeros(3, np.float32), _BACKGROUND_OPACITY * background)
-    canvas.paint(np.full(3, _HDR_WHITES.get(frame.colour.transfer, 255), np.float32), letters)
-    return patch.pasted(frame, canvas.rgb)
+    canvas = patch.with_rgb(patch.rgb.copy())
+    canvas.blend_in(np.zeros(3, np.float32), _BACKGROUND_OPACITY * background)
+    canvas.blend_in(np.full(3, _HDR_WHITES.get(frame.colour.transfer, 255), np.float32), letters)
+    return patch.paste_into(frame, canvas.rgb)
 
 
-def refuse_undrawable(text: str) -> None:
+def check_label_text(text: str) -> None:
     """Refuse a label with a character that the font lacks, and would show as a question mark."""
     question_mark = _text_mask("?", _MIN_FONT_PIXELS)
     for letter in text.replace("?", ""):

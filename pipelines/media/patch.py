@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from pipelines.media.colour import LUMA, rgb_to_yuv, yuv_to_rgb
+from pipelines.media.colour import LUMA_WEIGHTS, rgb_to_yuv, yuv_to_rgb
 from pipelines.media.frame import Frame, pixel_bounds
 from pipelines.utils import affine
 
@@ -29,7 +29,7 @@ class Patch:
     def cut(cls, frame: Frame, to_view: np.ndarray, box: np.ndarray) -> "Patch":
         """Copy the pixels under a box, as far as the frame has them, in whole chroma samples."""
         luma, *chroma = frame.planes
-        luma_to_view = frame.from_plane(luma, to_view)
+        luma_to_view = frame.plane_to_view(luma, to_view)
         x_step, y_step = frame.subsampling(chroma[0])
         chroma_to_view = affine.compose(luma_to_view, affine.resizing(x_step, y_step))
         x0, y0, x1, y1 = pixel_bounds(affine.invert(chroma_to_view), box, chroma[0].shape)
@@ -52,17 +52,19 @@ class Patch:
         """How many of its pixels one unit of the view spans."""
         return 1 / affine.magnification(self.to_view)
 
-    def holding(self, rgb: np.ndarray) -> "Patch":
+    def with_rgb(self, rgb: np.ndarray) -> "Patch":
         """Return a patch in the same place with other pixels."""
         return replace(self, rgb=rgb)
 
-    def part(self, box: np.ndarray) -> "Patch":
+    def sub_patch(self, box: np.ndarray) -> "Patch":
         """Return the pixels under a box. They share memory with this patch, so changing them changes it."""
         x0, y0, x1, y1 = pixel_bounds(affine.invert(self.to_view), box, self.rgb.shape[:2])
         to_view = affine.compose(self.to_view, affine.translation(x0, y0))
         return Patch(self.rgb[y0:y1, x0:x1], to_view, (x0, y0))
 
-    def warped(self, onto: "Patch", displacements: np.ndarray, image: np.ndarray | None = None) -> np.ndarray:
+    def warp_onto(
+        self, onto: "Patch", displacements: np.ndarray, image: np.ndarray | None = None
+    ) -> np.ndarray:
         """Sample this patch at each pixel of `onto`, and return float32 of that size.
 
         `displacements` is (rows, columns, 2): for each pixel of `onto`, the offset in the view at which it is
@@ -79,7 +81,7 @@ class Patch:
         pixels = (self.rgb if image is None else image).astype(np.float32, copy=False)
         return cv2.remap(pixels, map_x, map_y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
-    def from_picture(self, to_view: np.ndarray) -> np.ndarray:
+    def frame_to_patch(self, to_view: np.ndarray) -> np.ndarray:
         """Return the affine map from the frame to this patch's pixels, given the map that it was cut with."""
         return affine.compose(affine.invert(self.to_view), to_view)
 
@@ -91,14 +93,14 @@ class Patch:
 
     def brightness_at(self, points: np.ndarray) -> np.ndarray:
         """Return the (rows, columns) brightness in 0..255 at (rows, columns, 2) points of the view."""
-        return self.colours_at(points) @ LUMA
+        return self.colours_at(points) @ LUMA_WEIGHTS
 
-    def paint(self, rgb: np.ndarray, opacity: np.ndarray) -> None:
+    def blend_in(self, rgb: np.ndarray, opacity: np.ndarray) -> None:
         """Blend an image or one colour into this patch in place. `opacity` is (rows, columns) in 0..1."""
         opacity = opacity.astype(np.float32, copy=False)
         self.rgb[:] += cv2.merge([opacity] * 3) * (rgb - self.rgb)
 
-    def pasted(self, frame: Frame, rgb: np.ndarray) -> Frame:
+    def paste_into(self, frame: Frame, rgb: np.ndarray) -> Frame:
         """Return a copy of the frame that this patch was cut from, with `rgb` in the patch's place."""
         # Only the difference is converted, so that unchanged pixels stay exactly as they were.
         changes = cv2.split(cv2.transform(rgb - self.rgb, rgb_to_yuv(frame.colour, frame.height)[:, :3]))

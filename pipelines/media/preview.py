@@ -25,7 +25,7 @@ _SAMPLE_RATE = 48_000
 _MP4_OPTIONS = {"movflags": "+faststart", "max_interleave_delta": "0"}
 
 
-def preview(
+def write_preview(
     videos: Sequence[Path], target: Path, comment: str, height: int = 720, seconds: float = 30
 ) -> None:
     """Write an MP4 that any browser plays, of these videos side by side with the first one's audio.
@@ -103,7 +103,7 @@ def _opening_audio(video: Video, seconds: float) -> Iterator[av.AudioFrame]:
             yield frame
 
 
-def opening_seconds(file: BinaryIO, seconds: float) -> bytes:
+def copy_opening(file: BinaryIO, seconds: float) -> bytes:
     """Return the beginning of an MP4 that lipsync wrote, without encoding it again.
 
     The tags are copied too, so that it is still marked as synthetic.

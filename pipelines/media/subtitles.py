@@ -27,7 +27,7 @@ _SUPPORTED_CODECS = {
 }
 
 
-def refuse_unkeepable_subtitles(video: Video, format: str) -> None:
+def check_subtitles_fit(video: Video, format: str) -> None:
     """Refuse a video with subtitles that can neither be copied into this container nor converted as text."""
     with open_media(video.path) as container:
         for stream in container.streams.subtitles:

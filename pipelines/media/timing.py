@@ -30,14 +30,14 @@ def at_frame_rate(frames: Iterable[Frame], rate: int) -> Iterator[Frame]:
         tick += step
 
 
-def bounce(count: int) -> Iterator[int]:
+def bounce_indices(count: int) -> Iterator[int]:
     """Yield, for ever, the indices that follow the last of `count` frames: backwards, forwards, and so on."""
     while True:
         yield from range(count - 2, 0, -1)
         yield from range(count)
 
 
-def split(frame: Frame, first_field: str) -> list[Frame]:
+def split_fields(frame: Frame, first_field: str) -> list[Frame]:
     """Return the two fields of an interlaced frame, in order of time, each interpolated to full size.
 
     `first_field` is `tff` or `bff`.
@@ -56,7 +56,7 @@ def split(frame: Frame, first_field: str) -> list[Frame]:
     ]
 
 
-def woven(like: Frame, fields: list[Frame], first_field: str) -> Frame:
+def weave_fields(like: Frame, fields: list[Frame], first_field: str) -> Frame:
     """Interlace two full-size fields again, into a frame with the time of `like`."""
     planes = tuple(np.empty_like(plane) for plane in like.planes)
     for field, parity in zip(fields, _FIELD_PARITIES[first_field], strict=True):

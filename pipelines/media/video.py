@@ -12,7 +12,7 @@ import av
 from PIL import Image
 
 from pipelines.errors import UnusableFile
-from pipelines.media.closed_captions import captions_of
+from pipelines.media.closed_captions import read_captions
 from pipelines.media.container import (
     OnDamage,
     codec_threads,
@@ -78,7 +78,7 @@ class Video:
                 path, still, layout, rate, time_base, first.time or 0.0, stated_seconds(container, stream)
             )
 
-    def scanned(self) -> "Video":
+    def after_full_scan(self) -> "Video":
         """Read through the whole file, and return this video with what its first frame did not show.
 
         That is a change of size, transparency that begins later, and a duration that is not stated.
@@ -90,7 +90,7 @@ class Video:
         layout = replace(layout, transparent=layout.transparent or transparent)
         return replace(self, layout=layout, seconds=self.seconds or seconds)
 
-    def held(self, rate: Fraction) -> "Video":
+    def as_still(self, rate: Fraction) -> "Video":
         """Return its first frame alone, as a still image that is shown at this frame rate."""
         layout = replace(self.layout, first_field=None)
         return replace(
@@ -107,7 +107,7 @@ class Video:
 
         It is `unspecified` unless the frames are the source's own 4:2:0, neither rotated nor cropped.
         """
-        if self.layout.chroma != "420" or self.layout.orientation != Orientation() or self.layout.window:
+        if self.layout.chroma != "420" or self.layout.orientation != Orientation() or self.layout.viewport:
             return "unspecified"
         with open_media(self.path) as container:
             stream = video_stream(container, self.path)
@@ -154,7 +154,7 @@ class Video:
                     time,
                     duration=1 / self.rate if self.still else decoded.duration * time_base or 1 / self.rate,
                     damaged=last_fault_time is not None,
-                    captions=b"" if self.still else captions_of(decoded, stream.codec_context.name),
+                    captions=b"" if self.still else read_captions(decoded, stream.codec_context.name),
                 )
                 yield previous
                 if self.first_frame_only:

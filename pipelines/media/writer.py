@@ -20,7 +20,7 @@ from pipelines.media.encodings import Encoding
 from pipelines.media.filters import make_filter
 from pipelines.media.frame import Frame
 from pipelines.media.layout import planar_format, plane_arrays, set_colour_tags
-from pipelines.media.metadata import COPIED_TAGS, seal, tags_of
+from pipelines.media.metadata import COPIED_TAGS, append_end_marker, read_tags
 from pipelines.media.subtitles import SubtitleWriter, copy_chapters
 from pipelines.media.video import Video
 
@@ -31,12 +31,12 @@ _AAC_LAYOUTS = {1: "mono", 2: "stereo", 6: "5.1", 8: "7.1"}
 
 
 @dataclass(frozen=True)
-class Contents:
+class OutputContents:
     """What an output holds besides its frames."""
 
     source: Video
     """Gives the layout of the frames, and the tags, chapters and subtitles."""
-    sounds: Sequence[AudioTrack]
+    audio_tracks: Sequence[AudioTrack]
     """Players choose the first. Each is padded with silence up to the last frame."""
     seconds: float
     """The time at which audio, subtitles and chapters are cut off."""
@@ -45,14 +45,16 @@ class Contents:
     """Whether subtitles and closed captions are copied."""
 
 
-def refuse_unkeepable_sound(audio: AudioTrack, format: str) -> None:
+def check_audio_fits(audio: AudioTrack, format: str) -> None:
     """Refuse an audio track with more channels than this container can hold."""
     if format == "mp4" and audio.channels > max(_AAC_LAYOUTS):
         raise UnusableFile(str(audio.path), "has more channels than an MP4 holds", "write a .mov or an .mkv")
 
 
 @contextmanager
-def video_writer(path: Path, encoding: Encoding, contents: Contents) -> Iterator[Callable[[Frame], None]]:
+def video_writer(
+    path: Path, encoding: Encoding, contents: OutputContents
+) -> Iterator[Callable[[Frame], None]]:
     """Open an output, and give a function that writes each frame in turn, at the frame's own time.
 
     Audio and subtitles are written in step with the frames. The file is finished when the block ends.
@@ -64,14 +66,14 @@ def video_writer(path: Path, encoding: Encoding, contents: Contents) -> Iterator
         target = stack.enter_context(
             av.open(str(path), "w", format=encoding.format, container_options=options)
         )
-        tags = {} if video.still else tags_of(source)
+        tags = {} if video.still else read_tags(source)
         target.metadata.update({name: tags[name] for name in COPIED_TAGS if name in tags})
         target.metadata["comment"] = contents.comment
         copy_chapters(source, target, video.start, contents.seconds)
         video_encoder = _VideoEncoder(target, encoding, video, contents.subtitles)
         audio_encoders = [
             stack.enter_context(closing(_AudioEncoder(target, encoding, audio, contents.seconds)))
-            for audio in contents.sounds
+            for audio in contents.audio_tracks
         ]
         other_streams: list[_AudioEncoder | SubtitleWriter] = [*audio_encoders]
         if contents.subtitles:
@@ -86,7 +88,7 @@ def video_writer(path: Path, encoding: Encoding, contents: Contents) -> Iterator
         video_encoder.encode(None)
         for encoder in audio_encoders:
             encoder.finish()
-    seal(path, encoding.format)
+    append_end_marker(path, encoding.format)
 
 
 class _VideoEncoder:

@@ -86,7 +86,7 @@ def _errors_outside_face(source: Frame, dub: Frame, landmarks: np.ndarray) -> li
     outline = centre + (points - centre) * _FACE_OUTLINE_SCALE
     errors = []
     for source_plane, dub_plane in zip(source.planes, dub.planes, strict=True):
-        to_plane = affine.invert(source.from_plane(source_plane, affine.translation(0, 0)))
+        to_plane = affine.invert(source.plane_to_view(source_plane, affine.translation(0, 0)))
         outside = np.ones(source_plane.shape, np.uint8)
         cv2.fillConvexPoly(outside, cv2.convexHull(affine.apply(to_plane, outline).astype(np.int32)), (0,))
         if count := cv2.countNonZero(outside):

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lipsync_models import syncnet
 from lipsync_models.audio import SAMPLES_PER_FRAME
+from lipsync_models.pretrained import syncnet
 from lipsync_models.timing import FPS, FRAME_MS
 from lipsync_models.torch_files import BadWeights
 from pipelines import storage
@@ -65,16 +65,19 @@ class LseScorer:
         network = self._network_on_best_device()
         spans = [_tick_span(track, speech) for track in tracks]
         scores: list[LseScore | None] = [None] * len(tracks)
-        active: dict[int, tuple[syncnet.Comparison, np.ndarray]] = {}
+        active: dict[int, tuple[syncnet.SyncNetComparison, np.ndarray]] = {}
         for tick, frame in enumerate(_frames_at_25_fps(video, max((span.stop for span in spans), default=0))):
             for index, span in enumerate(spans):
                 if tick not in span:
                     continue
                 if tick == span.start:
                     audio = speech[span.start * SAMPLES_PER_FRAME : span.stop * SAMPLES_PER_FRAME]
-                    active[index] = syncnet.Comparison(network, audio), _crop_boxes(tracks[index], span)
+                    active[index] = (
+                        syncnet.SyncNetComparison(network, audio),
+                        _crop_boxes(tracks[index], span),
+                    )
                 comparison, boxes = active[index]
-                comparison.show(_crop(frame, *boxes[tick - span.start].tolist()))
+                comparison.add_frame(_crop(frame, *boxes[tick - span.start].tolist()))
                 if tick == span[-1]:
                     scores[index] = _score(active.pop(index)[0])
         for index, (comparison, _) in active.items():  # a last frame may be too brief to get its tick
@@ -83,9 +86,9 @@ class LseScorer:
 
     def score_whole_frames(self, video: Video, speech: np.ndarray) -> LseScore | None:
         """Score a clip that is a face crop already, as those of LRS2, LRS3 and LRW are."""
-        comparison = syncnet.Comparison(self._network_on_best_device(), speech)
+        comparison = syncnet.SyncNetComparison(self._network_on_best_device(), speech)
         for frame in _frames_at_25_fps(video, len(speech) // SAMPLES_PER_FRAME):
-            comparison.show(_crop(frame, 0, 0, round(frame.width), frame.height))
+            comparison.add_frame(_crop(frame, 0, 0, round(frame.width), frame.height))
         return _score(comparison)
 
     def _network_on_best_device(self) -> torch.nn.Module:
@@ -102,12 +105,12 @@ def load_syncnet(location: str) -> LseScorer:
             raise UnusableFile(location, "not a usable SyncNet", str(error)) from error
 
 
-def _score(comparison: syncnet.Comparison) -> LseScore | None:
+def _score(comparison: syncnet.SyncNetComparison) -> LseScore | None:
     distances = comparison.distances()
     if distances is None:
         return None
     best = float(distances.min())
-    frames_late = int(distances.argmin()) - syncnet.FURTHEST_SHIFT
+    frames_late = int(distances.argmin()) - syncnet.MAX_SHIFT_FRAMES
     return LseScore(best, float(np.median(distances)) - best, frames_late * FRAME_MS)
 
 
@@ -140,4 +143,4 @@ def _crop(frame: Frame, left: int, top: int, right: int, bottom: int) -> np.ndar
     rows, columns = top + np.arange(height), left + np.arange(width)
     rgb[(rows < 0) | (rows >= frame.height)] = _PADDING_LEVEL
     rgb[:, (columns < 0) | (columns >= round(frame.width))] = _PADDING_LEVEL
-    return cv2.resize(rgb, (syncnet.SIZE, syncnet.SIZE))[..., ::-1]
+    return cv2.resize(rgb, (syncnet.CROP_SIZE, syncnet.CROP_SIZE))[..., ::-1]

@@ -20,10 +20,10 @@ from pipelines.metrics.definitions import FrameSampling, Measurements
 from pipelines.metrics.feature_extractors import FeatureExtractor
 from pipelines.metrics.fidelity import FidelityMeter
 from pipelines.metrics.lse import LseScore, LseScorer
-from pipelines.metrics.movement import MouthMovement, against_truth, openings_of, relative_range
+from pipelines.metrics.movement import MouthMovement, compare_with_ground_truth, measure_mouth, relative_range
 from pipelines.metrics.scoring import rank_speakers, read_speech, score_lse
 from pipelines.metrics.sync_scorers import LipsSyncScorer, SyncScorer
-from pipelines.sync.agreement import MIN_OFFSET_CONFIDENCE, pooled_agreement, pooled_in_step
+from pipelines.sync.agreement import MIN_OFFSET_CONFIDENCE, pooled_agreement, pooled_aligned_correlation
 from pipelines.utils.progress import with_heartbeat
 
 MIN_TRACK_FRAMES = 10
@@ -56,9 +56,9 @@ class SpeakerVideo:
         """Return a copy whose tracks end within this many frames. Tracks left too short are dropped."""
         tracks = []
         for track in self.tracks:
-            length = min(frame_count - track.first, len(track))
+            length = min(frame_count - track.first_frame, len(track))
             if length >= MIN_TRACK_FRAMES:
-                tracks.append(FaceTrack(track.times[:length], track.landmarks[:length], track.first))
+                tracks.append(FaceTrack(track.times[:length], track.landmarks[:length], track.first_frame))
         return replace(self, tracks=tracks)
 
 
@@ -72,7 +72,7 @@ class VideoMeasurer:
 
     def speaker_video(self, video: Video, tracks: list[FaceTrack]) -> SpeakerVideo:
         """Measure the mouth along the speaker's tracks, and return all three together."""
-        return SpeakerVideo(video, tracks, openings_of(video, tracks, self._lip_mesh))
+        return SpeakerVideo(video, tracks, measure_mouth(video, tracks, self._lip_mesh))
 
     def measure_sync(self, speaker: SpeakerVideo) -> Measurements:
         """Measure the lip sync of a video with its own audio. These are all the metrics of a real video."""
@@ -88,7 +88,7 @@ class VideoMeasurer:
                 mouths = list(
                     zip((track.times for track in tracks), scorer.embed_tracks(video, tracks), strict=True)
                 )
-                metrics[f"{prefix}sync"] = pooled_in_step(mouths, audio, scorer.stillness)
+                metrics[f"{prefix}sync"] = pooled_aligned_correlation(mouths, audio, scorer.stillness)
                 best = pooled_agreement(mouths, audio, scorer.stillness)
                 if best.offset_ms is not None and best.confidence >= MIN_OFFSET_CONFIDENCE:
                     metrics[f"{prefix}offset_ms"] = best.offset_ms
@@ -111,7 +111,7 @@ class VideoMeasurer:
         else:
             metrics["range"] = movement
         if truth:
-            metrics |= against_truth(dub.mouth, source.mouth, truth)
+            metrics |= compare_with_ground_truth(dub.mouth, source.mouth, truth)
         return Measurements(metrics, self.extract_features(replace(source, video=dub.video), sampling))
 
     def measure_silent_dub(self, path: Path, source: SpeakerVideo) -> Measurements:
@@ -129,8 +129,8 @@ class VideoMeasurer:
                 audio = scorer.embed_audio(read_speech(video))
                 track, *_ = rank_speakers(video, tracks, scorer, audio)
                 mouth = track.times, scorer.embed_tracks(video, [track])[0]
-                if pooled_in_step([mouth], audio, scorer.stillness) > _MIN_GROUND_TRUTH_SYNC:
-                    return openings_of(video, [track], self._lip_mesh)
+                if pooled_aligned_correlation([mouth], audio, scorer.stillness) > _MIN_GROUND_TRUTH_SYNC:
+                    return measure_mouth(video, [track], self._lip_mesh)
         return None
 
     def extract_features(self, speaker: SpeakerVideo, sampling: FrameSampling) -> dict[str, np.ndarray]:

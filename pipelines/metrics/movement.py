@@ -49,7 +49,7 @@ class MouthMovement(NamedTuple):
         return np.interp(times, self.times, self.widths) - np.interp(times, grid, expression)
 
 
-def openings_of(video: Video, tracks: Sequence[FaceTrack], lip_mesh: LipMesh) -> MouthMovement:
+def measure_mouth(video: Video, tracks: Sequence[FaceTrack], lip_mesh: LipMesh) -> MouthMovement:
     """Measure the mouth in every frame of some tracks, which must be in order and must not overlap.
 
     This uses the close-up lip mesh, because the face mesh mistakes teeth for lip.
@@ -89,7 +89,9 @@ def silence_test_seconds(source: MouthMovement) -> float:
     return float(end)
 
 
-def against_truth(dub: MouthMovement, source: MouthMovement, truth: MouthMovement) -> dict[str, float]:
+def compare_with_ground_truth(
+    dub: MouthMovement, source: MouthMovement, truth: MouthMovement
+) -> dict[str, float]:
     """Return `follow`, `rounding`, `lag_ms` and `leak`, each at the lag where the dub follows best.
 
     The result is empty if the ground truth overlaps the dub too briefly, or is the source's own recording.

@@ -8,7 +8,7 @@ import numpy as np
 from lipsync_models.audio import SAMPLE_RATE
 from pipelines import storage
 from pipelines.errors import UnusableFile
-from pipelines.faces.landmarks import usual_box
+from pipelines.faces.landmarks import median_box
 from pipelines.faces.networks import FaceNetworks
 from pipelines.faces.tracking import FaceTrack, track_faces
 from pipelines.media.audio import AudioTrack
@@ -17,7 +17,7 @@ from pipelines.media.video import Video
 from pipelines.metrics.lse import LseScore, LseScorer
 from pipelines.metrics.sync_scorers import ExpertSyncScorer, SyncScorer
 from pipelines.model_store.references import lineage_in
-from pipelines.sync.agreement import Agreement, agreement
+from pipelines.sync.agreement import Agreement, measure_agreement
 from pipelines.utils.progress import progress_bar, with_progress
 
 _MAX_PRECROPPED_PIXELS = 256  # LRS2's frames are 160 px square, LRS3's 224 and LRW's 256
@@ -72,7 +72,7 @@ def rank_speakers(
 ) -> dict[FaceTrack, Agreement]:
     """Return each track's agreement with the audio, in order from the likeliest main speaker."""
     faces = [
-        (track, agreement(track.times, embeddings, audio_embeddings, scorer.stillness))
+        (track, measure_agreement(track.times, embeddings, audio_embeddings, scorer.stillness))
         for track, embeddings in zip(tracks, scorer.embed_tracks(video, tracks), strict=True)
     ]
     return dict(sorted(faces, key=lambda face: _prominence(*face), reverse=True))
@@ -104,11 +104,11 @@ def _is_independent(scorer: SyncScorer, video: Video) -> bool | None:
 
 def _face_score(track: FaceTrack, sync: Agreement, lse: LseScore | None) -> FaceScore:
     start, end = track.times[[0, -1]].round(3).tolist()
-    return FaceScore(start, end, usual_box(track.landmarks).round().astype(int).tolist(), sync, lse)
+    return FaceScore(start, end, median_box(track.landmarks).round().astype(int).tolist(), sync, lse)
 
 
 def _prominence(track: FaceTrack, sync: Agreement) -> tuple[float, bool, float]:
     """Return a sort key: first time in sync, then whether the mouth moves at all, then time and size."""
     seconds = float(np.ptp(track.times))
-    _, top, _, bottom = usual_box(track.landmarks)
+    _, top, _, bottom = median_box(track.landmarks)
     return sync.confidence * seconds, sync.offset_ms is not None, seconds * (bottom - top)

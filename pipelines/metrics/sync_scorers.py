@@ -13,8 +13,8 @@ from lipsync_models import audio
 from lipsync_models.expert import Expert
 from lipsync_models.layers import to_faces
 from lipsync_models.lips import Lips
-from lipsync_models.speech_encoder import HOP, RATE
-from lipsync_models.timing import FPS
+from lipsync_models.pretrained.speech_encoder import SAMPLES_PER_STEP
+from lipsync_models.timing import FPS, SPEECH_RATE
 from pipelines.faces import mouths
 from pipelines.faces.alignment import crop_transforms
 from pipelines.faces.tracking import FaceTrack
@@ -54,7 +54,7 @@ class LipsSyncScorer:
 
     def __init__(self, face_models: str | None = None) -> None:
         lips = load_model(BUILT_IN, Lips)
-        self.predictor = LipPredictor.of(lips.network, face_models)
+        self.predictor = LipPredictor.for_model(lips.network, face_models)
         self.name = f"lips {lips.name}"
         self.lineage = lips.lineage
 
@@ -64,7 +64,7 @@ class LipsSyncScorer:
 
     def embed_tracks(self, video: Video, tracks: Sequence[FaceTrack]) -> list[np.ndarray]:
         """Return each track's (frames, 4) mouth shapes, weighted. No frames are decoded."""
-        return [weighted_shapes(mouths.shapes_of(track.landmarks)) for track in tracks]
+        return [weighted_shapes(mouths.mouth_shapes(track.landmarks)) for track in tracks]
 
 
 class ExpertSyncScorer:
@@ -84,7 +84,9 @@ class ExpertSyncScorer:
         config = self._expert.config
         mel = audio.mel_spectrogram(speech)
         starts = (
-            np.arange(len(speech) // HOP + 1) / RATE - (config.window - 1) / 2 / FPS + config.audio_offset
+            np.arange(len(speech) // SAMPLES_PER_STEP + 1) / SPEECH_RATE
+            - (config.window - 1) / 2 / FPS
+            + config.audio_offset
         )
         batches = (torch.from_numpy(audio.mel_windows(mel, part)) for part in _split_into_batches(starts))
         return torch.cat([self._expert.embed_mels(batch) for batch in batches]).numpy()

@@ -13,7 +13,8 @@ from typing import Generic, TypeVar
 
 from tqdm import tqdm
 
-from lipsync_models import authors, weights
+from lipsync_models import weights
+from lipsync_models.wav2lip import authors
 from pipelines import storage
 from pipelines.errors import UnusableFile
 from pipelines.model_store.identity import ModelIdentity
@@ -83,11 +84,11 @@ def _read(
             shown_as, "the wrong kind of model", f"it holds the {found}; the {needed} is needed"
         )
     digest = f"sha256:{storage.digest(str(path))[:12]}"
-    header = weights.header_of(path)
+    header = weights.read_header(path)
     # Only the Wav2Lip authors' checkpoints have no header.
-    ancestors = f"{header.get('expert', '')} {header.get('lineage', '')}" if header else authors.MARK
+    ancestors = f"{header.get('expert', '')} {header.get('lineage', '')}" if header else authors.LINEAGE_MARK
     lineage = lineage_in(f"{digest} {ancestors}")
-    if authors.MARK in lineage:
+    if authors.LINEAGE_MARK in lineage:
         _print_licence_once()
     return LoadedModel(network, digest, version, lineage)
 
@@ -99,4 +100,4 @@ def _print_licence_once() -> None:
 
 def lineage_in(text: str) -> frozenset[str]:
     """Return the lineage entries that a weight file's header, or a video's comment, mentions."""
-    return frozenset(re.findall(rf"\b(?:(?:sha256|run):[0-9a-f]{{12,16}}|{authors.MARK})\b", text))
+    return frozenset(re.findall(rf"\b(?:(?:sha256|run):[0-9a-f]{{12,16}}|{authors.LINEAGE_MARK})\b", text))

@@ -73,14 +73,11 @@ class Registration:
         return cls(name, alias or None)
 
 
-def register(
-    weight_file: str, kind: str, run_id: str, registration: Registration, interface: str | None = None
-) -> str:
+def register(weight_file: str, kind: str, run_id: str, registration: Registration, interface: str) -> str:
     """Make a model version of a run's weights, and return its URI.
 
     `kind` names the model within the run, and `interface` is `dub`, `speak` or `score`.
     """
-    interface = interface or {"voice": "speak", "expert": "score"}.get(kind, "dub")
     with runs.mlflow_client() as client, storage.local_copy(weight_file) as path:
         with mlflow.start_run(run_id):
             logged = mlflow.pyfunc.log_model(

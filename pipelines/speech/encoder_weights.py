@@ -5,27 +5,35 @@ from functools import partial
 import safetensors.torch
 from safetensors import safe_open
 
-from lipsync_models.speech_encoder import FEATURES, KNOWN_FEATURES, SMALL, TINY, SpeechEncoder
+from lipsync_models.pretrained.speech_encoder import (
+    DEFAULT_FEATURES,
+    KNOWN_FEATURES,
+    WHISPER_SMALL,
+    WHISPER_TINY,
+    SpeechEncoder,
+)
 from pipelines import storage
 from pipelines.model_store import downloads
 
 # The name under which each encoder is saved, and the SHA-256 of its tensors.
 _FILES = {
-    TINY: (
+    WHISPER_TINY: (
         "whisper-tiny-2-4.safetensors",
         "4c941d66aa10f6ba7fa99e0e3b3d6a42fe0ab9c6d49c6fd70e16c412bab733bf",
     ),
-    SMALL: (
+    WHISPER_SMALL: (
         "whisper-small-4-6.safetensors",
         "ff634740c89065096cef1b4d1b67528b7452fdff0e057babfccf0052342dab88",
     ),
 }
 
 
-def load_speech_encoder(folder: str | None = None, features: str = FEATURES) -> SpeechEncoder:
+def load_speech_encoder(folder: str | None = None, features: str = DEFAULT_FEATURES) -> SpeechEncoder:
     """Load the encoder that gives these features, from a folder of saved models or else from the cache."""
     file = _model_file(features)
-    if KNOWN_FEATURES[features].whisper == SMALL:  # saved folders hold only what the shipped model needs
+    if (
+        KNOWN_FEATURES[features].whisper == WHISPER_SMALL
+    ):  # saved folders hold only what the shipped model needs
         content = downloads.load_cached(file, downloads.cache_folder())
     else:
         content = downloads.load_model_file(file, folder)
@@ -34,14 +42,16 @@ def load_speech_encoder(folder: str | None = None, features: str = FEATURES) -> 
 
 def save_speech_encoder(folder: str) -> None:
     """Save the shipped model's encoder in a folder, for machines that have no network."""
-    file = _model_file(FEATURES)
+    file = _model_file(DEFAULT_FEATURES)
     storage.write_bytes(storage.join(folder, file.name), downloads.load_model_file(file))
 
 
 def _model_file(features: str) -> downloads.ModelFile:
     whisper = KNOWN_FEATURES[features].whisper
     name, sha256 = _FILES[whisper]
-    advice = downloads.OFFLINE_ADVICE if whisper == TINY else "this model needs the network on first use"
+    advice = (
+        downloads.OFFLINE_ADVICE if whisper == WHISPER_TINY else "this model needs the network on first use"
+    )
     download = partial(_download, features, name)
     return downloads.ModelFile(name, "the speech encoder", sha256, download, advice, _tensor_bytes)
 

@@ -11,8 +11,8 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from pipelines.errors import LipsyncError
-from pipelines.media.cues import SubtitleLine
-from pipelines.speech.text.sentences import sentences
+from pipelines.media.subtitle_files import SubtitleLine
+from pipelines.speech.text.sentences import split_sentences
 from pipelines.speech.tts.voices import Voice
 from pipelines.utils.progress import heartbeat
 
@@ -36,7 +36,7 @@ class NarratedLine(NamedTuple):
     end: float
 
     @property
-    def misfit(self) -> str | None:
+    def timing_problem(self) -> str | None:
         """Words for how late the line starts or ends, or None if it keeps to its times."""
         delays = {"starts": self.start - self.line.start, "ends": self.end - self.line.end}
         problems = [
@@ -98,7 +98,7 @@ def _speak_within(
 def _speak(text: str, voice: Voice, pace: float, on_sentence: Callable[[], object]) -> Iterator[bytes]:
     """Yield the PCM of each sentence with the silence at its ends trimmed, and of the pauses between them."""
     margin = round(_TRIM_MARGIN_SECONDS * voice.sample_rate)
-    for index, sentence in enumerate(sentences(text)):
+    for index, sentence in enumerate(split_sentences(text)):
         samples = voice.say(sentence, pace)
         audible = np.flatnonzero(abs(samples) > _SILENCE_THRESHOLD * abs(samples).max(initial=0))
         if not len(audible):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile
-from pipelines.media.cues import SUFFIXES, SubtitleLine, read_lines
-from pipelines.speech.text.characters import clean_text as clean_text
-from pipelines.speech.text.sentences import sentences
+from pipelines.media.subtitle_files import SUBTITLE_SUFFIXES, SubtitleLine, read_subtitles
+from pipelines.speech.text.characters import clean_text
+from pipelines.speech.text.sentences import split_sentences
 from pipelines.speech.tts.voices import Voice
 from pipelines.utils.progress import format_time
 
@@ -56,12 +56,12 @@ class ParsedScript(NamedTuple):
     """Descriptions such as [Music], which are not spoken."""
 
 
-def is_timed(location: str) -> bool:
+def is_subtitle_file(location: str) -> bool:
     """Return whether a location has the name of a subtitle file."""
-    return storage.name_of(location).lower().endswith(SUFFIXES)
+    return storage.name_of(location).lower().endswith(SUBTITLE_SUFFIXES)
 
 
-def names_subtitles(text: str, file_option: str) -> bool:
+def text_names_subtitle_file(text: str, file_option: str) -> bool:
     """Return whether the text in a command or a manifest is really the name of a subtitle file.
 
     Nobody wants a file's name spoken, so that of a `.txt` is refused, with advice to use `file_option`.
@@ -72,21 +72,21 @@ def names_subtitles(text: str, file_option: str) -> bool:
             f"the text {name!r} looks like the name of a file; "
             f"give a file in {file_option}, or end the text with a full stop to have it spoken"
         )
-    return "\n" not in name and is_timed(name)
+    return "\n" not in name and is_subtitle_file(name)
 
 
 def read_script(script: Script, voice: Voice) -> ParsedScript:
     """Read a script into lines. Anything that the voice cannot speak is refused now, before any work."""
     location = os.fspath(script.file or "")
-    if is_timed(location):
-        lines, annotations = _separate_annotations(read_lines(location))
+    if is_subtitle_file(location):
+        lines, annotations = _separate_annotations(read_subtitles(location))
     elif script.text is None and storage.suffix_of(location) != _TEXT_SUFFIX:
-        advice = f"name a {_TEXT_SUFFIX}, {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} file"
+        advice = f"name a {_TEXT_SUFFIX}, {', '.join(SUBTITLE_SUFFIXES[:-1])} or {SUBTITLE_SUFFIXES[-1]} file"
         raise UnusableFile(location, "is not a script", advice)
     else:
         text = storage.read_text(location) if script.text is None else script.text
         lines, annotations = [SubtitleLine(_LEAD_IN_SECONDS, math.inf, clean_text(text))], []
-    lines_with_words = [line for line in lines if any(sentences(line.text))]
+    lines_with_words = [line for line in lines if any(split_sentences(line.text))]
     if not lines_with_words:
         raise UnusableFile(location or "the text", "has no words to speak")
     if problem := _voice_objection(lines, voice):

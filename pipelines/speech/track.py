@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lipsync_models.audio import SAMPLE_RATE
-from lipsync_models.timing import VOICE_HOP as _STEP_SAMPLES
+from lipsync_models.timing import VAD_HOP_SAMPLES as _STEP_SAMPLES
 from pipelines.media.audio import AudioTrack
 from pipelines.utils.progress import heartbeat
 from pipelines.utils.spans import dilate, sustained_runs
 
 if TYPE_CHECKING:
-    from lipsync_models.voice_activity import VoiceActivity
+    from lipsync_models.pretrained.voice_activity import VoiceActivity
 
 STEPS_PER_SECOND = SAMPLE_RATE / _STEP_SAMPLES
 
@@ -79,7 +79,7 @@ class SpeechTrack:
         gains = np.interp(
             np.arange(span.start, span.stop), step_centres, self._gains.take(steps, mode="clip")
         )
-        return self.recorded(span.start, span.stop) * gains.astype(np.float32)
+        return self.raw_samples(span.start, span.stop) * gains.astype(np.float32)
 
     @property
     def seconds(self) -> float:
@@ -94,14 +94,14 @@ class SpeechTrack:
         """Return the RMS level of the raw samples at each of these times in seconds."""
         return self._levels.take((times * STEPS_PER_SECOND).astype(int), mode="clip")
 
-    def is_in_step_with(self, other: "SpeechTrack") -> bool:
+    def is_same_audio_as(self, other: "SpeechTrack") -> bool:
         """Return whether another track is this one, unshifted, apart from lossy coding and final silence."""
         steps = max(len(self._levels), len(other._levels))
         ours, theirs = (np.pad(track._levels, (0, steps - len(track._levels))) for track in (self, other))
         errors, totals = np.add.reduceat([abs(ours - theirs), ours], range(0, steps, _BLOCK_STEPS), axis=1)
         return bool((errors <= _MAX_CODING_ERROR * totals).all())
 
-    def recorded(self, start: int, stop: int) -> np.ndarray:
+    def raw_samples(self, start: int, stop: int) -> np.ndarray:
         """Return float32 samples as they were decoded, neither silenced nor normalised."""
         heartbeat()
         samples = np.zeros(stop - start, np.float32)
@@ -114,14 +114,16 @@ class SpeechTrack:
         self._file.close()
 
     def _read_steps(self, first: int, count: int) -> np.ndarray:
-        return self.recorded(first * _STEP_SAMPLES, min(first + count, self._step_count) * _STEP_SAMPLES)
+        return self.raw_samples(first * _STEP_SAMPLES, min(first + count, self._step_count) * _STEP_SAMPLES)
 
     def _speech_probabilities(self, first: int) -> np.ndarray:
         """Run the detector on the block that begins at this step."""
         # A detector that starts cold takes music for speech. The first block warms it up with its own start.
         warm_up = self._read_steps(max(first - _WARM_UP_STEPS, 0), _WARM_UP_STEPS)
         samples = np.concatenate([warm_up, self._read_steps(first, _BLOCK_STEPS)])
-        return _load_detector().chances(normalise_loudness(samples))[len(warm_up) // _STEP_SAMPLES :]
+        return _load_detector().speech_probabilities(normalise_loudness(samples))[
+            len(warm_up) // _STEP_SAMPLES :
+        ]
 
 
 def normalise_loudness(samples: np.ndarray) -> np.ndarray:
@@ -146,7 +148,7 @@ def _normalising_gain(levels: np.ndarray) -> float:
 def _load_detector() -> "VoiceActivity":
     from safetensors.torch import load_file
 
-    from lipsync_models.voice_activity import VoiceActivity
+    from lipsync_models.pretrained.voice_activity import VoiceActivity
 
     # Only the weights of Silero's package are read. Importing it would limit torch to one thread.
     weights = metadata.distribution("silero-vad").locate_file("silero_vad/data/silero_vad_16k.safetensors")

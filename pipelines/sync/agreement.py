@@ -55,7 +55,9 @@ def weighted_shapes(shapes: np.ndarray) -> np.ndarray:
     return (shapes + fullness * _FULLNESS_CORRECTION) * SHAPE_WEIGHTS
 
 
-def agreement(times: np.ndarray, observed: np.ndarray, predicted: np.ndarray, stillness: float) -> Agreement:
+def measure_agreement(
+    times: np.ndarray, observed: np.ndarray, predicted: np.ndarray, stillness: float
+) -> Agreement:
     """Find the offset, of up to 0.7 s either way, at which one mouth agrees best with the predictions."""
     return pooled_agreement([(times, observed)], predicted, stillness)
 
@@ -89,7 +91,7 @@ def pooled_agreement(
     return Agreement(offset_ms, confidence, _correlation_curve(steps, mouth, aligned, stillness))
 
 
-def correlation_in_step(observed: np.ndarray, predicted: np.ndarray, stillness: float) -> float:
+def aligned_correlation(observed: np.ndarray, predicted: np.ndarray, stillness: float) -> float:
     """Return the correlation, from 0 to 1, of rows at the same steps. An unnoticeable offset is allowed."""
     margin = round(UNNOTICED_SECONDS * SPEECH_RATE)
     mouth = _remove_trend(observed)
@@ -99,7 +101,7 @@ def correlation_in_step(observed: np.ndarray, predicted: np.ndarray, stillness: 
     return round(max(float(product / np.sqrt(np.prod(energies))), 0.0), 3)
 
 
-def pooled_in_step(
+def pooled_aligned_correlation(
     mouths: Sequence[tuple[np.ndarray, np.ndarray]], predicted: np.ndarray, stillness: float
 ) -> float:
     """Return the mean `aligned_correlation` of several mouths, weighted by their lengths.
@@ -108,7 +110,7 @@ def pooled_in_step(
     """
     parts = [_resample_to_steps(times, observed) for times, observed in mouths]
     correlations = [
-        correlation_in_step(observed, predicted.take(steps, axis=0, mode="clip"), stillness)
+        aligned_correlation(observed, predicted.take(steps, axis=0, mode="clip"), stillness)
         for steps, observed in parts
     ]
     return float(np.average(correlations, weights=[len(steps) for steps, _ in parts]))

@@ -10,8 +10,8 @@ from lipsync_models.expert import Expert
 from pipelines import storage
 from pipelines.dataset.store import Dataset
 from pipelines.model_store.references import load_model
+from pipelines.training.config import TrainingConfig
 from pipelines.training.models.expert import validate_expert
-from pipelines.training.request import TrainingConfig
 from pipelines.training.run import train
 from pipelines.training.validation import validation_clips
 

@@ -12,9 +12,9 @@ from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter
 from safetensors import SafetensorError
 from torch import Tensor
 
-from lipsync_models.weights import header_in
+from lipsync_models.weights import parse_header
 from pipelines import storage
-from pipelines.dataset.stream import Position
+from pipelines.dataset.stream import StreamPosition
 from pipelines.errors import UnusableFile
 
 FORMAT = "lipsync-checkpoint"
@@ -26,8 +26,8 @@ StateDicts = dict[str, dict[str, Tensor]]
 """One state dict for each kind of network."""
 
 _StoredPosition = Annotated[
-    Position,
-    PlainValidator(lambda stored: Position(*(int(stored[key]) for key in _POSITION_KEYS))),
+    StreamPosition,
+    PlainValidator(lambda stored: StreamPosition(*(int(stored[key]) for key in _POSITION_KEYS))),
     PlainSerializer(lambda position: dict(zip(_POSITION_KEYS, astuple(position), strict=True))),
 ]
 
@@ -79,8 +79,6 @@ class Checkpoint:
     moments: StateDicts = field(default_factory=dict)
     """Adam's moments, unsharded, so that they suit any number of workers and any ZeRO stage."""
 
-    standing = property(lambda self: self.state)  # the old name of `state`
-
     def serialise(self) -> bytes:
         """Return the content of a checkpoint file."""
         tensors = {
@@ -98,7 +96,7 @@ class Checkpoint:
         parts: dict[str, StateDicts] = {"weights": {}, "moments": {}}
         try:
             tensors = safetensors.torch.load(content)
-            header = header_in(content)
+            header = parse_header(content)
             if header["format"] == FORMAT and header["version"] != VERSION:
                 raise UnusableFile(
                     location, f"is a version {header['version']} checkpoint", "upgrade lipsync"

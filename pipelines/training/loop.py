@@ -16,7 +16,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from pipelines.dataset.stream import Position, WorkerStream, starting_positions
+from pipelines.dataset.stream import StreamPosition, WorkerStream, starting_positions
 from pipelines.errors import LipsyncError
 from pipelines.training.checkpoint import Checkpoint, TrainState
 from pipelines.training.distributed.batchnorm import mean_over_workers
@@ -139,7 +139,7 @@ def _take_step(
     return {f"train_{name}": value for name, value in means.items()} | {"learning_rate": rates[0]}
 
 
-def _open_loader(plan: TrainingPlan, task: Task) -> Generator[tuple[list[Any], Position], None, None]:
+def _open_loader(plan: TrainingPlan, task: Task) -> Generator[tuple[list[Any], StreamPosition], None, None]:
     rank, workers = dist.get_rank(), dist.get_world_size()
     return load_batches(
         task,
@@ -153,14 +153,14 @@ def _open_loader(plan: TrainingPlan, task: Task) -> Generator[tuple[list[Any], P
 
 
 def _gather_checkpoint(
-    step: int, progress: float, position: Position, learners: Learners, device: torch.device
+    step: int, progress: float, position: StreamPosition, learners: Learners, device: torch.device
 ) -> Checkpoint:
     """Collect every worker's position and shards. All workers must call this together."""
     own = torch.tensor(astuple(position), device=device)
     positions = [torch.empty_like(own) for _ in range(dist.get_world_size())]
     dist.all_gather(positions, own)
     return Checkpoint(
-        TrainState(step, progress, tuple(Position(*each.tolist()) for each in positions)),
+        TrainState(step, progress, tuple(StreamPosition(*each.tolist()) for each in positions)),
         weights={kind: learner.weights() for kind, learner in learners.items()},
         moments={kind: learner.moments() for kind, learner in learners.items()},
     )

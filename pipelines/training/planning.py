@@ -15,16 +15,17 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor, nn
 
-from lipsync_models import audio, authors
+from lipsync_models import audio
+from lipsync_models.wav2lip import authors
 from pipelines import storage
 from pipelines.dataset.store import Dataset, UnknownVersion
 from pipelines.dataset.subsets import Subset
 from pipelines.errors import LipsyncError
 from pipelines.model_store.references import BUILT_IN
 from pipelines.training.checkpoint import Checkpoint
+from pipelines.training.config import TrainingConfig
 from pipelines.training.distributed.execution import ExecutionConfig
 from pipelines.training.models import MODELS, ModelEntry, all_options
-from pipelines.training.request import TrainingConfig
 from pipelines.training.run_folder import SETTING_NAMES, RunRecord
 from pipelines.training.spec import RunInputs, TrainSpec
 from pipelines.training.task import Task
@@ -202,7 +203,9 @@ class ResolvedConfig:
                     f"{start.reference} does not fit: it was trained on {theirs['crop']}, "
                     f"but the dataset holds {ours['crop']}; shard with {theirs['crop'].shard_options}"
                 )
-            if different := [key for key in ours if theirs[key] != ours[key] and key not in authors.AS_RUN]:
+            if different := [
+                key for key in ours if theirs[key] != ours[key] and key not in authors.DUBBING_OVERRIDES
+            ]:
                 raise LipsyncError(
                     f"{start.reference} does not fit: its {kind} differs from the {self.spec.preset} preset "
                     f"here in {', '.join(different).replace('_', ' ')}"

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 
 from lipsync_models.weights import serialise
 from pipelines import storage
-from pipelines.dataset.store import INDEX
+from pipelines.dataset.store import INDEX_FILE
 from pipelines.errors import LipsyncError
 from pipelines.model_store import registry, runs
 from pipelines.model_store.references import weight_file
 from pipelines.runtime import cluster
 from pipelines.runtime.signals import deferred_interrupts
 from pipelines.training.checkpoint import Checkpoint, TrainState
+from pipelines.training.config import TrainingConfig
 from pipelines.training.distributed.worker_layout import WorkerLayout
 from pipelines.training.models import MODELS
 from pipelines.training.planning import ResolvedConfig, resolve
 from pipelines.training.recorder import Recorder
-from pipelines.training.request import TrainingConfig
 from pipelines.training.run_folder import RunFolder, RunRecord
 
 _EXPERIMENT = "lipsync-training"
@@ -110,7 +110,7 @@ def _train_on_cluster(
     with cluster.connect():
         from pipelines.training.supervisor import Supervisor  # it imports Ray
 
-        cluster.require_visible(plan.dataset.path(INDEX))
+        cluster.require_visible(plan.dataset.path(INDEX_FILE))
         for location in (folder.location, *runs.local_store_folders()):
             cluster.require_durable(location)
         layout = WorkerLayout.choose(
@@ -149,8 +149,10 @@ def _deadline(config: TrainingConfig, checkpoint: Checkpoint | None, started: fl
 
 
 def _register(weights: str, model: str, mlflow_run: str, registration: registry.Registration) -> str:
+    interface = MODELS[model].mlflow_interface
+    assert interface  # planning refuses --register for a model that has none
     try:
-        return registry.register(weights, model, mlflow_run, registration, MODELS[model].mlflow_interface)
+        return registry.register(weights, model, mlflow_run, registration, interface)
     except LipsyncError as error:
         raise LipsyncError(
             f"the weights are safe in {weights}, "

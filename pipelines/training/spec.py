@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 from lipsync_models import weights
 from lipsync_models.crops import RIGID
 from lipsync_models.timing import FPS
-from pipelines.dataset.clips import Clip, spread_rows
+from pipelines.dataset.clips import Clip, read_evenly_spaced_rows
 from pipelines.dataset.store import Dataset
 from pipelines.dataset.subsets import Subset
 from pipelines.errors import LipsyncError
 from pipelines.model_store.references import LoadedModel, load_model
+from pipelines.training.config import TrainingConfig
 from pipelines.training.diagnosis import Check, check_loader
-from pipelines.training.request import TrainingConfig
 from pipelines.training.run_folder import RunRecord
 from pipelines.training.task import Optimisation, Task
 
@@ -136,7 +136,10 @@ class RunInputs:
 
 def clips_for_statistics(dataset: Dataset) -> list[Clip]:
     """Return clips from all over the train split, enough to estimate means and principal components."""
-    return [Clip(row, dataset.crop.size) for row in spread_rows(dataset, "train", _CLIPS_FOR_STATISTICS)]
+    return [
+        Clip(row, dataset.crop.size)
+        for row in read_evenly_spaced_rows(dataset, "train", _CLIPS_FOR_STATISTICS)
+    ]
 
 
 def remarks_on_speaker(dataset: Dataset) -> list[str]:

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lipsync_models.discriminator import fine_detail
 from lipsync_models.layers import lower_half
-from lipsync_models.steps import Learner
+from lipsync_models.learner import Learner
+from lipsync_models.wav2lip.discriminator import fine_detail
 from pipelines.dataset.clips import Clip
-from pipelines.dataset.stream import ClipPool, Position, WorkerStream
+from pipelines.dataset.stream import ClipPool, StreamPosition, WorkerStream
 from pipelines.utils.threads import map_ahead
 
 
@@ -88,12 +88,12 @@ class StatefulSampler(Protocol):
 def load_batches(
     task: Task,
     stream: WorkerStream,
-    start: Position,
+    start: StreamPosition,
     first_step: int,
     batch_size: int,
     accumulation_steps: int = 1,
     threads: int = 1,
-) -> Generator[tuple[list[Any], Position], None, None]:
+) -> Generator[tuple[list[Any], StreamPosition], None, None]:
     """Yield one worker's micro-batches for each step, with the position at which the next step starts.
 
     `batch_size` is this worker's share of a step. A batch follows from the seed, its step and the pool of
@@ -105,13 +105,13 @@ def load_batches(
     def rngs(step: int) -> list[np.random.Generator]:
         return np.random.default_rng([stream.seed, stream.rank, step, 1]).spawn(accumulation_steps)
 
-    def sample(numbered: tuple[int, tuple[ClipPool, Position]]) -> tuple[list[Any], Position]:
+    def sample(numbered: tuple[int, tuple[ClipPool, StreamPosition]]) -> tuple[list[Any], StreamPosition]:
         step, (pool, position) = numbered
         return [task.sample(pool, micro_batch_size, rng) for rng in rngs(step)], position
 
     if not isinstance(task, StatefulSampler):
         return map_ahead(sample, enumerate(stream.pools(start, frames_per_step), first_step), threads)
-    steps = enumerate(stream.pools(Position(stream.rank), frames_per_step))
+    steps = enumerate(stream.pools(StreamPosition(stream.rank), frames_per_step))
     for step, (pool, _) in islice(steps, first_step):
         for rng in rngs(step):
             task.advance(pool, micro_batch_size, rng)

@@ -86,7 +86,7 @@ def test_names_may_begin_with_a_dash_and_the_summary_says_what_happened(talker, 
 
 
 @pytest.mark.slow
-def test_dubs_in_one_folder_do_not_meet_and_those_that_fail_leave_nothing(footage, listener, tmp_path):
+def test_dubs_in_one_folder_do_not_meet_and_those_that_fail_leave_nothing(footage, lip_predictor, tmp_path):
     def start(outfile, *more, **options):
         command = [BIN / "lipsync", "dub", *dub_arguments(footage)[:-1], outfile, "--overwrite", *more]
         return subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, **options)
@@ -121,7 +121,9 @@ def test_inspect_counts_each_split(cartoons, capsys):
     assert {name: split["clips"] for name, split in splits.items()} == {"train": 8, "val": 2, "test": 0}
 
 
-def test_dubbing_one_video_is_quiet_and_imports_no_cluster_library(footage, face_models, listener, tmp_path):
+def test_dubbing_one_video_is_quiet_and_imports_no_cluster_library(
+    footage, face_models, lip_predictor, tmp_path
+):
     needless = {"ray", "mlflow", "deepspeed", "pyarrow", "pandas", "huggingface_hub", "onnxruntime"}
     script = f"import sys, jobs.cli; jobs.cli.main(); print({needless} & set(sys.modules))"
     arguments = dub_arguments(footage)
@@ -132,7 +134,7 @@ def test_dubbing_one_video_is_quiet_and_imports_no_cluster_library(footage, face
 
 
 def test_subtitles_are_spoken_at_their_times_without_a_cluster_library(
-    footage, face_models, listener, tmp_path
+    footage, face_models, lip_predictor, tmp_path
 ):
     (tmp_path / "talk.srt").write_text(
         "1\n00:00:00,000 --> 00:00:00,500\n[Music]\n\n2\n00:00:01,000 --> 00:00:01,300\nMany more words\n"

@@ -122,7 +122,7 @@ def test_the_chain_runs_as_jobs_and_its_gan_survives_the_loss_of_a_node(
         assert re.search(r"Lost a worker.*Resuming at step \d+, on 1 worker", job.result().stdout, re.DOTALL)
 
     last = Checkpoint.read("s3://bucket/generator/checkpoint.safetensors")
-    assert last.standing.step == last.moments["generator"]["step"] == 16
+    assert last.state.step == last.moments["generator"]["step"] == 16
     assert 0 < last.moments["discriminator"]["step"] < 16
     with storage.open_file("s3://bucket/dubs/results.parquet") as file:
         (row,) = pq.read_table(file).to_pylist()

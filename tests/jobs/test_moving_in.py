@@ -39,7 +39,7 @@ def test_their_command_with_every_default_spelt_out_dubs_as_their_shortest_does(
     assert (read_frames(tmp_path / "out.mp4")[1] == shortest).all()
 
 
-def test_flags_that_another_engine_cannot_follow_are_named(inputs, listener, tmp_path, capfd):
+def test_flags_that_another_engine_cannot_follow_are_named(inputs, lip_predictor, tmp_path, capfd):
     flags = "--outfile out.mp4 --pads 0 20 0 0 --nosmooth --static True --fps 50 --resize_factor 2"
     assert main(["dub", *inputs, *flags.split()]) == 0
     summary = capfd.readouterr().out

@@ -18,8 +18,8 @@ from pipelines.errors import LipsyncError
 from pipelines.model_store import runs
 from pipelines.training import loop
 from pipelines.training.checkpoint import Checkpoint
+from pipelines.training.config import TrainingConfig
 from pipelines.training.planning import make_plan
-from pipelines.training.request import TrainingConfig
 from tests.support import BIN, kill_tree, run
 
 OWN_OPTIONS = {

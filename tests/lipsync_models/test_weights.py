@@ -4,13 +4,14 @@ import pytest
 import safetensors.torch
 import torch
 
-from lipsync_models import architectures, weights
+from lipsync_models import weights
 from lipsync_models.crops import CropSpec
-from lipsync_models.generator import Generator
 from lipsync_models.lips import LipsConfig
 from lipsync_models.obamanet import ObamaNetConfig
 from lipsync_models.occlusion import OcclusionConfig
 from lipsync_models.reader import ReaderConfig
+from lipsync_models.wav2lip import architectures
+from lipsync_models.wav2lip.generator import Generator
 from tests.support import untrained
 
 
@@ -70,7 +71,7 @@ def stored_header(kind):
         "voice": ReaderConfig(),
     }
     config = others.get(kind) or getattr(architectures.small(), kind)
-    return weights.header_in(weights.serialise(weights.KINDS[kind].cls(config)))
+    return weights.parse_header(weights.serialise(weights.KINDS[kind].cls(config)))
 
 
 @pytest.mark.parametrize("kind", STORED_CONFIG_KEYS)

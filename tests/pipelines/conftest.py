@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pipelines.api import load_dubber
-from pipelines.faces.mouths import shapes_of
+from pipelines.faces.mouths import mouth_shapes
 from pipelines.faces.tracking import track_faces
 from pipelines.media.video import Video
 from tests.support import untrained, write_media
@@ -50,7 +50,7 @@ def tracks_of(networks):
 @pytest.fixture(scope="session")
 def shapes(tracks_of):
     """A function that returns the (frames, 4) mouth shapes of the first face in a video file."""
-    return lambda path: shapes_of(tracks_of(path)[0].landmarks)
+    return lambda path: mouth_shapes(tracks_of(path)[0].landmarks)
 
 
 @pytest.fixture(scope="session")

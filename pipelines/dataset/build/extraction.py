@@ -21,8 +21,8 @@ from pipelines.faces.alignment import crop_transforms, landmarks_in_crops
 from pipelines.faces.detectors import Detector
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.networks import FaceNetworks
-from pipelines.faces.people import people_in
-from pipelines.faces.track_file import FaceTracks, landmarks_of, write_tracks
+from pipelines.faces.people import find_people
+from pipelines.faces.track_file import TrackFile, decode_landmarks, write_tracks
 from pipelines.faces.tracking import LandmarkSequence, follow_faces
 from pipelines.media.audio import AudioTrack
 from pipelines.media.crop_clips import encode_crops
@@ -34,10 +34,10 @@ from pipelines.sync.lip_predictor import LipPredictor
 from pipelines.utils.progress import format_time, heartbeat
 from pipelines.utils.scratch import scratch_folder
 
-SHORTEST_CLIP = 15
+MIN_CLIP_FRAMES = 15
 """The fewest frames that a stored clip has."""
 
-_TOO_SHORT = CurationCheck[object](None, "too short", lambda segment, _: len(segment) < SHORTEST_CLIP)
+_TOO_SHORT = CurationCheck[object](None, "too short", lambda segment, _: len(segment) < MIN_CLIP_FRAMES)
 _MAX_CACHED_BYTES = 64 * 2**20
 
 
@@ -78,7 +78,7 @@ class _CroppedClip:
 
 
 @dataclass(frozen=True)
-class Extractor:
+class ClipExtractor:
     """Extracts a video's clips in two passes: one tracks and measures its faces, and one crops them."""
 
     crop: CropSpec
@@ -117,7 +117,7 @@ class Extractor:
 
     def _track_faces(
         self, path: Path, frames: _VideoFrames, tracks_file: Path, drop_log: DropLog
-    ) -> tuple[FaceTracks, list[Segment]]:
+    ) -> tuple[TrackFile, list[Segment]]:
         """Make the first pass. The landmarks go to `tracks_file`, and the measurements into the segments."""
         measurements = FrameMeasurements()
         write_tracks(
@@ -130,14 +130,14 @@ class Extractor:
             drop_log.record(VIDEO_DAMAGED, detail)
         if not measurements.face_frames:
             raise UnusableFile(str(path), "no face found")
-        tracks = FaceTracks.open(tracks_file)
-        segments = [segment for person in people_in(tracks) for segment in measurements.segments(person)]
+        tracks = TrackFile.open(tracks_file)
+        segments = [segment for person in find_people(tracks) for segment in measurements.segments(person)]
         if glimpsed_frames := measurements.face_frames - sum(map(len, segments)):
             drop_log.record(_TOO_SHORT.reason, "glimpses of a face", glimpsed_frames)
         return tracks, segments
 
     def _crop_clips(
-        self, segments: list[Segment], frames: Iterable[Frame], tracks: FaceTracks
+        self, segments: list[Segment], frames: Iterable[Frame], tracks: TrackFile
     ) -> Iterator[_CroppedClip]:
         """Make the second pass: crop each segment and refine its lip landmarks. Yield clips as they end."""
         waiting = sorted(segments, key=lambda segment: (segment.frames.start, segment.track), reverse=True)
@@ -155,11 +155,11 @@ class Extractor:
             if not waiting and not active:
                 return
 
-    def _start_clip(self, segment: Segment, tracks: FaceTracks) -> _CroppedClip:
+    def _start_clip(self, segment: Segment, tracks: TrackFile) -> _CroppedClip:
         records = np.concatenate(
             [piece[piece["track"] == segment.track] for piece in tracks.pieces(segment.frames)]
         )
-        landmarks = landmarks_of(records[np.isin(records["frame"], segment.frames)])
+        landmarks = decode_landmarks(records[np.isin(records["frame"], segment.frames)])
         transforms = crop_transforms(LandmarkSequence(segment.times, landmarks), self.crop)
         return _CroppedClip(segment.frames, landmarks, transforms)
 
@@ -167,7 +167,7 @@ class Extractor:
         self, clip: _CroppedClip, speech: SpeechTrack, corrected_ms: int, source_frames: int
     ) -> dict[str, Any]:
         start = clip.frames.start * audio.SAMPLES_PER_FRAME + corrected_ms * audio.SAMPLE_RATE // 1000
-        samples = speech.recorded(start, start + len(clip.frames) * audio.SAMPLES_PER_FRAME)
+        samples = speech.raw_samples(start, start + len(clip.frames) * audio.SAMPLES_PER_FRAME)
         pcm = np.rint(samples * 32768).clip(-32768, 32767).astype(np.int16)
         return {
             "first_frame": clip.frames.start,

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pipelines import storage
 from pipelines.dataset.build.parts import VideoResult
 from pipelines.dataset.curation.config import DroppedFrames
-from pipelines.dataset.source_index import ExtractedVideo, Labels, SourceEntry, SourceIndex
+from pipelines.dataset.source_index import ExtractedVideo, SourceEntry, SourceIndex, VideoLabels
 from pipelines.dataset.sources import HELD_OUT_SHARE, SourceVideo, hashed_split, speaker_of
 from pipelines.utils.threads import map_in_threads
 
@@ -88,7 +88,7 @@ def _is_gone(location: str) -> bool:
         return False
 
 
-def _label_new_video(source: SourceVideo, taken_names: set[str]) -> Labels:
+def _label_new_video(source: SourceVideo, taken_names: set[str]) -> VideoLabels:
     """Label a new video, and add its name to `taken_names`.
 
     The name is its path within its folder, after as many parent folders as it takes to make it unique.
@@ -98,7 +98,7 @@ def _label_new_video(source: SourceVideo, taken_names: set[str]) -> Labels:
     while name in taken_names:
         name = f"{parents.pop() if parents else '_'}/{name}"
     taken_names.add(name)
-    return Labels(name, speaker_of(source.name), hashed_split(source.name), None)
+    return VideoLabels(name, speaker_of(source.name), hashed_split(source.name), None)
 
 
 def _mark_copies(
@@ -113,7 +113,7 @@ def _mark_copies(
         before = old.get(entry.location)
         return before is not None and not before.copy_of and before.footage.digest == entry.footage.digest
 
-    owners: dict[str, Labels] = {}
+    owners: dict[str, VideoLabels] = {}
     for entry in sorted(index.values(), key=lambda entry: (not was_owner(entry), entry.labels.source)):
         footage = footage_by_digest[entry.footage.digest]
         owner = owners.setdefault(footage.digest, entry.labels) if footage.rows else entry.labels

@@ -15,7 +15,7 @@ from lipsync_models.crops import CropSpec
 from pipelines import storage
 from pipelines.dataset import fingerprints, store, tables
 from pipelines.dataset.schema import SPLITS
-from pipelines.dataset.source_index import Labels, RowRange, SourceEntry, SourceIndex
+from pipelines.dataset.source_index import RowRange, SourceEntry, SourceIndex, VideoLabels
 from pipelines.dataset.store import Dataset, Shard
 from pipelines.dataset.tables import CLIPS_PER_GROUP
 from pipelines.utils.scratch import scratch_folder
@@ -121,7 +121,7 @@ def index_after_packing(index: SourceIndex, kept: Collection[str], plans: Sequen
 
 def write_shard(dataset: Dataset, plan: ShardPlan) -> Shard:
     """Write a shard into `shelved/`, where it waits for its version, unless an earlier run has written it."""
-    target = dataset.path(store.SHELVED, plan.name)
+    target = dataset.path(store.SHELVED_FOLDER, plan.name)
     if storage.exists(target) or storage.exists(dataset.path(store.CLIPS_FOLDER, plan.name)):
         count = sum(clips.rows.clips for clips in plan.ranges)
         lengths = dataset.read(plan.name, range(count), ["frames"])["frames"].to_pylist()
@@ -178,6 +178,6 @@ def _identify(clips: ClipRange) -> tuple[str, str, str, int, float]:
     return footage.digest, footage.curation, labels_text, clips.first_clip, clips.frames
 
 
-def _with_labels(row: pa.Table, labels: Labels, clip_number: int) -> pa.Table:
+def _with_labels(row: pa.Table, labels: VideoLabels, clip_number: int) -> pa.Table:
     values = asdict(labels) | {"id": f"{labels.source}#{clip_number}"}
     return pa.table({name: [values[name]] if name in values else row[name] for name in row.column_names})

@@ -25,7 +25,7 @@ from pipelines.dataset.sources import SourceVideo
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError, LostResource, UnusableFile, one_line
 from pipelines.faces.detectors import Detector, load_detector
-from pipelines.media.cues import SubtitleLine
+from pipelines.media.subtitle_files import SubtitleLine
 from pipelines.runtime.isolation import IsolatedProcess, ProcessCrashed
 from pipelines.storage.workspace import Workspace, temporary_workspace
 from pipelines.utils.scratch import scratch_folder
@@ -79,7 +79,7 @@ def read_parts(dataset: Dataset) -> list[Part]:
     return [part for part in parts if part and part.crop == dataset.crop]
 
 
-def pickled_examiner(crop: CropSpec, curation: CurationConfig, face_models: str | None) -> bytes:
+def pickle_processor_maker(crop: CropSpec, curation: CurationConfig, face_models: str | None) -> bytes:
     """Return a pickled maker of the processor. It holds the models, so no worker has to download them."""
     from pipelines.faces.model_files import load_face_models, load_lip_mesh
     from pipelines.sync.lip_predictor import load_lip_predictor
@@ -178,21 +178,22 @@ class _ShardingProcessor:
         lip_predictor: Any,
         detector: Detector | None,
     ) -> None:
-        from pipelines.dataset.build.extraction import Extractor
+        from pipelines.dataset.build.extraction import ClipExtractor
         from pipelines.faces.lip_mesh import LipMesh
         from pipelines.faces.networks import FaceNetworks
 
         networks = FaceNetworks(face_models)
-        self._extractor = Extractor(crop, curation, networks, LipMesh(lip_mesh), lip_predictor, detector)
+        self._extractor = ClipExtractor(crop, curation, networks, LipMesh(lip_mesh), lip_predictor, detector)
 
     def extract(self, video: Path, rows_file: Path) -> CurationResult:
         """Write a video's clips to `rows_file`, as an Arrow stream, and return what curation found."""
         import torch
 
         try:
-            with pa.ipc.new_stream(str(rows_file), schema.CLIPS) as stream:
+            with pa.ipc.new_stream(str(rows_file), schema.CLIP_SCHEMA) as stream:
                 return self._extractor(
-                    video, lambda row: stream.write(pa.Table.from_pylist([_BLANK_LABELS | row], schema.CLIPS))
+                    video,
+                    lambda row: stream.write(pa.Table.from_pylist([_BLANK_LABELS | row], schema.CLIP_SCHEMA)),
                 )
         except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
             raise LostResource(

@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from pipelines import storage
-from pipelines.dataset import fingerprints, migration, store
+from pipelines.dataset import contents, fingerprints, store
 from pipelines.dataset.build import packing
 from pipelines.dataset.build.packing import ShardPlan
 from pipelines.dataset.schema import SPLITS, Reject
-from pipelines.dataset.source_index import SourceIndex, read_unindexed_rejects, tables_of
+from pipelines.dataset.source_index import SourceIndex, read_unindexed_rejects, serialise_tables
 from pipelines.dataset.store import Dataset, Shard
 from pipelines.runtime.batch import BatchConfig, batch_runner
 from pipelines.runtime.pool import Backlog, WorkerLost
@@ -33,9 +33,9 @@ def publish(
     """
     kept = {shard.name: shard for shard in shards if shard.name not in to_repack}
     plans = packing.plan_shards(index, kept, dataset.crop)
-    storage.remove_abandoned_drafts(dataset.path(store.SHELVED))
+    storage.remove_abandoned_drafts(dataset.path(store.SHELVED_FOLDER))
     shards = sorted([*kept.values(), *_write_shards(dataset, plans, workers)], key=lambda shard: shard.name)
-    files = tables_of(packing.index_after_packing(index, kept, plans), unindexed_rejects)
+    files = serialise_tables(packing.index_after_packing(index, kept, plans), unindexed_rejects)
     subtitles = fingerprints.subtitles_fingerprint(
         (entry.labels.source, entry.lines) for entry in index.values()
     )
@@ -48,7 +48,7 @@ def compact(location: str, forget: bool = False, workers: int | None = None) -> 
     With `forget`, all earlier versions are then deleted.
     """
     before = after = Dataset.open(location)
-    shards, index = migration.read_contents(before)
+    shards, index = contents.read_contents(before)
     small = [shard for shard in shards if shard.frames < packing.frames_per_shard(before.crop) / 2]
     small_splits = [shard.split for shard in small]
     if to_merge := {shard.name for shard in small if small_splits.count(shard.split) > 1}:

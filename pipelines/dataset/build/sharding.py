@@ -27,7 +27,7 @@ from typing import Any
 
 from lipsync_models.crops import GEOMETRIES, CropSpec
 from pipelines import storage
-from pipelines.dataset import fingerprints, legacy, migration, store
+from pipelines.dataset import contents, fingerprints, legacy, store
 from pipelines.dataset.build import packing, parts
 from pipelines.dataset.build.index_update import reset_videos_in_shards, update_source_index
 from pipelines.dataset.build.parts import VideoResult
@@ -110,7 +110,7 @@ class ShardingRun:
         self._folder = storage.resolved(config.videos)
         self._dataset = _open_destination(config)
         self._curation_fingerprint = fingerprints.curation_fingerprint(self._dataset.curation)
-        self._shards, self._stored_index = migration.read_contents(self._dataset)
+        self._shards, self._stored_index = contents.read_contents(self._dataset)
         # A folder may be empty or gone only if it is being pruned.
         may_be_empty = config.prune and any(map(self._is_in_folder, self._stored_index))
         self._sources, self._listing_rejects = find_sources(self._folder, config.splits, may_be_empty)
@@ -140,7 +140,9 @@ class ShardingRun:
         new_frames, deferred = 0, list[Reject]()
         with ExitStack() as stack:
             if self.todo:
-                processor_maker = parts.pickled_examiner(dataset.crop, dataset.curation, config.face_models)
+                processor_maker = parts.pickle_processor_maker(
+                    dataset.crop, dataset.curation, config.face_models
+                )
                 stack.enter_context(cluster.connect())  # held open, since packing may need Ray too
                 new_frames, deferred = self._make_parts(processor_maker)
             absent = self._absent_locations()
@@ -239,7 +241,7 @@ def _open_destination(config: ShardingConfig) -> Dataset:
         )
     if config.crop_size is not None and (not 32 <= config.crop_size <= 1024 or config.crop_size % 2):
         raise LipsyncError(f"the crop size must be an even number from 32 to 1024, not {config.crop_size}")
-    exists = storage.exists(storage.join(location, store.INDEX))
+    exists = storage.exists(storage.join(location, store.INDEX_FILE))
     dataset = Dataset.open(location) if exists else Dataset(location, CropSpec())
     geometry = GEOMETRIES[config.geometry] if config.geometry else dataset.crop.geometry
     crop = CropSpec(config.crop_size or dataset.crop.size, geometry)

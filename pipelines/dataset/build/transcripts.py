@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pipelines import storage
 from pipelines.dataset.sources import SourceVideo
 from pipelines.errors import UnusableFile
-from pipelines.media.cues import SubtitleLine, read_lines
+from pipelines.media.subtitle_files import SubtitleLine, read_subtitles
 
 
 class VideoText(NamedTuple):
@@ -52,7 +52,7 @@ def read_transcript(location: str) -> str | None:
 
 def _read_subtitles(locations: Sequence[str]) -> tuple[SubtitleLine, ...]:
     """Read the first file, provided that all have the same words. A translation would be learnt as spoken."""
-    first, *others = (tuple(read_lines(location)) for location in locations)
+    first, *others = (tuple(read_subtitles(location)) for location in locations)
     if any(_join_text(lines) != _join_text(first) for lines in others):
         names = ", ".join(map(posixpath.basename, locations[1:]))
         raise UnusableFile(

@@ -106,14 +106,14 @@ def check_audio(
     """
     frame_times = (np.arange(max(segment.frames.stop for segment in segments)) + 0.5) / FPS
     result, out_of_sync = CurationResult(), dict[int, list[int]]()
-    if config.checks("offset") or config.checks("not-speaking"):
+    if config.is_enabled("offset") or config.is_enabled("not-speaking"):
         clips = _cut_into_clips(segments, speech, frame_times)
         heartbeat()
         predicted = predictor.predict_roughly(speech) * SHAPE_WEIGHTS
         result, out_of_sync = _measure_offset(clips, predicted)
     # Faces are compared with the audio at this offset, even if the user does not want it corrected.
     offset_seconds = result.corrected_ms / 1000
-    if not config.checks("offset"):
+    if not config.is_enabled("offset"):
         result = replace(result, corrected_ms=0)
 
     stored_times = frame_times + result.corrected_ms / 1000
@@ -128,7 +128,7 @@ def check_audio(
     audible = drop_log.run_checks(AUDIO_CHECKS, segments, audio)
     synced = drop_log.run_checks([OUT_OF_SYNC], audible, out_of_sync)
     detector = None
-    if config.checks("not-speaking"):
+    if config.is_enabled("not-speaking"):
         detector = ActiveSpeakerDetector(synced, predicted, audio.voiced, offset_seconds)
         synced = drop_log.run_checks([NOT_SPEAKING], synced, detector)
 

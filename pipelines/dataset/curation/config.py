@@ -37,7 +37,7 @@ class CurationConfig:
     """Those of `CHECK_NAMES` that are switched off."""
     detector: str = DEFAULT_DETECTOR
 
-    def checks(self, name: str) -> bool:
+    def is_enabled(self, name: str) -> bool:
         """Return whether the checks with this name are switched on."""
         return name not in self.unchecked
 

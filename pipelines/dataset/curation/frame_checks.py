@@ -10,7 +10,7 @@ import numpy as np
 from pipelines.dataset.curation.config import CurationConfig
 from pipelines.dataset.curation.segments import CurationCheck, Segment
 from pipelines.faces import landmarks as mesh
-from pipelines.faces.networks import MARGIN, Region
+from pipelines.faces.networks import REGION_MARGIN, Region
 from pipelines.faces.people import Person
 from pipelines.faces.tracking import TrackedFrame
 from pipelines.media.frame import Frame
@@ -127,7 +127,7 @@ class FrameMeasurements:
             repeats = repeats + 1 if frame.planes is previous_planes else 0
             previous_planes = frame.planes
             for track, landmarks in tracked.faces.items():
-                height, degrees = float(mesh.face_height(landmarks)), float(mesh.turn(landmarks))
+                height, degrees = float(mesh.face_height(landmarks)), float(mesh.turn_degrees(landmarks))
                 _, values = self._tracks.setdefault(track, (frame_index, array("f")))
                 # In the order of `_PIXEL_MEASURES`.
                 values.extend((frame.damaged, repeats, height, degrees, *_measure_texture(frame, landmarks)))
@@ -136,8 +136,8 @@ class FrameMeasurements:
 
     def segments(self, person: Person) -> Iterator[Segment]:
         """Yield a segment for each of a person's tracks, once the whole video has been measured."""
-        track_edges = np.flatnonzero(np.diff(person.seen["track"], prepend=-1, append=-1))
-        for records in (person.seen[start:stop] for start, stop in pairwise(track_edges)):
+        track_edges = np.flatnonzero(np.diff(person.observations["track"], prepend=-1, append=-1))
+        for records in (person.observations[start:stop] for start, stop in pairwise(track_edges)):
             track = int(records["track"][0])
             first_frame, values = self._tracks[track]
             rows = np.frombuffer(values, np.float32).reshape(-1, len(_PIXEL_MEASURES))
@@ -153,7 +153,7 @@ def _measure_texture(frame: Frame, landmarks: np.ndarray) -> tuple[float, float,
     horizontal ones. Sharpness is fine detail over coarse detail.
     """
     region = Region.around(landmarks)
-    to_patch = Region(region.centre, region.side / MARGIN, region.angle).to_input(_PATCH_SIZE)
+    to_patch = Region(region.centre, region.side / REGION_MARGIN, region.angle).to_input(_PATCH_SIZE)
     patch = frame.brightness(to_patch, _PATCH_SIZE)
     blurred = cv2.GaussianBlur(patch, (0, 0), 1)
     contrast = _spread(patch) / max(cv2.mean(patch[_INNER_FACE])[0], 1)

@@ -76,7 +76,7 @@ class DropLog:
     ) -> list[Segment]:
         """Run those of the checks that are switched on, in order, and return the segments that are left."""
         for check in checks:
-            if check.name is None or self._config.checks(check.name):
+            if check.name is None or self._config.is_enabled(check.name):
                 segments = [piece for segment in segments for piece in self._cut(check, segment, context)]
         return segments
 

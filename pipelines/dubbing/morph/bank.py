@@ -17,10 +17,10 @@ from pipelines.dubbing.morph.corrections import correct_for_moustache, seam_shif
 from pipelines.dubbing.morph.donor import Donor, MouthAppearance
 from pipelines.dubbing.morph.selection import squared_distances
 from pipelines.dubbing.morph.warp import mouth_box
-from pipelines.faces.face import StabilisedFace
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.mouths import JAW, OPENING, measure_outlines
-from pipelines.media.colour import LUMA
+from pipelines.faces.stabilised_face import StabilisedFace
+from pipelines.media.colour import LUMA_WEIGHTS
 from pipelines.media.patch import Patch
 from pipelines.utils import affine
 
@@ -59,7 +59,7 @@ class DonorBank:
         for index, source in enumerate(look_ahead(positions.tolist())):
             donors.append(_cut_donor(source, face, lip_mesh))
             if index % _DONORS_PER_EYE_SAMPLE == 0:
-                skin_luma = donors[-1].appearance.skin @ LUMA
+                skin_luma = donors[-1].appearance.skin @ LUMA_WEIGHTS
                 eye_brightnesses.append(
                     face.eye_white_luma(source.frame, source.position) / max(skin_luma, 1)
                 )
@@ -117,14 +117,14 @@ def _cut_donor(source: TakeFrame, face: StabilisedFace, lip_mesh: LipMesh) -> Do
     pixels_outside = np.maximum(-corners, corners - (frame.width, frame.height)).max()
     cut_off = max(float(pixels_outside), 0) * affine.magnification(to_view)
 
-    visible = occlusion.visibility(patch.from_picture(to_view), patch.size) if occlusion else None
+    visible = occlusion.visibility(patch.frame_to_patch(to_view), patch.size) if occlusion else None
     appearance = MouthAppearance.measure(patch, outline @ projection, visible)
     donor = Donor(
-        position, patch.holding(patch.rgb.astype(np.float16)), outline, projection, appearance, cut_off
+        position, patch.with_rgb(patch.rgb.astype(np.float16)), outline, projection, appearance, cut_off
     )
     if not occlusion or visible is None or visible.min() == 1:
         return donor
-    hidden_lips = occlusion.share_of_lips(face.landmarks[position])
+    hidden_lips = occlusion.hidden_lip_fraction(face.landmarks[position])
     return replace(donor, hidden_lips=hidden_lips, visible=visible.astype(np.float16))
 
 

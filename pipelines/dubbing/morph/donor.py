@@ -93,6 +93,6 @@ class Donor:
         """Return the same pixels with the outline's points at these (5, 11) heights, measured anew."""
         outline = self.outline.copy()
         outline[..., 1] = heights
-        patch = self.patch.holding(self.patch.rgb.astype(np.float32))
+        patch = self.patch.with_rgb(self.patch.rgb.astype(np.float32))
         appearance = MouthAppearance.measure(patch, outline @ self.projection, self.visible)
         return replace(self, outline=outline, appearance=appearance)

@@ -12,9 +12,8 @@ from functools import partial, reduce
 import numpy as np
 import torch
 
-from lipsync_models.interior import Interior
-from lipsync_models.lip_prediction import BITE
-from lipsync_models.lips import Lips
+from lipsync_models.lip_prediction import BITE_COLUMN
+from lipsync_models.lips import Lips, MouthInterior
 from pipelines.dubbing.engine import Engine, LookAhead, Renderer, RendererFactory, Take, TakeFrame
 from pipelines.dubbing.morph import shaping
 from pipelines.dubbing.morph.bank import DonorBank
@@ -23,15 +22,15 @@ from pipelines.dubbing.morph.interior import InteriorRenderer
 from pipelines.dubbing.morph.selection import DonorPair, DonorSelector
 from pipelines.dubbing.morph.style import Expressions, PredictedSpeech, SpeakingStyle
 from pipelines.dubbing.morph.warp import WarpGrid, limit_near_occluder, lower_face_box, mouth_box
-from pipelines.faces.face import StabilisedFace
+from pipelines.faces.blending import match_light
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.mouths import JAW, OPENING, measure_outlines
-from pipelines.faces.paste import match_light
+from pipelines.faces.stabilised_face import StabilisedFace
 from pipelines.media.frame import Frame
 from pipelines.media.patch import Patch
 from pipelines.model_store.references import LoadedModel
 from pipelines.speech.track import SpeechTrack
-from pipelines.sync.lip_predictor import LipPredictor, at_times
+from pipelines.sync.lip_predictor import LipPredictor, interpolate_steps
 
 _PLAN_AHEAD_SECONDS = 1.0
 _OUTLINE_GLIDE_SECONDS = 0.06  # the time constant with which the lips take on a new donor's form
@@ -44,10 +43,10 @@ _FADE_COMPLETE_WEIGHT = 0.85
 class MorphEngine(Engine):
     """The built-in engine. It runs on the CPU, because its networks are too small for a GPU to matter."""
 
-    def __init__(self, model: LoadedModel[Lips], listener: LipPredictor, lip_mesh: bytes) -> None:
+    def __init__(self, model: LoadedModel[Lips], predictor: LipPredictor, lip_mesh: bytes) -> None:
         self.name = f"morph {model.name}"
         self.lineage = model.lineage
-        self._predictor = listener
+        self._predictor = predictor
         self._lip_mesh = LipMesh(lip_mesh)
 
     def prepare_audio(self, speech: SpeechTrack) -> RendererFactory:
@@ -61,7 +60,7 @@ class MorphEngine(Engine):
 
     def _make_renderer(self, speech: PredictedSpeech, take: Take, look_ahead: LookAhead) -> Renderer:
         face = StabilisedFace(take)
-        bank = DonorBank(face, take.clear, look_ahead, self._lip_mesh)
+        bank = DonorBank(face, take.clear_positions, look_ahead, self._lip_mesh)
         return _TakeRenderer(face, bank, speech, self._predictor.lips.interior)
 
 
@@ -91,7 +90,7 @@ class _TakeRenderer:
     """Renders one take. It remembers the last frame's donors and outline, so batches must come in order."""
 
     def __init__(
-        self, face: StabilisedFace, bank: DonorBank, speech: PredictedSpeech, interior: Interior
+        self, face: StabilisedFace, bank: DonorBank, speech: PredictedSpeech, interior: MouthInterior
     ) -> None:
         self._face = face
         self._speech = speech
@@ -104,7 +103,7 @@ class _TakeRenderer:
 
     def __call__(self, batch: Sequence[TakeFrame]) -> list[Frame]:
         times, positions = self._frames_to_plan(batch)
-        articulation = at_times(self._speech.articulation, times)
+        articulation = interpolate_steps(self._speech.articulation, times)
         shapes = self._style.target_shapes(articulation, self._speech, positions)
         donors = self._selector.choose(shapes, articulation, positions, len(batch))
         return [self._render(*plan) for plan in zip(batch, donors, shapes, articulation, strict=False)]
@@ -129,17 +128,17 @@ class _TakeRenderer:
         target = outline @ self._face.projections[position]
 
         original, lower_face = self._warp_jaw(source, target)
-        mouth = lower_face.part(mouth_box(target))  # it shares its pixels with `lower_face`
+        mouth = lower_face.sub_patch(mouth_box(target))  # it shares its pixels with `lower_face`
         grid = WarpGrid(target, mouth_box(target), original.pixels_per_unit)
         donor_rgb, visible = self._warp_donors(mouth, grid, shape, articulation)
         if occlusion:
-            in_frame = occlusion.visibility(mouth.from_picture(self._face.to_views[position]), mouth.size)
+            in_frame = occlusion.visibility(mouth.frame_to_patch(self._face.to_views[position]), mouth.size)
             visible = in_frame if visible is None else visible * in_frame
 
         mask = grid.resample(mouth, grid.mouth_mask())
         opacity = mask if visible is None else mask * visible
-        mouth.paint(match_light(donor_rgb, mouth.rgb, mask, visible), opacity)
-        return original.pasted(frame, lower_face.rgb)
+        mouth.blend_in(match_light(donor_rgb, mouth.rgb, mask, visible), opacity)
+        return original.paste_into(frame, lower_face.rgb)
 
     def _advance(self, donors: DonorPair, shape: np.ndarray, position: int, seconds: float) -> np.ndarray:
         """Move both cross-fades on by a frame, and return the lips' target outline, in the head's axes."""
@@ -168,9 +167,9 @@ class _TakeRenderer:
         grid = WarpGrid(target, box, patch.pixels_per_unit / 2)  # coarse, since donors will replace the lips
         displacements = grid.resample(patch, grid.displacements(outline))
         if occlusion:
-            clearance = occlusion.clearance(patch.from_picture(to_view), patch.size) / patch.pixels_per_unit
+            clearance = occlusion.clearance(patch.frame_to_patch(to_view), patch.size) / patch.pixels_per_unit
             displacements = limit_near_occluder(displacements, clearance)
-        return patch, patch.holding(patch.warped(patch, displacements))
+        return patch, patch.with_rgb(patch.warp_onto(patch, displacements))
 
     def _warp_donors(
         self, mouth: Patch, grid: WarpGrid, shape: np.ndarray, articulation: np.ndarray
@@ -182,30 +181,30 @@ class _TakeRenderer:
         visibilities = []
 
         def occluded_pixels(donor: Donor, field: np.ndarray) -> np.ndarray:
-            return 1 - donor.patch.warped(mouth, grid.resample(mouth, field), donor.visible).clip(0, 1)
+            return 1 - donor.patch.warp_onto(mouth, grid.resample(mouth, field), donor.visible).clip(0, 1)
 
         def warp_surface(donor: Donor) -> np.ndarray:
             field = grid.displacements(shaping.trim_inner_edges(donor.outline_in_view))
             if donor.visible is not None:
                 visibilities.append(1 - occluded_pixels(donor, field))
-            return donor.patch.warped(mouth, grid.resample(mouth, field))
+            return donor.patch.warp_onto(mouth, grid.resample(mouth, field))
 
-        surface = mouth.holding(self._surface_fade.mix(warp_surface))
+        surface = mouth.with_rgb(self._surface_fade.mix(warp_surface))
         skin = self._surface_fade.mix(lambda donor: donor.appearance.skin)
-        aperture = surface.part(grid.aperture_box())
+        aperture = surface.sub_patch(grid.aperture_box())
         inside_mask = grid.inside_mask()
 
         def warp_inside(donor: Donor) -> np.ndarray:
             coverage = shaping.aperture_coverage(donor.shape[OPENING], shape[OPENING], self._style.talking)
-            field = grid.displacements(donor.outline_in_view, coverage, articulation[BITE])
+            field = grid.displacements(donor.outline_in_view, coverage, articulation[BITE_COLUMN])
             if donor.visible is not None:
                 visibilities.append(
                     1 - occluded_pixels(donor, field) * (grid.resample(mouth, inside_mask) > 0)
                 )
-            layer = aperture.holding(donor.patch.warped(aperture, grid.resample(aperture, field)))
+            layer = aperture.with_rgb(donor.patch.warp_onto(aperture, grid.resample(aperture, field)))
             self._interior.fill_gap(layer, grid, articulation, donor, coverage)
             self._interior.shade_seam(layer, grid, donor, shape[OPENING])
             return layer.rgb * (skin / donor.appearance.skin)  # in the surface donor's light
 
-        aperture.paint(self._inside_fade.mix(warp_inside), grid.resample(aperture, inside_mask))
+        aperture.blend_in(self._inside_fade.mix(warp_inside), grid.resample(aperture, inside_mask))
         return surface.rgb, (reduce(np.minimum, visibilities) if visibilities else None)

@@ -1,7 +1,7 @@
 """Rendering the parts of a mouth's inside that its donor cannot supply.
 
 A mouth that is opened further than its donor's has a gap, which is filled with synthetic teeth, tongue and
-shadow. The lips model's `Interior` network lays these out, as a brightness and a colourfulness for each
+shadow. The lips model's `MouthInterior` network lays these out, as a brightness and a colourfulness for each
 pixel, and they are coloured from the person's own skin. In a photograph with shut lips, the gap is nearly the
 whole aperture.
 
@@ -13,13 +13,13 @@ import cv2
 import numpy as np
 import torch
 
-from lipsync_models.interior import Interior
-from lipsync_models.lip_prediction import BITE
+from lipsync_models.lip_prediction import BITE_COLUMN
+from lipsync_models.lips import MouthInterior
 from pipelines.dubbing.morph.donor import Donor
 from pipelines.dubbing.morph.style import roundedness
 from pipelines.dubbing.morph.warp import WarpGrid, smoothstep
 from pipelines.faces.mouths import OPENING, SHUT_OPENING
-from pipelines.media.colour import LUMA
+from pipelines.media.colour import LUMA_WEIGHTS
 from pipelines.media.patch import Patch
 
 # In head sizes.
@@ -39,7 +39,7 @@ _FLESH_TINT = np.array([0.4, -0.18, -0.1], np.float32)  # RGB, relative to the s
 class InteriorRenderer:
     """Completes the apertures of one take's warped donors, in place."""
 
-    def __init__(self, network: Interior, eye_brightness: float) -> None:
+    def __init__(self, network: MouthInterior, eye_brightness: float) -> None:
         self._network = network
         # Skin may be dark in bright light. The whites of the eyes tell how teeth would look in it.
         self._teeth_gain = float(np.clip(eye_brightness, 1, 2.5))
@@ -62,12 +62,12 @@ class InteriorRenderer:
         opacity = in_gap * _between_corners(coordinates) * is_open * min(1, 4 * (1 - coverage))
 
         # In an f or a v the lower lip hides all but the upper teeth, and rounded lips hide those.
-        coordinates[..., 2] += articulation[BITE] * _LOWER_TEETH_HIDDEN_BY_BITE
+        coordinates[..., 2] += articulation[BITE_COLUMN] * _LOWER_TEETH_HIDDEN_BY_BITE
         coordinates[..., 1] += roundedness(articulation) * _UPPER_TEETH_HIDDEN_BY_ROUNDING
-        movement = torch.tensor(articulation[None, :BITE]).float()
+        movement = torch.tensor(articulation[None, :BITE_COLUMN]).float()
         with torch.inference_mode():
             tones = self._network(movement, torch.from_numpy(coordinates[None]), blur)
-        aperture.paint(self._to_rgb(tones[0].numpy(), donor.appearance.skin), opacity)
+        aperture.blend_in(self._to_rgb(tones[0].numpy(), donor.appearance.skin), opacity)
 
     def shade_seam(self, mouth: Patch, grid: WarpGrid, donor: Donor, opening: float) -> None:
         """Shade the line where the lips meet, as far as they are shut and the donor shows teeth."""
@@ -79,22 +79,22 @@ class InteriorRenderer:
             from_seam = (coordinates[..., 1] - coordinates[..., 2]) / 2
             seam = np.exp(-((from_seam / max(_SEAM_WIDTH, 2 * blur)) ** 2))
             colour = self._to_rgb(_SEAM_TONE, donor.appearance.skin)
-            aperture.paint(colour, strength * seam * _between_corners(coordinates))
+            aperture.blend_in(colour, strength * seam * _between_corners(coordinates))
 
     def _to_rgb(self, tones: np.ndarray, skin: np.ndarray) -> np.ndarray:
         """Turn (..., 2) brightness and colourfulness, both relative to the skin's RGB, into (..., 3) RGB."""
         brightness = _BRIGHTNESS_GAIN * tones[..., :1] ** _BRIGHTNESS_GAMMA
         colourfulness = tones[..., 1:]
-        tint = skin / (skin @ LUMA) - 1
+        tint = skin / (skin @ LUMA_WEIGHTS) - 1
         # Flesh is redder than skin, unless the frame has no colour.
         flesh = _FLESH_TINT * min(np.linalg.norm(tint) / 0.15, 1) * (colourfulness - 0.6).clip(min=0)
-        light = skin @ LUMA * self._teeth_gain ** brightness.clip(0, 1)
+        light = skin @ LUMA_WEIGHTS * self._teeth_gain ** brightness.clip(0, 1)
         return (light * brightness * (1 + colourfulness.clip(max=1) * tint + flesh)).clip(0, 245)
 
 
 def _locate_aperture(mouth: Patch, grid: WarpGrid) -> tuple[Patch, np.ndarray, float]:
     """Return the pixels round the aperture, their coordinates in it, and the blur of an edge there."""
-    aperture = mouth.part(grid.aperture_box())
+    aperture = mouth.sub_patch(grid.aperture_box())
     blur = max(_MIN_BLUR, 0.3 / aperture.pixels_per_unit)
     return aperture, grid.resample(aperture, grid.aperture_coordinates()), blur
 

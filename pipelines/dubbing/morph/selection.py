@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipsync_models.lip_prediction import BITE
+from lipsync_models.lip_prediction import BITE_COLUMN
 from lipsync_models.timing import FPS
 from pipelines.dubbing.morph.donor import Donor
 from pipelines.dubbing.morph.style import Expressions, teeth_apart
@@ -91,7 +91,7 @@ class DonorSelector:
         The (rows, 4) target shapes, (rows, 5) articulation and positions in the take go on beyond those
         frames, so that the choice allows for what the mouth will do next.
         """
-        bites = articulation[:, BITE]
+        bites = articulation[:, BITE_COLUMN]
         wanted = np.hstack([shapes, self._pose_and_smile[positions]])
         surface_costs = self._target_costs(wanted, _SURFACE_SCALES) + self._occlusion_costs
         # In an f or a v, the lower lip lies over a mouth that is open enough to show its upper teeth.

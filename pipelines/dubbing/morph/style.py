@@ -16,11 +16,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lipsync_models.lip_prediction import BITE
-from lipsync_models.lips import SPREADS, USUAL_OPENING
+from lipsync_models.lip_prediction import BITE_COLUMN
+from lipsync_models.lips import MOVEMENT_SCALES, USUAL_OPENING
 from pipelines.faces import mouths
-from pipelines.faces.face import StabilisedFace
 from pipelines.faces.mouths import DROP, FULLNESS, JAW, OPENING, WIDTH
+from pipelines.faces.stabilised_face import StabilisedFace
 from pipelines.media.timing import smooth_rows
 
 _TYPICAL_AMPLITUDE = 0.185
@@ -107,11 +107,11 @@ class SpeakingStyle:
     ) -> np.ndarray:
         """Return the (frames, 4) shapes with which these frames of the take say (frames, 5) articulation."""
         opening = (articulation[:, OPENING] - speech.shut_below).clip(min=0) / speech.amplitude
-        bite = articulation[:, BITE]
+        bite = articulation[:, BITE_COLUMN]
         moves = np.empty((len(articulation), 4))
         moves[:, OPENING] = _OPENING_GAIN * self._amplitude * _soft_limit(opening)
         moves[:, OPENING] += bite * (min(_BITE_OPENING, self._amplitude / 2) - moves[:, OPENING])
-        moves[:, WIDTH] = _WIDTH_GAIN * self._width_std * articulation[:, WIDTH] / SPREADS[WIDTH]
+        moves[:, WIDTH] = _WIDTH_GAIN * self._width_std * articulation[:, WIDTH] / MOVEMENT_SCALES[WIDTH]
         moves[:, WIDTH] += self._expressions.width[positions]
         moves[:, DROP] = self._drop_amplitude * articulation[:, DROP] / speech.drop_amplitude
         moves[:, FULLNESS] = articulation[:, FULLNESS] + bite * _BITE_FULLNESS_CHANGE
@@ -124,12 +124,12 @@ class SpeakingStyle:
 
 def roundedness(articulation: np.ndarray) -> np.ndarray:
     """Return how far, from 0 to 1, the lips are rounded in (..., 5) rows of articulation."""
-    return (-articulation[..., WIDTH] / SPREADS[WIDTH] - 0.3).clip(0, 1)
+    return (-articulation[..., WIDTH] / MOVEMENT_SCALES[WIDTH] - 0.3).clip(0, 1)
 
 
 def teeth_apart(articulation: np.ndarray) -> np.ndarray:
     """Return how far, from 0 to 1, each row is a vowel like "oh" or "ah", in which the teeth are apart."""
-    wide_open = ((articulation[..., OPENING] - USUAL_OPENING) / SPREADS[OPENING]).clip(0, 1)
+    wide_open = ((articulation[..., OPENING] - USUAL_OPENING) / MOVEMENT_SCALES[OPENING]).clip(0, 1)
     return np.maximum(roundedness(articulation), wide_open)
 
 

@@ -18,7 +18,7 @@ from pipelines.errors import UnusableFile, one_line
 from pipelines.evaluation.study.exports import EXPORT_FORMAT, EXPORT_VERSION
 from pipelines.evaluation.study.key import BlindedPair, StudyKey, find_or_create_key, key_location, store_key
 from pipelines.evaluation.study.selection import StudySelection, study_fingerprint
-from pipelines.media.preview import preview
+from pipelines.media.preview import write_preview
 from pipelines.media.video import Video
 from pipelines.storage import guard
 from pipelines.utils import pages
@@ -105,7 +105,7 @@ def _encode_clips(evaluation: str, pair: BlindedPair, clips: Sequence[str], scra
             _MAX_CLIP_SECONDS, *(Video.open(dub).seconds or _MAX_CLIP_SECONDS for dub in dubs.values())
         )
         for clip in clips:
-            preview([dubs[pair.clips[clip]]], scratch / clip, _SYNTHETIC_TAG, seconds=seconds)
+            write_preview([dubs[pair.clips[clip]]], scratch / clip, _SYNTHETIC_TAG, seconds=seconds)
 
 
 def _render_page(study_id: str, pairs: Mapping[str, BlindedPair]) -> bytes:

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from pipelines.errors import LipsyncError
-from pipelines.media.cues import INVISIBLE_CHARACTERS
+from pipelines.media.subtitle_files import INVISIBLE_CHARACTERS
 
 
 def clean_text(text: str) -> str:

@@ -47,7 +47,7 @@ _MIN_RARE_PROBABILITY = 0.99
 _MIN_ODDS = 400  # of the detected language against the expected one
 
 
-def other_language(text: str, expected: str) -> str | None:
+def detect_other_language(text: str, expected: str) -> str | None:
     """Return the code of a text's language if it is surely not `expected`. A few words are seldom enough."""
     ranking = _load_identifier().rank(text[:_MAX_CHARACTERS].lower())
     probabilities = dict(ranking)
@@ -58,7 +58,7 @@ def other_language(text: str, expected: str) -> str | None:
     return best if probability > _MIN_ODDS * probabilities[expected] else None
 
 
-def name_of(code: str) -> str:
+def language_name(code: str) -> str:
     """Return what to call a language in a message."""
     return LANGUAGES[code].name if code in LANGUAGES else f"the language with the code {code!r}"
 

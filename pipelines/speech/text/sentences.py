@@ -20,7 +20,7 @@ _OTHER_ABBREVIATION = re.compile(r"(?i)(etc|inc|ltd|corp|co|al|dept|usw)\.|([^\W
 _ONLY_PUNCTUATION = re.compile(r"[\s.,;:!?¡¿…\"'«»()\[\]{}\u2010-\u201f-]*")
 
 
-def sentences(text: str) -> Iterator[str]:
+def split_sentences(text: str) -> Iterator[str]:
     """Yield the sentences of a text, each of at most `MAX_SENTENCE_LENGTH` characters.
 
     An empty line ends a sentence, but a single line break does not. Punctuation on its own is dropped.

@@ -15,7 +15,7 @@ from pipelines.model_store import downloads
 from pipelines.model_store.identity import ModelIdentity
 from pipelines.speech.tts import espeak
 
-EXTRA = "the speech extra: run `pip install '.[speech]'` in a clone"
+SPEECH_EXTRA_ADVICE = "the speech extra: run `pip install '.[speech]'` in a clone"
 
 _REPOSITORY = "rhasspy/piper-voices"
 _PEAK = 0.8
@@ -27,11 +27,13 @@ def import_piper() -> ModuleType:
     try:
         import piper
     except ImportError as error:
-        raise LipsyncError(f"Piper's voices, of which the default voice is one, need {EXTRA}") from error
+        raise LipsyncError(
+            f"Piper's voices, of which the default voice is one, need {SPEECH_EXTRA_ADVICE}"
+        ) from error
     return piper
 
 
-def fetch_files(name: str, advice: str = "") -> str:
+def download_voice(name: str, advice: str = "") -> str:
     """Download a voice by its path in Piper's repository, and return the local path of its `.onnx` file.
 
     Its settings are put beside that file. `advice` is added to the message if the download fails.

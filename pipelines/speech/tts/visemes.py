@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 
 from lipsync_models import audio, visemes
-from pipelines.speech.tts.piper_voice import fetch_files, import_piper
+from pipelines.speech.tts.piper_voice import download_voice, import_piper
 
 # Paths in Piper's repository of voices.
-WOMAN = "en/en_US/ljspeech/medium/en_US-ljspeech-medium"
-MAN = "en/en_US/john/medium/en_US-john-medium"
+FEMALE_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium"
+MALE_VOICE = "en/en_US/john/medium/en_US-john-medium"
 LABEL_RATE = 100
 """Viseme labels per second."""
 
@@ -35,7 +35,7 @@ class VisemeVoice:
     """A Piper voice that also tells when it speaks each phoneme. `name` is its path in Piper's repository."""
 
     def __init__(self, name: str) -> None:
-        self._voice = import_piper().PiperVoice.load(fetch_files(name), include_alignments=True)
+        self._voice = import_piper().PiperVoice.load(download_voice(name), include_alignments=True)
 
     def say(self, text: str, slowness: float = 1.0) -> list[Utterance]:
         """Return one utterance for each sentence. `slowness` multiplies the length of every phoneme."""
@@ -43,7 +43,7 @@ class VisemeVoice:
         for chunk in self._voice.synthesize(
             text, import_piper().SynthesisConfig(length_scale=slowness), True
         ):
-            samples = audio.stretched(chunk.audio_float_array, audio.SAMPLE_RATE / chunk.sample_rate)
+            samples = audio.resample(chunk.audio_float_array, audio.SAMPLE_RATE / chunk.sample_rate)
             symbols = [alignment.phoneme for alignment in chunk.phoneme_alignments]
             labels = viseme_labels(samples, symbols, chunk.phoneme_id_samples / chunk.sample_rate)
             utterances.append(Utterance((samples * 24_000).astype(np.int16), labels))
@@ -64,8 +64,8 @@ def viseme_labels(samples: np.ndarray, symbols: list[str], token_seconds: np.nda
     start = 0
     viseme = visemes.REST
     for symbol, end in zip(symbols, ends, strict=True):
-        if symbol in visemes.OF_SYMBOL:
-            viseme = visemes.OF_SYMBOL[symbol]
+        if symbol in visemes.VISEME_BY_SYMBOL:
+            viseme = visemes.VISEME_BY_SYMBOL[symbol]
             is_articulating[max(start, end - round(_MAX_CLOSURE_SECONDS * LABEL_RATE)) : end] = True
         elif symbol not in _PROLONGING_SYMBOLS:
             continue

@@ -7,7 +7,7 @@ import numpy as np
 import pyworld
 
 from lipsync_models.audio import SAMPLE_RATE
-from lipsync_models.reader import APERIODICITY, ENVELOPE, FRAME_RATE, PITCH, VOICING, WIDTH
+from lipsync_models.reader import APERIODICITY, ENVELOPE, FRAME_COLUMNS, FRAME_RATE, PITCH, VOICING
 
 _FRAME_MS = 1000 / FRAME_RATE
 _MIN_PITCH_HZ = 60.0
@@ -36,7 +36,7 @@ def analyse(samples: np.ndarray) -> np.ndarray:
     envelope = pyworld.cheaptrick(dithered, pitch, times, SAMPLE_RATE, fft_size=_FFT_SIZE)
     aperiodicity = pyworld.d4c(dithered, pitch, times, SAMPLE_RATE, fft_size=_FFT_SIZE)
     voiced = pitch > 0
-    frames = np.empty((len(times), WIDTH), np.float32)
+    frames = np.empty((len(times), FRAME_COLUMNS), np.float32)
     frames[:, ENVELOPE] = pyworld.code_spectral_envelope(envelope, SAMPLE_RATE, ENVELOPE.stop)
     frames[:, PITCH] = np.log(
         np.interp(times, times[voiced], pitch[voiced]) if voiced.any() else _DEFAULT_PITCH_HZ
@@ -51,11 +51,13 @@ def synthesise(frames: np.ndarray, pace: float = 1.0) -> np.ndarray:
     frames = frames.astype(np.float64)
     pitch = np.exp(frames[:, PITCH]).clip(_MIN_PITCH_HZ, _MAX_PITCH_HZ) * (frames[:, VOICING] > 0.5)
     aperiodicity = pyworld.decode_aperiodicity(frames[:, [APERIODICITY]].clip(max=0), SAMPLE_RATE, _FFT_SIZE)
-    samples = pyworld.synthesize(pitch, envelopes(frames), aperiodicity, SAMPLE_RATE, _FRAME_MS / pace)
+    samples = pyworld.synthesize(
+        pitch, spectral_envelopes(frames), aperiodicity, SAMPLE_RATE, _FRAME_MS / pace
+    )
     return samples.astype(np.float32)
 
 
-def envelopes(frames: np.ndarray) -> np.ndarray:
+def spectral_envelopes(frames: np.ndarray) -> np.ndarray:
     """Return the spectral envelopes of frames, as (frames, 513) power spectra."""
     cepstra = np.ascontiguousarray(frames[:, ENVELOPE], np.float64)
     return pyworld.decode_spectral_envelope(cepstra, SAMPLE_RATE, _FFT_SIZE)

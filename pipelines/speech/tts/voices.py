@@ -40,7 +40,7 @@ class Voice(Protocol):
         """Return (samples,) floats in -1..1, the same each time. A pace above 1 is faster."""
 
 
-def is_path(reference: str) -> bool:
+def is_voice_path(reference: str) -> bool:
     """Return whether a voice is given by its location, rather than by a Piper name or a registry URI."""
     return not (_PIPER_NAME.fullmatch(reference) or reference.startswith("models:/"))
 
@@ -56,7 +56,7 @@ def load_voice(voice: str | os.PathLike[str] | None = None) -> Voice:
     if match := _PIPER_NAME.fullmatch(reference):
         folder = "{language}/{locale}/{speaker}/{quality}".format_map(match)
         advice = "; check the name, or give a local .onnx file as the voice"
-        return piper_voice.load_piper_voice(piper_voice.fetch_files(f"{folder}/{reference}", advice))
+        return piper_voice.load_piper_voice(piper_voice.download_voice(f"{folder}/{reference}", advice))
     if reference.lower().endswith(".onnx"):
         return piper_voice.load_piper_voice(reference)
     if re.fullmatch(r"[a-z]{2,3}_[A-Z]{2}[\w-]*", reference) and not os.path.exists(reference):

@@ -70,7 +70,7 @@ class DeepSpeedLearner:
     def __call__(self, *inputs: Tensor) -> Any:
         return self._engine(*inputs)
 
-    def descend(self, loss: Tensor) -> None:
+    def backward_and_step(self, loss: Tensor) -> None:
         """Add one micro-batch's gradients, and update the network if it was the last one of a step."""
         with torch.autocast(loss.device.type, enabled=False):
             self._engine.backward(loss)

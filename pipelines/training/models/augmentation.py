@@ -6,17 +6,17 @@ import cv2
 import numpy as np
 
 from lipsync_models import audio
-from pipelines.media.colour import LUMA
+from pipelines.media.colour import LUMA_WEIGHTS
 from pipelines.utils import affine
 
 # The largest relative changes at full strength: brightness, contrast, saturation, and the three RGB gains.
 _MAX_COLOUR_CHANGES = (0.2, 0.15, 0.25, 0.05, 0.05, 0.05)
-_TO_GREY = np.tile(LUMA, (3, 1))
+_TO_GREY = np.tile(LUMA_WEIGHTS, (3, 1))
 # Narrow-band audio begins by 350 Hz, and ends between 3 and 7 kHz.
 _LOW_CUT_BANDS = (0, 7)
 _HIGH_CUT_BANDS = (56, 78)
 _ROLL_OFF_DECIBELS_PER_BAND = 12
-_BANDS = np.arange(audio.BANDS, dtype=np.float32)[:, None]
+_BANDS = np.arange(audio.MEL_BANDS, dtype=np.float32)[:, None]
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lipsync_models import architectures
 from lipsync_models.audio import mel_windows
 from lipsync_models.crops import BOX, CropSpec
-from lipsync_models.expert import Expert, ExpertConfig, every_pair
+from lipsync_models.expert import Expert, ExpertConfig, pairwise_probabilities
 from lipsync_models.layers import to_faces
-from lipsync_models.steps import OFF_SYNC_FRAMES, ExpertBatch, Learner, expert_step, expert_terms
+from lipsync_models.learner import Learner
 from lipsync_models.timing import FPS
-from pipelines.dataset.build.extraction import SHORTEST_CLIP
+from lipsync_models.wav2lip import architectures
+from lipsync_models.wav2lip.steps import OFF_SYNC_FRAMES, ExpertBatch, expert_step, expert_terms
+from pipelines.dataset.build.extraction import MIN_CLIP_FRAMES
 from pipelines.dataset.clips import Clip
 from pipelines.dataset.stream import ClipPool
 from pipelines.errors import LipsyncError
@@ -25,7 +26,7 @@ from pipelines.training.reports import StepReport
 from pipelines.training.spec import Recipe, RunInputs, TrainSpec
 from pipelines.training.task import Optimisation, Validation, mean_terms, to_device
 
-_MAX_WINDOW_FRAMES = SHORTEST_CLIP - 2 * OFF_SYNC_FRAMES  # every window then has a negative in its clip
+_MAX_WINDOW_FRAMES = MIN_CLIP_FRAMES - 2 * OFF_SYNC_FRAMES  # every window then has a negative in its clip
 _MIN_MICRO_BATCH_SIZE = 2  # negatives come from the same micro-batch
 _CLIPS_IN_IMAGE = 6
 _TILE_PIXELS = 192
@@ -159,7 +160,7 @@ def validate_expert(expert: Expert, clips: Sequence[Clip], device: torch.device)
         indices, mels = _windows(clip, starts, expert.config)
         columns = (clip.crops[indices, clip.crops.shape[1] // 2 :], mels, np.zeros_like(starts), starts)
         batch = to_device(ExpertBatch(*map(torch.from_numpy, columns)), device)
-        probabilities = every_pair(*expert(to_faces(batch.mouths), batch.mels))
+        probabilities = pairwise_probabilities(*expert(to_faces(batch.mouths), batch.mels))
         terms.append(expert_terms(probabilities, batch))
         counts.append(len(starts))
         tiles.append(_face_above_matrix(clip.crops[0], probabilities.cpu().numpy()))

@@ -7,14 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lipsync_models import audio, losses
+from lipsync_models import audio
 from lipsync_models.crops import CropSpec
-from lipsync_models.discriminator import Discriminator, DiscriminatorConfig
 from lipsync_models.expert import Expert
-from lipsync_models.generator import Generator
-from lipsync_models.losses import GeneratorLoss
-from lipsync_models.steps import GeneratorBatch, Learner, generator_step, sync_term
+from lipsync_models.learner import Learner
 from lipsync_models.timing import FPS
+from lipsync_models.wav2lip import losses
+from lipsync_models.wav2lip.discriminator import Discriminator, DiscriminatorConfig
+from lipsync_models.wav2lip.generator import Generator
+from lipsync_models.wav2lip.losses import GeneratorLoss
+from lipsync_models.wav2lip.steps import GeneratorBatch, generator_step, sync_term
 from pipelines import storage
 from pipelines.dataset.clips import Clip
 from pipelines.dataset.stream import ClipPool
@@ -285,7 +287,7 @@ class GeneratorTask:
     def _expert_mels(self, clip: Clip, start: int) -> np.ndarray:
         """Return (2, windows, bands, columns) mels: a sequence's own windows, and those half a clip away."""
         if not self._expert:
-            return np.zeros((2, 0, audio.BANDS, audio.WINDOW_COLUMNS), np.float32)
+            return np.zeros((2, 0, audio.MEL_BANDS, audio.WINDOW_COLUMNS), np.float32)
         config = self._expert.config
         start_count = len(clip) - self._sequence_frames + 1
         offsets = np.arange(self._sequence_frames - config.window + 1)

@@ -11,13 +11,20 @@ import torch
 from torch import Tensor
 
 from lipsync_models import audio
-from lipsync_models.reader import ENVELOPE, FRAME_RATE, Reader, ReaderConfig
-from lipsync_models.reader_step import ReaderBatch, reader_step, reader_terms
-from lipsync_models.steps import Learner
+from lipsync_models.learner import Learner
+from lipsync_models.reader import (
+    ENVELOPE,
+    FRAME_RATE,
+    Reader,
+    ReaderBatch,
+    ReaderConfig,
+    reader_step,
+    reader_terms,
+)
 from lipsync_models.timing import FPS
 from pipelines.dataset.clips import Clip
-from pipelines.dataset.lines import SpokenLines, as_lines
-from pipelines.dataset.passages import UNSPELLABLE
+from pipelines.dataset.line_finder import UNSPELLABLE
+from pipelines.dataset.lines import SpokenLines, select_lines
 from pipelines.dataset.stream import ClipPool
 from pipelines.errors import LipsyncError
 from pipelines.speech.text.spelling import PAUSES, check_language, spell_out
@@ -39,7 +46,7 @@ def make_spec(inputs: RunInputs) -> TrainSpec:
     """Return the spec of a voice's run. Its alphabet is the characters of the train split's transcripts."""
     options = inputs.config.options
     language = check_language(options.get("language") or ReaderConfig.language)
-    lines = as_lines(inputs.dataset, options.get("speaker"), partial(_spell_transcript, language))
+    lines = select_lines(inputs.dataset, options.get("speaker"), partial(_spell_transcript, language))
     preset = inputs.config.preset or "small"
     recipe = inputs.override(voice_recipe(preset))
     texts = lines.texts("train")
@@ -51,7 +58,7 @@ def make_spec(inputs: RunInputs) -> TrainSpec:
         replace(recipe, network=network),
         VoiceTask,
         starts={
-            kind: replace(start, network=start.network.for_texts(network))
+            kind: replace(start, network=start.network.with_alphabet(network))
             for kind, start in inputs.load_starts(Reader).items()
         },
         load_task_inputs=lambda: _frame_statistics(clips_for_statistics(lines)),
@@ -108,7 +115,7 @@ class VoiceTask:
         """
         reader = self._reader
         batch = to_device(self._batch(clips, np.zeros(len(clips), int)), device)
-        terms = reader_terms(reader, reader(batch.texts, reader.standardised(batch.frames)), batch)
+        terms = reader_terms(reader, reader(batch.texts, reader.standardise(batch.frames)), batch)
         pairs = [(self._frames(clip), reader.read(clip.transcript).cpu()) for clip in clips]
         metrics = {name: float(term) for name, term in terms.items()}
         metrics["length_error"] = float(np.mean([abs(len(read) / len(real) - 1) for real, read in pairs]))
@@ -117,15 +124,15 @@ class VoiceTask:
 
     def _batch(self, clips: Sequence[Clip], skipped_frames: np.ndarray) -> ReaderBatch:
         frames = [self._frames(clip)[first:] for clip, first in zip(clips, skipped_frames, strict=True)]
-        return ReaderBatch.of(self._reader.config, [clip.transcript for clip in clips], frames)
+        return ReaderBatch.from_lines(self._reader.config, [clip.transcript for clip in clips], frames)
 
     def _frames(self, clip: Clip) -> Tensor:
         if clip not in self._frames_by_clip:
-            self._frames_by_clip[clip] = torch.from_numpy(spoken_frames(clip.pcm))
+            self._frames_by_clip[clip] = torch.from_numpy(analyse_line(clip.pcm))
         return self._frames_by_clip[clip]
 
 
-def spoken_frames(pcm: np.ndarray) -> np.ndarray:
+def analyse_line(pcm: np.ndarray) -> np.ndarray:
     """Return the vocoder's frames for a line of int16 samples, trimmed to its words and at a set loudness."""
     hop = audio.SAMPLE_RATE // FRAME_RATE
     hops = pcm[: len(pcm) // hop * hop].reshape(-1, hop) / np.float32(32768)
@@ -140,7 +147,7 @@ def spoken_frames(pcm: np.ndarray) -> np.ndarray:
 
 def _frame_statistics(lines: Sequence[Clip]) -> tuple[np.ndarray, np.ndarray]:
     """Return the means and the spreads by which the vocoder's frames are standardised."""
-    frames = np.concatenate([spoken_frames(line.pcm) for line in lines])
+    frames = np.concatenate([analyse_line(line.pcm) for line in lines])
     spreads = frames.std(axis=0).clip(min=0.01)
     # The envelope's fine ripples are mostly noise, so they are raised only part of the way to its slopes.
     spreads[ENVELOPE] = 0.6 * np.sqrt(spreads[ENVELOPE])
@@ -157,7 +164,9 @@ def _remarks_on_lines(lines: SpokenLines) -> list[str]:
     remarks = []
     for reason, count in lines.left_out.most_common():
         example = (
-            f"; for one, {lines.first_complaint}" if reason == UNSPELLABLE and lines.first_complaint else ""
+            f"; for one, {lines.first_spelling_error}"
+            if reason == UNSPELLABLE and lines.first_spelling_error
+            else ""
         )
         remarks.append(f"Left out: {reason} ({count}){example}")
     words = {word.strip(PAUSES) for text in lines.texts("train") for word in text.split()}
@@ -167,7 +176,7 @@ def _remarks_on_lines(lines: SpokenLines) -> list[str]:
 
 
 def _spectrogram(frames: np.ndarray) -> np.ndarray:
-    decibels = 10 * np.log10(vocoder.envelopes(frames).T[::-1])
+    decibels = 10 * np.log10(vocoder.spectral_envelopes(frames).T[::-1])
     shades = np.interp(decibels, (-75, 5), (255, 0)).astype(np.uint8)
     return cv2.cvtColor(
         cv2.resize(shades, _SPECTROGRAM_PIXELS, interpolation=cv2.INTER_AREA), cv2.COLOR_GRAY2RGB

@@ -13,7 +13,7 @@ import torch
 from torch.nn.functional import layer_norm
 from transformers import WhisperFeatureExtractor, WhisperModel
 
-from lipsync_models.speech_encoder import EARLIER_FEATURES, FEATURES, TINY, log_mel
+from lipsync_models.pretrained.speech_encoder import DEFAULT_FEATURES, EARLIER_FEATURES, WHISPER_TINY, log_mel
 from pipelines.model_store.downloads import hub_file
 from pipelines.speech.encoder_weights import load_speech_encoder
 from tests.synthetic_vowels import synthetic_vowels
@@ -25,8 +25,8 @@ FEATURE_TOLERANCE = 1e-3  # the features have unit variance
 
 @pytest.fixture(scope="module")
 def whisper_encoder():
-    hub_file(TINY.repository, "config.json")
-    folder = hub_file(TINY.repository, "model.safetensors").parent
+    hub_file(WHISPER_TINY.repository, "config.json")
+    folder = hub_file(WHISPER_TINY.repository, "model.safetensors").parent
     return WhisperModel.from_pretrained(folder, dtype=torch.float32).encoder.eval()
 
 
@@ -45,7 +45,7 @@ def whisper_features(encoder, samples, layer_numbers):
     encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[:steps])
     encoder.layer_norm = torch.nn.Identity()  # Whisper applies it to the last layer only, and we never do
     states = encoder(whisper_log_mel(samples), output_hidden_states=True).hidden_states
-    return torch.cat([layer_norm(states[number], [TINY.channels]) for number in layer_numbers], dim=2)
+    return torch.cat([layer_norm(states[number], [WHISPER_TINY.channels]) for number in layer_numbers], dim=2)
 
 
 def test_the_log_mel_of_each_row_is_whispers_at_any_level():
@@ -57,7 +57,7 @@ def test_the_log_mel_of_each_row_is_whispers_at_any_level():
 
 @pytest.mark.parametrize(
     ("features", "layer_numbers", "seconds"),
-    [(FEATURES, (2, 3), 30), (FEATURES, (2, 3), 3.2), (EARLIER_FEATURES, (2, 4), 3.2)],
+    [(DEFAULT_FEATURES, (2, 3), 30), (DEFAULT_FEATURES, (2, 3), 3.2), (EARLIER_FEATURES, (2, 4), 3.2)],
 )
 def test_the_features_are_whispers_hidden_states(whisper_encoder, features, layer_numbers, seconds):
     samples = synthetic_vowels(seconds)

@@ -7,10 +7,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lipsync_models import syncnet
+from lipsync_models.pretrained import syncnet
 from lipsync_models.pretrained.mfcc import mfcc
 from tests.support import tone
-from tests.syncnet import random_syncnet, reference, reference_network
+from tests.syncnet import random_syncnet, reference_module, reference_network
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, 22 * 16_000)
 
@@ -52,9 +52,9 @@ def fake_network(faces, cepstra):
 @given(st.integers(0, 70), st.integers(0, 70 * 640))
 def test_distances_are_the_packages_for_any_lengths_of_video_and_audio(frames, samples):
     images = np.random.default_rng(frames).integers(0, 30, (frames, 1, 1, 3), np.uint8)
-    comparison = syncnet.Comparison(fake_network, NOISE[:samples])
+    comparison = syncnet.SyncNetComparison(fake_network, NOISE[:samples])
     for image in images:
-        comparison.show(image)
+        comparison.add_frame(image)
     windows = min(frames, samples // 640) - 5
     if windows <= 15:
         assert comparison.distances() is None
@@ -62,7 +62,7 @@ def test_distances_are_the_packages_for_any_lengths_of_video_and_audio(frames, s
     cepstra = mfcc(NOISE[:samples])
     faces = np.stack([np.moveaxis(images[i : i + 5], 0, -1) for i in range(windows)])
     audio_windows = np.stack([cepstra[4 * i : 4 * i + 20].T for i in range(windows)])
-    rows = reference("SyncNetInstance").calc_pdist(
+    rows = reference_module("SyncNetInstance").calc_pdist(
         *fake_network(torch.tensor(faces), torch.tensor(audio_windows)), 15
     )
     np.testing.assert_allclose(comparison.distances(), torch.stack(rows).mean(dim=0), rtol=1e-5)
@@ -75,7 +75,7 @@ def test_frames_are_embedded_as_they_come():
         batches.append(len(faces))
         return fake_network(faces, cepstra)
 
-    comparison = syncnet.Comparison(counting_network, NOISE)
+    comparison = syncnet.SyncNetComparison(counting_network, NOISE)
     for index in range(200):
-        comparison.show(np.zeros((1, 1, 3), np.uint8))
+        comparison.add_frame(np.zeros((1, 1, 3), np.uint8))
         assert index - sum(batches) < 25

@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from lipsync_models.voice_activity import VoiceActivity
+from lipsync_models.pretrained.voice_activity import VoiceActivity
 from tests.support import music
 from tests.synthetic_vowels import synthetic_vowels
 
@@ -33,14 +33,14 @@ def silero_probabilities(samples):
     ids=["speech", "digital silence and whole chunks", "music", "less than a chunk"],
 )
 def test_the_probabilities_are_the_packages(samples):
-    found = VoiceActivity(TENSORS).chances(samples)
+    found = VoiceActivity(TENSORS).speech_probabilities(samples)
     np.testing.assert_allclose(found, silero_probabilities(samples), atol=TOLERANCE, rtol=0)
 
 
 def test_barely_audible_speech_agrees_to_within_rounding():
     # The detector is undecided here, and its state then amplifies float32 rounding to about 1e-4.
     quiet = SPEECH / 100
-    found = VoiceActivity(TENSORS).chances(quiet)
+    found = VoiceActivity(TENSORS).speech_probabilities(quiet)
     np.testing.assert_allclose(found, silero_probabilities(quiet), atol=1e-3, rtol=0)
 
 
@@ -49,5 +49,5 @@ def test_the_comparison_covers_both_answers_and_notices_one_percent_in_any_tenso
     assert (expected > 0.9).mean() > 0.2
     assert (expected < 0.1).mean() > 0.2
     for name, tensor in TENSORS.items():
-        found = VoiceActivity(TENSORS | {name: tensor * 1.01}).chances(SPEECH)
+        found = VoiceActivity(TENSORS | {name: tensor * 1.01}).speech_probabilities(SPEECH)
         assert abs(found - expected).max() > 5 * TOLERANCE, name

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from lipsync_models import architectures
-from lipsync_models.discriminator import Discriminator
 from lipsync_models.expert import Expert
-from lipsync_models.generator import Generator
+from lipsync_models.wav2lip import architectures
+from lipsync_models.wav2lip.discriminator import Discriminator
+from lipsync_models.wav2lip.generator import Generator
 
 
 def build_networks(architecture):

@@ -137,6 +137,6 @@ def test_the_code_in_a_script_is_not_run(tmp_path, capfd):
     ],
 )
 def test_a_forks_larger_network_is_refused(change, message, wav2lip_facts, tmp_path):
-    torch.save(authors.tensors(wav2lip_facts, "discriminator") | change, tmp_path / "fork.pth")
+    torch.save(authors.seeded_state(wav2lip_facts, "discriminator") | change, tmp_path / "fork.pth")
     with pytest.raises(BadWeights, match=f"variant of Wav2Lip.*{message}"):
         weights.load(tmp_path / "fork.pth")

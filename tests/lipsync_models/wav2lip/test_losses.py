@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 
-from lipsync_models import architectures, losses
 from lipsync_models.expert import Expert
-from lipsync_models.losses import GeneratorLoss
-from lipsync_models.steps import ExpertBatch
+from lipsync_models.wav2lip import architectures, losses
+from lipsync_models.wav2lip.losses import GeneratorLoss
+from lipsync_models.wav2lip.steps import ExpertBatch
 
 
 def test_the_default_objective_is_the_papers_from_the_first_step():

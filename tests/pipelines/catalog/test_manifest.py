@@ -7,7 +7,7 @@ import pytest
 
 from pipelines import storage
 from pipelines.catalog.manifest import ManifestRow, read_manifest
-from pipelines.dubbing.options import LABEL, Options
+from pipelines.dubbing.options import DEFAULT_LABEL, Options
 from pipelines.errors import LipsyncError
 
 
@@ -71,7 +71,7 @@ def test_a_rows_settings_go_before_the_commands_and_a_bad_one_fails_that_row(rea
     )
     plain, particular, bad, empty, escape = manifest.rows
     assert plain.options == Options(length="loop")
-    assert particular.options == Options(length="cut", label=LABEL, speech=f"{tmp_path}/de.wav")
+    assert particular.options == Options(length="cut", label=DEFAULT_LABEL, speech=f"{tmp_path}/de.wav")
     assert bad.problem.startswith("line 4: the length must be one of")
     assert empty.problem == "line 5: its audio cell is empty"
     assert (escape.video, "control character" in escape.problem, escape.problem.isprintable()) == (

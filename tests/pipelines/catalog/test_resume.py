@@ -26,14 +26,14 @@ LOW, HIGH = Hum("hum sha256:1"), Hum("hum sha256:2")
 
 
 @pytest.fixture(scope="module")
-def workers(tmp_path_factory, face_models, listener):
+def workers(tmp_path_factory, face_models, lip_predictor):
     """By the name of their model."""
     folder, workers = tmp_path_factory.mktemp("workers"), {}
     started = time.time()
     for seed, name in enumerate(("old", "new")):
         engine = engine_loader(load_engine_model(str(untrained(folder / name, seed=seed))))
         make_processor = pickle.dumps(
-            partial(CatalogProcessor, engine, face_models, listener.predict_movements, [LOW, HIGH])
+            partial(CatalogProcessor, engine, face_models, lip_predictor.predict_movements, [LOW, HIGH])
         )
         workers[name] = CatalogWorker(
             WorkerConfig(str(folder / "out"), name, False, started, make_processor, 60)

@@ -148,7 +148,7 @@ def test_a_table_or_page_of_someone_elses_is_not_overwritten(name, run, capsys):
 
 @pytest.mark.slow
 def test_a_talking_photograph_is_flagged_and_a_users_own_pipelines_folder_does_no_harm(
-    talker, sentence, speech, listener, tmp_path
+    talker, sentence, speech, lip_predictor, tmp_path
 ):
     for name in ("pipelines/__init__.py", "lipsync_models.py"):
         storage.write_bytes(str(tmp_path / name), b"raise ImportError('not ours')")

@@ -18,7 +18,7 @@ from pipelines.dataset.curation.segments import (
 )
 from pipelines.faces import landmarks as mesh
 from pipelines.media.timing import smooth_rows
-from pipelines.sync.agreement import SHAPE_STILLNESS, agreement, pooled_agreement
+from pipelines.sync.agreement import SHAPE_STILLNESS, measure_agreement, pooled_agreement
 from tests.support import ROOT, as_the_mesh_sees, head, run
 
 
@@ -82,14 +82,14 @@ def test_a_turn_is_measured_sideways_and_up_or_down(axis):
     points, angle = head(), np.radians(50)
     points[mesh.TOP], points[mesh.CHIN] = (48, 2, 0), (48, 90, 0)
     points[:, [axis, 2]] @= np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    assert (mesh.turn(points), mesh.face_height(points)) == pytest.approx((50, 88))
+    assert (mesh.turn_degrees(points), mesh.face_height(points)) == pytest.approx((50, 88))
 
 
 def test_shots_too_short_to_be_sure_alone_are_sure_together():
     predicted = syllables(0)
     seen = predicted[10::2] + syllables(1)[10::2]
     shots = [(np.arange(first, first + 20) / 25, seen[first : first + 20]) for first in range(0, 280, 20)]
-    assert np.median([agreement(*shot, predicted, SHAPE_STILLNESS).confidence for shot in shots]) == 0
+    assert np.median([measure_agreement(*shot, predicted, SHAPE_STILLNESS).confidence for shot in shots]) == 0
     pooled = pooled_agreement(shots, predicted, SHAPE_STILLNESS)
     assert pooled.offset_ms == pytest.approx(200, abs=15)
     assert pooled.confidence > 0.3

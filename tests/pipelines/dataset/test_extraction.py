@@ -7,7 +7,7 @@ import pytest
 
 from lipsync_models.crops import CropSpec
 from pipelines.dataset.build import extraction
-from pipelines.dataset.build.extraction import Extractor
+from pipelines.dataset.build.extraction import ClipExtractor
 from pipelines.dataset.curation import segments
 from pipelines.dataset.curation.config import CHECK_NAMES, CurationConfig
 from pipelines.dataset.schema import unpack_landmarks
@@ -28,12 +28,12 @@ def talker_audio(footage):
 
 
 @pytest.fixture
-def extract(networks, listener):
+def extract(networks, lip_predictor):
     lip_mesh = LipMesh(load_lip_mesh())
 
     def extract(path, size=96, **curation):
         rows = []
-        result = Extractor(CropSpec(size), CurationConfig(**curation), networks, lip_mesh, listener)(
+        result = ClipExtractor(CropSpec(size), CurationConfig(**curation), networks, lip_mesh, lip_predictor)(
             path, rows.append
         )
         return rows, result

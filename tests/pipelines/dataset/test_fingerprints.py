@@ -4,8 +4,8 @@ from lipsync_models.crops import CropSpec
 from pipelines.dataset import fingerprints
 from pipelines.dataset.build.packing import plan_shards
 from pipelines.dataset.curation.config import CurationConfig
-from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry
-from pipelines.media.cues import SubtitleLine
+from pipelines.dataset.source_index import ExtractedVideo, RowRange, SourceEntry, VideoLabels
+from pipelines.media.subtitle_files import SubtitleLine
 
 CROP = CropSpec()
 
@@ -17,7 +17,7 @@ def test_curation_settings_keep_their_fingerprints():
 
 
 def test_shards_and_parts_keep_their_names():
-    labels = Labels("Zoë's/a.mp4", "Zoë's", "train", 'say "hi"\n')
+    labels = VideoLabels("Zoë's/a.mp4", "Zoë's", "train", 'say "hi"\n')
     footage = ExtractedVideo("d1", "c1", (RowRange("part-0.parquet", 0, 2),), 150)
     (shard,) = plan_shards({"/v/a.mp4": SourceEntry("/v/a.mp4", "1:2", labels, footage)}, (), CROP)
     assert shard.name == "train-3dbff469abd29474.parquet"

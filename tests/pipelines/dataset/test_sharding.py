@@ -43,7 +43,7 @@ def test_good_videos_become_rows_bad_ones_rejects_and_a_rerun_does_only_what_cha
     first = shard(config)
 
     table = pq.read_table(data / "clips")
-    assert table.schema.equals(schema.CLIPS)
+    assert table.schema.equals(schema.CLIP_SCHEMA)
     assert table.select(["id", "speaker", "transcript", "frames"]).to_pylist() == [
         {"id": "s1/bbaf2n.mp4#0", "speaker": "s1", "transcript": "bin blue at f two now", "frames": 75}
     ]
@@ -109,7 +109,7 @@ def test_our_bugs_and_a_lack_of_memory_are_not_blamed_on_the_videos(tmp_path, fo
     arguments = ["shard", str(tmp_path / "videos"), str(tmp_path / "data"), "--workers", "1"]
     with monkeypatch.context() as patch:
         patch.setattr(
-            "pipelines.dataset.build.parts.pickled_examiner", lambda *_: pickle.dumps(FaultyProcessor)
+            "pipelines.dataset.build.parts.pickle_processor_maker", lambda *_: pickle.dumps(FaultyProcessor)
         )
         assert main(arguments) == 1
     printed = capfd.readouterr().err

@@ -15,11 +15,11 @@ from pipelines.dataset.build.parts import ShardingWorker
 from pipelines.dataset.build.sharding import ShardingConfig, ShardingRun
 from pipelines.dataset.clips import held_out_clips, read_clips
 from pipelines.dataset.curation.config import CurationResult
-from pipelines.dataset.lines import as_lines
+from pipelines.dataset.lines import select_lines
 from pipelines.dataset.overview import dataset_advice
 from pipelines.dataset.store import Dataset
-from pipelines.dataset.stream import Position, WorkerStream
-from pipelines.dataset.subsets import of_speaker
+from pipelines.dataset.stream import StreamPosition, WorkerStream
+from pipelines.dataset.subsets import select_speaker
 from pipelines.errors import LipsyncError
 from tests.support import spool_rows
 
@@ -93,19 +93,19 @@ def test_a_speakers_rows_are_all_that_training_sees(tmp_path, monkeypatch):
     for name in names:
         write_video(tmp_path, name, in_clips(200, 20), name)
     dataset = shard_folder(tmp_path, train=names[1:], val=names[:1])
-    ann = pickle.loads(pickle.dumps(of_speaker(dataset, "ann")))
+    ann = pickle.loads(pickle.dumps(select_speaker(dataset, "ann")))
     assert (ann.speaker, ann.fingerprint, ann.location) == ("ann", dataset.fingerprint, dataset.location)
     assert [(shard.clips, shard.frames) for shard in ann.split("train")] == [(30, 600)]
     for pool_bytes in (2**30, 7000 * 100):
         pools = WorkerStream(ann, columns=["audio", "transcript"], pool_bytes=pool_bytes).pools(
-            Position(0), 80
+            StreamPosition(0), 80
         )
         seen = {(clip.transcript, clip.pcm[0]) for _ in range(30) for clip in next(pools)[0].clips}
         assert seen == {(name, first) for name in names[1:4] for first in range(0, 200, 20)}
     assert {clip.transcript for clip in held_out_clips(ann, "val", 3, 20)} == {"ann/0"}
     assert "of its 8 videos" in dataset_advice(ann)
 
-    bob = of_speaker(dataset, "bob")
+    bob = select_speaker(dataset, "bob")
     assert [shard.clips for shard in bob.shards] == [38, 2, 0]
     assert len({(clip.transcript, clip.pcm[0]) for clip in clips_in(bob)}) == 40
 
@@ -128,8 +128,8 @@ def test_the_errors_say_whom_to_choose(tmp_path):
         "cy": "only one clip",
     }.items():
         with pytest.raises(LipsyncError, match=message):
-            of_speaker(dataset, speaker)
-    assert [len(clips_in(of_speaker(dataset, name))) for name in ("talks/", "one")] == [17, 2]
+            select_speaker(dataset, speaker)
+    assert [len(clips_in(select_speaker(dataset, name))) for name in ("talks/", "one")] == [17, 2]
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
@@ -139,8 +139,8 @@ def test_a_few_long_videos_give_train_and_val_in_both_subsets(tmp_path, count):
             tmp_path, name, in_clips(400), [(at, at + 50, f"{name} {at}.") for at in range(0, 400, 80)]
         )
     dataset = shard_folder(tmp_path)
-    lines = pickle.loads(pickle.dumps(as_lines(dataset, "talks", lambda text: text.upper())))
-    for subset in (of_speaker(dataset, "talks"), lines):
+    lines = pickle.loads(pickle.dumps(select_lines(dataset, "talks", lambda text: text.upper())))
+    for subset in (select_speaker(dataset, "talks"), lines):
         assert subset.split("train") and subset.split("val")
     assert sorted(lines.texts("train") + lines.texts("val") + lines.texts("test")) == sorted(
         frames_by_text(lines)
@@ -159,7 +159,7 @@ def test_a_line_has_all_of_its_own_audio_once_or_is_left_out(tmp_path_factory, f
     ]
     write_video(folder, "talk", clips, cues, late, frames=700)
     stored = {frame + late for first, stop in clips for frame in range(first, stop)}
-    lines = as_lines(shard_folder(folder), None, str)
+    lines = select_lines(shard_folder(folder), None, str)
     whole = {text: (start, stop) for start, stop, text in cues if stored.issuperset(range(start, stop))}
     assert frames_by_text(lines) == whole and lines.left_out.total() == len(cues) - len(whole)
 
@@ -187,7 +187,7 @@ def test_cues_are_joined_into_sentences_and_cut_in_pauses_and_bad_ones_are_count
     ]
     cues += [(900, 1400, "Endless."), (1500, 1502, "Oh."), (1900, 2000, "Early."), (2000, 2100, "Late.")]
     write_video(tmp_path, "talk", in_clips(2200), [*cues, (2190, 2300, "Beyond.")])
-    lines = as_lines(shard_folder(tmp_path), None, spell)
+    lines = select_lines(shard_folder(tmp_path), None, spell)
     assert frames_by_text(lines) == {
         "Ask Dr. Who, and see.": (0, 150),
         "Then": (150, 200),
@@ -211,20 +211,20 @@ def test_cues_are_joined_into_sentences_and_cut_in_pauses_and_bad_ones_are_count
 def test_an_untimed_transcript_is_one_line_if_the_video_is_short_and_whole(tmp_path):
     write_video(tmp_path, "long", in_clips(400), "long")
     with pytest.raises(LipsyncError, match=r"over 15 s \(1\); long videos need .*\.srt or NAME\.vtt"):
-        as_lines(shard_folder(tmp_path), None, str)
+        select_lines(shard_folder(tmp_path), None, str)
     write_video(tmp_path, "two clips", in_clips(200), "two clips")
     write_video(tmp_path, "corrected", [(0, 74)], "corrected", late=1, frames=75)
     write_video(tmp_path, "holed", [(0, 30), (31, 75)], "holed")
     write_video(tmp_path, "beheaded", [(10, 75)], "beheaded")
     write_video(tmp_path, "wordless")
     names = [path.stem for path in tmp_path.glob("talks/*.mp4")]
-    lines = as_lines(shard_folder(tmp_path, train=names), "talks", str)
+    lines = select_lines(shard_folder(tmp_path, train=names), "talks", str)
     assert frames_by_text(lines) == {"two clips": (0, 200), "corrected": (1, 75)}
     assert sorted(lines.left_out.values()) == [1, 1, 2]
 
 
 def test_a_dataset_of_version_1_has_both_subsets(tmp_path):
     dataset = Dataset.open(shutil.copytree(Path(__file__).with_name("dataset-1"), tmp_path / "data"))
-    assert [clip.crops.shape[0] for clip in clips_in(of_speaker(dataset, "ann"), ["crops"])] == [15, 15]
+    assert [clip.crops.shape[0] for clip in clips_in(select_speaker(dataset, "ann"), ["crops"])] == [15, 15]
     with pytest.raises(LipsyncError, match="only one usable line of ann"):
-        as_lines(dataset, "ann", str)
+        select_lines(dataset, "ann", str)

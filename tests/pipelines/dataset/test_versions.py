@@ -24,7 +24,13 @@ from pipelines.dataset.build.sharding import ShardingConfig, ShardingRun
 from pipelines.dataset.clips import read_clips
 from pipelines.dataset.curation.config import CurationResult, DroppedFrames
 from pipelines.dataset.overview import summarise_dataset
-from pipelines.dataset.source_index import ExtractedVideo, Labels, RowRange, SourceEntry, read_source_index
+from pipelines.dataset.source_index import (
+    ExtractedVideo,
+    RowRange,
+    SourceEntry,
+    VideoLabels,
+    read_source_index,
+)
 from pipelines.dataset.store import Dataset
 from pipelines.errors import LipsyncError
 from tests.support import spool_rows
@@ -320,7 +326,7 @@ def test_shards_are_of_a_sensible_size_whatever_the_lengths_of_the_videos(videos
         footage = ExtractedVideo(
             name := str(number), "", (RowRange(f"part-{number}", 0, clips),), clips * frames
         )
-        index[name] = SourceEntry(name, "", Labels(name, name, "train", None), footage)
+        index[name] = SourceEntry(name, "", VideoLabels(name, name, "train", None), footage)
     plans, max_frames = packing.plan_shards(index, (), CropSpec()), packing.frames_per_shard(CropSpec())
     sizes = [sum(clips.frames for clips in plan.ranges) for plan in plans]
     assert max(sizes) <= max_frames + 160 and (len(plans) == 1 or min(sizes) >= max_frames / 2 - 160)

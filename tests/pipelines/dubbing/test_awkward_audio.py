@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lipsync_models.audio import stretched
+from lipsync_models.audio import resample
 from pipelines.api import Options
 from pipelines.errors import UnusableFile
 from tests.support import music, psnr, read_frames, read_sound, write_media
@@ -20,11 +20,11 @@ SPEECH = {
     "speech-over-music.wav": lambda speech_samples: ((speech_samples + music(3))[None] / 2, 16_000),
     "quiet.flac": lambda speech_samples: (speech_samples[None] / 32, 16_000),
     "right-channel-only.wav": lambda speech_samples: (
-        np.outer([0, 0.9], stretched(speech_samples, 3)),
+        np.outer([0, 0.9], resample(speech_samples, 3)),
         48_000,
     ),
     "out-of-phase.wav": lambda speech_samples: (np.outer([0.9, -0.9], speech_samples), 16_000),
-    "telephone.mp3": lambda speech_samples: (0.9 * stretched(speech_samples, 0.5)[None], 8_000),
+    "telephone.mp3": lambda speech_samples: (0.9 * resample(speech_samples, 0.5)[None], 8_000),
 }
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from pipelines.api import Options
 from pipelines.errors import UnusableFile
-from pipelines.faces.mouths import shapes_of
+from pipelines.faces.mouths import mouth_shapes
 from tests.support import MOUTH, psnr, read_frames, read_sound, write_media
 
 LOSSLESS = Options(codec="ffv1")
@@ -44,7 +44,7 @@ def sync_with_real(tracks_of, real):
     def sync_with_real(path):
         tracks = tracks_of(path)
         times = np.concatenate([track.times for track in tracks])
-        opening = np.concatenate([shapes_of(track.landmarks)[:, 0] for track in tracks])
+        opening = np.concatenate([mouth_shapes(track.landmarks)[:, 0] for track in tracks])
         return np.corrcoef(opening, np.interp(times, np.arange(75) / 25, real[:, 0]))[0, 1]
 
     return sync_with_real

@@ -11,15 +11,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lipsync_models import architectures, weights
+from lipsync_models import weights
 from lipsync_models.crops import BOX, CropSpec
-from lipsync_models.generator import Generator
+from lipsync_models.wav2lip import architectures
+from lipsync_models.wav2lip.generator import Generator
 from pipelines.api import LipsyncError, Options, load_dubber
 from pipelines.dubbing import framing
 from pipelines.faces.alignment import crop_transforms
+from pipelines.faces.blending import mouth_and_jaw_mask
 from pipelines.faces.boxes import BoxOptions
 from pipelines.faces.mouths import LOWER_EDGE, OUTLINE, UPPER_EDGE
-from pipelines.faces.paste import mouth_and_jaw_mask
 from pipelines.faces.tracking import LandmarkSequence
 from pipelines.media.encodings import Encoding
 from pipelines.media.video import Video

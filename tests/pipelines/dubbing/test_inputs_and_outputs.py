@@ -15,7 +15,7 @@ from PIL import Image
 from jobs.cli import main
 from pipelines.api import LipsyncError, Options, Script
 from pipelines.dubbing import dubber
-from pipelines.media.closed_captions import captions_of
+from pipelines.media.closed_captions import read_captions
 from tests.hum import Hum
 from tests.support import BIN, psnr, read_frames, read_sound, remuxed, tone, write_media
 
@@ -78,7 +78,7 @@ def test_closed_captions_are_kept_or_named(codec, untrained_wav2lip, talker, tmp
     longer = write_media(tmp_path / "longer.wav", sound=tone(0.6))
     report = untrained_wav2lip.dub(source, longer, out := tmp_path / "out.mkv", Options(codec=codec))
     with av.open(str(out)) as container:
-        kept = [captions_of(frame, codec) for frame in container.decode(video=0)]
+        kept = [read_captions(frame, codec) for frame in container.decode(video=0)]
     if codec == "ffv1":
         assert "closed captions" in report.not_carried[0]
     else:
@@ -270,7 +270,7 @@ def test_an_input_that_changes_between_the_passes_is_refused(
 
 
 @pytest.mark.slow
-def test_the_next_dub_removes_what_a_killed_one_left(listener, plain, clip, beep, tmp_path, monkeypatch):
+def test_the_next_dub_removes_what_a_killed_one_left(lip_predictor, plain, clip, beep, tmp_path, monkeypatch):
     (temporary := tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
     folder, long = tmp_path / "dubs", write_media(tmp_path / "long.wav", sound=tone(300))

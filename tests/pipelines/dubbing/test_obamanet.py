@@ -7,14 +7,13 @@ import torch
 from lipsync_models import audio, weights
 from lipsync_models.crops import CropSpec
 from lipsync_models.layers import to_faces
-from lipsync_models.mouth_basis import MouthBasis
-from lipsync_models.obamanet import COLUMNS_PER_STEP, ObamaNet, ObamaNetConfig, Shaper
+from lipsync_models.obamanet import COLUMNS_PER_STEP, MouthBasis, MouthShapeLSTM, ObamaNet, ObamaNetConfig
 from lipsync_models.reader import Reader, ReaderConfig
 from pipelines.api import LipsyncError, Options, Script, load_dubber
 from pipelines.dubbing.obamanet import UNKNOWN_FACE_REASON, ObamaNetEngine
 from pipelines.faces.alignment import crop_transforms
-from pipelines.faces.face import StabilisedFace
-from pipelines.faces.keypoints import Keypoints, opening
+from pipelines.faces.keypoints import Keypoints, keypoint_opening
+from pipelines.faces.stabilised_face import StabilisedFace
 from pipelines.media.audio import AudioTrack
 from pipelines.media.video import Video
 from pipelines.model_store.references import LoadedModel
@@ -29,11 +28,11 @@ def config(**changes):
 
 @pytest.mark.parametrize("delay", [0, 6])
 def test_a_shape_depends_on_audio_just_as_far_ahead_as_the_delay(delay):
-    shaper, mel = Shaper(config(delay_steps=delay)).eval(), torch.zeros(200, audio.BANDS)
+    shaper, mel = MouthShapeLSTM(config(delay_steps=delay)).eval(), torch.zeros(200, audio.MEL_BANDS)
     louder = mel.clone()
     louder[50 * COLUMNS_PER_STEP :] = 2
     with torch.no_grad():
-        differs = (shaper.follow(mel) - shaper.follow(louder)).abs().amax(dim=1) > 1e-6
+        differs = (shaper.predict_track(mel) - shaper.predict_track(louder)).abs().amax(dim=1) > 1e-6
     assert len(differs) == 101
     assert differs.nonzero()[0] == 50 - delay
 
@@ -69,7 +68,7 @@ def test_in_silence_the_lips_are_shut_and_still(tracks_of, plain, tmp_path):
     with closing(SpeechTrack(AudioTrack.open(silence))) as speech_track:
         shapes = ObamaNetEngine(LoadedModel(model, "")).predict_shapes(speech_track, np.arange(75) / 25)
     assert np.ptp(shapes, axis=0).max() < 1e-6
-    assert opening(model.basis().restore(shapes, np.zeros(2))).max() < 1e-4
+    assert keypoint_opening(model.basis().restore(shapes, np.zeros(2))).max() < 1e-4
 
 
 def test_a_face_that_the_model_cannot_redraw_is_put_up_for_review(

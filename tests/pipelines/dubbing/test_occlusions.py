@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pipelines.api import Options
-from pipelines.faces.mouths import shapes_of
+from pipelines.faces.mouths import mouth_shapes
 from tests.support import MOUTH, psnr, read_frames, write_media
 
 LOSSLESS = Options(codec="ffv1")
@@ -168,5 +168,5 @@ def test_interlaced_video_is_dubbed_field_by_field(morph, talker, speech, tracks
             for index, frame in enumerate(after)
         ]
         (track,) = tracks_of(write_media(tmp_path / "field.mp4", steadied))
-        assert np.corrcoef(shapes_of(track.landmarks)[:, 0], real[:, 0])[0, 1] > 0.6
+        assert np.corrcoef(mouth_shapes(track.landmarks)[:, 0], real[:, 0])[0, 1] > 0.6
         assert track.landmarks[:, [61, 291], 0].mean(axis=1).std() < 1.5

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from lipsync_models.timing import SPEECH_RATE
 from pipelines.dubbing.speaker_selection import FrameStatus, select_speakers
-from pipelines.faces.people import MEASURES, Person
-from pipelines.faces.track_file import FaceTracks
+from pipelines.faces.people import OBSERVATION_DTYPE, Person
+from pipelines.faces.track_file import TrackFile
 from pipelines.speech.track import STEPS_PER_SECOND, SpeechTrack
 from pipelines.utils.spans import true_runs
 
@@ -19,7 +19,7 @@ def syllables(times, pace=4.0):
 
 
 def person(number, seen, talks=(), *, left=0, size=100, pace=4.0, **hidden):
-    measures = np.zeros(len(seen), MEASURES)
+    measures = np.zeros(len(seen), OBSERVATION_DTYPE)
     measures["frame"], measures["track"] = seen, number
     measures["shape"][:, 0] = syllables(measures["frame"] / 25, pace) * np.isin(seen, talks)
     for cause, frames in hidden.items():
@@ -36,7 +36,7 @@ def speech_in(frames, pace=4.0):
 
 
 def select(*people, cuts=(), speech=None, speaker=None, frames=300):
-    tracks = FaceTracks(None, None, np.arange(frames) / 25, frames / 25, [0, *cuts])
+    tracks = TrackFile(None, None, np.arange(frames) / 25, frames / 25, [0, *cuts])
     return select_speakers(people, tracks, speech, speaker, predict_movements=lambda track: track.movements)
 
 

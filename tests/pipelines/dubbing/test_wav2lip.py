@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from lipsync_models import architectures, audio
+from lipsync_models import audio
 from lipsync_models.crops import GEOMETRIES, CropSpec
-from lipsync_models.generator import Generator
-from lipsync_models.inference import FastGenerator, decibels
+from lipsync_models.inference import FastGenerator, psnr_db
 from lipsync_models.layers import to_faces
+from lipsync_models.wav2lip import architectures
+from lipsync_models.wav2lip.generator import Generator
 from pipelines.api import Dubber, LipsyncError, Options, load_dubber
 from pipelines.dubbing import wav2lip
 from pipelines.dubbing.crops import FaceCrops
@@ -55,7 +56,7 @@ def test_a_folded_generator_gives_the_same_output_and_leaves_its_source_alone(dt
     inputs = torch.rand(2, 3, 96, 96), torch.rand(2, 3, 96, 96), torch.randn(2, 80, 16)
     generated = FastGenerator(generator, torch.device("cpu"), dtype)(*inputs)
     with torch.inference_mode():
-        assert decibels(generated, generator(*inputs)) > least
+        assert psnr_db(generated, generator(*inputs)) > least
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,7 @@ def test_the_authors_generator_sees_their_crop_in_their_colours_and_audio_from_t
     wav2lip_facts, talker, tracks_of, speech, tmp_path, monkeypatch
 ):
     model = authors.save_checkpoint(
-        authors.copier(authors.tensors(wav2lip_facts, "generator")), tmp_path / "m"
+        authors.reference_copier_state(authors.seeded_state(wav2lip_facts, "generator")), tmp_path / "m"
     )
     source, calls = write_media(tmp_path / "in.mp4", [talker[20]] * 4, fps=2), []
     generate = FastGenerator.__call__
@@ -143,7 +144,7 @@ def test_the_authors_generator_sees_their_crop_in_their_colours_and_audio_from_t
     assert psnr(faces[0].permute(1, 2, 0).numpy() * 255, crop) > 33
     assert 40 <= first_row <= 56
     generated, references = generated[..., first_row:, :], references[..., first_row:, :]
-    assert decibels(generated[:, 2], references[:, 2]) > 28 and generated[:, :2].max() < 0.01
+    assert psnr_db(generated[:, 2], references[:, 2]) > 28 and generated[:, :2].max() < 0.01
     with closing(SpeechTrack(AudioTrack.open(speech))) as speech_track:
         mel = audio.mel_spectrogram(speech_track[0 : len(speech_track)])
     for frame in (1, 2, 3):

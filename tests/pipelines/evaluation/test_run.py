@@ -17,7 +17,7 @@ from tests.support import SHIPPED_LIPS, read_frames, untrained
 
 def register_model(weights, kind, name):
     with runs.tracked_run("made", kind, {}) as run:
-        return registry.register(str(weights), kind, run.id, registry.Registration.parse(name))
+        return registry.register(str(weights), kind, run.id, registry.Registration.parse(name), "dub")
 
 
 def trial_stamps():

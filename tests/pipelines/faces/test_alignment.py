@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from lipsync_models.crops import CropSpec
 from pipelines.faces.alignment import crop_transforms, landmarks_in_crops, smooth
-from pipelines.faces.landmarks import POINTS, RIGID_POINTS
+from pipelines.faces.landmarks import LANDMARK_COUNT, RIGID_POINTS
 from pipelines.faces.tracking import LandmarkSequence
 from pipelines.utils import affine
 from tests.support import head
@@ -35,5 +35,5 @@ def test_the_crop_is_the_same_wherever_the_face_is(x, y, scale, angle):
 
 def test_the_mouth_and_jaw_do_not_move_the_crop():
     talking = head()
-    talking[np.setdiff1d(np.arange(POINTS), RIGID_POINTS), 1] += 15
+    talking[np.setdiff1d(np.arange(LANDMARK_COUNT), RIGID_POINTS), 1] += 15
     assert transforms([head(), talking, head()]) == pytest.approx(transforms([head()] * 3))

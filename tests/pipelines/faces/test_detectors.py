@@ -74,7 +74,7 @@ def test_a_missing_extra_or_an_unknown_name_is_one_line_that_says_what_to_do(mon
     with pytest.raises(LipsyncError, match="choose mediapipe or retinaface"):
         load_detector("s3fd")
     monkeypatch.delitem(sys.modules, "pipelines.faces.retinaface", raising=False)
-    monkeypatch.delitem(sys.modules, "lipsync_models.retinaface", raising=False)
+    monkeypatch.delitem(sys.modules, "lipsync_models.pretrained.retinaface", raising=False)
     monkeypatch.setitem(sys.modules, "retinaface.box_utils", None)
     with pytest.raises(LipsyncError, match=r"^[^\n]*pip install '\.\[retinaface\]'[^\n]*$"):
         load_detector("retinaface")

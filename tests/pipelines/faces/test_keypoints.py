@@ -5,10 +5,9 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from lipsync_models.crops import CropSpec
-from lipsync_models.mouth_basis import MouthBasis
-from lipsync_models.obamanet import ObamaNetConfig
-from pipelines.faces.face import StabilisedFace
-from pipelines.faces.keypoints import Keypoints, opening, sketched
+from lipsync_models.obamanet import MouthBasis, ObamaNetConfig
+from pipelines.faces.keypoints import Keypoints, keypoint_opening, render_sketch
+from pipelines.faces.stabilised_face import StabilisedFace
 from pipelines.faces.tracking import LandmarkSequence
 from tests.support import head
 
@@ -25,7 +24,7 @@ def test_a_shape_ignores_the_heads_place_turn_and_size_and_goes_back_onto_it(tur
     moved = Rotation.from_euler("xyz", turn).apply(head(7)) * size + shift
     upright, target = keypoints_of(head(7)), keypoints_of(moved)
     np.testing.assert_allclose(target.points, upright.points, atol=1e-6)
-    placed = target.in_picture(upright.points[0], 0)
+    placed = target.to_frame_pixels(upright.points[0], 0)
     np.testing.assert_allclose(
         placed[list(INNER_MIDDLES)], moved[list(INNER_MIDDLES.values()), :2], atol=1e-5
     )
@@ -38,7 +37,7 @@ def test_an_anchor_stays_put_while_the_mouth_opens():
     assert basis.shares[0] == pytest.approx(1)
     assert np.ptp(anchors[:, 1]) < 1e-6 < 0.01 < np.ptp(points[..., 1].mean(axis=1))
     np.testing.assert_allclose(basis.restore(coefficients, anchors[0]), points, atol=1e-6)
-    assert (np.diff(opening(points)) > 0).all()
+    assert (np.diff(keypoint_opening(points)) > 0).all()
 
 
 def test_five_components_hold_a_real_speakers_mouth(tracks_of, plain):
@@ -52,9 +51,9 @@ def test_the_blank_is_the_same_for_any_mouth_and_the_outline_moves_by_less_than_
     crops = np.random.default_rng(0).integers(1, 256, (2, 96, 96, 3), np.uint8)
     ring = np.exp(2j * np.pi * np.r_[np.arange(12) / 12, np.arange(8) / 8])
     points = np.c_[ring.real, ring.imag] * size + (48 + shift, 62)
-    one, other = (sketched(crop, points, config) for crop in crops)
+    one, other = (render_sketch(crop, points, config) for crop in crops)
     blank = np.zeros((96, 96), bool)
-    blank[config.blanked()] = True
+    blank[config.blank_slices()] = True
     assert ((one[..., 2] == 0) == blank).all()
     assert (one[blank] == other[blank]).all()
     assert (one[~blank] == crops[0][~blank]).all()

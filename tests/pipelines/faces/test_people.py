@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pipelines.faces import appearance
-from pipelines.faces.people import people_in
-from pipelines.faces.track_file import ROW_DTYPE, FaceTracks, landmarks_of, write_tracks
+from pipelines.faces.people import find_people
+from pipelines.faces.track_file import ROW_DTYPE, TrackFile, decode_landmarks, write_tracks
 from pipelines.faces.tracking import TrackedFrame, follow_faces
 from pipelines.media.video import Video
 from tests.support import head, picture, write_media
@@ -16,7 +16,7 @@ def people(networks, tmp_path):
     def people(frames):
         decoded = Video.open(write_media(tmp_path / "v.mp4", frames)).frames()
         write_tracks(tmp_path / "tracks.npz", follow_faces(decoded, networks), None)
-        return people_in(FaceTracks.open(tmp_path / "tracks.npz"))
+        return find_people(TrackFile.open(tmp_path / "tracks.npz"))
 
     return people
 
@@ -69,7 +69,7 @@ def test_a_mask_that_is_never_taken_off_is_an_occlusion(people, talker):
     frames[:, 192:245, 122:200] = (150, 190, 220)
     frames[:, 200:245:9, 122:200] = (100, 130, 160)
     (person,) = people(frames)
-    assert person.seen["covered"].all()
+    assert person.observations["covered"].all()
 
 
 @pytest.mark.parametrize("frames", [250, 251, 1600])
@@ -82,19 +82,19 @@ def test_tracks_of_any_length_come_back_whole_and_tell_a_profile(frames, tmp_pat
         TrackedFrame(picture(black, i / 25), i == 0, {0: points}) for i, points in enumerate(landmarks)
     )
     write_tracks(tmp_path / "tracks.npz", tracked, None)
-    tracks = FaceTracks.open(tmp_path / "tracks.npz")
-    assert np.abs(landmarks_of(np.concatenate(list(tracks.pieces()))) - landmarks).max() < 0.05
-    (person,) = people_in(tracks)
-    assert np.degrees(yaws[person.seen["profile"]].min()) == pytest.approx(50, abs=1)
+    tracks = TrackFile.open(tmp_path / "tracks.npz")
+    assert np.abs(decode_landmarks(np.concatenate(list(tracks.pieces()))) - landmarks).max() < 0.05
+    (person,) = find_people(tracks)
+    assert np.degrees(yaws[person.observations["profile"]].min()) == pytest.approx(50, abs=1)
 
 
 def test_tracks_of_version_1_still_open():
-    tracks = FaceTracks.open(Path(__file__).with_name("tracks-1.npz"))
-    (person,) = people_in(tracks)
+    tracks = TrackFile.open(Path(__file__).with_name("tracks-1.npz"))
+    (person,) = find_people(tracks)
     assert (tracks.times.tolist(), person.box, person.hidden.any()) == ([0], [178, 69, 272, 177], False)
 
 
 def test_rows_are_written_as_version_1_stored_them():
-    (stored,) = FaceTracks.open(Path(__file__).with_name("tracks-1.npz")).pieces()
+    (stored,) = TrackFile.open(Path(__file__).with_name("tracks-1.npz")).pieces()
     assert stored.dtype == ROW_DTYPE
     assert ROW_DTYPE.names == ("frame", "track", "centre", "offsets", "colours")

@@ -116,10 +116,10 @@ def only_face(tracked_frames):
 
 
 def test_a_batch_gives_what_the_packages_predictor_gives_one_by_one(predictor):
-    from lipsync_models.retinaface import find_faces, network_with
+    from lipsync_models.pretrained.retinaface import build_retinaface, find_faces
 
     images = random_images(3)
-    batch = find_faces(network_with(predictor.model.state_dict()), torch.from_numpy(images))
+    batch = find_faces(build_retinaface(predictor.model.state_dict()), torch.from_numpy(images))
     for image, ours in zip(images, batch, strict=True):
         theirs = predictor.predict_jsons(image, confidence_threshold=0.5)
         assert len(ours.scores) == len(theirs) > 10
@@ -274,7 +274,7 @@ def test_a_full_gpu_is_not_blamed_on_the_video(models, footage, tmp_path, monkey
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     examiner = pickle.loads(
-        parts.pickled_examiner(CropSpec(), CurationConfig(detector="retinaface"), str(models))
+        parts.pickle_processor_maker(CropSpec(), CurationConfig(detector="retinaface"), str(models))
     )()
     monkeypatch.setattr("pipelines.faces.retinaface.find_faces", overflow)
     outcome = examiner.examine(footage / "grid/s1/swio1s.mp4", tmp_path / "rows")

@@ -1,7 +1,7 @@
 import pytest
 
 from pipelines.errors import UnusableFile
-from pipelines.media.cues import SubtitleLine, read_lines
+from pipelines.media.subtitle_files import SubtitleLine, read_subtitles
 
 SUBRIP = """1
 00:00:03,000 --> 00:00:04,000
@@ -62,7 +62,7 @@ WAYS_OF_SAVING = {
 def read(tmp_path):
     def read(content):
         (tmp_path / "talk.srt").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_lines(str(tmp_path / "talk.srt"))
+        return read_subtitles(str(tmp_path / "talk.srt"))
 
     return read
 
@@ -154,19 +154,22 @@ Dialogue: 0,0:00:01.00,0:00:02.00,Default,,0,0,0,,{\p1}m 0 0 l 9 0 9 9{\p0}Café
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_ass_gives_its_words_once_without_styles_comments_or_drawings(encoding, tmp_path):
     (path := tmp_path / "a.ass").write_text(ASS, encoding, newline="\r\n")
-    assert read_lines(str(path)) == [SubtitleLine(1, 2, "Café"), SubtitleLine(3, 4.5, "Well, good morning.")]
+    assert read_subtitles(str(path)) == [
+        SubtitleLine(1, 2, "Café"),
+        SubtitleLine(3, 4.5, "Well, good morning."),
+    ]
     path.write_text(ASS.replace("0:00:01.00,0:00:02.00", "soon,0:00:02.00"))
     with pytest.raises(UnusableFile, match="a subtitle cannot be read"):
-        read_lines(str(path))
+        read_subtitles(str(path))
 
 
 def test_ass_with_fewer_fields_keeps_every_word(tmp_path):
     content = "[Events]\nFormat: Layer, Start, End, Style, Text\n"
     content += "Dialogue: 0,0:00:01.00,0:00:02.00,Default,Well, hello"
     (path := tmp_path / "a.ass").write_text(content)
-    assert read_lines(str(path)) == [SubtitleLine(1, 2, "Well, hello")]
+    assert read_subtitles(str(path)) == [SubtitleLine(1, 2, "Well, hello")]
 
 
 def test_hard_spaces_are_spaces(tmp_path):
     (path := tmp_path / "a.srt").write_text("1\n00:00:00,100 --> 00:00:02,900\n\\h\\hGood\\hmorning.\n")
-    assert read_lines(str(path)) == [SubtitleLine(0.1, 2.9, "Good morning.")]
+    assert read_subtitles(str(path)) == [SubtitleLine(0.1, 2.9, "Good morning.")]

@@ -4,7 +4,7 @@ import av
 import numpy as np
 import pytest
 
-from pipelines.media.preview import preview
+from pipelines.media.preview import write_preview
 from tests.support import read_frames, read_sound, tone, write_media
 
 ORANGE, BLUE = (230, 120, 20), (30, 60, 200)
@@ -29,7 +29,7 @@ def test_any_video_becomes_plain_h264_and_aac(stored, channels, options, size, t
     source = write_media(
         tmp_path / "a.mp4", flat_frames(ORANGE, 10, *stored), tone(0.4, channels=channels), **options
     )
-    preview([source], tmp_path / "b", "A mark", height=72)
+    write_preview([source], tmp_path / "b", "A mark", height=72)
     with av.open(str(tmp_path / "b")) as output:
         video, audio = output.streams
         assert (video.name, video.pix_fmt, (video.width, video.height)) == ("h264", "yuv420p", size)
@@ -41,7 +41,7 @@ def test_any_video_becomes_plain_h264_and_aac(stored, channels, options, size, t
 
 def test_untagged_hd_keeps_the_matrix_that_players_gave_it(tmp_path):
     source = write_media(tmp_path / "a.mp4", flat_frames(ORANGE, 2, 64, 720), tone(0.1))
-    preview([source], tmp_path / "b.mp4", "", height=90)
+    write_preview([source], tmp_path / "b.mp4", "", height=90)
     with av.open(str(tmp_path / "b.mp4")) as output:
         assert next(output.decode(video=0)).colorspace == 1
 
@@ -50,7 +50,7 @@ def test_videos_stand_side_by_side_in_step_with_the_first_ones_audio(tmp_path):
     times, late_tone = [0, 0.04, 0.12, 0.2, 0.24, 0.4, 0.44, 0.6], np.pad(tone(0.5), ((0, 0), (3200, 0)))
     left = write_media(tmp_path / "left.mp4", flat_frames(ORANGE, 8), late_tone, times=times)
     right = write_media(tmp_path / "right.mp4", flat_frames(BLUE, 7), times=times)
-    preview([left, right], tmp_path / "both.mp4", "", seconds=0.44)
+    write_preview([left, right], tmp_path / "both.mp4", "", seconds=0.44)
     shown, frames = read_frames(tmp_path / "both.mp4")
     assert shown == pytest.approx(times[:6]) and frames.shape[1:3] == (64, 192)
     assert np.abs(frames[:, 32, [48, 144]] - np.array([ORANGE, BLUE])).max() < 5

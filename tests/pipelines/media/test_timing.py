@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.media.timing import at_frame_rate, bounce
+from pipelines.media.timing import at_frame_rate, bounce_indices
 from tests.support import picture
 
 
@@ -25,6 +25,6 @@ def test_each_tick_shows_the_nearest_frame_and_the_length_is_kept(milliseconds):
 
 @given(st.integers(1, 40))
 def test_a_bounce_never_jumps_and_visits_every_frame(count):
-    indices = [count - 1, *islice(bounce(count), 3 * count)]
+    indices = [count - 1, *islice(bounce_indices(count), 3 * count)]
     assert {abs(a - b) for a, b in pairwise(indices)} == {min(1, count - 1)}
     assert set(indices) == set(range(count))

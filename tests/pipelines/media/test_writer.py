@@ -7,9 +7,9 @@ import pytest
 from pipelines.errors import UnusableFile
 from pipelines.media.audio import AudioTrack
 from pipelines.media.encodings import Encoding
-from pipelines.media.subtitles import refuse_unkeepable_subtitles
+from pipelines.media.subtitles import check_subtitles_fit
 from pipelines.media.video import Video
-from pipelines.media.writer import Contents, refuse_unkeepable_sound, video_writer
+from pipelines.media.writer import OutputContents, check_audio_fits, video_writer
 from tests.support import psnr, read_frames, read_sound, tone, with_subtitles, write_media
 
 GRAIN = np.random.default_rng(0).normal(128, 8, (50, 96, 128, 1)).astype(np.uint8).repeat(3, axis=3)
@@ -23,7 +23,9 @@ def rewrite(tmp_path):
         video, out = Video.open(source), tmp_path / name
         audio_tracks = [AudioTrack.open(audio)] if audio else []
         encoding = Encoding.choose(name, video.layout, codec, quality)
-        with video_writer(out, encoding, Contents(video, audio_tracks, video.seconds, "")) as write_frame:
+        with video_writer(
+            out, encoding, OutputContents(video, audio_tracks, video.seconds, "")
+        ) as write_frame:
             for frame in video.frames():
                 write_frame(frame)
         return out
@@ -115,7 +117,7 @@ def test_audio_keeps_its_rate_channels_level_and_time(rate, channels, name, rewr
     assert power @ np.arange(len(power)) / power.sum() / rate == pytest.approx(0.5, abs=0.002)
     if channels > 8:
         with pytest.raises(UnusableFile, match="more channels than an MP4"):
-            refuse_unkeepable_sound(AudioTrack.open(audio), "mp4")
+            check_audio_fits(AudioTrack.open(audio), "mp4")
 
 
 def test_a_flash_and_a_beep_still_meet_after_ten_minutes_at_29_97(rewrite, tmp_path):
@@ -189,6 +191,6 @@ def test_bitmap_subtitles_are_refused_where_they_do_not_fit(rewrite, tmp_path):
         write_media(tmp_path / "v.mp4", GRAIN), tmp_path / "v.mkv", tmp_path / "pictures.sup"
     )
     with pytest.raises(UnusableFile, match=r"hdmv_pgs_subtitle: write an .mkv"):
-        refuse_unkeepable_subtitles(Video.open(path), "mp4")
+        check_subtitles_fit(Video.open(path), "mp4")
     with av.open(str(rewrite(path, "a.mkv"))) as container:
         assert sum(packet.size > 0 for packet in container.demux(subtitles=0)) == 2

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy.io import wavfile
 from scipy.signal import medfilt
 
-from lipsync_models.syncnet import PUBLISHED_SHA256
+from lipsync_models.pretrained.syncnet import PUBLISHED_SHA256
 from pipelines.errors import UnusableFile
 from pipelines.faces.tracking import FaceTrack
 from pipelines.media.timing import at_frame_rate
@@ -21,7 +21,7 @@ from pipelines.media.video import Video
 from pipelines.metrics.lse import LseScorer, load_syncnet
 from pipelines.utils import progress
 from tests.support import picture, read_frames, write_media
-from tests.syncnet import random_syncnet, reference, reference_network
+from tests.syncnet import random_syncnet, reference_module, reference_network
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,7 @@ def test_the_scores_match_the_published_package(weights, tmp_path):
     for index, crop in enumerate(published_crops(frames, boxes)):
         (tmp_path / f"{index:06}.jpg").write_bytes(cv2.imencode(".png", crop)[1])  # read by content
     wavfile.write(tmp_path / "audio.wav", 16_000, samples[first * 640 : (first + count) * 640])
-    package = reference("SyncNetInstance").SyncNetInstance(reference_network(weights), "cpu")
+    package = reference_module("SyncNetInstance").SyncNetInstance(reference_network(weights), "cpu")
     with torch.inference_mode(), np.printoptions():
         offset, confidence, distance = package.evaluate(
             SimpleNamespace(tmp_dir=tmp_path, batch_size=20, vshift=15)

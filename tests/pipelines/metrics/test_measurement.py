@@ -116,12 +116,12 @@ def test_only_a_mouth_that_speaks_the_audio_and_is_not_the_sources_own_is_ground
     assert case.measurer.find_ground_truth(write_media(case.folder / "speech.wav", sound=tone(1))) is None
     assert (
         case.measurer.find_ground_truth(
-            write_media(case.folder / "listener.mp4", [case.true_frames[0]] * 20, case.audio)
+            write_media(case.folder / "lip_predictor.mp4", [case.true_frames[0]] * 20, case.audio)
         )
         is None
     )
     own = case.source.mouth
-    assert not movement.against_truth(case.truth, own, own._replace(times=own.times + 0.04))
+    assert not movement.compare_with_ground_truth(case.truth, own, own._replace(times=own.times + 0.04))
 
 
 def test_a_still_source_is_no_measure_of_movement(case, tracks_of):
@@ -161,7 +161,7 @@ def test_at_any_rate_the_lag_is_found_and_leak_grows_with_the_sources_share(seed
         dubbed = 0.5 * truth.opening_at(times - lag / 25) + 0.1 * share * source.opening_at(times)
         smile = 0.02 * times
         widths = np.interp(times - lag / 25, ticks, truth.widths) + smile
-        return movement.against_truth(MouthMovement(times, dubbed, widths), source, truth)
+        return movement.compare_with_ground_truth(MouthMovement(times, dubbed, widths), source, truth)
 
     assert metrics(share)["lag_ms"] == pytest.approx(40 * lag)
     assert metrics(share)["rounding"] > 0.95

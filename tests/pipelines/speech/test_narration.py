@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.media.cues import SubtitleLine
+from pipelines.media.subtitle_files import SubtitleLine
 from pipelines.speech.narration import MAX_PACE, narrate
 from tests.hum import SECONDS_PER_CHARACTER, Hum
 
@@ -42,9 +42,9 @@ def test_each_line_is_spoken_whole_and_at_its_time_or_else_says_so(speak, cues):
         assert 0.99 <= len(line.text) * SECONDS_PER_CHARACTER / (end - start) <= MAX_PACE + 0.01
         lateness = max(start - line.start, end - line.end)
         if lateness > 0.15:
-            assert result.misfit
+            assert result.timing_problem
         elif lateness <= 0.05:
-            assert not result.misfit
+            assert not result.timing_problem
         previous_end = result.end
 
 
@@ -52,9 +52,9 @@ def test_a_line_is_sped_up_only_if_it_must_be_and_the_next_catches_up(speak):
     easy, tight, over, held_up = speak(
         *(SubtitleLine(*times, "a" * 40) for times in ((0, 3), (3, 4.9), (5, 6), (6, 9)))
     )[0]
-    assert (easy.end, easy.misfit) == (pytest.approx(2.08, abs=0.01), None)
-    assert (4.6 < tight.end <= 4.9, tight.misfit) == (True, None)
-    assert (over.misfit, held_up.misfit) == ("ends 0.6 s late", "starts 0.6 s late")
+    assert (easy.end, easy.timing_problem) == (pytest.approx(2.08, abs=0.01), None)
+    assert (4.6 < tight.end <= 4.9, tight.timing_problem) == (True, None)
+    assert (over.timing_problem, held_up.timing_problem) == ("ends 0.6 s late", "starts 0.6 s late")
 
 
 def test_an_hour_goes_to_its_file_as_it_is_made(tmp_path):
@@ -63,5 +63,5 @@ def test_an_hour_goes_to_its_file_as_it_is_made(tmp_path):
     narrated = narrate(lines, Hum(), tmp_path / "hour.wav", lambda: None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (narrated[-1].end > 3590, narrated[-1].misfit) == (True, None)
+    assert (narrated[-1].end > 3590, narrated[-1].timing_problem) == (True, None)
     assert 10 * peak < (tmp_path / "hour.wav").stat().st_size

@@ -29,9 +29,9 @@ def test_loudness_is_normalised(sentence, tmp_path):
         assert quiet[0:48_000] == pytest.approx(loud[0:48_000], abs=1e-3)
 
 
-def test_a_long_track_gives_the_same_prediction_in_blocks_as_whole(sentence, listener, tmp_path):
+def test_a_long_track_gives_the_same_prediction_in_blocks_as_whole(sentence, lip_predictor, tmp_path):
     track = np.concatenate([sentence, np.zeros(98 * 16_000), sentence])  # the second lies across a seam
     with open_speech(track, tmp_path, only_speech=True) as speech:
-        whole, blocks = listener(speech[0 : len(speech)]), listener.predict_movements(speech)
+        whole, blocks = lip_predictor(speech[0 : len(speech)]), lip_predictor.predict_movements(speech)
     assert np.abs(blocks[: len(whole)] - whole).max() < 0.005
     assert whole[5100:5140, 0].max() > 0.05

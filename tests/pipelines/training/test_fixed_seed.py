@@ -9,9 +9,9 @@ import torch
 
 from lipsync_models.expert import Expert
 from pipelines.training import loop, reports
+from pipelines.training.config import TrainingConfig
 from pipelines.training.models.lips import task as lips_task
 from pipelines.training.planning import make_plan
-from pipelines.training.request import TrainingConfig
 from tests.support import cartoon_dataset, untrained
 
 # By case: the settings, the losses of steps 1 to 3, and the validation score after them.

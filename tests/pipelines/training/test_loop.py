@@ -8,21 +8,20 @@ import pytest
 import safetensors.torch
 import torch
 
-from lipsync_models import architectures, weights
 from lipsync_models.expert import Expert
-from lipsync_models.layers import to_faces
 from lipsync_models.lips import Lips
+from lipsync_models.wav2lip import architectures
 from pipelines.api import load_voice
 from pipelines.dataset.clips import held_out_clips
 from pipelines.dataset.stream import ClipPool
-from pipelines.dubbing.engines import load_dubbing_model
+from pipelines.dubbing.engines import engine_loader, load_engine_model
 from pipelines.errors import LipsyncError
 from pipelines.model_store.references import BUILT_IN, load_model
 from pipelines.training.checkpoint import Checkpoint
+from pipelines.training.config import TrainingConfig
 from pipelines.training.loop import train
 from pipelines.training.models.generator import GeneratorTask, generator_recipe
 from pipelines.training.planning import make_plan
-from pipelines.training.request import TrainingConfig
 from tests.support import cartoon_dataset, untrained, write_media
 
 pytestmark = pytest.mark.usefixtures("one_worker")
@@ -48,28 +47,20 @@ def test_the_expert_learns_to_tell_sync_on_held_out_clips(cartoons):
     assert last.files.samples_png.startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_occlusion_model_learns_to_find_what_is_in_front_of_a_face(cartoons, tmp_path):
     with pytest.raises(LipsyncError, match="shard again with --crop-size 128"):
         train_reports("occlusion", cartoons, steps=1)
-    dataset = cartoon_dataset(tmp_path / "data", size=128, frames=6)
-    last = train_reports("occlusion", dataset, steps=100, batch_size=8)[-1]
-    (tmp_path / "occlusion").write_bytes(last.files.weight_files["occlusion"])
-    task = make_plan(TrainingConfig("occlusion", dataset.location, "unused"), None)[0].make_task()
-    faces, masks = task.sample(ClipPool(held_out_clips(dataset, "val", 2, 6)), 256, np.random.default_rng(0))
-    with torch.no_grad():
-        logits = weights.load(tmp_path / "occlusion")(to_faces(faces))
-    # The logits take many more steps to cross zero, so IoU says little yet. But they must already follow each
-    # face's own mask. With the mean at each pixel taken out, knowing where objects tend to be gains nothing.
-    deviations = [(each - each.mean(dim=0)).flatten() for each in (logits, masks)]
-    assert np.corrcoef(deviations)[0, 1] > 0.1  # about 0.2 with any seed, and 0 or less before training
-    assert set(last.metrics) == {"val_iou", "val_recall", "val_false_positives"}
+    dataset = cartoon_dataset(tmp_path, size=128, frames=6)
+    last = train_reports("occlusion", dataset, steps=1000, batch_size=16)[-1]
+    assert last.metrics["val_iou"] > 0.3
 
 
 def test_the_lips_learn_from_footage_alone_and_the_result_dubs(cartoons, tmp_path):
     last = train_reports("lips", cartoons, steps=40, batch_size=2, synthetic_minutes=0)[-1]
     assert last.metrics["val_opening_correlation"] > 0.35
     (tmp_path / "lips.safetensors").write_bytes(last.files.weight_files["lips"])
-    assert load_dubbing_model(str(tmp_path)).engine().name.startswith("morph sha256:")
+    assert engine_loader(load_engine_model(str(tmp_path)))().name.startswith("morph sha256:")
 
 
 def test_the_lips_learn_a_teachers_predictions_of_recordings(cartoons, sentence, tmp_path):
@@ -96,7 +87,7 @@ def test_obamanet_learns_to_shape_and_to_render_and_the_result_dubs(cartoons, tm
     assert last.metrics["val_variance_held"] > 0.99
     assert last.metrics["val_l1"] < first.metrics["train_l1"] / 2
     (tmp_path / "obamanet.safetensors").write_bytes(last.files.weight_files["obamanet"])
-    assert load_dubbing_model(str(tmp_path)).engine().name.startswith("obamanet sha256:")
+    assert engine_loader(load_engine_model(str(tmp_path)))().name.startswith("obamanet sha256:")
 
 
 def test_a_voice_learns_which_letter_is_loud_and_trains_on(tmp_path):

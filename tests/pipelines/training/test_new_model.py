@@ -11,9 +11,9 @@ from lipsync_models import weights
 from pipelines.errors import LipsyncError
 from pipelines.model_store.references import load_model
 from pipelines.training import loop, models
+from pipelines.training.config import TrainingConfig
 from pipelines.training.models import ModelEntry, ModelOption
 from pipelines.training.planning import resolve
-from pipelines.training.request import TrainingConfig
 from pipelines.training.run import open_run
 from pipelines.training.run_folder import RunFolder
 

@@ -9,8 +9,8 @@ from lipsync_models.crops import BOX
 from lipsync_models.expert import Expert
 from pipelines.errors import LipsyncError
 from pipelines.training import run
+from pipelines.training.config import TrainingConfig
 from pipelines.training.planning import Budget, make_plan, resolve
-from pipelines.training.request import TrainingConfig
 from pipelines.training.run import train
 from pipelines.training.run_folder import RunFolder
 from pipelines.training.task import Optimisation

@@ -14,8 +14,8 @@ from pipelines.errors import LipsyncError
 from pipelines.model_store.references import load_model
 from pipelines.training import loop, run
 from pipelines.training.checkpoint import Checkpoint
+from pipelines.training.config import TrainingConfig
 from pipelines.training.planning import make_plan, resolve
-from pipelines.training.request import TrainingConfig
 from pipelines.training.run_folder import RunFolder
 from tests.support import cartoon_dataset, untrained
 

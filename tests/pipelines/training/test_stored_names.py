@@ -5,12 +5,12 @@ import json
 import pytest
 
 from lipsync_models.expert import Expert
-from lipsync_models.weights import header_in
+from lipsync_models.weights import parse_header
 from pipelines import storage
-from pipelines.dataset.stream import Position
+from pipelines.dataset.stream import StreamPosition
 from pipelines.training.checkpoint import Checkpoint, TrainState, ValidationRecord
+from pipelines.training.config import TrainingConfig
 from pipelines.training.planning import resolve
-from pipelines.training.request import TrainingConfig
 from pipelines.training.run_folder import RunFolder, RunRecord
 from tests.support import cartoon_dataset, untrained
 
@@ -50,10 +50,10 @@ SETTINGS_FINGERPRINTS = {
 
 def test_the_header_of_a_checkpoint():
     validation = ValidationRecord(2, 0.5, 0.25, {"val_loss": 0.25})
-    state = TrainState(2, 0.5, (Position(1, 2, 3),), validation, validation, validation)
+    state = TrainState(2, 0.5, (StreamPosition(1, 2, 3),), validation, validation, validation)
     content = Checkpoint(state).serialise()
     stored = '{"step":2,"progress":0.5,"shortfall":0.25,"metrics":{"val_loss":0.25}}'
-    assert header_in(content) == {
+    assert parse_header(content) == {
         "format": "lipsync-checkpoint",
         "version": "1",
         "standing": '{"step":2,"progress":0.5,"positions":[{"group":1,"clip":2,"uses":3}],'

@@ -17,8 +17,8 @@ from pipelines.model_store import runs
 from pipelines.runtime import cluster
 from pipelines.training import models
 from pipelines.training.checkpoint import Checkpoint
+from pipelines.training.config import TrainingConfig
 from pipelines.training.recorder import Recorder
-from pipelines.training.request import TrainingConfig
 from pipelines.training.run import train
 from tests.support import ROOT, run
 

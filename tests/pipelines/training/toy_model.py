@@ -19,7 +19,7 @@ class ToyConfig:
 
 class ToyNet(torch.nn.Sequential):
     def __init__(self, config):
-        super().__init__(torch.nn.Linear(audio.BANDS, config.hidden), torch.nn.Linear(config.hidden, 1))
+        super().__init__(torch.nn.Linear(audio.MEL_BANDS, config.hidden), torch.nn.Linear(config.hidden, 1))
         self.config = config
 
 
@@ -47,7 +47,7 @@ class ToyTask:
 
     def step(self, learners, batch, progress):
         loss = _loss(learners["toy"], batch)
-        learners["toy"].descend(loss)
+        learners["toy"].backward_and_step(loss)
         return {"loss": loss}
 
     def validate(self, clips, device):

@@ -5,7 +5,7 @@ import io
 import av
 import numpy as np
 
-from lipsync_models.audio import SAMPLE_RATE, stretched
+from lipsync_models.audio import SAMPLE_RATE, resample
 
 _CODEC_SETTINGS = ((8_000, 8_000), (8_000, 16_000), (16_000, 16_000), (16_000, 24_000))  # Hz, and bit/s
 
@@ -23,7 +23,7 @@ def simulate_recording(speech: np.ndarray, rng: np.random.Generator) -> np.ndarr
     return _through_mp3(speech, rng) if rng.random() < 0.3 else speech
 
 
-def no_speech(length: int, rng: np.random.Generator) -> np.ndarray:
+def noise_or_music(length: int, rng: np.random.Generator) -> np.ndarray:
     """Return `length` float32 samples of noise and often music, sometimes with a gap of silence."""
     background = _noise(length, rng) * _random_gain(-60, 0, rng) + _music(length, rng) * (rng.random() < 0.7)
     start, stop = np.sort(rng.integers(-length, 2 * length, 2).clip(0, length))
@@ -58,7 +58,7 @@ def _through_mp3(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         file.mux(stream.encode(frame) + stream.encode(None))
     with av.open(io.BytesIO(content.getvalue()), "r", format="mp3") as file:
         decoded = np.concatenate([block.to_ndarray()[0] for block in file.decode(audio=0)])
-    return np.pad(stretched(decoded, SAMPLE_RATE / rate), (0, len(signal)))[: len(signal)]
+    return np.pad(resample(decoded, SAMPLE_RATE / rate), (0, len(signal)))[: len(signal)]
 
 
 def _noise(length: int, rng: np.random.Generator) -> np.ndarray:

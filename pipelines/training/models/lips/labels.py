@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lipsync_models.lips import SPREADS, USUAL_OPENING
+from lipsync_models.lips import MOVEMENT_SCALES, USUAL_OPENING
 from lipsync_models.timing import FPS
-from pipelines.dataset import migration
+from pipelines.dataset import contents
 from pipelines.dataset.clips import Clip
 from pipelines.dataset.source_index import ExtractedVideo
 from pipelines.dataset.store import Dataset
@@ -34,12 +34,12 @@ class LipsLabels:
     @classmethod
     def from_dataset(cls, dataset: Dataset) -> "LipsLabels":
         """Read both tables from the source index. Only the train split counts towards the weights."""
-        videos = migration.videos_in(dataset.whole if isinstance(dataset, Subset) else dataset)
+        videos = contents.videos_in(dataset.whole if isinstance(dataset, Subset) else dataset)
         frames = Counter[str]()
         for video in videos:
             if video.labels.split == "train":
                 frames[video.labels.speaker] += video.footage.frames
-        corrects_offsets = dataset.curation.checks("offset")
+        corrects_offsets = dataset.curation.is_enabled("offset")
         return cls(
             {video.labels.source: _leftover_ms(video.footage) if corrects_offsets else 0 for video in videos},
             {video.labels.source: frame_weight(frames[video.labels.speaker]) for video in videos},
@@ -72,7 +72,9 @@ def speech_movements(shapes: np.ndarray) -> np.ndarray:
     movements = shapes - smooth_rows(shapes, mouths.EXPRESSION_SECONDS * FPS)
     movements[:, DROP] = shapes[:, DROP] - mouths.resting_shape(shapes)[DROP]
     for measure in (WIDTH, DROP, FULLNESS):
-        movements[:, measure] /= max(movements[:, measure].std() / SPREADS[measure], _MIN_MOVEMENT_SHARE)
+        movements[:, measure] /= max(
+            movements[:, measure].std() / MOVEMENT_SCALES[measure], _MIN_MOVEMENT_SHARE
+        )
     opening = shapes[:, OPENING].clip(min=0)
     movements[:, OPENING] = opening / max(mouths.usual_opening(opening) / USUAL_OPENING, _MIN_MOVEMENT_SHARE)
     return movements

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lipsync_models import audio, speech_encoder, visemes
-from lipsync_models.lip_prediction import WINDOW
-from lipsync_models.speech_encoder import HOP, RATE
-from lipsync_models.timing import FPS
+from lipsync_models import audio, visemes
+from lipsync_models.lip_prediction import WINDOW_STEPS
+from lipsync_models.pretrained import speech_encoder
+from lipsync_models.pretrained.speech_encoder import SAMPLES_PER_STEP
+from lipsync_models.timing import FPS, SPEECH_RATE
 from pipelines.dataset.clips import Clip
-from pipelines.media.colour import LUMA
+from pipelines.media.colour import LUMA_WEIGHTS
 from pipelines.media.timing import interpolate_rows
 from pipelines.speech.tts.visemes import LABEL_RATE, Utterance
 from pipelines.training.models.lips import acoustics
@@ -28,7 +29,7 @@ _APERTURE_ROWS = 8
 
 
 class SpeechWindow(NamedTuple):
-    """Audio of `WINDOW` encoder steps, with what the mouth does at each step."""
+    """Audio of `WINDOW_STEPS` encoder steps, with what the mouth does at each step."""
 
     mel: Tensor
     clean_mel: Tensor
@@ -48,7 +49,7 @@ def footage_window(clips: Sequence[LabelledSpeech], rng: np.random.Generator) ->
     frames = times * FPS
     is_known = (frames >= 0) & (frames < len(movements))
     return SpeechWindow(
-        mel, clean_mel, interpolate_rows(movements, frames), is_known, np.full(WINDOW, visemes.UNKNOWN)
+        mel, clean_mel, interpolate_rows(movements, frames), is_known, np.full(WINDOW_STEPS, visemes.UNKNOWN)
     )
 
 
@@ -57,13 +58,21 @@ def utterance_window(utterance: Utterance, rng: np.random.Generator) -> SpeechWi
     mel, clean_mel, times = _cut_and_augment(utterance.pcm, rng)
     padded = np.pad(utterance.visemes, 1, constant_values=visemes.REST)
     labels = padded.take(np.rint(times * LABEL_RATE).astype(int) + 1, mode="clip")
-    return SpeechWindow(mel, clean_mel, np.zeros((WINDOW, 4)), np.zeros(WINDOW, bool), labels)
+    return SpeechWindow(mel, clean_mel, np.zeros((WINDOW_STEPS, 4)), np.zeros(WINDOW_STEPS, bool), labels)
 
 
 def speechless_window(rng: np.random.Generator) -> SpeechWindow:
     """Return a window of noise or music, during which the mouth is at rest."""
-    mel = speech_encoder.log_mel(torch.from_numpy(acoustics.no_speech(WINDOW * HOP, rng))[None])[0]
-    return SpeechWindow(mel, mel, np.zeros((WINDOW, 4)), np.ones(WINDOW, bool), np.full(WINDOW, visemes.REST))
+    mel = speech_encoder.log_mel(
+        torch.from_numpy(acoustics.noise_or_music(WINDOW_STEPS * SAMPLES_PER_STEP, rng))[None]
+    )[0]
+    return SpeechWindow(
+        mel,
+        mel,
+        np.zeros((WINDOW_STEPS, 4)),
+        np.ones(WINDOW_STEPS, bool),
+        np.full(WINDOW_STEPS, visemes.REST),
+    )
 
 
 def sample_open_mouth(
@@ -87,9 +96,9 @@ def sample_open_mouth(
     across = np.broadcast_to(np.linspace(0, 1, _APERTURE_COLUMNS), rgb.shape[:2])
     side = len(crop) // 3
     face = cv2.getRectSubPix(crop, (side, side), points.mean(axis=(0, 1))).mean(axis=(0, 1)) + 1
-    tint = face / (face @ LUMA) - 1
-    colourfulness = (rgb / (rgb @ LUMA)[..., None] - 1) @ tint / (tint @ tint + 1e-3)
-    tones = np.dstack([(rgb @ LUMA) / (face @ LUMA), colourfulness])
+    tint = face / (face @ LUMA_WEIGHTS) - 1
+    colourfulness = (rgb / (rgb @ LUMA_WEIGHTS)[..., None] - 1) @ tint / (tint @ tint + 1e-3)
+    tones = np.dstack([(rgb @ LUMA_WEIGHTS) / (face @ LUMA_WEIGHTS), colourfulness])
     return movements[index], np.dstack([across, down * gaps, (1 - down) * gaps]), tones
 
 
@@ -99,21 +108,28 @@ def _cut_and_augment(pcm: np.ndarray, rng: np.random.Generator) -> tuple[Tensor,
     Returns its mel as recorded in some room, its clean mel, and the time in `pcm` of each step, in seconds.
     """
     speed, tempo = (np.exp(rng.uniform(*np.log(limits))) for limits in (_SPEED_FACTORS, _TEMPO_FACTORS))
-    resampled_length = int(WINDOW * tempo / 5) * 5 * HOP  # round lengths keep the Fourier transforms fast
+    resampled_length = (
+        int(WINDOW_STEPS * tempo / 5) * 5 * SAMPLES_PER_STEP
+    )  # round lengths keep the Fourier transforms fast
     length = int(resampled_length * speed / 800) * 800
     margin = min(0.2 * len(pcm), audio.SAMPLE_RATE)
     start = round(rng.uniform(margin, len(pcm) - margin) - length / 2)
     part = pcm[max(start, 0) : start + length].astype(np.float32)
-    samples = audio.stretched(np.pad(part, (max(-start, 0), length))[:length], resampled_length / length)
+    samples = audio.resample(np.pad(part, (max(-start, 0), length))[:length], resampled_length / length)
     mel = clean_mel = _mel_of_window_length(samples)
     if rng.random() >= _CLEAN_SHARE:
         mel = _mel_of_window_length(acoustics.simulate_recording(samples, rng))
-    return mel, clean_mel, start / audio.SAMPLE_RATE + np.arange(WINDOW) / RATE * (length / HOP / WINDOW)
+    return (
+        mel,
+        clean_mel,
+        start / audio.SAMPLE_RATE
+        + np.arange(WINDOW_STEPS) / SPEECH_RATE * (length / SAMPLES_PER_STEP / WINDOW_STEPS),
+    )
 
 
 def _mel_of_window_length(samples: np.ndarray) -> Tensor:
     """Return the mel of some samples, stretched or squeezed in time to fill a window."""
     mel = speech_encoder.log_mel(torch.from_numpy(samples)[None])[0]
-    columns = torch.arange(2 * WINDOW) * (len(samples) / HOP / WINDOW)
+    columns = torch.arange(2 * WINDOW_STEPS) * (len(samples) / SAMPLES_PER_STEP / WINDOW_STEPS)
     before = columns.long().clamp(max=mel.shape[1] - 2)
     return mel[:, before].lerp(mel[:, before + 1], (columns - before).clamp(max=1))

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from platformdirs import user_cache_path
 
 from lipsync_models.audio import SAMPLE_RATE
-from lipsync_models.speech_encoder import TINY
+from lipsync_models.pretrained.speech_encoder import WHISPER_TINY
 from pipelines import storage
 from pipelines.errors import LipsyncError
 from pipelines.model_store import downloads
@@ -31,7 +31,7 @@ def synthesise_speech(minutes: int) -> list[Utterance]:
             for minute in range(minutes):
                 path = user_cache_path("lipsync") / "babble-1" / f"{minute}.parquet"
                 if not path.exists():
-                    voice = load_voice((visemes.WOMAN, visemes.MAN)[minute % 2])
+                    voice = load_voice((visemes.FEMALE_VOICE, visemes.MALE_VOICE)[minute % 2])
                     _write_cache(path, _speak_for_a_minute(voice, np.random.default_rng(minute)))
                 rows = pq.read_table(path).to_pandas().itertuples(index=False)
                 utterances += [Utterance(*row) for row in rows]
@@ -67,6 +67,6 @@ def random_sentence(rng: np.random.Generator) -> str:
 @cache
 def _common_words() -> np.ndarray:
     """Return the tokens of Whisper's vocabulary that start a word, which it lists commonest first."""
-    ranks = json.loads(downloads.hub_file(TINY.repository, "vocab.json").read_bytes())
+    ranks = json.loads(downloads.hub_file(WHISPER_TINY.repository, "vocab.json").read_bytes())
     word = re.compile("\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}(a|(?=.*[aeiouy])[a-z]{2,})")
     return np.array([token[1:] for token in sorted(ranks, key=ranks.get) if word.fullmatch(token)])

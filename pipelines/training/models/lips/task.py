@@ -15,22 +15,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lipsync_models.inference import fastest_type
-from lipsync_models.lips import SPREADS, Lips, LipsConfig
-from lipsync_models.lips_step import LipsBatch, lips_step
-from lipsync_models.speech_encoder import KNOWN_FEATURES, LARGE_FEATURES, SpeechEncoder
-from lipsync_models.steps import Learner
+from lipsync_models.inference import fastest_dtype
+from lipsync_models.learner import Learner
+from lipsync_models.lips import MOVEMENT_SCALES, Lips, LipsBatch, LipsConfig, lips_step
+from lipsync_models.pretrained.speech_encoder import KNOWN_FEATURES, LARGE_FEATURES, SpeechEncoder
 from lipsync_models.timing import FPS
 from lipsync_models.visemes import REST
 from pipelines.dataset.clips import Clip
-from pipelines.dataset.selection import of_speaker
 from pipelines.dataset.stream import ClipPool
+from pipelines.dataset.subsets import select_speaker
 from pipelines.errors import LipsyncError
 from pipelines.faces.mouths import OPENING
 from pipelines.model_store.references import BUILT_IN, load_model
 from pipelines.speech.encoder_weights import load_speech_encoder
 from pipelines.speech.tts.visemes import Utterance
-from pipelines.sync.lip_predictor import LipPredictor, at_times
+from pipelines.sync.lip_predictor import LipPredictor, interpolate_steps
 from pipelines.training.models.lips import samples
 from pipelines.training.models.lips.labels import LipsLabels
 from pipelines.training.models.lips.recordings import describe_recordings, read_recordings
@@ -61,7 +60,7 @@ def make_spec(inputs: RunInputs) -> TrainSpec:
     """Return the spec of a lips run. With `--speaker` it fine-tunes a model, by default the shipped one."""
     config, options = inputs.config, inputs.config.options
     is_for_speaker = options.get("speaker") is not None
-    dataset = of_speaker(inputs.dataset, options["speaker"]) if is_for_speaker else inputs.whole_dataset()
+    dataset = select_speaker(inputs.dataset, options["speaker"]) if is_for_speaker else inputs.whole_dataset()
     inputs.require_rigid_crops()
     preset = config.preset or "small"
     if preset == "large" and is_for_speaker and not config.init:
@@ -83,7 +82,7 @@ def make_spec(inputs: RunInputs) -> TrainSpec:
             load_speech_encoder(features=features),
             LipsLabels.from_dataset(dataset),
             synthesise_speech(minutes) + recorded,
-            LipPredictor.of(teacher.network) if teacher else None,
+            LipPredictor.for_model(teacher.network) if teacher else None,
         )
 
     return TrainSpec(
@@ -170,10 +169,10 @@ class LipsTask:
     def to(self, device: torch.device) -> None:
         """Move every network to the device, and leave half of the CPU threads for encoding samples."""
         self._lips.to(device)
-        self._encoder.to(device, fastest_type(device))  # encoding is most of a run's work
+        self._encoder.to(device, fastest_dtype(device))  # encoding is most of a run's work
         if self._teacher:
             self._teacher.lips.to(device)
-            self._teacher.encoder.to(device, fastest_type(device))
+            self._teacher.encoder.to(device, fastest_dtype(device))
         torch.set_num_threads(max(torch.get_num_threads() // 2, 1))
 
     def advance(self, pool: ClipPool, count: int, rng: np.random.Generator) -> list[Clip]:
@@ -218,7 +217,8 @@ class LipsTask:
         predict = LipPredictor(self._lips, self._encoder)
         measured = [self._labels.movements(clip) for clip in clips]
         predicted = [
-            at_times(predict(clip.pcm / np.float32(32768)), np.arange(len(clip)) / FPS) for clip in clips
+            interpolate_steps(predict(clip.pcm / np.float32(32768)), np.arange(len(clip)) / FPS)
+            for clip in clips
         ]
         all_measured, all_predicted = np.concatenate(measured), np.concatenate(predicted)
         metrics = {"opening_error": float(abs(all_measured - all_predicted)[:, OPENING].mean())}
@@ -248,7 +248,7 @@ class LipsTask:
         """Return each window's features, the teacher's movements (zeros without one), and its labels."""
         mels, clean_mels, *labels = zip(*windows, strict=True)
         features = self._encoder.encode(torch.stack(mels)).half().cpu()
-        teacher_movements = torch.zeros(*features.shape[:2], len(SPREADS))
+        teacher_movements = torch.zeros(*features.shape[:2], len(MOVEMENT_SCALES))
         if self._teacher:
             prediction = self._teacher.lips(self._teacher.encoder.encode(torch.stack(clean_mels)))
             teacher_movements = prediction.movements.mean(dim=0).cpu()

@@ -4,11 +4,10 @@ import cv2
 import numpy as np
 
 from lipsync_models import audio
-from lipsync_models.mouth_basis import MouthBasis
-from lipsync_models.obamanet import COLUMNS_PER_STEP, STEP_RATE, WINDOW_SECONDS, ObamaNetConfig
+from lipsync_models.obamanet import COLUMNS_PER_STEP, STEP_RATE, WINDOW_SECONDS, MouthBasis, ObamaNetConfig
 from lipsync_models.timing import FPS
 from pipelines.dataset.clips import Clip
-from pipelines.faces.keypoints import opening, sketched
+from pipelines.faces.keypoints import keypoint_opening, render_sketch
 from pipelines.media.timing import interpolate_rows
 from pipelines.training.models.augmentation import Augmentation
 
@@ -22,7 +21,7 @@ _SILENT_MARGIN_SECONDS = 0.8  # how far a window may reach beyond its clip
 _SETTLING_SECONDS = 0.25  # for so long beyond a clip, the mouth may not be at rest yet
 
 
-def heard(
+def sample_audio_window(
     clip: Clip, basis: MouthBasis, delay_steps: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Cut a random window for the LSTM. Beyond the clip there is silence, and a mouth at rest.
@@ -36,7 +35,7 @@ def heard(
     start = rng.random() * (clip_seconds + 2 * _SILENT_MARGIN_SECONDS - span) - _SILENT_MARGIN_SECONDS
     columns = np.arange((steps + delay_steps) * COLUMNS_PER_STEP)
     column_times = start + speed * columns / audio.COLUMNS_PER_SECOND
-    padded = np.pad(clip.levelled_mel, ((1, 1), (0, 0)), constant_values=audio.SILENCE)
+    padded = np.pad(clip.normalised_mel, ((1, 1), (0, 0)), constant_values=audio.SILENCE)
     mel = interpolate_rows(padded, column_times * audio.COLUMNS_PER_SECOND + 1).astype(np.float32)
 
     times = column_times[::COLUMNS_PER_STEP][:steps]
@@ -44,7 +43,9 @@ def heard(
     coefficients, _ = basis.reduce(points)
     shapes = interpolate_rows(coefficients, times * FPS)
     seconds_outside = np.maximum(-times, times - clip_seconds)
-    shapes[seconds_outside > 0] = coefficients[opening(points).argsort()[: len(clip) // 10]].mean(axis=0)
+    shapes[seconds_outside > 0] = coefficients[keypoint_opening(points).argsort()[: len(clip) // 10]].mean(
+        axis=0
+    )
     is_known = (seconds_outside <= 0) | (seconds_outside > _SETTLING_SECONDS)
     return _augment_mel(mel, rng), shapes.astype(np.float32), is_known
 
@@ -55,12 +56,12 @@ def sample_sketch(
     """Pick a frame for the U-Net, and return its sketch and its face as (size, size, 3) uint8 images."""
     indices = rng.integers(len(clip), size=1)
     (face,) = _FRAME_AUGMENTATION.sample(rng).apply_to_crops(clip.crops, indices)
-    return sketched(face, mouth_outline(clip, int(indices[0]), basis), config), face
+    return render_sketch(face, mouth_outline(clip, int(indices[0]), basis), config), face
 
 
 def mouth_outline(clip: Clip, index: int, basis: MouthBasis) -> np.ndarray:
     """Return a frame's keypoints in crop pixels, with only the detail that the basis, and so a dub, has."""
-    return clip.keypoints.in_picture(basis.restore(*basis.reduce(clip.keypoints.points[index])), index)
+    return clip.keypoints.to_frame_pixels(basis.restore(*basis.reduce(clip.keypoints.points[index])), index)
 
 
 def _augment_mel(mel: np.ndarray, rng: np.random.Generator) -> np.ndarray:

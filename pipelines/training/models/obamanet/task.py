@@ -11,19 +11,25 @@ from torch import Tensor
 
 from lipsync_models.crops import CropSpec
 from lipsync_models.layers import to_faces
-from lipsync_models.losses import reconstruction_loss
-from lipsync_models.mouth_basis import MouthBasis
-from lipsync_models.obamanet import STEP_RATE, ObamaNet, ObamaNetConfig, Shaper
-from lipsync_models.obamanet_step import ObamaNetBatch, obamanet_step
-from lipsync_models.steps import Learner
+from lipsync_models.learner import Learner
+from lipsync_models.obamanet import (
+    STEP_RATE,
+    MouthBasis,
+    MouthShapeLSTM,
+    ObamaNet,
+    ObamaNetBatch,
+    ObamaNetConfig,
+    obamanet_step,
+)
 from lipsync_models.timing import FPS
+from lipsync_models.wav2lip.losses import reconstruction_loss
 from pipelines.dataset.clips import Clip
-from pipelines.dataset.selection import of_speaker
 from pipelines.dataset.stream import ClipPool
+from pipelines.dataset.subsets import select_speaker
 from pipelines.errors import LipsyncError
-from pipelines.faces.keypoints import opening, sketched
+from pipelines.faces.keypoints import keypoint_opening, render_sketch
 from pipelines.media.timing import interpolate_rows
-from pipelines.training.models.obamanet.samples import heard, mouth_outline, sample_sketch
+from pipelines.training.models.obamanet.samples import mouth_outline, sample_audio_window, sample_sketch
 from pipelines.training.spec import Recipe, RunInputs, TrainSpec, clips_for_statistics, remarks_on_speaker
 from pipelines.training.task import Optimisation, Validation, detail_ratio, stack_columns
 
@@ -47,7 +53,7 @@ class ObamaNetRecipe(Recipe):
 
 def make_spec(inputs: RunInputs) -> TrainSpec:
     """Return the spec of an ObamaNet run."""
-    dataset = of_speaker(inputs.dataset, inputs.config.options.get("speaker"))
+    dataset = select_speaker(inputs.dataset, inputs.config.options.get("speaker"))
     inputs.require_rigid_crops()
     preset = inputs.config.preset or "small"
     recipe = inputs.override(obamanet_recipe(preset, dataset.crop))
@@ -103,7 +109,10 @@ class ObamaNetTask:
         """Return windows of audio with their mouth shapes, and sketches with their faces."""
         config, basis = self._recipe.network, self._basis
         rows = [
-            (*heard(clip, basis, config.delay_steps, rng), *sample_sketch(clip, basis, config, rng))
+            (
+                *sample_audio_window(clip, basis, config.delay_steps, rng),
+                *sample_sketch(clip, basis, config, rng),
+            )
             for clip in pool.draw(count, rng)
         ]
         return ObamaNetBatch(*stack_columns(rows))
@@ -131,7 +140,7 @@ class ObamaNetTask:
         """Return the sketches of some evenly spaced frames, what the U-Net makes of them, and the frames."""
         indices = np.linspace(0, len(clip) - 1, _VALIDATION_FRAMES_PER_CLIP + 2)[1:-1].astype(int)
         images = [
-            sketched(clip.crops[index], mouth_outline(clip, index, self._basis), self._recipe.network)
+            render_sketch(clip.crops[index], mouth_outline(clip, index, self._basis), self._recipe.network)
             for index in indices
         ]
         sketches = to_faces(torch.from_numpy(np.stack(images)).to(device))
@@ -139,21 +148,23 @@ class ObamaNetTask:
         return sketches, self._model.painter(sketches), faces
 
 
-def shape_metrics(shaper: Shaper, basis: MouthBasis, clips: Sequence[Clip]) -> dict[str, float]:
+def shape_metrics(shaper: MouthShapeLSTM, basis: MouthBasis, clips: Sequence[Clip]) -> dict[str, float]:
     """Measure the LSTM on whole clips, as a dub runs it.
 
     `variance_held` is the share of the real shapes' variance that the basis can express.
     """
     per_clip = []
     for clip in clips:
-        steps = shaper.follow(torch.from_numpy(clip.levelled_mel).to(shaper.exit.weight.device))
+        steps = shaper.predict_track(torch.from_numpy(clip.normalised_mel).to(shaper.exit.weight.device))
         per_clip.append(interpolate_rows(steps.cpu().numpy(), np.arange(len(clip)) * STEP_RATE / FPS))
     predicted = np.concatenate(per_clip)
     points = np.concatenate([clip.keypoints.points for clip in clips])
     real, anchors = basis.reduce(points)
     residuals = points - basis.restore(real, anchors)
     variance = (points - points.mean(axis=1, keepdims=True)).var(axis=0).sum()
-    correlation = np.corrcoef(opening(points), opening(basis.restore(predicted, anchors)))[0, 1]
+    correlation = np.corrcoef(keypoint_opening(points), keypoint_opening(basis.restore(predicted, anchors)))[
+        0, 1
+    ]
     return {
         "shape_error": float(((predicted - real) ** 2).sum(axis=1).mean()),
         "opening_correlation": float(np.nan_to_num(correlation)),

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from pipelines.faces import landmarks as mesh
 from pipelines.faces.mouths import BOTTOM, LOWER_EDGE, OUTLINE, TOP, UPPER_EDGE
-from pipelines.media.colour import LUMA
+from pipelines.media.colour import LUMA_WEIGHTS
 from pipelines.training.models.occlusion.drawing import (
     COLUMNS,
     ROWS,
@@ -82,7 +82,9 @@ def _change_appearance(face: np.ndarray, points: np.ndarray, rng: Generator) -> 
         gloss = (smooth_noise(rng, 4, 2) - 1.3).clip(0, 1) * rng.uniform(0, 1)
         face = blend(face, blend(lipstick, np.full(3, 255, np.float32), gloss), lips * rng.uniform(0.5, 1))
     if rng.random() < 0.3:  # whiter teeth, in a darker mouth
-        teeth = (face @ LUMA - np.float32(rng.uniform(50, 110))) * np.float32(rng.uniform(1.5, 4)) + 70
+        teeth = (face @ LUMA_WEIGHTS - np.float32(rng.uniform(50, 110))) * np.float32(
+            rng.uniform(1.5, 4)
+        ) + 70
         teeth *= 1 - (np.sin(COLUMNS * rng.uniform(1.2, 2)) - 0.5).clip(min=0) * max(rng.uniform(-1, 1.5), 0)
         face = blend(face, teeth[..., None] * np.array([1, 0.95, 0.9], np.float32), aperture).clip(0, 255)
     if rng.random() < 0.45:
@@ -90,7 +92,7 @@ def _change_appearance(face: np.ndarray, points: np.ndarray, rng: Generator) -> 
     if rng.random() < 0.45:
         face = _add_beard(face, points, mouth, rng)
     if rng.random() < 0.15:  # a mole
-        spot = points[rng.integers(mesh.POINTS)]
+        spot = points[rng.integers(mesh.LANDMARK_COUNT)]
         face = blend(
             face, face * 0.4, (rng.uniform(0.8, 1.8) - distance_to_segment(spot, spot)[0]).clip(0, 1)
         )
@@ -190,7 +192,7 @@ def _simulate_camera(face: np.ndarray, rng: Generator) -> np.ndarray:
         side = (random_ramp(rng) / rng.uniform(8, 50) + rng.normal(0, 0.5)).clip(-1, 1) * 0.5 + 0.5
         tint = 1 + (random_colour(rng) / 255 - 0.5) * rng.uniform(0, 0.8)
         face = blend(face, face * (tint * rng.uniform(0.3, 0.9)).astype(np.float32), side)
-    grey = np.tile(LUMA, (3, 1))
+    grey = np.tile(LUMA_WEIGHTS, (3, 1))
     saturation = rng.uniform(0.55, 1.35) * (rng.random() < 0.96)
     gains = np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.06, (3, 1)))
     face = cv2.transform(

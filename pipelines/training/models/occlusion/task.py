@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lipsync_models.layers import to_faces
+from lipsync_models.learner import Learner
 from lipsync_models.occlusion import OcclusionBatch, OcclusionConfig, OcclusionNet, occlusion_step
-from lipsync_models.steps import Learner
 from pipelines.dataset.clips import Clip
 from pipelines.dataset.stream import ClipPool
 from pipelines.errors import LipsyncError

@@ -13,7 +13,7 @@ from pipelines.demo.sample_footage import portrait
 from pipelines.faces.lip_mesh import LipMesh
 from pipelines.faces.model_files import load_lip_mesh
 from pipelines.media.video import Video
-from pipelines.metrics.movement import openings_of
+from pipelines.metrics.movement import measure_mouth
 from pipelines.model_store.references import load_model
 from pipelines.sync.lip_predictor import LipPredictor
 from tests.support import MOUTH, psnr, read_frames, write_media
@@ -86,7 +86,7 @@ def test_rounding_spreading_and_an_f_are_seen_in_the_dub(
     poses = [[0.1, -0.06, 0.05, 0.03, 0], [0.1, 0.05, 0.05, -0.02, 0], [0, 0, 0, 0, 1], [0, 0, 0, 0, 0]]
     monkeypatch.setattr(LipPredictor, "articulation", lambda *_: np.repeat(poses, 24, axis=0))
     out = dub(talker[:frames], sentence[:32_000])
-    mouth = openings_of(Video.open(out), tracks_of(out), LipMesh(load_lip_mesh()))
+    mouth = measure_mouth(Video.open(out), tracks_of(out), LipMesh(load_lip_mesh()))
     oo, ee, f, m = 8, 20, 32, 44
     assert mouth.widths[ee] > 1.15 * mouth.widths[oo]
     assert mouth.values[m] < mouth.values[f] < mouth.values[ee]
@@ -95,7 +95,7 @@ def test_rounding_spreading_and_an_f_are_seen_in_the_dub(
 
 def test_a_lips_model_of_0_7_0_predicts_what_it_did_and_dubs(talker, speech, plain, tmp_path):
     folder = Path(__file__).parents[3] / "lipsync_models" / "lips-0.7.0"
-    predictor = LipPredictor.of(load_model(str(folder), Lips).network)
+    predictor = LipPredictor.for_model(load_model(str(folder), Lips).network)
     noise = torch.from_numpy(np.random.default_rng(0).normal(0, 0.1, (1, 8000)).astype(np.float32))
     movements = predictor.lips(predictor.encoder(noise)).movements.detach().numpy()
     assert movements == pytest.approx(np.load(folder / "movements.npy"), abs=1e-4)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lipsync_models.lip_prediction import BITE
+from lipsync_models.lip_prediction import BITE_COLUMN
 from pipelines.dubbing.morph.style import Expressions, PredictedSpeech, SpeakingStyle
 from pipelines.faces.mouths import FULLNESS, OPENING, SHUT_OPENING, WIDTH
 
@@ -48,7 +48,7 @@ def test_width_follows_the_audio_and_keeps_the_smile_of_each_frame():
     rounded, spread = (target_shapes(speech, width=width)[:, WIDTH] for width in (-0.05, 0.04))
     assert (spread / rounded > 1.2).all()
     smiling = own_shapes(speech) + np.outer(smile, [0, 1, 0, 0])
-    articulation = np.zeros((200, BITE + 1))
+    articulation = np.zeros((200, BITE_COLUMN + 1))
     style = SpeakingStyle(smiling, Expressions(smile, smile), 25)
     assert style.target_shapes(articulation, PredictedSpeech(articulation), FRAMES)[
         :, WIDTH

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.speech.text.sentences import MAX_SENTENCE_LENGTH, sentences
+from pipelines.speech.text.sentences import MAX_SENTENCE_LENGTH, split_sentences
 
 
 @pytest.mark.parametrize(
@@ -14,11 +14,11 @@ from pipelines.speech.text.sentences import MAX_SENTENCE_LENGTH, sentences
     ],
 )
 def test_sentences_end_where_a_reader_would_stop(expected):
-    assert list(sentences(" ".join(expected))) == expected
+    assert list(split_sentences(" ".join(expected))) == expected
 
 
 def test_an_empty_line_ends_a_sentence_and_punctuation_is_none():
-    assert list(sentences("Title\n \nOne\nline. ! ...\n\n---")) == ["Title", "One line."]
+    assert list(split_sentences("Title\n \nOne\nline. ! ...\n\n---")) == ["Title", "One line."]
 
 
 @given(
@@ -26,6 +26,6 @@ def test_an_empty_line_ends_a_sentence_and_punctuation_is_none():
 )
 def test_any_text_comes_in_short_pieces_with_nothing_lost(runs):
     text = "".join(word * count for word, count in runs)
-    pieces = list(sentences(text))
+    pieces = list(split_sentences(text))
     assert all(0 < len(piece) <= MAX_SENTENCE_LENGTH for piece in pieces)
     assert [*filter(str.isalnum, "".join(pieces))] == [*filter(str.isalnum, text)]

@@ -25,7 +25,7 @@ def test_a_sentence_sounds_the_same_each_time_and_the_voice_can_be_pickled(piper
     assert (usual.dtype, 0.5 < abs(usual).max() <= 1) == (np.float32, True)
     assert np.array_equal(usual, piper.say("Many more words"))
     assert 1.15 < len(usual) / len(fast) < 1.45
-    local = load_voice(piper_voice.fetch_files(visemes.WOMAN))
+    local = load_voice(piper_voice.download_voice(visemes.FEMALE_VOICE))
     assert pickle.loads(pickle.dumps(piper)).name == local.name == piper.name
 
 

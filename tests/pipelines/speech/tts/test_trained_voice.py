@@ -13,7 +13,7 @@ from pipelines.errors import LipsyncError
 from pipelines.media.audio import AudioTrack
 from pipelines.speech.tts import vocoder
 from pipelines.speech.tts.trained_voice import TrainedVoice
-from pipelines.training.models.voice import spoken_frames
+from pipelines.training.models.voice import analyse_line
 from tests.support import tone, write_media
 
 
@@ -41,7 +41,7 @@ def test_padding_a_batch_does_not_change_a_line():
 
 
 def test_a_reader_for_other_texts_reads_the_old_letters_as_before():
-    wider = VOICE.reader.for_texts(ReaderConfig(" ?abc", longest_text=80)).eval()
+    wider = VOICE.reader.with_alphabet(ReaderConfig(" ?abc", longest_text=80)).eval()
     assert (wider.config.alphabet, wider.config.longest_text) == (" ?abc", 80)
     torch.testing.assert_close(wider.read("ab ba"), VOICE.reader.read("ab ba"))
 
@@ -79,10 +79,10 @@ def test_speech_survives_the_vocoder(sentence):
 
 def test_a_line_is_learnt_alike_at_any_level_and_amid_any_silence(sentence):
     pcm = (sentence[: len(sentence) // 160 * 160] * 30_000).astype(np.int16)
-    plain, quiet = spoken_frames(pcm), spoken_frames(np.pad(pcm // 4, 16_000))
+    plain, quiet = analyse_line(pcm), analyse_line(np.pad(pcm // 4, 16_000))
     assert len(plain) == len(quiet) < len(pcm) / 160
     assert abs(plain - quiet)[:, 0].mean() < 0.1
-    assert np.isfinite(spoken_frames(pcm * 0)).all()
+    assert np.isfinite(analyse_line(pcm * 0)).all()
 
 
 @pytest.mark.slow
@@ -95,7 +95,7 @@ def test_a_registered_voice_speaks_by_its_alias_and_as_an_mlflow_model(tmp_path)
     with runs.tracked_run("tests", "voice", {}) as run:
         pass
     registry.register(
-        str(tmp_path / "voice.safetensors"), "voice", run.id, registry.Registration("v", "best")
+        str(tmp_path / "voice.safetensors"), "voice", run.id, registry.Registration("v", "best"), "speak"
     )
     voice = load_voice("models:/v@best")
     assert voice.name.startswith("char2wav models:/v/1 sha256:")

@@ -8,11 +8,11 @@ from pipelines.dataset.clips import held_out_clips
 from pipelines.dataset.stream import ClipPool
 from pipelines.errors import InternalError
 from pipelines.runtime.pool import WorkerLost
+from pipelines.training.config import TrainingConfig
 from pipelines.training.distributed.launch import classify_worker_error, run_on_ray
 from pipelines.training.distributed.worker_layout import WorkerLayout
 from pipelines.training.loop import build_learners, build_task
 from pipelines.training.planning import make_plan
-from pipelines.training.request import TrainingConfig
 from tests.support import untrained
 
 

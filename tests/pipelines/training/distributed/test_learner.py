@@ -14,15 +14,14 @@ import torch.distributed as dist
 
 from benchmarks.training import MEL_SHAPE, random_frames
 from lipsync_models.crops import CropSpec
-from lipsync_models.discriminator import Discriminator, DiscriminatorConfig
 from lipsync_models.expert import Expert, ExpertConfig
-from lipsync_models.generator import Generator, GeneratorConfig
 from lipsync_models.layers import Conv
-from lipsync_models.lips import Lips, LipsConfig
-from lipsync_models.lips_step import LipsBatch, lips_step
-from lipsync_models.losses import GeneratorLoss
-from lipsync_models.speech_encoder import FEATURES, KNOWN_FEATURES
-from lipsync_models.steps import ExpertBatch, GeneratorBatch, expert_step, generator_step
+from lipsync_models.lips import Lips, LipsBatch, LipsConfig, lips_step
+from lipsync_models.pretrained.speech_encoder import DEFAULT_FEATURES, KNOWN_FEATURES
+from lipsync_models.wav2lip.discriminator import Discriminator, DiscriminatorConfig
+from lipsync_models.wav2lip.generator import Generator, GeneratorConfig
+from lipsync_models.wav2lip.losses import GeneratorLoss
+from lipsync_models.wav2lip.steps import ExpertBatch, GeneratorBatch, expert_step, generator_step
 from pipelines.errors import LipsyncError
 from pipelines.training.distributed.batchnorm import mean_over_workers, share_batch_norms
 from pipelines.training.distributed.execution import ZERO_STAGES, ExecutionConfig
@@ -37,7 +36,7 @@ ENCODER = ((Conv(3),), (Conv(5, 8, padding=0),))
 DECODER = ((Conv(5, 1),), (Conv(3, 8, padding=0, transposed=True),))
 GENERATOR = GeneratorConfig(CROP, ENCODER, AUDIO_ENCODER, DECODER, Conv(3))
 DISCRIMINATOR = DiscriminatorConfig(CROP, (Conv(3), Conv(5)))
-WIDTH = KNOWN_FEATURES[FEATURES].width
+WIDTH = KNOWN_FEATURES[DEFAULT_FEATURES].width
 LIPS = LipsConfig(channels=7, members=1, dilations=(1,), viseme_channels=7, viseme_dilations=(1,))
 
 OPTIMISATION = Optimisation(2e-4, (0.8, 0.99), decay=True)
@@ -59,7 +58,7 @@ class PlainLearner:
         self._adam.param_groups[0]["lr"] = OPTIMISATION.rate(progress)
 
     @torch.autocast("cpu", enabled=False)
-    def descend(self, loss):
+    def backward_and_step(self, loss):
         (loss / self._execution.accumulation_steps).backward()
         self._micro_batches += 1
         if self._micro_batches % self._execution.accumulation_steps:

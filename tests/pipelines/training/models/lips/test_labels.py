@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipelines.dataset import migration
+from pipelines.dataset import contents
 from pipelines.dataset.clips import held_out_clips
 from pipelines.dataset.stream import ClipPool
 from pipelines.faces.mouths import OPENING, WIDTH
@@ -49,9 +49,9 @@ def test_only_an_offset_that_sharding_left_over_is_corrected(cartoons, monkeypat
     found = [(95, 80), (-30, 0), (None, 0), (600, 0)]
     videos = [
         replace(video, footage=replace(video.footage, offset_ms=offset, corrected_ms=corrected))
-        for video, (offset, corrected) in zip(migration.videos_in(cartoons), found, strict=False)
+        for video, (offset, corrected) in zip(contents.videos_in(cartoons), found, strict=False)
     ]
-    monkeypatch.setattr(migration, "videos_in", lambda _: videos)
+    monkeypatch.setattr(contents, "videos_in", lambda _: videos)
     assert list(LipsLabels.from_dataset(cartoons).late_ms.values()) == [15, -30, 0, 0]
 
 

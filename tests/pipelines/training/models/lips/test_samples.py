@@ -33,7 +33,7 @@ def test_windows_keep_time_at_any_speed_and_tempo():
         loudness = (1e4 ** window.mel[8:18, ::2]).sum(dim=0).sqrt().numpy()
         fits = [np.corrcoef(np.roll(loudness, lag), window.movements[:, 0])[0, 1] for lag in range(-5, 6)]
         lags.append(np.argmax(fits) - 5)
-    assert (np.abs(lags) > 1).sum() <= 2
+    assert (np.abs(lags) > 1).sum() <= 1
 
 
 @settings(max_examples=10)

@@ -15,13 +15,13 @@ from lipsync_models.torch_files import BadWeights, read_tensors
 PUBLISHED_SHA256 = "961e8696f888fce4f3f3a6c3d5b3267cf5b343100b238e79b2659bff2c605442"
 """The SHA-256 of the published weights, `syncnet_v2.model`."""
 
-SIZE = 224
+CROP_SIZE = 224
 """The side of a face crop, in pixels."""
-FURTHEST_SHIFT = 15
+MAX_SHIFT_FRAMES = 15
 """The audio is compared at every shift of up to this many frames, early and late."""
 
 _WINDOW_FRAMES = 5
-_MIN_FRAMES = _WINDOW_FRAMES + FURTHEST_SHIFT + 1  # with fewer, the largest shifts meet nothing but padding
+_MIN_FRAMES = _WINDOW_FRAMES + MAX_SHIFT_FRAMES + 1  # with fewer, the largest shifts meet nothing but padding
 _COLUMNS_PER_FRAME = SAMPLES_PER_FRAME // mfcc.HOP_SAMPLES
 _BATCH_SIZE = 16  # windows
 _EMBEDDING_SIZE = 1024
@@ -88,7 +88,7 @@ class SyncNet(nn.Module):
         return face_embeddings, self.audio_encoder(cepstra.to(device)[:, None])
 
 
-class Comparison:
+class SyncNetComparison:
     """Compares one face with its mono 16 kHz audio.
 
     Frames are added one at a time and embedded in batches, so only their embeddings pile up in memory.
@@ -102,7 +102,7 @@ class Comparison:
         self._pending: list[np.ndarray] = []
         self._embeddings: list[tuple[Tensor, Tensor]] = []
 
-    def show(self, bgr: np.ndarray) -> None:
+    def add_frame(self, bgr: np.ndarray) -> None:
         """Add the next (224, 224, 3) uint8 frame at 25 fps. Frames after the end of the audio are ignored."""
         if self._frame_count < self._max_frames:
             self._frame_count += 1
@@ -119,7 +119,7 @@ class Comparison:
             return None
         self._embed_pending()
         faces, audio = (torch.cat(batches) for batches in zip(*self._embeddings, strict=True))
-        shifts = pad(audio, (0, 0, FURTHEST_SHIFT, FURTHEST_SHIFT)).unfold(0, len(faces), 1)
+        shifts = pad(audio, (0, 0, MAX_SHIFT_FRAMES, MAX_SHIFT_FRAMES)).unfold(0, len(faces), 1)
         return np.array([pairwise_distance(faces, shifted.T).mean().item() for shifted in shifts])
 
     @torch.inference_mode()

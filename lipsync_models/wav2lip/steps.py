@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lipsync_models import losses
-from lipsync_models.expert import Expert, every_pair
+from lipsync_models.expert import Expert, pairwise_probabilities
 from lipsync_models.layers import lower_half, to_faces
 from lipsync_models.learner import Learner
+from lipsync_models.wav2lip import losses
 
 OFF_SYNC_FRAMES = 3
 """How many frames apart video and audio must be to count as off sync."""
@@ -64,8 +64,8 @@ class GeneratorBatch(NamedTuple):
 
 def expert_step(expert: Learner, batch: ExpertBatch) -> dict[str, Tensor]:
     """Train the expert on one batch, and return its loss and accuracy."""
-    terms = expert_terms(every_pair(*expert(to_faces(batch.mouths), batch.mels)), batch)
-    expert.descend(terms["loss"])
+    terms = expert_terms(pairwise_probabilities(*expert(to_faces(batch.mouths), batch.mels)), batch)
+    expert.backward_and_step(terms["loss"])
     return terms
 
 
@@ -109,16 +109,16 @@ def generator_step(
         terms["adversarial"] = losses.adversarial_loss(discriminator.network(reweighted))
         discriminator.network.requires_grad_(True)
     terms["loss"] = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
-    generator.descend(terms["loss"])
+    generator.backward_and_step(terms["loss"])
 
     if discriminator and weights["adversarial"]:
         logits = discriminator(torch.cat([real, generated.detach()]))
         terms["discriminator"] = losses.discriminator_loss(*logits.chunk(2))
         terms["verdict_spread"] = logits.detach().float().std(dim=0).mean()  # 0 if it ignores its input
-        discriminator.descend(terms["discriminator"])
+        discriminator.backward_and_step(terms["discriminator"])
     if expert_learner and weights["sync"]:
         terms["tuning"] = _tuning_term(expert_learner, generated.detach(), real, batch)
-        expert_learner.descend(terms["tuning"])
+        expert_learner.backward_and_step(terms["tuning"])
     return terms
 
 
@@ -133,7 +133,7 @@ def _tuning_term(expert: Learner, generated: Tensor, real: Tensor, batch: Genera
     mouths = [lower_half(batch.expert_windows(faces, length)) for faces in (real, generated)]
     mels = torch.cat([batch.window_mels, batch.off_sync_mels]).flatten(0, 1)
     # Each half is (windows, 2 x windows): the in-sync mels come first, and then the off-sync ones.
-    for_real, for_generated = every_pair(*expert(torch.cat(mouths), mels)).chunk(2)
+    for_real, for_generated = pairwise_probabilities(*expert(torch.cat(mouths), mels)).chunk(2)
     return losses.tuning_loss(
         in_sync=for_real.diagonal(),
         off_sync=for_real.diagonal(len(for_real)),

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from lipsync_models.crops import BOX, RIGID, CropSpec
-from lipsync_models.discriminator import DiscriminatorConfig
 from lipsync_models.expert import ExpertConfig
-from lipsync_models.generator import GeneratorConfig
 from lipsync_models.layers import Conv, Layers
 from lipsync_models.timing import FPS
+from lipsync_models.wav2lip.discriminator import DiscriminatorConfig
+from lipsync_models.wav2lip.generator import GeneratorConfig
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,21 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from lipsync_models import architectures
 from lipsync_models.crops import BOX
-from lipsync_models.discriminator import Discriminator
 from lipsync_models.expert import Expert
-from lipsync_models.generator import Generator
 from lipsync_models.torch_files import BadWeights
+from lipsync_models.wav2lip import architectures
+from lipsync_models.wav2lip.discriminator import Discriminator
+from lipsync_models.wav2lip.generator import Generator
 
-MARK = "authors:wav2lip"
+LINEAGE_MARK = "authors:wav2lip"
 """The lineage of all their checkpoints, and so part of the lineage of any model that learns from one.
 
 They share one mark because their generator was trained against their expert.
 """
 LICENCE = "the Wav2Lip authors' weights, and models trained from them, are for non-commercial use only"
 
-AS_RUN = {"audio_offset": 0.0, "chin_pixels": 10}
+DUBBING_OVERRIDES = {"audio_offset": 0.0, "chin_pixels": 10}
 """The fields of `GeneratorConfig` in which the authors' dubbing differs from their training."""
 
 # These substitutions, applied in order, turn one of our tensor names into theirs.
@@ -48,7 +48,7 @@ _COLOUR_AXES = {
 }
 
 
-def network_in(theirs: dict[str, Tensor]) -> Generator | Expert | Discriminator:
+def convert_checkpoint(theirs: dict[str, Tensor]) -> Generator | Expert | Discriminator:
     """Build the network that one of the authors' state dicts holds, or raise `BadWeights`.
 
     They trained on BGR. The first and last layers are reordered, so the result works in RGB like ours.
@@ -79,7 +79,7 @@ def _empty_network_for(theirs: dict[str, Tensor]) -> Generator | Expert | Discri
     modules = {name.partition(".")[0] for name in theirs}
     with torch.device("meta"):
         if "face_decoder_blocks" in modules:
-            return Generator(replace(paper.generator, **AS_RUN))  # type: ignore[arg-type]
+            return Generator(replace(paper.generator, **DUBBING_OVERRIDES))  # type: ignore[arg-type]
         if "binary_pred" in modules:
             return Discriminator(paper.discriminator)
         if {"face_encoder", "audio_encoder"} <= modules and any(".conv_block." in name for name in theirs):

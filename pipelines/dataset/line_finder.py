@@ -17,7 +17,7 @@ from lipsync_models.timing import FPS, FRAME_MS
 from pipelines.dataset.source_index import SourceEntry
 from pipelines.dataset.subsets import StoredClip
 from pipelines.errors import LipsyncError
-from pipelines.media.cues import SubtitleLine
+from pipelines.media.subtitle_files import SubtitleLine
 from pipelines.speech.text.sentences import ends_sentence
 
 _MIN_LINE_FRAMES = FPS // 5
@@ -85,7 +85,7 @@ class LineFinder:
     """Turns text into the form that the voice learns from, or raises `LipsyncError` if it cannot."""
     left_out: Counter[str] = field(default_factory=Counter)
     """The number of cues, and of videos without cues, that were left out for each reason."""
-    first_complaint: str = ""
+    first_spelling_error: str = ""
     """The first error that `spell` raised, with the text that caused it."""
 
     def find(self, video: SourceEntry, clips: Sequence[StoredClip]) -> Iterator[TimedText]:
@@ -130,7 +130,7 @@ class LineFinder:
             spelled = self.spell(_SPEAKER_MARK.sub("", text))
         except LipsyncError as error:
             spelled = ""
-            self.first_complaint = self.first_complaint or f"{error}, in {shorten(text, 60)!r}"
+            self.first_spelling_error = self.first_spelling_error or f"{error}, in {shorten(text, 60)!r}"
         if not spelled:
             self.left_out[UNSPELLABLE] += 1
         return spelled

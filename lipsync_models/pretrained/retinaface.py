@@ -38,7 +38,7 @@ class RetinaFaceOutput(NamedTuple):
     """(faces, 5, 2): the eyes, the nose and the corners of the mouth. Each pair begins on the left."""
 
 
-def network_with(weights: Mapping[str, Tensor]) -> nn.Module:
+def build_retinaface(weights: Mapping[str, Tensor]) -> nn.Module:
     """Build the ResNet-50 RetinaFace in eval mode. Raises `RuntimeError` for another network's weights."""
     # The package says "no ImageNet weights" in a way that torchvision has deprecated.
     with warnings.catch_warnings(action="ignore", category=UserWarning), torch.device("meta"):

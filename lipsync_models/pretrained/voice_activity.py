@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from lipsync_models.timing import VOICE_HOP
+from lipsync_models.timing import VAD_HOP_SAMPLES
 
 _CONTEXT_SAMPLES = 64  # each step also sees the end of the step before it
 _FFT_SIZE = 256
@@ -34,13 +34,13 @@ class VoiceActivity(nn.Module):
         )
 
     @torch.inference_mode()
-    def chances(self, samples: np.ndarray) -> np.ndarray:
+    def speech_probabilities(self, samples: np.ndarray) -> np.ndarray:
         """Return the probability of speech in each step of 512 mono 16 kHz float32 samples.
 
         A last step that is incomplete is padded with zeros.
         """
-        padded = pad(torch.from_numpy(samples), (_CONTEXT_SAMPLES, -len(samples) % VOICE_HOP))
-        steps = padded.unfold(0, _CONTEXT_SAMPLES + VOICE_HOP, VOICE_HOP)
+        padded = pad(torch.from_numpy(samples), (_CONTEXT_SAMPLES, -len(samples) % VAD_HOP_SAMPLES))
+        steps = padded.unfold(0, _CONTEXT_SAMPLES + VAD_HOP_SAMPLES, VAD_HOP_SAMPLES)
         spectrum = self.stft_conv(pad(steps[:, None], (0, _CONTEXT_SAMPLES), "reflect"))
         hidden = torch.hypot(*spectrum.chunk(2, dim=1))  # (steps, 129, 4) magnitudes
         for convolution in (self.conv1, self.conv2, self.conv3, self.conv4):

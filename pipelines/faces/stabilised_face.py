@@ -16,7 +16,7 @@ from pipelines.faces.alignment import smooth
 from pipelines.faces.landmarks import EYELIDS
 from pipelines.faces.mouths import HeadPoses, measure_outlines
 from pipelines.faces.tracking import LandmarkSequence
-from pipelines.media.colour import LUMA
+from pipelines.media.colour import LUMA_WEIGHTS
 from pipelines.media.frame import Frame
 from pipelines.media.patch import Patch
 from pipelines.utils import affine
@@ -68,4 +68,4 @@ class StabilisedFace:
         patch = Patch.cut(frame, self.to_views[position], np.array([eyes.min(axis=0), eyes.max(axis=0)]))
         lids = affine.apply(affine.invert(patch.to_view), eyes).reshape(2, -1, 2).round().astype(np.int32)
         in_eyes = cv2.fillPoly(np.zeros(patch.rgb.shape[:2], np.uint8), list(lids), (1,)) > 0
-        return float(np.quantile(patch.rgb[in_eyes] @ LUMA, 0.9)) if in_eyes.any() else 0.0
+        return float(np.quantile(patch.rgb[in_eyes] @ LUMA_WEIGHTS, 0.9)) if in_eyes.any() else 0.0

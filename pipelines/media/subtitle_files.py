@@ -16,7 +16,7 @@ import av
 from pipelines import storage
 from pipelines.errors import UnusableFile
 
-SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
+SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
 INVISIBLE_CHARACTERS = re.compile(r"[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 """Hints for line breaks and for the direction of writing, which are neither shown nor spoken."""
 
@@ -56,7 +56,7 @@ class _Cue(NamedTuple):
     rows: list[str]
 
 
-def read_lines(location: str) -> list[SubtitleLine]:
+def read_subtitles(location: str) -> list[SubtitleLine]:
     """Return a file's lines in order of time. Two speakers in one cue give two lines with the same times."""
     cues = _drop_repeated_rows(_read_cues(location))
     lines = [SubtitleLine(start, end, " ".join(rows)) for start, end, rows in cues if rows]

@@ -41,7 +41,7 @@ def _fade_in(weight: float, progress: float, complete_at: float) -> float:
     return weight * min(max(2 * progress / complete_at - 1, 0), 1) if complete_at else weight
 
 
-def surprise(probability: Tensor) -> Tensor:
+def negative_log_likelihood(probability: Tensor) -> Tensor:
     """Return -log of each probability, kept finite at 0."""
     return -probability.clamp(min=1e-6).log()
 
@@ -52,8 +52,8 @@ def expert_loss(probabilities: Tensor, off_sync: Tensor) -> Tensor:
     Both arguments are (windows, windows), for every window of mouths against every mel window. The diagonal
     holds the positives, and `off_sync` is true for the pairs that count as negatives.
     """
-    negatives = (surprise(1 - probabilities) * off_sync).sum() / off_sync.sum()
-    return (surprise(probabilities.diagonal()).mean() + negatives) / 2
+    negatives = (negative_log_likelihood(1 - probabilities) * off_sync).sum() / off_sync.sum()
+    return (negative_log_likelihood(probabilities.diagonal()).mean() + negatives) / 2
 
 
 def off_sync_accuracy(probabilities: Tensor, off_sync: Tensor) -> Tensor:
@@ -68,7 +68,10 @@ def tuning_loss(in_sync: Tensor, off_sync: Tensor, generated: Tensor) -> Tensor:
     Each argument is (windows,) probabilities. Generated faces are half of the negatives, although their
     audio is the right one.
     """
-    return (surprise(in_sync).mean() + surprise(1 - torch.cat([off_sync, generated])).mean()) / 2
+    return (
+        negative_log_likelihood(in_sync).mean()
+        + negative_log_likelihood(1 - torch.cat([off_sync, generated])).mean()
+    ) / 2
 
 
 def reconstruction_loss(generated: Tensor, real: Tensor, mouth_emphasis: float, drawn_from: float) -> Tensor:
@@ -104,9 +107,12 @@ def sync_loss(expert: Expert, generated: Tensor, real: Tensor, mels: Tensor, hin
     If it is `hinged`, a window costs only as much as its loss exceeds that of the `real` window.
     """
     mel_embeddings = expert.embed_mels(mels)
-    loss = surprise((expert.embed_mouths(lower_half(generated)) * mel_embeddings).sum(dim=1))
+    loss = negative_log_likelihood((expert.embed_mouths(lower_half(generated)) * mel_embeddings).sum(dim=1))
     if hinged:
-        loss = (loss - surprise((expert.embed_mouths(lower_half(real)) * mel_embeddings).sum(dim=1))).relu()
+        loss = (
+            loss
+            - negative_log_likelihood((expert.embed_mouths(lower_half(real)) * mel_embeddings).sum(dim=1))
+        ).relu()
     return loss.mean()
 
 

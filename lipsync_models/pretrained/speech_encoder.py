@@ -41,21 +41,20 @@ class FeatureSpec:
         return self.whisper.channels * len(self.layers)
 
 
-TINY = Whisper("openai/whisper-tiny", channels=384, layers=4)
-SMALL = Whisper("openai/whisper-small", channels=768, layers=6)
+WHISPER_TINY = Whisper("openai/whisper-tiny", channels=384, layers=4)
+WHISPER_SMALL = Whisper("openai/whisper-small", channels=768, layers=6)
 
-FEATURES = "whisper-tiny-2-3"
+DEFAULT_FEATURES = "whisper-tiny-2-3"
 LARGE_FEATURES = "whisper-small-4-6"
 EARLIER_FEATURES = "whisper-tiny-2-4"  # those of lips models from 0.7.0 and before
 KNOWN_FEATURES = {
-    FEATURES: FeatureSpec(TINY, (2, 3)),
-    LARGE_FEATURES: FeatureSpec(SMALL, (4, 6)),
-    EARLIER_FEATURES: FeatureSpec(TINY, (2, 4)),
+    DEFAULT_FEATURES: FeatureSpec(WHISPER_TINY, (2, 3)),
+    LARGE_FEATURES: FeatureSpec(WHISPER_SMALL, (4, 6)),
+    EARLIER_FEATURES: FeatureSpec(WHISPER_TINY, (2, 4)),
 }
 """The kinds of features, by the names that weight files store."""
 
-RATE = SPEECH_RATE
-HOP = audio.SAMPLE_RATE // SPEECH_RATE
+SAMPLES_PER_STEP = audio.SAMPLE_RATE // SPEECH_RATE
 """The number of samples in a step. Step i is centred on sample 320 i."""
 
 _CHANNELS_PER_HEAD = 64
@@ -71,17 +70,17 @@ _COMFORT_NOISE_LEVEL = 10 ** (-35 / 20)  # relative to the loudness of the windo
 class SpeechEncoder(nn.Module):
     """The frozen encoder. The attribute names are the tensor names of the published checkpoint."""
 
-    def __init__(self, features: str = FEATURES) -> None:
+    def __init__(self, features: str = DEFAULT_FEATURES) -> None:
         super().__init__()
         self.features = KNOWN_FEATURES[features]
         channels = self.features.whisper.channels
-        self.conv1 = nn.Conv1d(audio.BANDS, channels, 3, padding=1)
+        self.conv1 = nn.Conv1d(audio.MEL_BANDS, channels, 3, padding=1)
         self.conv2 = nn.Conv1d(channels, channels, 3, stride=2, padding=1)
         self.embed_positions = nn.ParameterDict({"weight": torch.empty(_MAX_STEPS, channels)})
         self.layers = nn.ModuleList(_TransformerLayer(channels) for _ in range(self.features.whisper.layers))
 
     @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Tensor], features: str = FEATURES) -> "SpeechEncoder":
+    def from_tensors(cls, tensors: Mapping[str, Tensor], features: str = DEFAULT_FEATURES) -> "SpeechEncoder":
         """Build a frozen float32 encoder from the published tensors of the layers that are kept."""
         with torch.device("meta"):
             encoder = cls(features)
@@ -108,7 +107,9 @@ def log_mel(samples: Tensor) -> Tensor:
     """Bring (batch, samples) to one loudness, and return Whisper's (batch, 80, samples / 160) log-mel."""
     samples = samples / loudness(samples)[:, None] * _TARGET_LOUDNESS
     window = torch.hann_window(_FFT_SIZE, device=samples.device)
-    spectrum = torch.stft(samples, _FFT_SIZE, HOP // 2, window=window, return_complex=True)[..., :-1]
+    spectrum = torch.stft(samples, _FFT_SIZE, SAMPLES_PER_STEP // 2, window=window, return_complex=True)[
+        ..., :-1
+    ]
     filters = torch.tensor(audio.mel_filters(_FFT_SIZE, 0, audio.SAMPLE_RATE / 2).T).to(samples)
     log_power = (filters @ (spectrum.real.square() + spectrum.imag.square())).clamp(min=1e-10).log10()
     return log_power.maximum(log_power.amax(dim=(1, 2), keepdim=True) - _DYNAMIC_RANGE_DECADES) / 4 + 1
@@ -116,7 +117,7 @@ def log_mel(samples: Tensor) -> Tensor:
 
 def step_levels(samples: Tensor) -> Tensor:
     """Return the (batch, steps) RMS level of each whole step of (batch, samples)."""
-    return samples.unfold(1, HOP, HOP).norm(dim=2) / HOP**0.5
+    return samples.unfold(1, SAMPLES_PER_STEP, SAMPLES_PER_STEP).norm(dim=2) / SAMPLES_PER_STEP**0.5
 
 
 def loudness(samples: Tensor) -> Tensor:

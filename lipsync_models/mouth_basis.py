@@ -1,3 +1,0 @@
-"""Joined into `obamanet`."""
-
-from lipsync_models.obamanet import MouthBasis  # noqa: F401
