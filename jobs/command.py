@@ -63,7 +63,9 @@ def whole_number(text: str) -> int:
 def add_dubbing_model(parser: argparse.ArgumentParser) -> None:
     """Add `--model`."""
     parser.add_argument(
-        "--model", metavar="REF", help=f"a generator or lips model: {REF_HELP} (default: the built-in lips)"
+        "--model",
+        metavar="REF",
+        help=f"a lips, Wav2Lip or ObamaNet model: {REF_HELP} (default: the built-in lips)",
     )
 
 

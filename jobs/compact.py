@@ -7,7 +7,7 @@ from jobs import command
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `lipsync compact`."""
-    parser.add_argument("dataset", metavar="DATASET")
+    parser.add_argument("dataset", metavar="DATASET", help="made by `lipsync shard`")
     parser.add_argument(
         "--forget",
         action="store_true",

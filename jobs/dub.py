@@ -20,12 +20,14 @@ _MAX_REVIEWS_SHOWN = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the options of `lipsync dub`."""
     add = parser.add_argument
-    add("--face", required=True, metavar="VIDEO_OR_IMAGE")
+    add("--face", required=True, metavar="VIDEO_OR_IMAGE", help="the video or photograph to dub")
     add_exclusive = parser.add_mutually_exclusive_group(required=True).add_argument
     add_exclusive("--audio", metavar="FILE", help="any file with a sound track")
     add_exclusive("--text", help="words to speak; the name of a subtitle file counts as --text-file")
     add_exclusive(
-        "--text-file", metavar="FILE", help="a .txt to speak, or an .srt, .vtt or .ass to speak at its times"
+        "--text-file",
+        metavar="FILE",
+        help="a .txt to speak, or an .srt, .vtt, .ass or .ssa to speak at its times",
     )
     dub_options.add_voice(add)
     add(

@@ -1,4 +1,4 @@
-"""Dub every row of a manifest that is new, on Ray."""
+"""Dub every row of a manifest that is new or has changed, on Ray."""
 
 import argparse
 from collections import Counter

@@ -7,7 +7,7 @@ from pipelines.faces.detectors import DEFAULT_DETECTOR, DETECTORS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="FOLDER")
+    parser.add_argument("folder", metavar="FOLDER", help="where to save them")
     parser.add_argument(
         "--detector", choices=DETECTORS, default=DEFAULT_DETECTOR, help="retinaface: save its weights too"
     )

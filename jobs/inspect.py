@@ -11,7 +11,7 @@ from pipelines.errors import LipsyncError, one_line
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments of `lipsync inspect`."""
-    parser.add_argument("dataset", metavar="DATASET")
+    parser.add_argument("dataset", metavar="DATASET", help="made by `lipsync shard`")
     parser.add_argument("--json", action="store_true", help="print JSON, and write a page only with --page")
     parser.add_argument("--page", metavar="FILE", help="the page to write (default: DATASET/report.html)")
 

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     command.add_time_limit(add, TIME_LIMIT_SECONDS, "a video is rejected")
     command.add_face_models(parser)
     add = parser.add_argument_group(
-        "curation", "The dataset remembers these; giving one redoes VIDEOS."
+        "curation", "The dataset remembers these; changing one redoes VIDEOS."
     ).add_argument
     add(
         "--detector",

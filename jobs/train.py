@@ -1,4 +1,4 @@
-"""Train the sync expert, the generator, the lips or occlusion model, or one speaker's ObamaNet or voice."""
+"""Train a model on a dataset, or resume its run."""
 
 import argparse
 from collections.abc import Callable

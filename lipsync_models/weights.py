@@ -103,7 +103,11 @@ def load(path: Path) -> Network:
     tensors = read_tensors(path)
     header = read_header(path)
     network: Any = _build_from_header(header, tensors) if header else authors.convert_checkpoint(tensors)
-    return network.float().to(memory_format=torch.channels_last).eval()
+    network.float()
+    for tensor in network.state_dict(keep_vars=True).values():
+        if tensor.dim() == 4:  # 2D convolutions are faster so, and 3D ones refuse this format
+            tensor.data = tensor.data.to(memory_format=torch.channels_last)
+    return network.eval()
 
 
 def _build_from_header(header: dict[str, str], tensors: dict[str, torch.Tensor]) -> Network:

@@ -104,11 +104,11 @@ class CatalogProcessor:
 def _most_important(reviews: Sequence[Review]) -> set[Review]:
     """Return the longest few, and the longest of each kind, so that every kind can flag its row."""
     longest_last = sorted(reviews, key=lambda review: review.end - review.start)
-    kinds = {
-        next(
-            (kind for kind in (UNFIT_LINE_REASON, ANNOTATION_REASON) if review.reason.startswith(kind)),
-            review.reason,
-        ): review
-        for review in longest_last
-    }
-    return {*longest_last[-_REVIEWS_KEPT:], *kinds.values()}
+    longest_by_kind = {}
+    for review in longest_last:
+        # These two reasons end in details, which do not make a kind of their own.
+        prefixes = (
+            prefix for prefix in (UNFIT_LINE_REASON, ANNOTATION_REASON) if review.reason.startswith(prefix)
+        )
+        longest_by_kind[next(prefixes, review.reason)] = review
+    return {*longest_last[-_REVIEWS_KEPT:], *longest_by_kind.values()}

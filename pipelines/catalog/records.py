@@ -165,10 +165,11 @@ def records_of_output(folder: str, row_id: str, verify_digest: bool = False) -> 
     if not verify_digest and (matching := matching_by_size(records, stamp)):
         return matching
     if candidates := _of_size(records, stamp):
-        # A record without a digest is the last resort.
-        for digest in (storage.digest(output), None):
-            if matching := [record for record in candidates if record.output_digest == digest]:
-                return matching
+        digest = storage.digest(output)
+        same_digest = [record for record in candidates if record.output_digest == digest]
+        without_digest = [record for record in candidates if not record.output_digest]
+        if same_digest or without_digest:
+            return same_digest or without_digest
     if _stamp_if_there(output) != stamp or _record_names(folder, row_id) != names:
         return records_of_output(folder, row_id, verify_digest)  # another run is at work on this row
     raise foreign_file_error(output)

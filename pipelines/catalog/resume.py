@@ -5,7 +5,8 @@ An output is kept if one of its records has the row's settings and the row's inp
 - Inputs are compared by their stamps first, which costs no reading. If the stamps differ, a worker reads the
   inputs and compares their digests, so files that were only touched or moved are not dubbed again.
 - A different model does not count as a change. Its outputs are `stale`, and are redone only on request.
-- An output of a run that started later than this one is always kept, since that run had the newer manifest.
+- An output that a run with a later start has written is kept, since that run had the newer manifest. Two runs
+  that overlap can still leave the older output, and then the next run dubs the row again.
 
 The driver applies these rules to plan a run, and a worker applies them again just before and after a dub.
 """
@@ -63,6 +64,7 @@ class WantedOutput:
 
     def reason_to_redo(self, record: Record) -> str | None:
         """Return why the output with this record must be dubbed again, or None if it can be kept."""
+        # A later run made it. A start in the future is a wrong clock, which must not block the row for ever.
         if self.run_started < record.run_started < time.time():
             return None
         is_version_1 = not record.input_digests

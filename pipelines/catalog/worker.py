@@ -11,7 +11,9 @@ from pipelines.catalog.manifest import ManifestRow
 from pipelines.catalog.records import DubMetrics, Record
 from pipelines.catalog.resume import WantedOutput
 from pipelines.dubbing.options import report_location
+from pipelines.dubbing.overwriting import is_our_report
 from pipelines.errors import LipsyncError
+from pipelines.faces import TRACKER_VERSION
 from pipelines.runtime.isolation import IsolatedProcess
 from pipelines.speech.script import Script
 from pipelines.storage.stamps import Stamps
@@ -19,7 +21,6 @@ from pipelines.storage.workspace import Workspace, temporary_workspace
 
 TRACKS = ".tracks"
 """The folder of saved face tracks. They are named by the video's digest, so every language shares them."""
-_TRACKER_VERSION = "2"  # part of those names: change it when the tracker finds other faces than before
 
 
 @dataclass(frozen=True)
@@ -192,7 +193,7 @@ class CatalogWorker:
         output = records.output_location(self._folder, row_id)
         report = report_location(output)
         old_report = storage.read_bytes(report) if storage.exists(report) else b""
-        if old_report and b'"frames_dubbed"' not in old_report:
+        if old_report and not is_our_report(report):
             raise records.foreign_file_error(report)
         record = records.write_record(self._folder, row_id, record)
         storage.upload(Path(report_location(draft)), report)
@@ -210,5 +211,5 @@ class CatalogWorker:
 
     def _tracks_location(self, row: ManifestRow, workspace: Workspace) -> str:
         variant = f"-{storage.fingerprint(row.options.tracking)}" if row.options.tracking else ""
-        name = f"{workspace.digest(row.video)}{variant}.{_TRACKER_VERSION}.npz"
+        name = f"{workspace.digest(row.video)}{variant}.{TRACKER_VERSION}.npz"
         return storage.join(self._folder, TRACKS, name)

@@ -5,11 +5,11 @@ from typing import Any
 
 from lipsync_models.timing import FPS, FRAME_MS
 from pipelines.dataset import contents
-from pipelines.dataset.curation.config import MIN_OFFSET_CONFIDENCE
 from pipelines.dataset.schema import SPLITS
 from pipelines.dataset.source_index import SourceEntry
 from pipelines.dataset.store import REJECTS_FILE, Dataset
 from pipelines.dataset.subsets import Subset
+from pipelines.sync.agreement import MIN_OFFSET_CONFIDENCE
 
 
 def summarise_dataset(dataset: Dataset) -> dict[str, Any]:

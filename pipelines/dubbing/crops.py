@@ -23,7 +23,7 @@ class FaceCrops:
     """
 
     def __init__(self, take: Take, crop: CropSpec, chin_pixels: int = 0) -> None:
-        """`chin_pixels` pads the bottom of a face box, unless the user has chosen the pads."""
+        """Place the crops. `chin_pixels` pads the bottom of a face box, unless the user chose the pads."""
         box_options = replace(take.box_options, pads=take.box_options.pads or (0, 0, 0, chin_pixels))
         self.transforms = crop_transforms(take, crop, box_options)
         """For each position of the take, the (2, 3) map from the frame onto the crop."""

@@ -1,6 +1,6 @@
 """Dubbing one video, from the user's files to the finished video and its report.
 
-`Dubber.drafting` lists the steps. The video is decoded twice, and never held in memory:
+`Dubber.drafting` lists the steps. There are two passes over the video, which is never held in memory:
 
 1. The planning pass tracks the faces (`tracking_pass`), decides which one to dub in each frame
    (`speaker_selection`) and fits the video's length to the audio's (`timeline`).
@@ -54,7 +54,7 @@ _SECONDS_TRACKED_PAST_THE_CUT = 1  # smoothing and fades look ahead
 
 
 def predict_movements_lazily(speech: SpeechTrack, face_models: str | None = None) -> np.ndarray:
-    """Load the built-in lips model, which few dubs need for speaker selection, and predict with it."""
+    """Predict with the built-in lips model. It is loaded only now, because few dubs need it."""
     from pipelines.sync.lip_predictor import load_lip_predictor
 
     return load_lip_predictor(face_models).predict_movements(speech)
@@ -98,7 +98,7 @@ class Dubber:
     ) -> Report:
         """Make the speaker in `face` say `audio`, and write `outfile` with its report beside it.
 
-        On any error, nothing is written.
+        Nothing is written unless the whole dub succeeds. The video is then stored, and after it the report.
         """
         with self.drafting(face, audio, outfile, options) as draft:
             return draft.report
@@ -164,8 +164,8 @@ class Dubber:
             voiceover = self._speak(audio, video, inputs)
             return DubAudio(voiceover.audio, voiceover.audio, voiceover=voiceover)
         locations = [location for location in (audio, options.speech) if location]
-        tracks = [input_checks.check_audio(AudioTrack.open(_fetch(each, inputs))) for each in locations]
-        return DubAudio(output=tracks[0], driving=tracks[-1], files=list(zip(locations, tracks, strict=True)))
+        opened = [input_checks.check_audio(AudioTrack.open(_fetch(each, inputs))) for each in locations]
+        return DubAudio(output=opened[0], driving=opened[-1], files=list(zip(locations, opened, strict=True)))
 
     def _speak(self, script: Script, video: Video, inputs: ExitStack) -> Voiceover:
         voice = self._load_voice(script)

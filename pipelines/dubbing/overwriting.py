@@ -44,7 +44,7 @@ def refuse_foreign_output(location: str, report: str | None = None) -> None:
     `report` is the location of the video's report, by which a video of release 0.7.0 is recognised.
     """
     size = _size_or_zero(location)
-    if size and not _is_sealed(location, size) and not _is_dub_of_0_7_0(location, report):
+    if size and not _has_end_marker(location, size) and not _is_dub_of_0_7_0(location, report):
         raise _foreign_file_error(location)
 
 
@@ -73,7 +73,7 @@ def _size_or_zero(location: str) -> int:
 
 
 @storage.with_retries
-def _is_sealed(location: str, size: int) -> bool:
+def _has_end_marker(location: str, size: int) -> bool:
     with storage.open_file(location, block_size=2**16) as file:
         file.seek(max(size - END_MARKER_BYTES, 0))
         return file.read() == end_marker(size)

@@ -62,8 +62,8 @@ def _render_frames(
 ) -> Generator[RenderedFrame, None, None]:
     takes = plan.selection.takes
     take_of_frame = np.full(len(plan.tracking.tracks.times), _NO_TAKE, np.int32)
-    for take_index, take in enumerate(takes):
-        take_of_frame[take["frame"]] = take_index
+    for take_index, observations in enumerate(takes):
+        take_of_frame[observations["frame"]] = take_index
     bounced_takes = set(take_of_frame[plan.timeline.bounce_range].tolist())
     renderers: dict[int, _TakeRenderer] = {}
 
@@ -93,16 +93,16 @@ class _TakeRenderer:
     def __init__(
         self,
         plan: DubPlan,
-        measures: np.ndarray,
+        observations: np.ndarray,
         finder: "OcclusionFinder",
         decoder: "_LookAheadDecoder",
         batch_size: int,
     ) -> None:
-        self._source_indices = measures["frame"]
+        self._source_indices = observations["frame"]
         self._strengths = plan.selection.strengths
         self._first_field = plan.video.layout.first_field
         self._fields_per_frame = 2 if self._first_field else 1
-        self._take = _load_take(plan, measures)
+        self._take = _load_take(plan, observations)
         if self._first_field:
             self._take = _at_field_rate(self._take, 1 / float(plan.video.rate))
         self._find_occlusions = finder.for_face(self._take)
@@ -155,13 +155,13 @@ class _TakeRenderer:
         return float(np.interp(occluded_share, _FADE_OUT_OCCLUDED_SHARES, (1, 0)))
 
 
-def _load_take(plan: DubPlan, measures: np.ndarray) -> Take:
+def _load_take(plan: DubPlan, observations: np.ndarray) -> Take:
     """Read the landmarks for one of `SpeakerSelection.takes`, and mark its clearest frames."""
     tracks = plan.tracking.tracks
-    indices = measures["frame"]
-    landmarks = tracks.landmarks(measures["track"][0], indices)
+    indices = observations["frame"]
+    landmarks = tracks.landmarks(observations["track"][0], indices)
     # Frames that fade are second best: an occlusion that is coming or going is partly there in them.
-    penalties = 2 * measures["unclear"] + (plan.selection.strengths[indices] < 1)
+    penalties = 2 * observations["unclear"] + (plan.selection.strengths[indices] < 1)
     clearest = np.flatnonzero(penalties == penalties.min())
     return Take(tracks.times[indices], landmarks, clearest, plan.box_options)
 

@@ -2,7 +2,7 @@
 
 A trial's key is a fingerprint of the method, the scorers, the content of its files and the system's weights.
 A rerun therefore skips what is done, even if files or models were renamed. The keys name stored files, so
-what goes into them must not change.
+they may change only through `METHOD_VERSION`.
 """
 
 import math

@@ -12,6 +12,7 @@ import safetensors.numpy
 from pipelines import storage
 from pipelines.metrics.definitions import FrameSampling, Measurements
 
+RESULTS_FILE = "results.parquet"
 RECORDS_FOLDER = ".records"
 DUBS_FOLDER = "dubs"
 SOURCE_PREFIX = "source "

@@ -17,11 +17,10 @@ from pipelines.evaluation.intervals import (
     estimate_frechet,
     estimate_mean,
 )
-from pipelines.evaluation.records import SOURCE_PREFIX
+from pipelines.evaluation.records import RESULTS_FILE, SOURCE_PREFIX
 from pipelines.evaluation.systems import REAL, UNDUBBED, EvaluatedSystem, ScorerIdentity
 from pipelines.metrics.definitions import METRICS, Metric
 
-RESULTS_FILE = "results.parquet"
 SUMMARY_FILE = "summary.parquet"
 FORMAT_HEADER = {"format": "lipsync-evaluation", "version": "1"}
 

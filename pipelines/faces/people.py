@@ -111,8 +111,8 @@ class _TrackChain:
     def __init__(self, tracks: TrackFile) -> None:
         self._tracks = tracks
         self._pending: list[np.ndarray] = []
-        self._segments_by_person: list[list[tuple[np.ndarray, np.ndarray]]] = [[]]
-        """The box and measurements of each segment. A dissolve puts another person in the same place."""
+        self._stretches_by_person: list[list[tuple[np.ndarray, np.ndarray]]] = [[]]
+        """The box and measurements of each stretch. A dissolve puts another person in the same place."""
 
     def add(self, row: np.ndarray) -> None:
         self._pending.append(row.copy())
@@ -135,7 +135,8 @@ class _TrackChain:
         old_shot, new_shot = (bisect(self._tracks.shot_starts, each["frame"]) for each in (last, row))
         if old_shot == new_shot and absence < _DROPOUT_SECONDS and distance < _MAX_DROPOUT_DISTANCE:
             return True  # nobody else can have taken its place so quickly
-        # The last frame is often the worst: half occluded, or turned away.
+        # The last frame is often the worst: half occluded, or turned away. So compare with every third one
+        # of the recent frames.
         earlier = self._pending[:-_COMPARED_FRAMES:-3]
         return any(appearance.is_same_face(each["colours"], row["colours"], absence) for each in earlier)
 
@@ -161,8 +162,8 @@ class _TrackChain:
             blended |= abs(times - times[position]) < appearance.DISSOLVE_SECONDS
         for start, end in pairwise([0, *(change.position for change in changes), stop]):
             if start in dissolves:
-                self._segments_by_person.append([])
-            self._segments_by_person[-1].append(
+                self._stretches_by_person.append([])
+            self._stretches_by_person[-1].append(
                 _measure(rows[start:end], times[start:end], blended[start:end])
             )
 
@@ -170,8 +171,8 @@ class _TrackChain:
         """Measure what is left, and yield the chain's people. They are not numbered yet."""
         if self._pending:
             self.measure_pending()
-        for index, segments in enumerate(self._segments_by_person):
-            boxes, measurements = zip(*segments, strict=True)
+        for index, stretches in enumerate(self._stretches_by_person):
+            boxes, measurements = zip(*stretches, strict=True)
             box = np.median(boxes, axis=0).round().astype(int).tolist()
             yield Person(0, box, np.concatenate(measurements), dissolves_in=index > 0)
 

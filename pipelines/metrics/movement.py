@@ -33,14 +33,14 @@ class MouthMovement(NamedTuple):
 
     times: np.ndarray
     """In seconds."""
-    values: np.ndarray
+    openings: np.ndarray
     """The opening, which is the gap between the lips, in head sizes."""
     widths: np.ndarray
     """The distance between the corners of the mouth, in head sizes."""
 
     def opening_at(self, times: np.ndarray) -> np.ndarray:
         """Return the opening, interpolated at these times."""
-        return np.interp(times, self.times, self.values)
+        return np.interp(times, self.times, self.openings)
 
     def rounding_at(self, times: np.ndarray) -> np.ndarray:
         """Return the changes of the width at the pace of speech. Slower ones are expression."""
@@ -74,7 +74,7 @@ def measure_mouth(video: Video, tracks: Sequence[FaceTrack], lip_mesh: LipMesh) 
 def relative_range(dub: MouthMovement, source: MouthMovement) -> float | None:
     """Return the standard deviation of the dub's opening over the source's. A still source gives None."""
     source_std = source.opening_at(dub.times).std()
-    return float(dub.values.std() / source_std) if source_std >= _MIN_SOURCE_STD else None
+    return float(dub.openings.std() / source_std) if source_std >= _MIN_SOURCE_STD else None
 
 
 def silence_test_seconds(source: MouthMovement) -> float:
@@ -83,8 +83,8 @@ def silence_test_seconds(source: MouthMovement) -> float:
     The silence is short, but lasts until the source's mouth has moved about as much as it usually does.
     """
     for end in source.times[0] + _SILENCE_LENGTHS_SECONDS:
-        openings = source.values[source.times < end]
-        if openings.std() > source.values.std() / 2 and len(openings) > _MIN_FRAMES:
+        openings = source.openings[source.times < end]
+        if openings.std() > source.openings.std() / 2 and len(openings) > _MIN_FRAMES:
             break
     return float(end)
 
@@ -97,7 +97,7 @@ def compare_with_ground_truth(
     The result is empty if the ground truth overlaps the dub too briefly, or is the source's own recording.
     """
     overlap = (dub.times >= truth.times[0]) & (dub.times <= truth.times[-1])
-    times, dubbed = dub.times[overlap], dub.values[overlap]
+    times, dubbed = dub.times[overlap], dub.openings[overlap]
     if len(times) < _MIN_FRAMES:
         return {}
     original = source.opening_at(times)

@@ -98,7 +98,9 @@ class SpeechTrack:
         """Return whether another track is this one, unshifted, apart from lossy coding and final silence."""
         steps = max(len(self._levels), len(other._levels))
         ours, theirs = (np.pad(track._levels, (0, steps - len(track._levels))) for track in (self, other))
-        errors, totals = np.add.reduceat([abs(ours - theirs), ours], range(0, steps, _BLOCK_STEPS), axis=1)
+        block_starts = range(0, steps, _BLOCK_STEPS)
+        errors = np.add.reduceat(abs(ours - theirs), block_starts)
+        totals = np.add.reduceat(ours, block_starts)
         return bool((errors <= _MAX_CODING_ERROR * totals).all())
 
     def raw_samples(self, start: int, stop: int) -> np.ndarray:

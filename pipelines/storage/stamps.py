@@ -56,14 +56,18 @@ class Stamps(dict[str, str]):
         return next((self._problems[location] for location in locations if location not in self), None)
 
     def _stamp_local_folder(self, folder: str, files: list[str], time_limit: float | None) -> bool:
-        """Return whether the folder has answered."""
+        """Fetch the stamps of files in one local folder, and return whether the folder answered in time."""
         for batch in batched(iter(files), _FILES_PER_TIME_LIMIT):
             try:
-                call_with_timeout(time_limit, folder, partial(list, map(self._stamp_one, batch)))
+                call_with_timeout(time_limit, folder, partial(self._stamp_each, batch))
             except TimeoutError as error:
                 self._problems |= dict.fromkeys(files, one_line(error))
                 return False
         return True
+
+    def _stamp_each(self, files: list[str]) -> None:
+        for location in files:
+            self._stamp_one(location)
 
     def _stamp_one(self, location: str) -> None:
         try:

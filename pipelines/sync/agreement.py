@@ -67,20 +67,19 @@ def pooled_agreement(
 ) -> Agreement:
     """Find the one offset that suits several mouths best. Each is its times and its observed rows."""
     parts = [fast_changes(times, observed, predicted, _MAX_SHIFT_STEPS) for times, observed in mouths]
-    steps, mouth, audio = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    # Each mouth's part of `audio` has a margin at both ends, so its rows lie further on than in `mouth`.
+    steps, mouth, expected = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    # Each mouth's part of `expected` has a margin at both ends, so its rows lie further on than in `mouth`.
     last_shift = 2 * _MAX_SHIFT_STEPS
     margins = np.repeat(last_shift * np.arange(len(parts)), [len(part_steps) for part_steps, _, _ in parts])
     rows = np.arange(len(steps)) + margins
-    covariances = np.array([np.vdot(mouth, audio[rows + shift]) for shift in range(last_shift + 1)]) / len(
-        steps
-    )
+    products = np.array([np.vdot(mouth, expected[rows + shift]) for shift in range(last_shift + 1)])
+    covariances = products / len(steps)
     mouth_power = np.square(mouth).sum(axis=1).mean()
-    if min(mouth_power, np.square(audio).sum() / len(steps)) < stillness**2:
+    if min(mouth_power, np.square(expected).sum() / len(steps)) < stillness**2:
         return Agreement(None, 0.0, [])
 
     best = int(covariances.argmax())
-    aligned = audio[rows + best]
+    aligned = expected[rows + best]
     if 0 < best < last_shift:
         peak = best + _parabola_peak(*covariances[best - 1 : best + 2])
         confidence = _confidence(covariances[best], mouth_power, aligned, stillness)

@@ -46,11 +46,8 @@ class LipPredictor:
         blocks = []
         for start in range(0, len(speech) // SAMPLES_PER_STEP + 1, _BLOCK_STEPS):
             before = min(start, WINDOW_STEPS)  # each block has a window of context on both sides
-            samples = speech[
-                (start - before) * SAMPLES_PER_STEP : min(
-                    (start + _BLOCK_STEPS + WINDOW_STEPS) * SAMPLES_PER_STEP, len(speech)
-                )
-            ]
+            end = min((start + _BLOCK_STEPS + WINDOW_STEPS) * SAMPLES_PER_STEP, len(speech))
+            samples = speech[(start - before) * SAMPLES_PER_STEP : end]
             blocks.append(predict_articulation(samples, self.encoder, self.lips)[before:][:_BLOCK_STEPS])
         # Later times get the last row, so add one in which the mouth is at rest.
         return speech.movements.setdefault(self, np.pad(np.concatenate(blocks), ((0, 1), (0, 0))))

@@ -45,18 +45,21 @@ class Budget:
     """So much training is done even past the deadline, so that a slow start yields no untrained model."""
 
     def progress(
-        self, step: int, started: float, now: float, closing_seconds: float, resumed_at: float = 0.0
+        self, step: int, started: float, now: float, closing_seconds: float, resumed_progress: float = 0.0
     ) -> float:
         """Return the share of the budget that is used, from 0 to 1.
 
-        The share was `resumed_at` at the time `started`. `closing_seconds` are kept for the last validation.
+        The share was `resumed_progress` at the time `started`. `closing_seconds` are
+        kept for the last validation.
         """
         by_steps = step / self.steps if self.steps else 0.0
         if self.deadline is None:
             return min(by_steps, 1.0)
-        available = max(self.deadline - closing_seconds - started, self.min_seconds * (1 - resumed_at))
+        available = max(self.deadline - closing_seconds - started, self.min_seconds * (1 - resumed_progress))
         elapsed = now - started
-        by_clock = resumed_at + (1 - resumed_at) * elapsed / available if available > elapsed else 1.0
+        by_clock = (
+            resumed_progress + (1 - resumed_progress) * elapsed / available if available > elapsed else 1.0
+        )
         return min(max(by_steps, by_clock), 1.0)
 
 

@@ -49,7 +49,7 @@ class StartingModel:
 
 @dataclass(frozen=True)
 class TrainSpec:
-    """Everything that is particular to one model in one run. Nothing else depends on which model it is."""
+    """Everything that is particular to one model in one run. The loop itself is the same for all."""
 
     dataset: Dataset
     """The part of the dataset that the model learns from."""
@@ -59,7 +59,7 @@ class TrainSpec:
     """Each worker calls this with the recipe and the task's inputs."""
     starts: Mapping[str, StartingModel]
     """The networks that a new run starts from, by kind."""
-    load_task_inputs: Callable[[], tuple[Any, ...]] = tuple
+    load_task_inputs: Callable[[], tuple[Any, ...]] = lambda: ()
     """This may take minutes. It is called once, on the driver, after everything else has been checked."""
     default_init: Sequence[str] = ()
     other_networks: Mapping[str, Any] = field(default_factory=dict)

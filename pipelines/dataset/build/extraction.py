@@ -156,10 +156,10 @@ class ClipExtractor:
                 return
 
     def _start_clip(self, segment: Segment, tracks: TrackFile) -> _CroppedClip:
-        records = np.concatenate(
+        rows = np.concatenate(
             [piece[piece["track"] == segment.track] for piece in tracks.pieces(segment.frames)]
         )
-        landmarks = decode_landmarks(records[np.isin(records["frame"], segment.frames)])
+        landmarks = decode_landmarks(rows[np.isin(rows["frame"], segment.frames)])
         transforms = crop_transforms(LandmarkSequence(segment.times, landmarks), self.crop)
         return _CroppedClip(segment.frames, landmarks, transforms)
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from lipsync_models.timing import FPS, FRAME_MS
 from pipelines.dataset.curation.active_speaker import ActiveSpeakerDetector
-from pipelines.dataset.curation.config import MIN_OFFSET_CONFIDENCE, CurationConfig, CurationResult
+from pipelines.dataset.curation.config import CurationConfig, CurationResult
 from pipelines.dataset.curation.segments import CurationCheck, DropLog, Segment, cut_at_pauses
 from pipelines.speech.track import SpeechTrack
 from pipelines.sync.agreement import (
+    MIN_OFFSET_CONFIDENCE,
     SHAPE_STILLNESS,
     SHAPE_WEIGHTS,
     Agreement,

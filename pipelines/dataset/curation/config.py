@@ -16,8 +16,6 @@ CHECK_NAMES = (
     "offset",
 )
 """The names that `--unchecked` takes."""
-MIN_OFFSET_CONFIDENCE = 0.15
-"""The confidence from which a measured audio offset is believed."""
 TIME_LIMIT_SECONDS = 120
 """How long a video may make no progress before it is rejected, by default."""
 
@@ -26,7 +24,8 @@ TIME_LIMIT_SECONDS = 120
 class CurationConfig:
     """The curation options of `lipsync shard`. The field names are stored in `dataset.json`.
 
-    A new field must also go into `fingerprints.curation_fingerprint`.
+    A new field also needs an option of the same name in `jobs/shard.py`, and a place in
+    `fingerprints.curation_fingerprint`.
     """
 
     smallest_face: int = 64

@@ -137,13 +137,13 @@ class FrameMeasurements:
     def segments(self, person: Person) -> Iterator[Segment]:
         """Yield a segment for each of a person's tracks, once the whole video has been measured."""
         track_edges = np.flatnonzero(np.diff(person.observations["track"], prepend=-1, append=-1))
-        for records in (person.observations[start:stop] for start, stop in pairwise(track_edges)):
-            track = int(records["track"][0])
+        for observations in (person.observations[start:stop] for start, stop in pairwise(track_edges)):
+            track = int(observations["track"][0])
             first_frame, values = self._tracks[track]
             rows = np.frombuffer(values, np.float32).reshape(-1, len(_PIXEL_MEASURES))
-            measures = dict(zip(_PIXEL_MEASURES, rows[records["frame"] - first_frame].T, strict=True))
-            measures |= {name: records[name] for name in _TRACKING_MEASURES}
-            yield Segment(track, range(records["frame"][0], records["frame"][-1] + 1), measures)
+            measures = dict(zip(_PIXEL_MEASURES, rows[observations["frame"] - first_frame].T, strict=True))
+            measures |= {name: observations[name] for name in _TRACKING_MEASURES}
+            yield Segment(track, range(observations["frame"][0], observations["frame"][-1] + 1), measures)
 
 
 def _measure_texture(frame: Frame, landmarks: np.ndarray) -> tuple[float, float, float]:

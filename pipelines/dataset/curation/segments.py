@@ -55,7 +55,7 @@ class CurationCheck(Generic[Context]):
     find_bad_frames: Callable[[Segment, Context], np.ndarray | bool]
     """Returns whether to drop each frame of a segment, or one answer for all of them."""
     measure: str | None = None
-    """The one of the segment's `measures` whose value is quoted in the detail."""
+    """The name of a measure whose median is quoted in the detail, if any."""
 
 
 class DropLog:

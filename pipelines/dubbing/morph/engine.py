@@ -74,14 +74,15 @@ class _CrossFade:
         """Raise a donor's weight by `step`, and give the remainder to the strongest of the others."""
         weight = self._weights.pop(donor, 0) + step
         if self._weights and weight < _FADE_COMPLETE_WEIGHT:
-            self._weights = {donor: weight, max(self._weights, key=self._weights.__getitem__): 1 - weight}
+            strongest = max(self._weights, key=lambda other: self._weights[other])
+            self._weights = {donor: weight, strongest: 1 - weight}
         else:
             self._weights = {donor: 1.0}
 
     def mix(self, render: Callable[[Donor], np.ndarray]) -> np.ndarray:
         """Return the weighted sum of what `render` gives for each donor that shows."""
         if len(self._weights) == 1:
-            return render(*self._weights)
+            return render(next(iter(self._weights)))
         incoming, outgoing = (np.float32(weight) * render(donor) for donor, weight in self._weights.items())
         return incoming + outgoing
 

@@ -59,7 +59,7 @@ class DonorSelector:
     def __init__(
         self, donors: list[Donor], yaw_and_pitch: np.ndarray, expressions: Expressions, fps: float
     ) -> None:
-        """`yaw_and_pitch` and `expressions` have a value for each frame of the take."""
+        """Prepare to choose among donors. The pose and the expressions are those of each frame."""
         self._donors = donors
         self._pose_and_smile = np.column_stack([yaw_and_pitch, *expressions])
         positions = np.array([donor.position for donor in donors])

@@ -69,9 +69,8 @@ class Expressions(NamedTuple):
     @classmethod
     def measure(cls, face: StabilisedFace) -> "Expressions":
         """Smooth the mouth's width and the height of its corners until speech is averaged out."""
-        corner_heights = face.outlines[:, :JAW, ::10, 1].mean(
-            axis=(1, 2)
-        )  # each curve's first and last point
+        # The corners are each curve's first and last point.
+        corner_heights = face.outlines[:, :JAW, ::10, 1].mean(axis=(1, 2))
         lift = mouths.CORNER_DROP_RATIO * face.shapes[:, OPENING] - corner_heights  # opening alone sinks them
         slow = smooth_rows(
             np.column_stack([face.shapes[:, WIDTH], lift]), mouths.EXPRESSION_SECONDS * face.rate

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile
+from pipelines.evaluation.records import RESULTS_FILE
 from pipelines.utils.threads import map_in_threads
 
-_RESULTS_FILE = "results.parquet"  # `evaluation.results` names it too, but importing that loads torch
 _COLUMNS = ["category", "video", "audio", "system", "dub", "error"]
 
 
@@ -93,9 +93,9 @@ def study_fingerprint(evaluation: str, selection: StudySelection) -> str:
 
 
 def _read_results(evaluation: str) -> list[dict[str, str]]:
-    location = storage.join(evaluation, _RESULTS_FILE)
+    location = storage.join(evaluation, RESULTS_FILE)
     if not storage.exists(location):
-        raise UnusableFile(evaluation, f"has no {_RESULTS_FILE}", "give the --out of `lipsync evaluate`")
+        raise UnusableFile(evaluation, f"has no {RESULTS_FILE}", "give the --out of `lipsync evaluate`")
     try:
         return pq.read_table(pa.BufferReader(storage.read_bytes(location))).select(_COLUMNS).to_pylist()
     except (pa.ArrowInvalid, KeyError) as error:

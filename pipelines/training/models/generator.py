@@ -140,18 +140,18 @@ def generator_recipe(preset: str, crop: CropSpec) -> GeneratorRecipe:
 
 def _load_expert(inputs: RunInputs) -> LoadedModel[Expert] | None:
     options = inputs.config.options
-    reference = options.get("expert")
+    expert_ref = options.get("expert")
     if options.get("no_expert"):
-        if reference or options.get("tune_expert"):
+        if expert_ref or options.get("tune_expert"):
             raise LipsyncError("--no-expert goes with neither --expert nor --tune-expert")
         return None
-    if not reference:
+    if not expert_ref:
         raise LipsyncError("the generator learns from a sync expert: train one, and name it with --expert")
-    expert = load_model(reference, Expert)
+    expert = load_model(expert_ref, Expert)
     crop = expert.network.config.crop
     if crop != inputs.dataset.crop:
         raise LipsyncError(
-            f"{reference} was trained on {crop}, "
+            f"{expert_ref} was trained on {crop}, "
             f"but the dataset holds {inputs.dataset.crop}; shard with {crop.shard_options}"
         )
     return expert
@@ -206,7 +206,8 @@ class GeneratorTask:
             parts = [self._augment(clip, start + np.arange(self._sequence_frames), rng)]
             for other in pool.draw(self._recipe.lone_frames, rng):
                 parts.append(self._augment(other, rng.integers(len(other), size=1), rng))
-            samples.append((*map(np.concatenate, zip(*parts, strict=True)), *self._expert_mels(clip, start)))
+            columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+            samples.append((*columns, *self._expert_mels(clip, start)))
         return GeneratorBatch(*stack_columns(samples))
 
     def step(
@@ -299,7 +300,9 @@ def check_sync_loss(diagnosis: Diagnosis, report: StepReport) -> Findings:
     """Warn when the expert cannot tell sync on this data, or when the generator does not satisfy it."""
     if "val_sync" not in report.metrics or not has_trained_enough(report):
         return {}
-    generated, real, wrong = (report.metrics[f"val_sync{of}"] for of in ("", "_of_real", "_of_mismatched"))
+    generated, real, wrong = (
+        report.metrics[name] for name in ("val_sync", "val_sync_of_real", "val_sync_of_mismatched")
+    )
     has_sync_loss = diagnosis.training_metrics.get("train_sync_weight")
     warning = None
     if wrong - real < _MIN_EXPERT_LOSS_GAP:

@@ -35,10 +35,7 @@ def test_good_videos_become_rows_bad_ones_rejects_and_a_rerun_does_only_what_cha
     (videos / "s1").mkdir()
     for name in ("bbaf2n.mp4", "bbaf2n.align"):
         shutil.copy(footage / "grid/s1" / name, videos / "s1")
-    # FFmpeg follows this list to a pipe that nobody writes to.
-    os.mkfifo(videos / "pipe")
-    (videos / "hang.mp4").write_text("ffconcat version 1.0\nfile pipe\n")
-    config = ShardingConfig(str(videos), str(data), workers=1, time_limit=4)
+    config = ShardingConfig(str(videos), str(data), workers=1)
 
     first = shard(config)
 
@@ -50,13 +47,12 @@ def test_good_videos_become_rows_bad_ones_rejects_and_a_rerun_does_only_what_cha
     assert {row["source"]: row["reason"] for row in pq.read_table(data / "rejects.parquet").to_pylist()} == {
         "empty room.mp4": "no face found",
         "glimpse.mp4": "too short",
-        "hang.mp4": "hung or crashed its decoder",
         "mute.mp4": "has no sound",
         "page.mp4": "not readable as video or sound",
     }
     assert shard(config).dataset == first.dataset
-    assert len(ShardingRun(ShardingConfig(str(videos), str(data), retry=True)).todo) == 5
-    assert len(ShardingRun(ShardingConfig(str(videos), str(data), curation={"smallest_face": 50})).todo) == 6
+    assert len(ShardingRun(ShardingConfig(str(videos), str(data), retry=True)).todo) == 4
+    assert len(ShardingRun(ShardingConfig(str(videos), str(data), curation={"smallest_face": 50})).todo) == 5
     with pytest.raises(LipsyncError, match="holds 96 px"):
         shard(ShardingConfig(str(videos), str(data), crop_size=192))
 
@@ -67,6 +63,16 @@ def test_good_videos_become_rows_bad_ones_rejects_and_a_rerun_does_only_what_cha
     assert (mended.new_videos, mended.new_frames, len(pq.read_table(data / "clips"))) == (2, 75, 2)
     assert before.items() < storage.list_files(str(data / "clips")).items()
     assert rejects(mended.dataset)["twin.mp4"] == "copy of another video"
+
+
+def test_a_video_that_hangs_its_decoder_is_rejected(tmp_path):
+    """There is no other video, because on a slow machine a good one could meet the time limit too."""
+    videos = tmp_path / "videos"
+    videos.mkdir()
+    os.mkfifo(videos / "pipe")  # FFmpeg follows the list below to this pipe, which nobody writes to
+    (videos / "hang.mp4").write_text("ffconcat version 1.0\nfile pipe\n")
+    summary = shard(ShardingConfig(str(videos), str(tmp_path / "data"), workers=1, time_limit=1))
+    assert rejects(summary.dataset) == {"hang.mp4": "hung or crashed its decoder"}
 
 
 def test_a_killed_and_resumed_run_on_s3_equals_an_unbroken_one(tmp_path, footage):

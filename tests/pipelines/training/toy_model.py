@@ -51,7 +51,8 @@ class ToyTask:
         return {"loss": loss}
 
     def validate(self, clips, device):
-        loss = float(_loss(self.networks["toy"], _batch([(clip, len(clip) // 2) for clip in clips])))
+        batch = _batch([(clip, len(clip) // 2) for clip in clips])
+        loss = float(_loss(self.networks["toy"], ToyBatch(*(part.to(device) for part in batch))))
         return Validation({"loss": loss}, loss, clips[0].crops[0])
 
 

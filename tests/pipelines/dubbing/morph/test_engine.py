@@ -89,7 +89,7 @@ def test_rounding_spreading_and_an_f_are_seen_in_the_dub(
     mouth = measure_mouth(Video.open(out), tracks_of(out), LipMesh(load_lip_mesh()))
     oo, ee, f, m = 8, 20, 32, 44
     assert mouth.widths[ee] > 1.15 * mouth.widths[oo]
-    assert mouth.values[m] < mouth.values[f] < mouth.values[ee]
+    assert mouth.openings[m] < mouth.openings[f] < mouth.openings[ee]
     assert psnr(*(frame[MOUTH] for frame in read_frames(out)[1][[f, m]])) < 36
 
 
