@@ -107,7 +107,7 @@ def select_lines(dataset: Dataset, speaker: str | None, spell: Callable[[str], s
         speaker,
         ensure_val_split(rows, f"usable line of {speaker}"),
         left_out=finder.left_out,
-        first_complaint=finder.first_spelling_error,
+        first_spelling_error=finder.first_spelling_error,
     )
 
 

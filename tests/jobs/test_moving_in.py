@@ -22,7 +22,7 @@ def inputs(talker, face_models, tmp_path, monkeypatch):
 def test_their_command_with_every_default_spelt_out_dubs_as_their_shortest_does(
     inputs, authors_files, talker, tmp_path, capfd
 ):
-    references._tell_licence.cache_clear()
+    references._print_licence_once.cache_clear()
     assert main(["dub", "--checkpoint_path", str(authors_files("generator")), *inputs]) == 0
     assert "for non-commercial use only" in capfd.readouterr().err
     shortest = read_frames(tmp_path / "results/result_voice.mp4")[1]

@@ -103,7 +103,7 @@ def test_weights_that_overflow_in_16_bits_are_run_in_32_and_threads_keep_the_ord
         generator.to_colour.weight /= 2**24
     source, dubs = write_media(tmp_path / "in.mp4", talker[20:29], tone(0.36)), []
     for dtype, threads in ((torch.float32, 0), (torch.float16, 2)):
-        monkeypatch.setattr(wav2lip, "fastest_type", lambda _, dtype=dtype: dtype)
+        monkeypatch.setattr(wav2lip, "fastest_dtype", lambda _, dtype=dtype: dtype)
         engine = wav2lip.Wav2LipEngine(LoadedModel(generator, "sha256:0"))
         engine.batch_size, engine.render_threads = 2, threads
         Dubber(lambda engine=engine: engine, face_models).dub(source, source, tmp_path / "out.mp4")

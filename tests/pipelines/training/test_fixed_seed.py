@@ -29,7 +29,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_the_first_losses_are_the_recorded_ones(case, cartoons, tmp_path, one_worker, monkeypatch):
     monkeypatch.setattr(reports, "_SECONDS_BETWEEN_REPORTS", 0)  # so that every step is reported
-    monkeypatch.setattr(lips_task, "fastest_type", lambda _: torch.float32)  # some CPUs would take bf16
+    monkeypatch.setattr(lips_task, "fastest_dtype", lambda _: torch.float32)  # some CPUs would take bf16
     model = case.partition("-")[0]
     settings, expected = CASES[case]
     dataset = cartoon_dataset(tmp_path / "data", size=128, frames=6) if model == "occlusion" else cartoons
