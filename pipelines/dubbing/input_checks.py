@@ -19,6 +19,8 @@ MAX_HOURS = 6
 
 def check_arguments(face: Location, audio: Location | Script, outfile: Location, options: Options) -> None:
     """Refuse arguments of a dub that contradict each other."""
+    if audio == "":
+        raise LipsyncError("the name of the sound file (--audio) is empty")
     audio_files = audio.locations if isinstance(audio, Script) else [audio]
     check_outputs(
         [outfile, report_location(outfile), options.compare, options.tracks],

@@ -169,3 +169,9 @@ def test_what_is_past_the_limits_is_refused_before_any_tracking(dub, tmp_path, m
         dub(write_media(tmp_path / "wide.mp4", wide))
     with pytest.raises(LipsyncError, match=r"too long \(6.50 hours"):
         dub(write_media(tmp_path / "long.mkv", wide[:, :, :16], times=[0, 6.5 * 3600]))
+
+
+def test_an_empty_audio_name_is_refused_and_not_replaced_by_the_speech(morph, short_video, speech, tmp_path):
+    for options in (Options(), Options(speech=speech)):
+        with pytest.raises(LipsyncError, match=r"--audio\) is empty"):
+            morph.dub(short_video, "", tmp_path / "out.mp4", options)
