@@ -47,6 +47,7 @@ def test_noise_and_music_alone_are_rest(lip_predictor):
     assert np.mean([lip_predictor(track)[:, 0] < RESTING_OPENING for track in tracks]) > 0.95
 
 
+@pytest.mark.slow
 def test_the_lips_shut_on_p_b_and_m(lip_predictor, voice):
     # The voice differs each time. The share of closures varies by 0.06 in one reading, and by 0.01 in forty.
     closures, readings = [], 40

@@ -12,6 +12,8 @@ from pipelines.errors import UnusableFile
 from pipelines.faces.mouths import mouth_shapes
 from tests.support import MOUTH, psnr, read_frames, read_sound, write_media
 
+pytestmark = pytest.mark.slow
+
 LOSSLESS = Options(codec="ffv1")
 BT709 = {"colorspace": 1, "color_primaries": 1, "color_trc": 1}
 TILT = cv2.getRotationMatrix2D((180, 144), -35, 1)

@@ -8,6 +8,8 @@ from pipelines.api import Options
 from pipelines.faces.mouths import mouth_shapes
 from tests.support import MOUTH, psnr, read_frames, write_media
 
+pytestmark = pytest.mark.slow
+
 LOSSLESS = Options(codec="ffv1")
 LOWER_FACE = np.s_[..., 190:260, 120:205, :]
 

@@ -178,6 +178,7 @@ def assert_learns_and_resumes(model, execution, expected):
 
 @pytest.mark.parametrize("model", ["expert", "generator", "tuned", "lips", "unspoken lips"])
 @pytest.mark.parametrize(("precision", "accumulation_steps"), [("fp32", 2), ("bf16", 1)])
+@pytest.mark.slow
 def test_every_stage_learns_as_plain_pytorch_does_and_resumes_exactly(model, precision, accumulation_steps):
     expected = train_with_pytorch(model, ExecutionConfig(0, precision, accumulation_steps))
     for stage in ZERO_STAGES:
