@@ -8,13 +8,16 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from lipsync_models.timing import FPS
+from pipelines.media import REPEATABLE_X264
+
+_H264_OPTIONS = {"crf": "10", "preset": "veryfast", "x264-params": REPEATABLE_X264}
 
 
 def encode_crops(crops: np.ndarray) -> bytes:
     """Return an MP4 of (frames, size, size, 3) uint8 RGB crops, with chroma at full resolution."""
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", FPS, options={"crf": "10", "preset": "veryfast"})
+        stream = container.add_stream("libx264", FPS, options=_H264_OPTIONS)
         stream.height, stream.width = crops.shape[1:3]
         stream.pix_fmt = "yuv444p"
         stream.thread_count = 1  # x264's output depends on its number of threads

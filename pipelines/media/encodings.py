@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from pipelines import storage
 from pipelines.errors import UnusableFile
-from pipelines.media import DEFAULT_QUALITY
+from pipelines.media import DEFAULT_QUALITY, REPEATABLE_X264
 from pipelines.media.container import codec_threads
 from pipelines.media.layout import FrameLayout
 
@@ -117,6 +117,8 @@ def _encoder_options(codec: str, crf: int, source: FrameLayout, chroma: str, bit
     if codec == "h264":
         key = "x264-params"
         parameters = _hdr_parameters(source, "mastering-display", "cll")
+        if crf > DEFAULT_QUALITY:
+            parameters.append(REPEATABLE_X264)
         max_quantiser = _MAX_QUANTISER + 6 * (bits - 8)  # x264's scale grows with the bit depth
         chroma_offset = -3
         if chroma == "444":

@@ -12,6 +12,7 @@ import av
 import cv2
 import numpy as np
 
+from pipelines.media import REPEATABLE_X264
 from pipelines.media.audio import AudioTrack
 from pipelines.media.container import codec_threads
 from pipelines.media.frame import Frame
@@ -19,7 +20,7 @@ from pipelines.media.layout import color_range, planar_format, plane_arrays, set
 from pipelines.media.video import Video
 
 _MAX_WIDTH = 3840  # a phone's decoder takes no more
-_H264_OPTIONS = {"crf": "18", "preset": "veryfast"}
+_H264_OPTIONS = {"crf": "18", "preset": "veryfast", "x264-params": REPEATABLE_X264}
 _SAMPLE_RATE = 48_000
 # All the audio is encoded first, so the muxer must hold it for the frames however long it is.
 _MP4_OPTIONS = {"movflags": "+faststart", "max_interleave_delta": "0"}

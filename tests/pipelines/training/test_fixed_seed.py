@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from lipsync_models.expert import Expert
+from pipelines.media import crop_clips
 from pipelines.training import loop, reports
 from pipelines.training.config import TrainingConfig
 from pipelines.training.models.lips import task as lips_task
@@ -16,23 +17,25 @@ from tests.support import cartoon_dataset, untrained
 
 # By case: the settings, the losses of steps 1 to 3, and the validation score after them.
 CASES = {
-    "expert": ({"batch_size": 8}, [0.7658975, 0.7590083, 0.7036003, 0.7586839]),
-    "generator": ({"batch_size": 2}, [0.2390093, 0.2202912, 0.1682216, 0.2087467]),
-    "generator-no-gan": ({"batch_size": 2, "gan": False}, [0.2390093, 0.2200585, 0.1658385, 0.2087561]),
-    "lips": ({"batch_size": 2, "synthetic_minutes": 0}, [1.353714, 1.383302, 1.387052, 0.07726957]),
-    "obamanet": ({"batch_size": 2}, [1.169273, 1.566806, 0.872569, 2.213953]),
-    "occlusion": ({"batch_size": 4}, [0.7227284, 0.7212127, 0.6988036, 0.9218111]),
+    "expert": ({"batch_size": 8}, [0.7660745, 0.7609673, 0.7068688, 0.7572711]),
+    "generator": ({"batch_size": 2}, [0.238809, 0.2202299, 0.1694706, 0.2085859]),
+    "generator-no-gan": ({"batch_size": 2, "gan": False}, [0.238809, 0.2199972, 0.1670935, 0.2085729]),
+    "lips": ({"batch_size": 2, "synthetic_minutes": 0}, [1.346032, 1.400608, 1.392184, 0.07726957]),
+    "obamanet": ({"batch_size": 2}, [1.169343, 1.566702, 0.8728037, 2.211267]),
+    "occlusion": ({"batch_size": 4}, [0.7227868, 0.721198, 0.6991348, 0.9220184]),
     "voice": ({"batch_size": 2}, [1.06762, 1.091875, 0.9402717, 1.018481]),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_first_losses_are_the_recorded_ones(case, cartoons, tmp_path, one_worker, monkeypatch):
+def test_the_first_losses_are_the_recorded_ones(case, tmp_path, one_worker, monkeypatch):
     monkeypatch.setattr(reports, "_SECONDS_BETWEEN_REPORTS", 0)  # so that every step is reported
     monkeypatch.setattr(lips_task, "fastest_dtype", lambda _: torch.float32)  # some CPUs would take bf16
+    monkeypatch.setattr(crop_clips, "_H264_OPTIONS", {"qp": "0"})  # lossless, so that x264 has no say
     model = case.partition("-")[0]
     settings, expected = CASES[case]
-    dataset = cartoon_dataset(tmp_path / "data", size=128, frames=6) if model == "occlusion" else cartoons
+    shape = {"size": 128, "frames": 6} if model == "occlusion" else {}
+    dataset = cartoon_dataset(tmp_path / "data", **shape)
     if model == "generator":
         settings = settings | {"expert": str(untrained(tmp_path / "expert", Expert))}
     plan, _ = make_plan(TrainingConfig(model, dataset.location, "unused", steps=3, seed=1, **settings), None)
