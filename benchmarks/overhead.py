@@ -23,6 +23,7 @@ from lipsync_models import weights
 from lipsync_models.expert import Expert
 from pipelines.training.config import TrainingConfig
 from pipelines.training.distributed.execution import PRECISIONS, ZERO_STAGES
+from pipelines.training.loop import train
 from pipelines.training.planning import make_plan
 
 WARM_UP_TURNS = 3
@@ -31,8 +32,6 @@ MIN_TIMED_TURNS = 5
 
 def time_both_loops(config: TrainingConfig, device: torch.device, seconds: float) -> str:
     """Return a row of the table: the timed turns, the median step of each loop in ms, and the overhead."""
-    from pipelines.training.loop import train  # DeepSpeed reads the environment when imported
-
     with device:
         bare_step = MODELS[config.model](config.preset, config.batch_size)
     turns: list[tuple[float, float]] = []

@@ -135,6 +135,8 @@ def from_json(text: str | bytes, name: str) -> list[Record]:
         raise ValueError("unknown format")
     records = []
     for stored in upgrade.as_current_version(content) if content["version"] == 1 else [content]:
+        if stored.keys() - {"format", "version", *_STORED_KEYS.values()}:
+            raise ValueError("unknown keys")
         fields = {field: stored[key] for field, key in _STORED_KEYS.items() if key in stored}
         records.append(Record(**{**fields, "metrics": DubMetrics(**fields["metrics"])}, name=name))
     return records

@@ -1,6 +1,6 @@
 """Catalog records of format version 1.
 
-Version 2 needs no upgrade, because version 3 only added optional metrics. Version 1 kept neither the
+Version 2 needs no upgrade, because version 3 only added optional fields. Version 1 kept neither the
 settings nor any digests, which cannot be recovered from the record alone. So its records are read with those
 left empty, and compared by the two functions below. The first worker to meet one writes it again in full.
 """

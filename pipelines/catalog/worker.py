@@ -11,7 +11,6 @@ from pipelines.catalog.manifest import ManifestRow
 from pipelines.catalog.records import DubMetrics, Record
 from pipelines.catalog.resume import WantedOutput
 from pipelines.dubbing.options import report_location
-from pipelines.dubbing.overwriting import is_our_report
 from pipelines.errors import LipsyncError
 from pipelines.faces import TRACKER_VERSION
 from pipelines.runtime.isolation import IsolatedProcess
@@ -193,7 +192,8 @@ class CatalogWorker:
         output = records.output_location(self._folder, row_id)
         report = report_location(output)
         old_report = storage.read_bytes(report) if storage.exists(report) else b""
-        if old_report and not is_our_report(report):
+        # This is laxer than a single dub's check, so that a damaged report of ours does not block its row.
+        if old_report and b'"frames_dubbed"' not in old_report:
             raise records.foreign_file_error(report)
         record = records.write_record(self._folder, row_id, record)
         storage.upload(Path(report_location(draft)), report)

@@ -31,7 +31,7 @@ _PREFETCHED_GROUPS = 2
 class StreamPosition:
     """Where a worker is in its stream: the oldest clip in its pool, from which the whole pool follows.
 
-    Checkpoints store the field names.
+    Checkpoints store the fields in this order.
     """
 
     group: int

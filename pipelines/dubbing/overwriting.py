@@ -1,6 +1,6 @@
 """Telling lipsync's own outputs, which a dub may replace, from all other files, which it leaves alone.
 
-Our videos and audio files end with a seal that states their size, so an edited copy no longer counts as
+Our videos and audio files end with a marker that states their size, so an edited copy no longer counts as
 ours. Our reports are recognised by their keys. An empty file has nothing to lose, and may be replaced.
 """
 
@@ -80,7 +80,7 @@ def _has_end_marker(location: str, size: int) -> bool:
 
 
 def _is_dub_of_0_7_0(location: str, report: str | None) -> bool:
-    """Recognise a video from before seals by its comment, and by a report without the later `not_carried`."""
+    """Recognise a video of 0.7.0 by its comment, and by a report without the later `not_carried`."""
     content = _read_our_report(report) if report else None
     return content is not None and "not_carried" not in content and _has_our_comment(location)
 

@@ -57,7 +57,7 @@ class SpeakerSelection:
     is_guess: bool
     """Whether the main face is dubbed although the source's speech does not seem to be its own."""
     takes: list[np.ndarray]
-    """The rows of `Person.seen` that make up each take, in order of time. A take is of one track."""
+    """The rows of `Person.observations` that make up each take, in order of time. A take is of one track."""
 
     def with_occluded(self, frame_indices: set[int]) -> "SpeakerSelection":
         """Return a copy in which these frames count as occluded, and so not as dubbed."""

@@ -60,5 +60,7 @@ def load_retinaface_weights(folder: str | None = None) -> RetinaFaceWeights:
         return RetinaFaceWeights(user_file, storage.read_bytes(user_file))
     advice = f"run `lipsync face-models FOLDER --detector retinaface`, or get {URL} and put it in {place}"
     download = partial(downloads.download_url, URL)
-    release = downloads.ModelFile(RELEASE_FILE, "RetinaFace's weights", _SHA256, download, advice)
+    release = downloads.ModelFile(
+        RELEASE_FILE, "RetinaFace's weights", _SHA256, download, advice, download_size="about 100 MB"
+    )
     return RetinaFaceWeights(storage.join(place, RELEASE_FILE), downloads.load_model_file(release, folder))

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import PurePosixPath
 
-from pipelines import storage
 from pipelines.errors import UnusableFile
 from pipelines.media import DEFAULT_QUALITY, REPEATABLE_X264
 from pipelines.media.container import codec_threads
@@ -90,7 +90,8 @@ class Encoding:
 
 def container_format(name: str) -> str:
     """Return FFmpeg's name for the container that a file name asks for, or refuse the name."""
-    if format := _FORMATS.get(storage.suffix_of(name)):
+    # A query counts as part of the suffix, which refuses presigned URLs early: they cannot be written to.
+    if format := _FORMATS.get(PurePosixPath(name).suffix.lower()):
         return format
     raise UnusableFile(name, "cannot be written", f"end the name with one of {', '.join(_FORMATS)}")
 
@@ -98,7 +99,7 @@ def container_format(name: str) -> str:
 def _check_codec(codec: str, name: str, source: FrameLayout, bits: int) -> None:
     """Refuse a codec that does not fit the file's container, or cannot keep a property of the source."""
     chosen = _CODECS[codec]
-    if storage.suffix_of(name) not in chosen.suffixes:
+    if PurePosixPath(name).suffix.lower() not in chosen.suffixes:
         raise UnusableFile(name, f"cannot hold {codec}", f"end the name with {' or '.join(chosen.suffixes)}")
     if bits > chosen.max_bits:
         able = " or ".join(other for other in _CODECS if _CODECS[other].max_bits >= bits)

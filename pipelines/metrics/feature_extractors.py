@@ -161,8 +161,11 @@ def _download_inception(url: str) -> str:
     name = url.rpartition("/")[2]
     download = partial(downloads.download_url, url)
     advice = f"get {url} for --inception"
-    file = downloads.ModelFile(name, "FID's Inception weights", _INCEPTION_SHA256_PREFIX, download, advice)
-    downloads.load_cached(file, cache)
+    file = downloads.ModelFile(
+        name, "FID's Inception weights", _INCEPTION_SHA256_PREFIX, download, advice, download_size="96 MB"
+    )
+    if not storage.exists(storage.join(cache, name)):  # other programs share this folder, so replace nothing
+        downloads.load_cached(file, cache)
     return storage.join(cache, name)
 
 

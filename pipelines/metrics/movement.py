@@ -80,7 +80,7 @@ def relative_range(dub: MouthMovement, source: MouthMovement) -> float | None:
 def silence_test_seconds(source: MouthMovement) -> float:
     """Return how many seconds of silence to dub for the `silence` metric.
 
-    The silence is short, but lasts until the source's mouth has moved about as much as it usually does.
+    The silence is short, but lasts until the source's mouth has moved at least half as much as usual.
     """
     for end in source.times[0] + _SILENCE_LENGTHS_SECONDS:
         openings = source.openings[source.times < end]

@@ -38,6 +38,8 @@ class ModelFile:
     """How to get the file when it cannot be downloaded."""
     hashed_part: Callable[[bytes], bytes] = bytes
     """Returns the part of the file that `sha256` covers. By default that is all of it."""
+    download_size: str = ""
+    """What the user is told of a large download, such as "36 MB"."""
 
     def matches(self, content: bytes) -> bool:
         """Return whether these bytes are the expected file."""
@@ -66,13 +68,15 @@ def load_cached(file: ModelFile, cache: str) -> bytes:
     try:
         return _read_checked(file, cache)
     except UnusableFile:
-        print(f"Fetching {file.description} (once) into {cache}", file=sys.stderr)
+        size = f"{file.download_size}, " if file.download_size else ""
+        print(f"Fetching {file.description} ({size}once) into {cache}", file=sys.stderr)
     try:
         downloaded = file.download()
         if not file.matches(downloaded[file.name]):
             raise LipsyncError("its SHA-256 differs")
     except Exception as error:  # pip, urllib and the hub's client each have errors of their own
-        raise LipsyncError(f"cannot fetch {file.description} ({one_line(error)}); {file.advice}") from error
+        cause = one_line(error.__cause__ or error)
+        raise LipsyncError(f"cannot fetch {file.description} ({cause}); {file.advice}") from error
     for name, content in downloaded.items():
         storage.write_bytes(storage.join(cache, name), content)
     return downloaded[file.name]

@@ -36,7 +36,7 @@ class LoadedModel(Generic[Kind]):
     version: str | None = None
     """The URI of its version, if it came from the registry."""
     lineage: frozenset[str] = frozenset()
-    """The digests and run ids of this model and of every model that it was trained against or started from.
+    """The digests and run fingerprints of this model and of all that it was trained against or started from.
 
     A scorer that shares one of them with a model is not independent of that model.
     """

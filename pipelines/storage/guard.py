@@ -26,7 +26,9 @@ def check_output_file(location: str, is_ours: IsOurs, option: str) -> None:
     """Refuse to replace a file that lipsync did not write. `option` is how the user chose the location."""
     if exists(location) and not is_ours(location):
         raise UnusableFile(
-            location, "was not written by this command", f"move it, or choose another {option}"
+            location,
+            "was not written by this command, or is from a later lipsync",
+            f"move it, or choose another {option}",
         )
 
 

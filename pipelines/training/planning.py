@@ -1,6 +1,6 @@
 """Turning a user's config into the plan that the workers follow, in two stages.
 
-`resolve` opens the dataset, asks the model for its spec and loads every model that the config names, once.
+`resolve` opens the dataset, asks the model for its spec and loads each model that the run needs, once.
 That is enough to tell whether a run folder can be resumed. `ResolvedConfig.plan` then does the slow
 preparation, which a finished run is spared. Both happen before Ray starts, so mistakes are reported early.
 """

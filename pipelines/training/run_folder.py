@@ -65,12 +65,10 @@ _RECORD_JSON = TypeAdapter(RunRecord)
 
 def _upgrade_record(stored: dict[str, Any]) -> dict[str, Any]:
     """Bring a record of 0.7.0 up to date. It names no speech features, and `--init` may hold a password."""
-    if "speech_features" in stored:
-        return stored
     settings = dict(stored["settings"])
     if settings.get("--init"):
         settings["--init"] = redact(settings["--init"])
-    return {**stored, "settings": settings, "speech_features": EARLIER_FEATURES}
+    return {"speech_features": EARLIER_FEATURES, **stored, "settings": settings}
 
 
 @dataclass(frozen=True)

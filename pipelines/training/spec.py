@@ -60,7 +60,7 @@ class TrainSpec:
     starts: Mapping[str, StartingModel]
     """The networks that a new run starts from, by kind."""
     load_task_inputs: Callable[[], tuple[Any, ...]] = lambda: ()
-    """This may take minutes. It is called once, on the driver, after everything else has been checked."""
+    """This may take minutes. It is called once, on the driver, after the config has been checked."""
     default_init: Sequence[str] = ()
     other_networks: Mapping[str, Any] = field(default_factory=dict)
     """The configs of the networks besides the main one that `--init` may name, by kind."""

@@ -18,7 +18,7 @@ _DITHER_LEVEL = 3e-5  # digital silence has no level on a logarithmic scale
 
 
 def analyse(samples: np.ndarray) -> np.ndarray:
-    """Return the (frames, WIDTH) float32 frames of 16 kHz mono samples in -1..1.
+    """Return the (frames, FRAME_COLUMNS) float32 frames of 16 kHz mono samples in -1..1.
 
     The pitch is interpolated through unvoiced frames.
     """

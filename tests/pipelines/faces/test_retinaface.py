@@ -16,13 +16,15 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from lipsync_models.crops import CropSpec
 from pipelines.dataset.build import parts
 from pipelines.dataset.build.sharding import ShardingConfig, ShardingRun
 from pipelines.dataset.curation.config import CurationConfig
 from pipelines.dataset.store import Dataset
-from pipelines.errors import LipsyncError
+from pipelines.errors import LipsyncError, LostResource
 from pipelines.faces import retinaface_weights
 from pipelines.faces.detectors import load_detector
 from pipelines.faces.networks import Region
@@ -123,6 +125,11 @@ def test_a_batch_gives_what_the_packages_predictor_gives_one_by_one(predictor):
     for image, ours in zip(images, batch, strict=True):
         theirs = predictor.predict_jsons(image, confidence_threshold=0.5)
         assert len(ours.scores) == len(theirs) > 10
+        np.testing.assert_allclose(ours.scores, [face["score"] for face in theirs], atol=1e-4)
+        # Rounding can swap two faces with almost the same score, so pair the faces by their boxes.
+        distances = cdist(ours.boxes.flatten(1), [face["bbox"] for face in theirs])
+        _, nearest = linear_sum_assignment(distances)
+        theirs = [theirs[index] for index in nearest]
         np.testing.assert_allclose(ours.scores, [face["score"] for face in theirs], atol=1e-4)
         # It cuts off the fractions of pixels.
         for name, found in (("bbox", ours.boxes.flatten(1)), ("landmarks", ours.points)):
@@ -273,12 +280,12 @@ def test_a_full_gpu_is_not_blamed_on_the_video(models, footage, tmp_path, monkey
     def overflow(*_):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    examiner = pickle.loads(
+    processor = pickle.loads(
         parts.pickle_processor_maker(CropSpec(), CurationConfig(detector="retinaface"), str(models))
     )()
     monkeypatch.setattr("pipelines.faces.retinaface.find_faces", overflow)
-    outcome = examiner.examine(footage / "grid/s1/swio1s.mp4", tmp_path / "rows")
-    assert isinstance(outcome, OSError) and "fewer --workers" in str(outcome)
+    with pytest.raises(LostResource, match="fewer --workers"):
+        processor.extract(footage / "grid/s1/swio1s.mp4", tmp_path / "rows")
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

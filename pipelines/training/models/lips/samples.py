@@ -35,7 +35,7 @@ class SpeechWindow(NamedTuple):
     clean_mel: Tensor
     """The same speech without the added room, noise and microphone. A teacher is given this one."""
     movements: np.ndarray
-    """The (WINDOW, 4) movements of the mouth."""
+    """The (WINDOW_STEPS, 4) movements of the mouth."""
     is_known: np.ndarray
     """Whether each step's movements are known."""
     visemes: np.ndarray
