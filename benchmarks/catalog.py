@@ -19,7 +19,7 @@ from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from dubbing import measured
+from dubbing import run_measured
 
 from pipelines import storage
 from pipelines.utils.threads import map_in_threads
@@ -69,7 +69,7 @@ def rate(args: argparse.Namespace, scratch: str) -> None:
     sounds, names = videos[1:] + videos[:1], [video.stem for video in videos]
     os.environ.update(OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")
     before = bare_loop(videos, sounds, f"{scratch}/before")
-    seconds, _ = measured(catalog_command(scratch, list(zip(names, videos, sounds, strict=True))))
+    seconds, _ = run_measured(catalog_command(scratch, list(zip(names, videos, sounds, strict=True))))
     after = bare_loop(videos, sounds, f"{scratch}/after")
     print(f"{len(videos)} clips as a catalog: {seconds:.1f} s")
     for name, *both in zip(("the engine alone", "the engine and scoring"), before, after, strict=True):
@@ -83,7 +83,7 @@ def languages(args: argparse.Namespace, scratch: str) -> None:
     """
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     rows = [(name, Path(args.video).absolute(), Path(args.sound).absolute()) for name in ("first", "second")]
-    commands = [measured([*catalog_command(scratch, rows[:n]), "--workers=1"])[0] for n in (1, 2)]
+    commands = [run_measured([*catalog_command(scratch, rows[:n]), "--workers=1"])[0] for n in (1, 2)]
     dubs = [json.loads(Path(scratch, f"out/{row[0]}.mp4.report.json").read_text())["seconds"] for row in rows]
     for name, (first, second) in (("the dub", dubs), ("the whole command", commands)):
         print(f"{name}: {first:.1f} s, then {second:.1f} s, which is {1 - second / first:.1%} cheaper")
@@ -131,7 +131,7 @@ def planning(args: argparse.Namespace, scratch: str) -> None:
         pool.submit(finish_rows, folder, rows).result()
     command = catalog_command(folder, rows)
     for name in ("after a killed run, which left no index", "after a finished run"):
-        print("{} rows, {}: {:.1f} s, {:.0f} MB at most".format(args.rows, name, *measured(command)))
+        print("{} rows, {}: {:.1f} s, {:.0f} MB at most".format(args.rows, name, *run_measured(command)))
 
 
 def main() -> None:
@@ -150,7 +150,13 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         os.environ["LIPSYNC_HOME"] = scratch
         # As on any night but the first, the MLflow store is there already.
-        measured([sys.executable, "-c", "from pipelines.experiments import *\nwith using_store(): pass"])
+        run_measured(
+            [
+                sys.executable,
+                "-c",
+                "from pipelines.model_store.runs import mlflow_client\nwith mlflow_client(): pass",
+            ]
+        )
         args.run(args, scratch)
 
 
