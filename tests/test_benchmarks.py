@@ -8,10 +8,13 @@ import pytest
 
 from tests.support import ROOT
 
-SCRIPTS = sorted((ROOT / "benchmarks").glob("*.py"))
+SCRIPTS = [
+    pytest.param(path, id=path.name, marks=[pytest.mark.extras] if path.name == "detectors.py" else [])
+    for path in sorted((ROOT / "benchmarks").glob("*.py"))
+]
 
 
-@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)
+@pytest.mark.parametrize("script", SCRIPTS)
 def test_everything_that_a_benchmark_imports_exists(script, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, str(script.parent)])
     imports = [node for node in ast.walk(ast.parse(script.read_text())) if isinstance(node, ast.ImportFrom)]
