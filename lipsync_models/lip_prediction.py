@@ -63,9 +63,8 @@ def predict_roughly(samples: np.ndarray, encoder: SpeechEncoder, lips: Lips) -> 
     """
     padded = pad(torch.from_numpy(samples), (0, SAMPLES_PER_STEP - len(samples) % SAMPLES_PER_STEP))
     movements, logits = lips(encoder(padded[None].to(next(lips.parameters()).device)))
-    return _apply_visemes(movements.mean(dim=0)[0].cpu(), logits.softmax(dim=2)[0].cpu())[
-        :, :BITE_COLUMN
-    ].numpy()
+    articulation = _apply_visemes(movements.mean(dim=0)[0].cpu(), logits.softmax(dim=2)[0].cpu())
+    return articulation[:, :BITE_COLUMN].numpy()
 
 
 def _find_phrases(samples: Tensor) -> list[list[int]]:

@@ -107,9 +107,8 @@ def log_mel(samples: Tensor) -> Tensor:
     """Bring (batch, samples) to one loudness, and return Whisper's (batch, 80, samples / 160) log-mel."""
     samples = samples / loudness(samples)[:, None] * _TARGET_LOUDNESS
     window = torch.hann_window(_FFT_SIZE, device=samples.device)
-    spectrum = torch.stft(samples, _FFT_SIZE, SAMPLES_PER_STEP // 2, window=window, return_complex=True)[
-        ..., :-1
-    ]
+    spectrum = torch.stft(samples, _FFT_SIZE, SAMPLES_PER_STEP // 2, window=window, return_complex=True)
+    spectrum = spectrum[..., :-1]  # Whisper drops the last column
     filters = torch.tensor(audio.mel_filters(_FFT_SIZE, 0, audio.SAMPLE_RATE / 2).T).to(samples)
     log_power = (filters @ (spectrum.real.square() + spectrum.imag.square())).clamp(min=1e-10).log10()
     return log_power.maximum(log_power.amax(dim=(1, 2), keepdim=True) - _DYNAMIC_RANGE_DECADES) / 4 + 1

@@ -107,12 +107,13 @@ def sync_loss(expert: Expert, generated: Tensor, real: Tensor, mels: Tensor, hin
     If it is `hinged`, a window costs only as much as its loss exceeds that of the `real` window.
     """
     mel_embeddings = expert.embed_mels(mels)
-    loss = negative_log_likelihood((expert.embed_mouths(lower_half(generated)) * mel_embeddings).sum(dim=1))
+
+    def window_losses(faces: Tensor) -> Tensor:
+        return negative_log_likelihood((expert.embed_mouths(lower_half(faces)) * mel_embeddings).sum(dim=1))
+
+    loss = window_losses(generated)
     if hinged:
-        loss = (
-            loss
-            - negative_log_likelihood((expert.embed_mouths(lower_half(real)) * mel_embeddings).sum(dim=1))
-        ).relu()
+        loss = (loss - window_losses(real)).relu()
     return loss.mean()
 
 

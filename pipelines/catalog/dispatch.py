@@ -32,9 +32,12 @@ def dub_rows(
     seconds: dict[str, float] = {}
     for job, result in runner.run(partial(CatalogWorker, config), backlog):
         if isinstance(job, ProbeJob):
-            seconds[job.video], kept = result if isinstance(result, ProbeResult) else (0, {})
-            yield from ((row, kept[row.id]) for row in job.to_verify if row.id in kept)
-            to_dub = [row for row in by_video[job.video] if row.id in plan.todo and row.id not in kept]
+            probe = result if isinstance(result, ProbeResult) else ProbeResult(0, {})  # the probe failed
+            seconds[job.video] = probe.seconds
+            for row in job.to_verify:
+                if row.id in probe.kept:
+                    yield row, probe.kept[row.id]
+            to_dub = [row for row in by_video[job.video] if row.id in plan.todo and row.id not in probe.kept]
             for group in _groups_sharing_tracks(to_dub):
                 backlog.add(TrackJob(group) if len(group) > 1 else group[0], seconds[job.video])
         elif isinstance(job, TrackJob):

@@ -1,6 +1,5 @@
 """A row's result, the flags that ask for a review of it, and the table of all results."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
@@ -11,7 +10,14 @@ from pipelines import storage
 from pipelines.catalog import records
 from pipelines.catalog.manifest import ManifestRow
 from pipelines.catalog.records import DubMetrics, Record
-from pipelines.dubbing.report import ANNOTATION_REASON, NOT_CARRIED_REASON, REPEAT_REASONS, UNFIT_LINE_REASON
+from pipelines.dubbing.report import (
+    ANNOTATION_REASON,
+    BOUNCE_REASON,
+    LOOP_REASON,
+    NOT_CARRIED_REASON,
+    UNFIT_LINE_REASON,
+)
+from pipelines.storage.tables import parquet_bytes
 from pipelines.utils.progress import format_times
 from pipelines.utils.redaction import redact
 
@@ -70,7 +76,7 @@ class Thresholds:
             flags.append(f"speech does not fit its subtitle's time at {format_times(metrics.unfit_lines)}")
         for start, end, reason in review:
             is_brief_repeat = (
-                reason in REPEAT_REASONS.values() and end - start < _MAX_UNFLAGGED_REPEAT_SECONDS
+                reason in (BOUNCE_REASON, LOOP_REASON) and end - start < _MAX_UNFLAGGED_REPEAT_SECONDS
             )
             if (
                 not is_brief_repeat
@@ -96,9 +102,7 @@ class RowResult:
 
 def table_bytes(results: Sequence[RowResult]) -> bytes:
     """Return `results.parquet`, which has a row for each row of the manifest."""
-    buffer = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist([_table_row(result) for result in results], SCHEMA), buffer)
-    return buffer.getvalue()
+    return parquet_bytes(pa.Table.from_pylist([_table_row(result) for result in results], SCHEMA))
 
 
 def _table_row(result: RowResult) -> dict[str, object]:

@@ -150,7 +150,7 @@ class CatalogRun:
         return detectors
 
     def _describe_scorer(self) -> str:
-        lips = load_engine_model()
+        lips = load_engine_model() if self._config.model else self.model
         caveat = " (not independent of this model)" if lips.lineage & self.model.lineage else ""
         return f"lips {lips.name}{caveat}"
 

@@ -68,7 +68,8 @@ def check_sync(draft: Draft, networks: FaceNetworks, predict_movements: PredictM
     with ExitStack() as stack:
         # The dub's own speech track has cached predictions, so it is used unless the file differs from it.
         speech = draft.speech
-        if not speech.is_same_audio_as(stack.enter_context(closing(SpeechTrack(audio, only_speech=True)))):
+        speech_in_file = stack.enter_context(closing(SpeechTrack(audio, only_speech=True)))
+        if not speech.is_same_audio_as(speech_in_file):
             speech = stack.enter_context(closing(SpeechTrack(audio)))
         predicted = predict_movements(speech).take(steps, axis=0, mode="clip")
         sync, offset_ms = worst_stretch(seen, predicted, speech.voiced_at(steps / SPEECH_RATE))

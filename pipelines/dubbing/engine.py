@@ -50,7 +50,7 @@ class Take(LandmarkSequence):
     """
 
     clear_positions: np.ndarray
-    """The ascending positions with nothing near the mouth. An engine copies pixels only from these."""
+    """The ascending positions at which the mouth is clearest. An engine copies pixels only from these."""
     box_options: BoxOptions = field(default_factory=BoxOptions)
     review_reasons: list[str] = field(default_factory=list)
     """An engine appends any reason why a person should check its dub of this take. The report lists them."""

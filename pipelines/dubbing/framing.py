@@ -52,25 +52,24 @@ def make_box_options(video: Video, options: Options) -> BoxOptions:
 def ignored_options(source: Video, options: Options, crops_by_box: bool) -> dict[str, str]:
     """Return the flags that were given but change nothing for this source and engine, with the reasons."""
     reasons = {}
-
-    def ignore(reason: str, **is_given: object) -> None:
-        reasons.update({f"--{flag}": reason for flag in is_given if is_given[flag]})
-
-    if _has_orientation_tag(source):
-        ignore("the file states its own turn, and is upright already", rotate=options.rotate)
-    if options.fps and not (source.still or options.static):
-        ignore("a video keeps its own rate", fps=_exact_frame_rate(options.fps) != source.rate)
-    if options.box:
-        ignore("--box names the face", speaker=options.speaker)
-    if not crops_by_box:
-        ignore("this model does not crop by a box", pads=options.pads, nosmooth=not options.smooth)
-    elif options.box:
-        ignore("--box is taken as it is", pads=options.pads, nosmooth=not options.smooth)
-        ignore(
-            "with --box no face is looked for",
-            tracks=options.tracks,
-            detector=options.detector != Options.detector,
-        )
+    if options.rotate and _has_orientation_tag(source):
+        reasons["--rotate"] = "the file states its own turn, and is upright already"
+    if options.fps and not (source.still or options.static) and _exact_frame_rate(options.fps) != source.rate:
+        reasons["--fps"] = "a video keeps its own rate"
+    if options.box and options.speaker:
+        reasons["--speaker"] = "--box names the face"
+    if options.box or not crops_by_box:
+        reason = "--box is taken as it is" if crops_by_box else "this model does not crop by a box"
+        if options.pads:
+            reasons["--pads"] = reason
+        if not options.smooth:
+            reasons["--nosmooth"] = reason
+    if options.box and crops_by_box:
+        reason = "with --box no face is looked for"
+        if options.tracks:
+            reasons["--tracks"] = reason
+        if options.detector != Options.detector:
+            reasons["--detector"] = reason
     return reasons
 
 

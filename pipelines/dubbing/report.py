@@ -19,7 +19,8 @@ PASS_THROUGH_REASONS = {
 """The keys of `Report.frames_passed`."""
 
 # A catalog stores reasons for review, and recognises these by how they begin.
-REPEAT_REASONS = {False: "the video bounces", True: "the video loops"}  # by `Timeline.looped`
+BOUNCE_REASON = "the video bounces"
+LOOP_REASON = "the video loops"
 UNFIT_LINE_REASON = "a line does not fit its time"
 ANNOTATION_REASON = "a sound annotation is not read out"
 NOT_CARRIED_REASON = "not carried over from the source"

@@ -10,7 +10,14 @@ from pipelines.dubbing.framing import ignored_options
 from pipelines.dubbing.options import Options
 from pipelines.dubbing.output import WrittenFrames
 from pipelines.dubbing.plan import DubPlan
-from pipelines.dubbing.report import PASS_THROUGH_REASONS, REPEAT_REASONS, Report, Review, summarise_faces
+from pipelines.dubbing.report import (
+    BOUNCE_REASON,
+    LOOP_REASON,
+    PASS_THROUGH_REASONS,
+    Report,
+    Review,
+    summarise_faces,
+)
 from pipelines.dubbing.speaker_selection import FrameStatus, SpeakerSelection
 from pipelines.media.video import Video
 from pipelines.utils.spans import true_runs
@@ -109,7 +116,7 @@ def _find_reviews(plan: DubPlan, statuses: np.ndarray, written: WrittenFrames) -
             if plan.source_speech.voiced_at(times[span]).mean() > 0.5:
                 add(span, "the source speaks and the dub does not", _MIN_UNSPOKEN_SECONDS)
     if len(times) > timeline.kept_frames > 1:
-        add(slice(timeline.kept_frames, len(times)), REPEAT_REASONS[timeline.looped])
+        add(slice(timeline.kept_frames, len(times)), LOOP_REASON if timeline.looped else BOUNCE_REASON)
     return reviews
 
 

@@ -153,12 +153,11 @@ def _choose_best_talkers(
     evidence: Mapping[Person, _MouthEvidence], times: np.ndarray, predicted: np.ndarray | None
 ) -> np.ndarray:
     """Return for each frame the number of the talking person with the highest score, or `NOBODY`."""
-    heights = {person: person.box[3] - person.box[1] for person in evidence}
-    tallest = max(heights.values())
+    tallest = max(person.height for person in evidence)
     speakers = np.full(len(times), NOBODY, np.int32)
     best_scores = np.full(len(times), -np.inf)
     for person, mouth in evidence.items():
-        scores = mouth.liveliness + _SIZE_WEIGHT * heights[person] / tallest
+        scores = mouth.liveliness + _SIZE_WEIGHT * person.height / tallest
         if predicted is not None and mouth.talks.any():
             scores += _AGREEMENT_WEIGHT * _agreement_by_frame(person, times, predicted)
         wins = mouth.talks & (scores > best_scores[person.frames])

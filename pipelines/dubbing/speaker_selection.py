@@ -26,8 +26,8 @@ _MIN_UNRIVALLED_SHARE = 0.5  # a face that is mostly beside a preferred one is n
 
 _SORT_KEYS: dict[str, Callable[[Person], float]] = {
     "largest": lambda person: -person.prominence,
-    "left": lambda person: person.box[0] + person.box[2],
-    "right": lambda person: -person.box[0] - person.box[2],
+    "left": lambda person: person.centre[0],
+    "right": lambda person: -person.centre[0],
 }
 
 
@@ -96,9 +96,8 @@ def select_speakers(
         is_chosen = speakers[person.frames] == person.number
         is_hidden = _hidden_with_glimpses(person, times)
         hidden_statuses = np.where(person.observations["profile"], FrameStatus.PROFILE, FrameStatus.OCCLUDED)
-        statuses[person.frames[is_chosen]] = np.where(is_hidden, hidden_statuses, FrameStatus.DUBBED)[
-            is_chosen
-        ]
+        statuses_if_chosen = np.where(is_hidden, hidden_statuses, FrameStatus.DUBBED)
+        statuses[person.frames[is_chosen]] = statuses_if_chosen[is_chosen]
         dubbed = person.observations[is_chosen & ~is_hidden]
         if len(dubbed):
             strengths[dubbed["frame"]] = _fade_strengths(dubbed["frame"], person, tracks)
@@ -165,7 +164,9 @@ def _split_into_takes(dubbed: np.ndarray, is_others_turn: np.ndarray, times: np.
 
     So no mouth is copied from one shot to another, and takes never overlap in time.
     """
-    breaks = np.diff(dubbed["track"]) | np.diff(np.cumsum(is_others_turn)[dubbed["frame"]])
+    starts_new_track = np.diff(dubbed["track"]) != 0
+    follows_others_turn = np.diff(np.cumsum(is_others_turn)[dubbed["frame"]]) > 0
+    breaks = starts_new_track | follows_others_turn
     takes = []
     for run in np.split(dubbed, np.flatnonzero(breaks) + 1):
         count = max(np.ptp(times[run["frame"]]) // _MAX_TAKE_SECONDS, len(run) // _MAX_TAKE_FRAMES) + 1

@@ -48,8 +48,7 @@ class TrackingResult:
         numbers = [
             str(person.number)
             for person in sorted(self.people, key=lambda person: -person.prominence)
-            if left <= (person.box[0] + person.box[2]) / 2 <= right
-            and top <= (person.box[1] + person.box[3]) / 2 <= bottom
+            if left <= person.centre[0] <= right and top <= person.centre[1] <= bottom
         ]
         if not numbers:
             raise LipsyncError("no face was found in the box, and this model needs one; see `lipsync faces`")

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from pipelines import storage
 from pipelines.dubbing.overwriting import SYNTHETIC_COMMENT
 from pipelines.evaluation.pairs import Category
+from pipelines.evaluation.records import REAL
 from pipelines.evaluation.results import EvaluationResults, MetricSummary, PairResult
-from pipelines.evaluation.systems import REAL
 from pipelines.media.preview import write_preview
 from pipelines.utils import pages
 from pipelines.utils.scratch import scratch_folder

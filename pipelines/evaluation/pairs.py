@@ -101,12 +101,16 @@ def _category_from_folder(name: str, folder: str, out: str) -> Category:
 
 def _test_split(dataset: str, videos_folder: str | None) -> list[ListedFile]:
     """Return the source videos of a dataset's test split: in `videos_folder`, or where they were sharded."""
-    names = {}
+    names_by_location = {}
     for entry in read_source_index(Dataset.open(dataset)).values():
         if entry.labels.split == "test" and entry.has_rows:
             name = entry.labels.source
-            names[
+            location = (
                 storage.join(storage.absolute(videos_folder), name) if videos_folder else entry.location
-            ] = name
-    existing = Stamps(names)
-    return [ListedFile(name, location if location in existing else "") for location, name in names.items()]
+            )
+            names_by_location[location] = name
+    existing = Stamps(names_by_location)
+    return [
+        ListedFile(name, location if location in existing else "")
+        for location, name in names_by_location.items()
+    ]

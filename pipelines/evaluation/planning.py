@@ -14,8 +14,8 @@ from pipelines import storage
 from pipelines.errors import one_line
 from pipelines.evaluation.intervals import MIN_VIDEOS, TARGET_FRAMES_PER_DIMENSION
 from pipelines.evaluation.pairs import Category, EvaluationPair
-from pipelines.evaluation.records import DUBS_FOLDER, RECORDS_FOLDER, Trial
-from pipelines.evaluation.systems import REAL, EvaluatedSystem, scorer_identities
+from pipelines.evaluation.records import DUBS_FOLDER, REAL, RECORDS_FOLDER, Trial
+from pipelines.evaluation.systems import EvaluatedSystem, scorer_identities
 from pipelines.evaluation.worker import EvaluationJob
 from pipelines.metrics.definitions import FrameSampling
 from pipelines.metrics.measurement import Scorers

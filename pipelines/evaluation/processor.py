@@ -13,8 +13,7 @@ from pipelines.dubbing.dubber import Dubber
 from pipelines.dubbing.engine import Engine, RendererFactory
 from pipelines.dubbing.options import Options
 from pipelines.errors import UnusableFile
-from pipelines.evaluation.records import SOURCE_PREFIX, Trial, serialise_record
-from pipelines.evaluation.systems import UNDUBBED
+from pipelines.evaluation.records import SOURCE_PREFIX, UNDUBBED, Trial, serialise_record
 from pipelines.faces.tracking import FaceTrack
 from pipelines.media.video import Video
 from pipelines.metrics.definitions import Measurements

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from pipelines.errors import LipsyncError
 from pipelines.evaluation.config import EvaluationConfig
 from pipelines.evaluation.intervals import MIN_VIDEOS, SampleTooSmall
+from pipelines.evaluation.records import UNDUBBED
 from pipelines.evaluation.results import EvaluationResults
 from pipelines.evaluation.run import EvaluationRun, EvaluationSummary
-from pipelines.evaluation.systems import UNDUBBED, EvaluatedSystem, load_systems
+from pipelines.evaluation.systems import EvaluatedSystem, load_systems
 from pipelines.metrics.definitions import METRICS, Metric
 from pipelines.model_store import registry
 

@@ -12,6 +12,10 @@ import safetensors.numpy
 from pipelines import storage
 from pipelines.metrics.definitions import FrameSampling, Measurements
 
+REAL = "real"
+"""The label of the baseline in which each video has its own audio."""
+UNDUBBED = "undubbed"
+"""The label of the baseline in which each video has the new audio and its original frames."""
 RESULTS_FILE = "results.parquet"
 RECORDS_FOLDER = ".records"
 DUBS_FOLDER = "dubs"

@@ -1,6 +1,5 @@
 """The results of an evaluation: a row for each pair and system, their summary, and both as Parquet."""
 
-import io
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
@@ -8,7 +7,6 @@ from itertools import product
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from pipelines.evaluation.intervals import (
     JackknifeEstimate,
@@ -17,9 +15,10 @@ from pipelines.evaluation.intervals import (
     estimate_frechet,
     estimate_mean,
 )
-from pipelines.evaluation.records import RESULTS_FILE, SOURCE_PREFIX
-from pipelines.evaluation.systems import REAL, UNDUBBED, EvaluatedSystem, ScorerIdentity
+from pipelines.evaluation.records import REAL, RESULTS_FILE, SOURCE_PREFIX, UNDUBBED
+from pipelines.evaluation.systems import EvaluatedSystem, ScorerIdentity
 from pipelines.metrics.definitions import METRICS, Metric
+from pipelines.storage.tables import parquet_bytes
 
 SUMMARY_FILE = "summary.parquet"
 FORMAT_HEADER = {"format": "lipsync-evaluation", "version": "1"}
@@ -189,6 +188,4 @@ class EvaluationResults:
 
 def serialise_table(table: pa.Table, metadata: Mapping[str, str]) -> bytes:
     """Return the content of a Parquet file that holds this table and metadata."""
-    buffer = io.BytesIO()
-    pq.write_table(table.replace_schema_metadata(metadata), buffer)
-    return buffer.getvalue()
+    return parquet_bytes(table.replace_schema_metadata(metadata))

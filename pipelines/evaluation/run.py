@@ -17,7 +17,7 @@ from pipelines.evaluation.page import CLIPS_FOLDER, REPORT_FILE, render_report
 from pipelines.evaluation.pairs import read_categories
 from pipelines.evaluation.planning import EvaluationPlan, PlannedRow
 from pipelines.evaluation.processor import EvaluationProcessor, PassThroughEngine
-from pipelines.evaluation.records import DUBS_FOLDER, RECORDS_FOLDER, read_record
+from pipelines.evaluation.records import DUBS_FOLDER, RECORDS_FOLDER, UNDUBBED, read_record
 from pipelines.evaluation.results import (
     FORMAT_HEADER,
     RESULTS_FILE,
@@ -25,7 +25,7 @@ from pipelines.evaluation.results import (
     EvaluationResults,
     PairResult,
 )
-from pipelines.evaluation.systems import UNDUBBED, EvaluatedSystem, load_scorers, scorer_identities
+from pipelines.evaluation.systems import EvaluatedSystem, load_scorers, scorer_identities
 from pipelines.evaluation.worker import EvaluationJob, EvaluationWorker
 from pipelines.metrics.definitions import Measurements
 from pipelines.model_store import runs

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pipelines import storage
 from pipelines.dubbing.engines import EngineModel, load_engine_model
 from pipelines.evaluation.config import EvaluationConfig
+from pipelines.evaluation.records import REAL, UNDUBBED
 from pipelines.faces.model_files import load_face_models, load_lip_mesh
 from pipelines.metrics.definitions import EXPERT, LANDMARKS, LIPS, PIXELS, SYNCNET
 from pipelines.metrics.feature_extractors import load_dinov2, load_inception
@@ -14,11 +15,6 @@ from pipelines.metrics.lse import load_syncnet
 from pipelines.metrics.measurement import Scorers
 from pipelines.metrics.sync_scorers import ExpertSyncScorer, LipsSyncScorer
 from pipelines.model_store.references import BUILT_IN
-
-REAL = "real"
-"""The label of the baseline in which each video has its own audio."""
-UNDUBBED = "undubbed"
-"""The label of the baseline in which each video has the new audio and its original frames."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ Images are (rows, columns, 3) RGB from 0 to 255, and masks are (rows, columns) f
 import cv2
 import numpy as np
 
-from pipelines.faces.landmarks import JAW, OUTER_EYE_CORNERS, UNDER_NOSE
+from pipelines.faces.landmarks import JAWLINE, OUTER_EYE_CORNERS, UNDER_NOSE
 
 # As fractions of the crop's side.
 _FEATHER_SIGMA = 0.022
@@ -27,7 +27,7 @@ def mouth_and_jaw_mask(landmarks: np.ndarray, size: int) -> np.ndarray:
     showing under a jaw that is rendered more closed, and cut off one that is rendered more open.
     """
     nose = landmarks[UNDER_NOSE, :2]
-    outline = landmarks[JAW, :2] - nose
+    outline = landmarks[JAWLINE, :2] - nose
     outline[:, 0] *= _JAW_WIDTH_FRACTION
     across, down = np.diff(landmarks[OUTER_EYE_CORNERS, :2], axis=0)[0]  # a box crop is not levelled
     outline[:, 1] = outline[:, 1].clip(min=outline[:, 0] * down / max(across, abs(down), 1))

@@ -29,7 +29,7 @@ class BoxOptions:
     smooth: bool = True
     """Whether the boxes are smoothed over time."""
     fixed: Edges | None = None
-    """One box for every frame, in place of a tracked face. There are then no landmarks."""
+    """One box for every frame. An engine that crops by a box then gets no landmarks."""
 
 
 def face_boxes(landmarks: np.ndarray) -> np.ndarray:

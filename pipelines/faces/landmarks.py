@@ -16,12 +16,12 @@ NOSE = [6, 197, 195, 5, 4, 45, 275, 220, 440]
 RIGID_POINTS = LEFT_EYE_CORNERS + RIGHT_EYE_CORNERS + FOREHEAD + NOSE
 """Points that speech does not move. The chin would give away what the mouth is doing."""
 
-TOP = 10
+FOREHEAD_TOP = 10
 UNDER_NOSE = 2
 CHIN = 152
 INNER_UPPER_LIP = [81, 82, 13, 312, 311]
 INNER_LOWER_LIP = [178, 87, 14, 317, 402]
-JAW = [93, 132, 58, 172, 136, 150, 149, 176, 148, 152, 377, 400, 378, 379, 365, 397, 288, 361, 323]
+JAWLINE = [93, 132, 58, 172, 136, 150, 149, 176, 148, 152, 377, 400, 378, 379, 365, 397, 288, 361, 323]
 """The outline of the face from below one ear to below the other."""
 
 
@@ -48,13 +48,13 @@ def head_directions(landmarks: np.ndarray) -> np.ndarray:
 
 def face_height(landmarks: np.ndarray) -> np.ndarray:
     """Return the 3D distance in pixels from the top of the forehead to the chin."""
-    return np.linalg.norm(landmarks[..., CHIN, :] - landmarks[..., TOP, :], axis=-1)
+    return np.linalg.norm(landmarks[..., CHIN, :] - landmarks[..., FOREHEAD_TOP, :], axis=-1)
 
 
 def turn_degrees(landmarks: np.ndarray) -> np.ndarray:
     """Return how far the head is turned from the camera, in degrees: the larger of its yaw and pitch."""
     left, right = OUTER_EYE_CORNERS
-    axes = landmarks[..., [right, CHIN], :] - landmarks[..., [left, TOP], :]
+    axes = landmarks[..., [right, CHIN], :] - landmarks[..., [left, FOREHEAD_TOP], :]
     return np.degrees(np.arcsin(abs(axes[..., 2]) / np.linalg.norm(axes, axis=-1))).max(axis=-1)
 
 

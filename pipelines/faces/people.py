@@ -68,9 +68,19 @@ class Person:
         return self.observations["covered"] | self.observations["profile"]
 
     @property
+    def height(self) -> int:
+        """The height of the face's box in pixels."""
+        return self.box[3] - self.box[1]
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        """The x and y of the middle of the face's box."""
+        return (self.box[0] + self.box[2]) / 2, (self.box[1] + self.box[3]) / 2
+
+    @property
     def prominence(self) -> int:
         """The face's height in pixels, times the number of frames that show it."""
-        return (self.box[3] - self.box[1]) * len(self.observations)
+        return self.height * len(self.observations)
 
 
 def find_people(tracks: TrackFile) -> list[Person]:

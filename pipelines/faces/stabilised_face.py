@@ -13,7 +13,7 @@ import numpy as np
 
 from lipsync_models.timing import FPS
 from pipelines.faces.alignment import smooth
-from pipelines.faces.landmarks import EYELIDS
+from pipelines.faces.landmarks import EYELIDS, unit_vectors
 from pipelines.faces.mouths import HeadPoses, measure_outlines
 from pipelines.faces.tracking import LandmarkSequence
 from pipelines.media.colour import LUMA_WEIGHTS
@@ -41,7 +41,7 @@ class StabilisedFace:
         sizes = smooth(track.times, raw_sizes, _SIZE_SIGMA_SECONDS)
         poses = HeadPoses(smooth(track.times, raw.origins, _POSITION_SIGMA_SECONDS), rotations * sizes)
 
-        across = rotations[:, 0, :2] / np.linalg.norm(rotations[:, 0, :2], axis=1, keepdims=True)
+        across = unit_vectors(rotations[:, 0, :2])
         levelling = np.stack([across, across[:, ::-1] * (-1, 1)], axis=1)
         linear = levelling / sizes
         self.to_views = np.concatenate([linear, -linear @ poses.origins[:, :2, None]], axis=2)

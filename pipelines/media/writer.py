@@ -230,10 +230,8 @@ class _AudioEncoder:
     def _write(self, block: np.ndarray) -> None:
         interleaved = block[:, : self._max_samples - self._samples_written].T.reshape(1, -1)
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(interleaved), "flt", self._layout)
-        frame.rate, frame.pts, frame.time_base = (
-            self._audio.rate,
-            self._samples_written,
-            Fraction(1, self._audio.rate),
-        )
+        frame.rate = self._audio.rate
+        frame.pts = self._samples_written
+        frame.time_base = Fraction(1, self._audio.rate)
         self._samples_written += frame.samples
         self._container.mux(self._stream.encode(frame))

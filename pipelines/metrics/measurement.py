@@ -135,6 +135,8 @@ class VideoMeasurer:
 
     def extract_features(self, speaker: SpeakerVideo, sampling: FrameSampling) -> dict[str, np.ndarray]:
         """Return the (frames, dimensions) features of the sampled frames, for each Fréchet distance."""
+        if not sampling.counts:
+            return {}
         frame_indices = np.concatenate([track.frames for track in speaker.tracks])
         transforms = np.concatenate([crop_transforms(track, CropSpec()) for track in speaker.tracks])
         features = {}

@@ -31,9 +31,8 @@ _FILES = {
 def load_speech_encoder(folder: str | None = None, features: str = DEFAULT_FEATURES) -> SpeechEncoder:
     """Load the encoder that gives these features, from a folder of saved models or else from the cache."""
     file = _model_file(features)
-    if (
-        KNOWN_FEATURES[features].whisper == WHISPER_SMALL
-    ):  # saved folders hold only what the shipped model needs
+    # Saved folders hold only what the shipped model needs.
+    if KNOWN_FEATURES[features].whisper == WHISPER_SMALL:
         content = downloads.load_cached(file, downloads.cache_folder())
     else:
         content = downloads.load_model_file(file, folder)

@@ -38,7 +38,9 @@ class Script:
     """A loaded voice, or anything that `load_voice` accepts."""
 
     def __post_init__(self) -> None:
-        if (self.text is None) != bool(self.file) or not isinstance(self.text, str | None):
+        only_text = isinstance(self.text, str) and not self.file
+        only_file = self.text is None and bool(self.file)
+        if not (only_text or only_file):
             raise LipsyncError("a script needs either text or the name of a file")
 
     @property

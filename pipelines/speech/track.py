@@ -51,8 +51,8 @@ class SpeechTrack:
             self._file.write(np.nan_to_num(block).tobytes())
         self._length = self._file.tell() // _BYTES_PER_SAMPLE
         self._step_count = math.ceil(self._length / _STEP_SAMPLES)
-        self.movements: dict[object, np.ndarray] = {}
-        """A cache of the lip movements that each `LipPredictor` has predicted from this track."""
+        self.articulation_cache: dict[object, np.ndarray] = {}
+        """What `LipPredictor.articulation` has returned for this track, by predictor."""
         block_starts = range(0, self._step_count, _BLOCK_STEPS)
         self._levels = np.concatenate(
             [_step_levels(self._read_steps(first, _BLOCK_STEPS)) for first in block_starts]
@@ -123,9 +123,8 @@ class SpeechTrack:
         # A detector that starts cold takes music for speech. The first block warms it up with its own start.
         warm_up = self._read_steps(max(first - _WARM_UP_STEPS, 0), _WARM_UP_STEPS)
         samples = np.concatenate([warm_up, self._read_steps(first, _BLOCK_STEPS)])
-        return _load_detector().speech_probabilities(normalise_loudness(samples))[
-            len(warm_up) // _STEP_SAMPLES :
-        ]
+        probabilities = _load_detector().speech_probabilities(normalise_loudness(samples))
+        return probabilities[len(warm_up) // _STEP_SAMPLES :]
 
 
 def normalise_loudness(samples: np.ndarray) -> np.ndarray:

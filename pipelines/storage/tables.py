@@ -1,4 +1,4 @@
-"""Reading some columns of a table as text, from CSV, TSV, Excel, JSON Lines or Parquet."""
+"""Reading tables from CSV, TSV, Excel, JSON Lines or Parquet as text, and writing small Parquet files."""
 
 import csv
 import io
@@ -53,6 +53,13 @@ def read_table(location: str, needed: RequiredColumns, wanted: Collection[str]) 
             cells = {name: _cell_text(cell) for name, cell in row if name in wanted}
             texts.append((where, {name: text for name, text in cells.items() if text}))
     return Table(columns, texts)
+
+
+def parquet_bytes(table: pa.Table) -> bytes:
+    """Return the content of a Parquet file that holds a table."""
+    buffer = io.BytesIO()
+    pq.write_table(table, buffer)
+    return buffer.getvalue()
 
 
 _Rows = Iterator[tuple[str, list[tuple[str, object]]]]

@@ -41,8 +41,8 @@ class LipPredictor:
 
     def articulation(self, speech: SpeechTrack) -> np.ndarray:
         """Return the (steps, 5) movements and bite for a track. The result is cached on the track."""
-        if self in speech.movements:
-            return speech.movements[self]
+        if self in speech.articulation_cache:
+            return speech.articulation_cache[self]
         blocks = []
         for start in range(0, len(speech) // SAMPLES_PER_STEP + 1, _BLOCK_STEPS):
             before = min(start, WINDOW_STEPS)  # each block has a window of context on both sides
@@ -50,7 +50,7 @@ class LipPredictor:
             samples = speech[(start - before) * SAMPLES_PER_STEP : end]
             blocks.append(predict_articulation(samples, self.encoder, self.lips)[before:][:_BLOCK_STEPS])
         # Later times get the last row, so add one in which the mouth is at rest.
-        return speech.movements.setdefault(self, np.pad(np.concatenate(blocks), ((0, 1), (0, 0))))
+        return speech.articulation_cache.setdefault(self, np.pad(np.concatenate(blocks), ((0, 1), (0, 0))))
 
     def predict_roughly(self, speech: SpeechTrack) -> np.ndarray:
         """Return rougher (steps, 4) movements for a third of the work, from windows that hardly overlap."""
@@ -58,11 +58,8 @@ class LipPredictor:
         movements = np.zeros((steps + 1, len(MOVEMENT_SCALES)), np.float32)
         for start, stop in pairwise(np.linspace(0, steps, math.ceil(steps / WINDOW_STEPS) + 1).astype(int)):
             before = min(start, _ROUGH_CONTEXT_STEPS)
-            samples = speech[
-                (start - before) * SAMPLES_PER_STEP : min(
-                    (stop + _ROUGH_CONTEXT_STEPS) * SAMPLES_PER_STEP, len(speech)
-                )
-            ]
+            end = min((stop + _ROUGH_CONTEXT_STEPS) * SAMPLES_PER_STEP, len(speech))
+            samples = speech[(start - before) * SAMPLES_PER_STEP : end]
             if samples.any():
                 predicted = predict_roughly(samples, self.encoder, self.lips)
                 movements[start:stop] = predicted[before:][: stop - start]

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 Learners = Mapping[str, "DeepSpeedLearner"]
 
+_TORCH_STREAM = 2  # part of the seed, which keeps torch's random numbers apart from the loader's
+
 
 class _Decision(NamedTuple):
     """What follows a step. No field is below its default, so a maximum over workers gives the first one's."""
@@ -124,7 +126,8 @@ def _take_step(
 ) -> dict[str, float]:
     """Return the step's terms as means over workers, so that all stop together if any of them meets a NaN."""
     rng = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-    rng.manual_seed(int(np.random.default_rng([plan.seed, dist.get_rank(), step, 2]).integers(2**63)))
+    seeds = np.random.default_rng([plan.seed, dist.get_rank(), step, _TORCH_STREAM])
+    rng.manual_seed(int(seeds.integers(2**63)))
     rates = [learner.schedule(progress) for learner in learners.values()]
     values = []
     for batch in micro_batches:

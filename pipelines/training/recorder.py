@@ -28,7 +28,7 @@ class Recorder:
         self._unsaved_best: StepFiles | None = None
         self.saved_state = plan.start.state
         """The state of the last checkpoint that was saved."""
-        self.is_finished = False
+        self.has_saved_last_step = False
         """Whether this recorder has saved the run's last step."""
         self._bar = progress_bar("Training", 100, "%")
         self._bar.n = self._bar.last_print_n = self._bar.initial = 100 * self.saved_state.progress
@@ -60,7 +60,7 @@ class Recorder:
         saves = [report.files for report in reports if report.files]
         if saves:
             self._save(saves)
-        if new_warnings or (saves and (self.is_finished or self.warnings != old_warnings)):
+        if new_warnings or (saves and (self.has_saved_last_step or self.warnings != old_warnings)):
             self._run.set_tag("warnings", "\n".join(self.warnings))
         for report in reports:
             if report.files and report.files.samples_png:
@@ -92,4 +92,4 @@ class Recorder:
         else:
             self._unsaved_best = None
             self.saved_state = latest.state
-            self.is_finished = latest.state.is_finished
+            self.has_saved_last_step = latest.state.is_finished

@@ -49,7 +49,7 @@ class Supervisor:
         while True:
             layout = self._wait_for(self._available_layout, "No node is left that can train")
             failure = self._attempt(layout)
-            if self.recorder.is_finished:
+            if self.recorder.has_saved_last_step:
                 return
             if self.interrupted():
                 raise KeyboardInterrupt

@@ -16,6 +16,8 @@ from pipelines.dataset.clips import Clip
 from pipelines.dataset.stream import ClipPool, StreamPosition, WorkerStream
 from pipelines.utils.threads import map_ahead
 
+_SAMPLING_STREAM = 1  # part of the seed, which keeps the loader's random numbers apart from torch's
+
 
 @dataclass(frozen=True)
 class Optimisation:
@@ -103,7 +105,8 @@ def load_batches(
     frames_per_step = batch_size * task.frames_per_sample
 
     def rngs(step: int) -> list[np.random.Generator]:
-        return np.random.default_rng([stream.seed, stream.rank, step, 1]).spawn(accumulation_steps)
+        rng = np.random.default_rng([stream.seed, stream.rank, step, _SAMPLING_STREAM])
+        return rng.spawn(accumulation_steps)
 
     def sample(numbered: tuple[int, tuple[ClipPool, StreamPosition]]) -> tuple[list[Any], StreamPosition]:
         step, (pool, position) = numbered

@@ -19,15 +19,15 @@ import boto3
 import cv2
 import numpy as np
 import torch
+from lipsync_models.discriminator import Discriminator
+from lipsync_models.generator import Generator
+from lipsync_models.mouth_basis import MouthBasis
 
 from jobs import cli
 from lipsync_models import architectures, weights
 from lipsync_models.crops import CropSpec
-from lipsync_models.discriminator import Discriminator
 from lipsync_models.expert import Expert
-from lipsync_models.generator import Generator
 from lipsync_models.lips import Lips, LipsConfig
-from lipsync_models.mouth_basis import MouthBasis
 from lipsync_models.obamanet import ObamaNet, ObamaNetConfig
 from lipsync_models.reader import Reader, ReaderConfig
 from pipelines import cluster, experiments, registry, sample_footage

@@ -7,6 +7,7 @@
 4. Drop the donors that leave the frame or are occluded, and correct the rest for a moustache.
 """
 
+import math
 from dataclasses import replace
 from itertools import compress, product
 
@@ -85,7 +86,7 @@ def pick_representatives(features: np.ndarray, max_count: int) -> np.ndarray:
     """
     if len(features) <= max_count:
         return np.arange(len(features))
-    stride = -(-len(features) // _MAX_CANDIDATES)
+    stride = math.ceil(len(features) / _MAX_CANDIDATES)
     points = features[::stride]
     farthest = [int(points[:, OPENING].argmin())]
     gaps = np.full(len(points), np.inf)

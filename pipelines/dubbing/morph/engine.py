@@ -61,7 +61,7 @@ class MorphEngine(Engine):
     def _make_renderer(self, speech: PredictedSpeech, take: Take, look_ahead: LookAhead) -> Renderer:
         face = StabilisedFace(take)
         bank = DonorBank(face, take.clear_positions, look_ahead, self._lip_mesh)
-        return _TakeRenderer(face, bank, speech, self._predictor.lips.interior)
+        return _MorphRenderer(face, bank, speech, self._predictor.lips.interior)
 
 
 class _CrossFade:
@@ -87,7 +87,7 @@ class _CrossFade:
         return incoming + outgoing
 
 
-class _TakeRenderer:
+class _MorphRenderer:
     """Renders one take. It remembers the last frame's donors and outline, so batches must come in order."""
 
     def __init__(

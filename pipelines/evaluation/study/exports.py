@@ -110,7 +110,10 @@ def _expand_folders(locations: Sequence[str]) -> Iterator[str]:
         names = [
             name for name in storage.list_files(location) if not PurePosixPath(name).name.startswith(".")
         ]
-        yield from [storage.join(location, name) for name in names] or [location]
+        if not names:
+            yield location
+        for name in names:
+            yield storage.join(location, name)
 
 
 def _parse_export(location: str) -> ViewerExport:

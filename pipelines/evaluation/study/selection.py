@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from pipelines import storage
 from pipelines.errors import LipsyncError, UnusableFile
-from pipelines.evaluation.records import RESULTS_FILE
+from pipelines.evaluation.records import REAL, RESULTS_FILE
 from pipelines.utils.threads import map_in_threads
 
 _COLUMNS = ["category", "video", "audio", "system", "dub", "error"]
@@ -47,7 +47,7 @@ def select_pairs(
     `evaluation` is the evaluation's folder. By default, every system except the real videos is compared.
     """
     rows = _read_results(evaluation)
-    available = sorted({row["system"] for row in rows} - {"real"})
+    available = sorted({row["system"] for row in rows} - {REAL})
     chosen = sorted(set(systems or available))
     choices = ", ".join(map(repr, available))
     if unknown := [name for name in chosen if name not in available]:

@@ -40,9 +40,8 @@ class VisemeVoice:
     def say(self, text: str, slowness: float = 1.0) -> list[Utterance]:
         """Return one utterance for each sentence. `slowness` multiplies the length of every phoneme."""
         utterances = []
-        for chunk in self._voice.synthesize(
-            text, import_piper().SynthesisConfig(length_scale=slowness), True
-        ):
+        settings = import_piper().SynthesisConfig(length_scale=slowness)
+        for chunk in self._voice.synthesize(text, settings, include_alignments=True):
             samples = audio.resample(chunk.audio_float_array, audio.SAMPLE_RATE / chunk.sample_rate)
             symbols = [alignment.phoneme for alignment in chunk.phoneme_alignments]
             labels = viseme_labels(samples, symbols, chunk.phoneme_id_samples / chunk.sample_rate)

@@ -139,9 +139,8 @@ def classify_worker_error(error: Exception) -> LipsyncError:
         )
     failure = classify_error(error)
     # A worker that has lost its peer gets a `RuntimeError`, so one counts as a bug only if it keeps coming.
-    if not isinstance(error, RuntimeError | ray.exceptions.RayError) and not isinstance(
-        failure, LostResource
-    ):
+    may_be_lost_peer = isinstance(error, RuntimeError | ray.exceptions.RayError)
+    if not may_be_lost_peer and not isinstance(failure, LostResource):
         return failure
     lost = WorkerLost(one_line(error))
     lost.trace = failure.trace if isinstance(failure, InternalError) else ""

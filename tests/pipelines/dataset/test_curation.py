@@ -80,7 +80,7 @@ def test_each_lost_frame_is_counted_once_under_its_first_reason(length, seed):
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_turn_is_measured_sideways_and_up_or_down(axis):
     points, angle = head(), np.radians(50)
-    points[mesh.TOP], points[mesh.CHIN] = (48, 2, 0), (48, 90, 0)
+    points[mesh.FOREHEAD_TOP], points[mesh.CHIN] = (48, 2, 0), (48, 90, 0)
     points[:, [axis, 2]] @= np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
     assert (mesh.turn_degrees(points), mesh.face_height(points)) == pytest.approx((50, 88))
 

@@ -19,14 +19,6 @@ HOLD = (
 )
 
 
-@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
-def folder(request, tmp_path):
-    if request.param == "local":
-        return str(tmp_path / "run")
-    request.getfixturevalue("s3")
-    return f"s3://bucket/{tmp_path.name}"
-
-
 @pytest.fixture
 def holder(folder):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

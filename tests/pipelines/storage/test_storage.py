@@ -16,14 +16,6 @@ from pipelines.utils.scratch import scratch_folder
 from tests.web import Relay
 
 
-@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
-def folder(request, tmp_path):
-    if request.param == "local":
-        return str(tmp_path / "a [1]")
-    request.getfixturevalue("s3")
-    return f"s3://bucket/{tmp_path.name}"
-
-
 def test_a_file_appears_whole_or_not_at_all(folder):
     location = storage.join(folder, "new/é [v2].mp4")
     storage.write_bytes(location, b"whole")

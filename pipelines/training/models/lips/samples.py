@@ -14,6 +14,7 @@ from lipsync_models.pretrained import speech_encoder
 from lipsync_models.pretrained.speech_encoder import SAMPLES_PER_STEP
 from lipsync_models.timing import FPS, SPEECH_RATE
 from pipelines.dataset.clips import Clip
+from pipelines.faces.mouths import OPENING
 from pipelines.media.colour import LUMA_WEIGHTS
 from pipelines.media.timing import interpolate_rows
 from pipelines.speech.tts.visemes import LABEL_RATE, Utterance
@@ -85,14 +86,14 @@ def sample_open_mouth(
     - (rows, columns, 3) places: how far across the mouth each point is, and its distances from the two lips;
     - (rows, columns, 2) tones: each point's brightness and colourfulness, relative to the face around it.
     """
-    index = max(rng.integers(len(clip), size=6), key=lambda index: clip.shapes[index, 0])
+    index = max(rng.integers(len(clip), size=6), key=lambda index: clip.shapes[index, OPENING])
     crop = clip.crops[index]
     upper, lower = cv2.resize(clip.aperture[index], (_APERTURE_COLUMNS, 2))
     down = np.linspace(0.15, 0.85, _APERTURE_ROWS, dtype=np.float32)[:, None]
     points = upper + down[..., None] * (lower - upper)
     rgb = cv2.remap(crop, points[..., 0], points[..., 1], cv2.INTER_CUBIC) + np.float32(1)
     gaps = np.linalg.norm(lower - upper, axis=1)
-    gaps *= max(clip.shapes[index, 0], 0) / max(gaps.max(), 1e-6)
+    gaps *= max(clip.shapes[index, OPENING], 0) / max(gaps.max(), 1e-6)
     across = np.broadcast_to(np.linspace(0, 1, _APERTURE_COLUMNS), rgb.shape[:2])
     side = len(crop) // 3
     face = cv2.getRectSubPix(crop, (side, side), points.mean(axis=(0, 1))).mean(axis=(0, 1)) + 1
@@ -119,12 +120,9 @@ def _cut_and_augment(pcm: np.ndarray, rng: np.random.Generator) -> tuple[Tensor,
     mel = clean_mel = _mel_of_window_length(samples)
     if rng.random() >= _CLEAN_SHARE:
         mel = _mel_of_window_length(acoustics.simulate_recording(samples, rng))
-    return (
-        mel,
-        clean_mel,
-        start / audio.SAMPLE_RATE
-        + np.arange(WINDOW_STEPS) / SPEECH_RATE * (length / SAMPLES_PER_STEP / WINDOW_STEPS),
-    )
+    pace = length / SAMPLES_PER_STEP / WINDOW_STEPS
+    times = start / audio.SAMPLE_RATE + np.arange(WINDOW_STEPS) / SPEECH_RATE * pace
+    return mel, clean_mel, times
 
 
 def _mel_of_window_length(samples: np.ndarray) -> Tensor:

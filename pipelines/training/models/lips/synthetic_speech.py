@@ -1,6 +1,5 @@
 """Minutes of random English words in synthetic voices: far more words than any small dataset has."""
 
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from pipelines.errors import LipsyncError
 from pipelines.model_store import downloads
 from pipelines.speech.tts import visemes
 from pipelines.speech.tts.visemes import Utterance, VisemeVoice
+from pipelines.storage.tables import parquet_bytes
 from pipelines.utils.progress import progress_bar
 
 
@@ -42,10 +42,8 @@ def synthesise_speech(minutes: int) -> list[Utterance]:
 
 
 def _write_cache(path: Path, utterances: Iterator[Utterance]) -> None:
-    content = io.BytesIO()
     rows = [{"pcm": utterance.pcm, "visemes": utterance.visemes} for utterance in utterances]
-    pq.write_table(pa.Table.from_pylist(rows), content)
-    storage.write_bytes(str(path), content.getvalue())
+    storage.write_bytes(str(path), parquet_bytes(pa.Table.from_pylist(rows)))
 
 
 def _speak_for_a_minute(voice: VisemeVoice, rng: np.random.Generator) -> Iterator[Utterance]:

@@ -246,13 +246,15 @@ class LipsTask:
     @torch.no_grad()
     def _encode(self, windows: list[SpeechWindow]) -> list[Sample]:
         """Return each window's features, the teacher's movements (zeros without one), and its labels."""
-        mels, clean_mels, *labels = zip(*windows, strict=True)
+        mels = [window.mel for window in windows]
+        clean_mels = [window.clean_mel for window in windows]
         features = self._encoder.encode(torch.stack(mels)).half().cpu()
         teacher_movements = torch.zeros(*features.shape[:2], len(MOVEMENT_SCALES))
         if self._teacher:
             prediction = self._teacher.lips(self._teacher.encoder.encode(torch.stack(clean_mels)))
             teacher_movements = prediction.movements.mean(dim=0).cpu()
-        movements, is_known, visemes = (torch.from_numpy(np.stack(column)) for column in labels)
+        labels = [(window.movements, window.is_known, window.visemes) for window in windows]
+        movements, is_known, visemes = stack_columns(labels)
         return list(zip(features, teacher_movements, movements, is_known, visemes.long(), strict=True))
 
 

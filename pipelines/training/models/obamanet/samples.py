@@ -43,9 +43,8 @@ def sample_audio_window(
     coefficients, _ = basis.reduce(points)
     shapes = interpolate_rows(coefficients, times * FPS)
     seconds_outside = np.maximum(-times, times - clip_seconds)
-    shapes[seconds_outside > 0] = coefficients[keypoint_opening(points).argsort()[: len(clip) // 10]].mean(
-        axis=0
-    )
+    most_closed = keypoint_opening(points).argsort()[: len(clip) // 10]
+    shapes[seconds_outside > 0] = coefficients[most_closed].mean(axis=0)
     is_known = (seconds_outside <= 0) | (seconds_outside > _SETTLING_SECONDS)
     return _augment_mel(mel, rng), shapes.astype(np.float32), is_known
 

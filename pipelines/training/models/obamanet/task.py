@@ -162,9 +162,8 @@ def shape_metrics(shaper: MouthShapeLSTM, basis: MouthBasis, clips: Sequence[Cli
     real, anchors = basis.reduce(points)
     residuals = points - basis.restore(real, anchors)
     variance = (points - points.mean(axis=1, keepdims=True)).var(axis=0).sum()
-    correlation = np.corrcoef(keypoint_opening(points), keypoint_opening(basis.restore(predicted, anchors)))[
-        0, 1
-    ]
+    predicted_opening = keypoint_opening(basis.restore(predicted, anchors))
+    correlation = np.corrcoef(keypoint_opening(points), predicted_opening)[0, 1]
     return {
         "shape_error": float(((predicted - real) ** 2).sum(axis=1).mean()),
         "opening_correlation": float(np.nan_to_num(correlation)),

@@ -42,7 +42,8 @@ class ObjectLayer(NamedTuple):
     opacity: np.ndarray
     mask: np.ndarray
     """What the network should find. It includes all that shows through, and the gaps between letters."""
-    casts_shadow: bool = True
+    is_physical: bool = True
+    """Whether it was filmed, and so may cast a shadow and be out of focus. Captions were not."""
 
 
 def random_object(rng: Generator, place: np.ndarray, skin: np.ndarray) -> ObjectLayer:
@@ -76,7 +77,7 @@ def _caption(rng: Generator, place: np.ndarray) -> ObjectLayer:
     opacity = ink + behind * (1 - ink)
     rgb = blend(backing, fill, ink / np.maximum(opacity, 1e-3))
     mask = cv2.dilate((np.maximum(words, behind) > 0.15).astype(np.float32), np.ones((2, 2), np.uint8))
-    return ObjectLayer(rgb, opacity * min(rng.uniform(0.5, 3), 1), mask, casts_shadow=False)
+    return ObjectLayer(rgb, opacity * min(rng.uniform(0.5, 3), 1), mask, is_physical=False)
 
 
 def _lettering(rng: Generator, place: np.ndarray, height: float) -> np.ndarray:
@@ -111,7 +112,7 @@ def _banner(rng: Generator, place: np.ndarray) -> ObjectLayer:
     rgb = random_texture(rng) if rng.random() < 0.3 else np.broadcast_to(random_colour(rng), (SIZE, SIZE, 3))
     if rng.random() < 0.5:
         rgb = blend(rgb, random_colour(rng), _lettering(rng, centre, min(height * rng.uniform(0.3, 0.7), 25)))
-    return ObjectLayer(rgb, mask * min(rng.uniform(0.4, 2), 1), mask, casts_shadow=False)
+    return ObjectLayer(rgb, mask * min(rng.uniform(0.4, 2), 1), mask, is_physical=False)
 
 
 def _microphone(rng: Generator, place: np.ndarray) -> ObjectLayer:

@@ -25,6 +25,7 @@ from pipelines.training.models.occlusion.drawing import (
     smooth_noise,
 )
 from pipelines.training.models.occlusion.objects import ObjectLayer, random_object
+from pipelines.utils import affine
 
 _CHEEK_LANDMARKS = [50, 280, 205, 425, 195]
 _HAIR_COLOURS = np.array(
@@ -48,7 +49,7 @@ def occluded_face(crop: np.ndarray, landmarks: np.ndarray, rng: Generator) -> tu
     for _ in range(rng.choice(3, p=[0.3, 0.58, 0.12])):
         place = points[OUTLINE[BOTTOM, 5]] + rng.normal((0, 5), (18, 14))
         layer = _defocus(random_object(rng, place, skin), rng)
-        if layer.casts_shadow and rng.random() < 0.5:
+        if layer.is_physical and rng.random() < 0.5:
             shadow = np.roll(blur(layer.opacity, rng.uniform(1, 4)), rng.integers(-4, 5, 2), (0, 1))
             face = blend(face, face * np.float32(rng.uniform(0.45, 0.9)), shadow)
         face = blend(face, layer.rgb, layer.opacity)
@@ -63,7 +64,7 @@ def _random_affine(crop: np.ndarray, landmarks: np.ndarray, rng: Generator) -> t
     if rng.random() < 0.5:
         move[0] = (0, 0, SIZE - 1) - move[0]
     face = cv2.warpAffine(crop, move, (SIZE, SIZE), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
-    return face.astype(np.float32), landmarks @ move[:, :2].T + move[:, 2]
+    return face.astype(np.float32), affine.apply(move, landmarks)
 
 
 def _change_appearance(face: np.ndarray, points: np.ndarray, rng: Generator) -> np.ndarray:
@@ -122,7 +123,7 @@ def _change_surroundings(face: np.ndarray, points: np.ndarray, rng: Generator) -
 def _add_beard(face: np.ndarray, points: np.ndarray, mouth: np.ndarray, rng: Generator) -> np.ndarray:
     """Add a full beard, a goatee or a moustache, from stubble to one that hides the chin and upper lip."""
     curves, nose = points[OUTLINE], points[mesh.UNDER_NOSE]
-    jaw = points[mesh.JAW].copy()
+    jaw = points[mesh.JAWLINE].copy()
     jaw[:, 1] += max(rng.uniform(-8, 24), 1) * np.sin(np.linspace(0, np.pi, len(jaw)))
     corners = curves[TOP, [0, -1]]
     style = rng.choice(["full", "goatee", "circle", "moustache"], p=[0.42, 0.2, 0.28, 0.1])
@@ -176,12 +177,12 @@ def _horseshoe_moustache(curves: np.ndarray, rng: Generator) -> np.ndarray:
 
 def _defocus(layer: ObjectLayer, rng: Generator) -> ObjectLayer:
     """Put a real object out of focus or into motion. Its mask grows with its blur."""
-    if not layer.casts_shadow or rng.random() < 0.35:
+    if not layer.is_physical or rng.random() < 0.35:
         return layer
     across, down = np.exp(rng.uniform(np.log(0.4), np.log(2.5), 2)).tolist()
     rgb, opacity, mask = (
         cv2.GaussianBlur(np.ascontiguousarray(each, np.float32), (0, 0), sigmaX=across, sigmaY=down)
-        for each in layer[:3]
+        for each in (layer.rgb, layer.opacity, layer.mask)
     )
     return ObjectLayer(rgb, opacity, (3 * mask).clip(0, 1))
 
